@@ -1,0 +1,151 @@
+// The packet processor of a compute queue.
+#include "device.h"
+#include "job.h"
+
+#include <hsa/amd_hsa_queue.h>
+#include <hsa/amd_hsa_signal.h>
+#include <hsa/hsa.h>
+#include <stddef.h>
+#include <string.h>
+
+enum { PACKET_BYTES = 64, DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
+
+static amd_queue_t *descriptor_of(const struct queue *queue) {
+    return (amd_queue_t *)((char *)queue->read_index - offsetof(amd_queue_t, read_dispatch_id));
+}
+
+static int64_t signal_value(hsa_signal_t signal) {
+    return __atomic_load_n(&((amd_signal_t *)signal.handle)->value, __ATOMIC_ACQUIRE);
+}
+
+static void add_to_signal(amd_signal_t *signal, int64_t amount) {
+    // Read first: the owner may destroy the signal as soon as its value changes.
+    uint32_t event = signal->event_mailbox_ptr ? signal->event_id : 0;
+    __atomic_add_fetch(&signal->value, amount, __ATOMIC_RELEASE);
+    if (event) {
+        event_set(event);
+    }
+}
+
+static void complete(const struct queue *queue, uint64_t handle, uint64_t start, uint64_t end) {
+    amd_signal_t *signal = (amd_signal_t *)handle;
+    if (!signal) {
+        return;
+    }
+    if (descriptor_of(queue)->queue_properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
+        signal->start_ts = gpu_ticks(start);
+        signal->end_ts = gpu_ticks(end);
+    }
+    add_to_signal(signal, -1);
+}
+
+static bool finish_kernels(struct queue *queue, uint64_t now) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < queue->running_count; i++) {
+        struct running_kernel kernel = queue->running[i];
+        if (kernel.end_ns > now) {
+            queue->running[kept++] = kernel;
+            continue;
+        }
+        if (kernel.total) {
+            *kernel.total += kernel.tag;
+        }
+        device_log("kernel %u %u %lu %lu %lu %u %u %u %u %u %u %u %u\n", queue->gpu, queue->serial,
+                   kernel.start_ns, kernel.end_ns, kernel.tag, kernel.grid[0], kernel.grid[1],
+                   kernel.grid[2], kernel.workgroup[0], kernel.workgroup[1], kernel.workgroup[2],
+                   kernel.scratch_bytes, kernel.lds_bytes);
+        complete(queue, kernel.signal, kernel.start_ns, kernel.end_ns);
+    }
+    bool any = kept < queue->running_count;
+    queue->running_count = kept;
+    return any;
+}
+
+// A GPU stops the queue and asks the runtime for scratch memory when a kernel needs more.
+static bool has_scratch(struct queue *queue, uint32_t bytes_per_item) {
+    amd_queue_t *descriptor = descriptor_of(queue);
+    if (queue->awaiting_scratch) {
+        queue->awaiting_scratch = signal_value(descriptor->queue_inactive_signal) != 0;
+    } else if (bytes_per_item > descriptor->scratch_wave64_lane_byte_size) {
+        queue->awaiting_scratch = true;
+        add_to_signal((amd_signal_t *)descriptor->queue_inactive_signal.handle,
+                      INSUFFICIENT_SCRATCH);
+    }
+    return !queue->awaiting_scratch;
+}
+
+static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t *packet) {
+    struct job job = {0};
+    if (packet->kernarg_address) {
+        memcpy(&job, packet->kernarg_address, sizeof job.magic);
+    }
+    if (job.magic == JOB_MAGIC) {
+        memcpy(&job, packet->kernarg_address, sizeof job);
+    } else {
+        job.duration_ns = DEFAULT_KERNEL_NS;
+    }
+    uint64_t now = now_ns();
+    queue->running[queue->running_count++] = (struct running_kernel){
+        .start_ns = now,
+        .end_ns = now + job.duration_ns,
+        .signal = packet->completion_signal.handle,
+        .tag = job.tag,
+        .total = job.total ? host_address((uint64_t)job.total) : NULL,
+        .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
+        .workgroup = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
+        .scratch_bytes = packet->private_segment_size,
+        .lds_bytes = packet->group_segment_size,
+    };
+}
+
+static bool barrier_is_open(const hsa_barrier_and_packet_t *packet, bool needs_all) {
+    uint32_t named = 0;
+    uint32_t done = 0;
+    for (int i = 0; i < 5; i++) {
+        if (packet->dep_signal[i].handle) {
+            named++;
+            done += signal_value(packet->dep_signal[i]) == 0;
+        }
+    }
+    return needs_all ? done == named : done > 0;
+}
+
+static bool take_packet(struct queue *queue) {
+    uint64_t index = *queue->read_index;
+    void *packet = queue->ring + index * PACKET_BYTES % queue->ring_bytes;
+    if (index >= __atomic_load_n(queue->write_index, __ATOMIC_ACQUIRE)) {
+        return false;
+    }
+    uint16_t header = __atomic_load_n((uint16_t *)packet, __ATOMIC_ACQUIRE);
+    uint8_t type = (uint8_t)header;
+    uint32_t may_overlap = header >> HSA_PACKET_HEADER_BARRIER & 1 ? 0 : MAX_RUNNING - 1;
+    if (type == HSA_PACKET_TYPE_INVALID || queue->running_count > may_overlap) {
+        return false;
+    }
+    uint64_t signal = 0;
+    if (type == HSA_PACKET_TYPE_KERNEL_DISPATCH) {
+        if (!has_scratch(queue, ((hsa_kernel_dispatch_packet_t *)packet)->private_segment_size)) {
+            return false;
+        }
+        start_kernel(queue, packet);
+    } else if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC ||
+               barrier_is_open(packet, type == HSA_PACKET_TYPE_BARRIER_AND)) {
+        signal = ((hsa_barrier_and_packet_t *)packet)->completion_signal.handle;
+    } else {
+        return false;
+    }
+    __atomic_store_n((uint16_t *)packet, HSA_PACKET_TYPE_INVALID, __ATOMIC_RELAXED);
+    __atomic_store_n(queue->read_index, index + 1, __ATOMIC_RELEASE);
+    uint64_t now = now_ns();
+    complete(queue, signal, now, now);
+    return true;
+}
+
+bool aql_step(struct queue *queue) {
+    uint64_t now = now_ns();
+    bool finished = queue->running_count > 0 && finish_kernels(queue, now);
+    bool took = take_packet(queue);
+    // Sleeping would stretch a short kernel to the length of a timer tick.
+    bool about_to_finish = queue->running_count > 0 && queue->running[0].end_ns < now + 20000;
+    return finished || took || about_to_finish;
+}

@@ -1,0 +1,43 @@
+// The few libdrm calls that ROCr makes. A device handle is a descriptor of its own, plus one.
+#include "device.h"
+
+#include <amdgpu.h>
+#include <amdgpu_drm.h>
+#include <fcntl.h>
+#include <string.h>
+#include <xf86drm.h>
+
+EXPORT int drmOpenRender(int minor) {
+    (void)minor;
+    return open("/dev/dri/renderD128", O_RDWR, 0);
+}
+
+EXPORT int amdgpu_device_initialize(int fd, uint32_t *major_version, uint32_t *minor_version,
+                                    amdgpu_device_handle *device_handle) {
+    *major_version = 3;
+    *minor_version = 49;
+    *device_handle = (amdgpu_device_handle)(intptr_t)(fcntl(fd, F_DUPFD_CLOEXEC, 0) + 1);
+    return 0;
+}
+
+EXPORT int amdgpu_device_deinitialize(amdgpu_device_handle device_handle) {
+    (void)device_handle;
+    return 0;
+}
+
+EXPORT int amdgpu_device_get_fd(amdgpu_device_handle device_handle) {
+    return (int)(intptr_t)device_handle - 1;
+}
+
+EXPORT int amdgpu_query_gpu_info(amdgpu_device_handle dev, struct amdgpu_gpu_info *info) {
+    (void)dev;
+    memset(info, 0, sizeof *info);
+    info->family_id = AMDGPU_FAMILY_AI;
+    info->gpu_counter_freq = 100000;
+    return 0;
+}
+
+EXPORT const char *amdgpu_get_marketing_name(amdgpu_device_handle dev) {
+    (void)dev;
+    return "Simulated gfx906";
+}

@@ -1,0 +1,2 @@
+// <linux/kfd_ioctl.h> includes <drm/drm.h>, which Debian keeps under another name.
+#include <libdrm/drm.h>

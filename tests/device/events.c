@@ -1,0 +1,100 @@
+// KFD events: what a thread sleeps on until a signal changes.
+#include "device.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+
+struct event {
+    bool live, auto_reset, signalled;
+    uint32_t waiters;
+    uint64_t firings;
+};
+
+static struct event events[KFD_SIGNAL_EVENT_LIMIT];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t fired = PTHREAD_COND_INITIALIZER;
+
+static void forget_events(void) {
+    memset(events, 0, sizeof events);
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&fired, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_events);
+}
+
+int event_create(struct kfd_ioctl_create_event_args *args) {
+    int error = ENOSPC;
+    pthread_mutex_lock(&lock);
+    for (uint32_t id = 1; id < KFD_SIGNAL_EVENT_LIMIT && error; id++) {
+        if (!events[id].live && events[id].waiters == 0) {
+            events[id] = (struct event){.live = true, .auto_reset = args->auto_reset};
+            args->event_id = args->event_slot_index = args->event_trigger_data = id;
+            // With zero here, signals get no mailbox and the runtime's handlers never wake.
+            args->event_page_offset = 1ULL << 12;
+            error = 0;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+enum change { DESTROY, SET, RESET };
+
+static int change_event(uint32_t id, enum change change) {
+    if (id >= KFD_SIGNAL_EVENT_LIMIT) {
+        return EINVAL;
+    }
+    pthread_mutex_lock(&lock);
+    struct event *event = &events[id];
+    event->live &= change != DESTROY;
+    event->signalled = change == SET && (!event->auto_reset || event->waiters == 0);
+    if (change != RESET && event->waiters > 0) {
+        event->firings++;
+        pthread_cond_broadcast(&fired);
+    }
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+int event_destroy(uint32_t id) { return change_event(id, DESTROY); }
+int event_set(uint32_t id) { return change_event(id, SET); }
+int event_reset(uint32_t id) { return change_event(id, RESET); }
+
+int event_wait(struct kfd_ioctl_wait_events_args *args) {
+    const struct kfd_event_data *wanted = (const void *)args->events_ptr;
+    uint32_t count = args->num_events;
+    uint64_t firings_before[count];
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    int64_t nanoseconds = deadline.tv_nsec + (int64_t)args->timeout * 1000000;
+    deadline.tv_sec += nanoseconds / 1000000000;
+    deadline.tv_nsec = nanoseconds % 1000000000;
+
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; i < count; i++) {
+        struct event *event = &events[wanted[i].event_id];
+        firings_before[i] = event->firings - event->signalled;
+        event->signalled &= !event->auto_reset;
+        event->waiters++;
+    }
+    args->wait_result = KFD_IOC_WAIT_RESULT_TIMEOUT;
+    do {
+        uint32_t ready = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            ready += events[wanted[i].event_id].firings != firings_before[i];
+        }
+        if (ready >= (args->wait_for_all ? count : 1)) {
+            args->wait_result = KFD_IOC_WAIT_RESULT_COMPLETE;
+            break;
+        }
+    } while (pthread_cond_clockwait(&fired, &lock, CLOCK_MONOTONIC, &deadline) == 0);
+    for (uint32_t i = 0; i < count; i++) {
+        events[wanted[i].event_id].waiters--;
+    }
+    pthread_mutex_unlock(&lock);
+    return 0;
+}

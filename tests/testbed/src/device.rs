@@ -1,0 +1,57 @@
+//! Builds the simulated device and names the environment that puts a program on it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{Rocm, paths, topology};
+
+pub fn has_real_gpu() -> bool {
+    Path::new("/dev/kfd").exists()
+}
+
+pub fn sources() -> PathBuf {
+    paths::root().join("tests/device")
+}
+
+pub fn compiler_flags() -> Vec<String> {
+    let own_headers = format!("-I{}", sources().display());
+    let fixed = ["-D_GNU_SOURCE", "-std=gnu11", "-isystem/usr/include/libdrm"];
+    fixed
+        .map(String::from)
+        .into_iter()
+        .chain([own_headers])
+        .collect()
+}
+
+fn build() -> Result<PathBuf> {
+    let library = paths::built().join("libsimdevice.so");
+    if paths::is_stale(&library, &paths::files_in(&sources(), &["c", "h"])?) {
+        let sh = Shell::new()?;
+        sh.create_dir(paths::built())?;
+        let (files, flags) = (paths::files_in(&sources(), &["c"])?, compiler_flags());
+        cmd!(
+            sh,
+            "cc {flags...} -O2 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden"
+        )
+        .args(files)
+        .args(["-pthread", "-o"])
+        .arg(&library)
+        .quiet()
+        .run()?;
+    }
+    Ok(library)
+}
+
+/// The variables under which a program uses `rocm` and sees `gpus` simulated GPUs.
+pub fn environment(rocm: Rocm, gpus: u64) -> Result<Vec<(&'static str, String)>> {
+    let root = paths::built().join(format!("sysfs-{gpus}"));
+    topology::write(&root, gpus)?;
+    Ok(vec![
+        ("LD_PRELOAD", build()?.display().to_string()),
+        ("LD_LIBRARY_PATH", rocm.libraries().display().to_string()),
+        ("SIM_DEVICE_ROOT", root.display().to_string()),
+        ("SIM_DEVICE_GPUS", gpus.to_string()),
+    ])
+}

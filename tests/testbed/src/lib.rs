@@ -1,0 +1,14 @@
+//! What tests and `cargo xtask` share.
+//!
+//! - [`paths`]: where things are in the checkout.
+//! - [`Rocm`]: the ROCm installations that tests run on.
+//! - [`device`]: the simulated device and its KFD topology.
+//! - [`programs`]: compiling workloads and stand-in libraries.
+
+pub mod device;
+pub mod paths;
+pub mod programs;
+mod rocm;
+mod topology;
+
+pub use rocm::Rocm;

@@ -1,0 +1,47 @@
+//! Where things are in the checkout.
+
+use std::path::{Path, PathBuf};
+
+pub fn root() -> &'static Path {
+    let testbed = Path::new(env!("CARGO_MANIFEST_DIR"));
+    testbed.ancestors().nth(2).unwrap_or(testbed)
+}
+
+/// Toolchains and ROCm, kept apart from `target` so that `cargo clean` leaves them.
+pub fn tools() -> PathBuf {
+    root().join(".tools")
+}
+
+pub fn python() -> PathBuf {
+    tools().join("python/bin/python")
+}
+
+pub fn built() -> PathBuf {
+    root().join("target/testbed")
+}
+
+pub fn product() -> PathBuf {
+    root().join("target/release/rocprof-bpf")
+}
+
+/// The files of `folder` with one of these extensions, sorted.
+pub fn files_in(folder: &Path, extensions: &[&str]) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir()? {
+        let path = entry?.path();
+        if extensions
+            .iter()
+            .any(|e| path.extension() == Some(e.as_ref()))
+        {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Whether `output` is missing or older than any of `inputs`.
+pub fn is_stale(output: &Path, inputs: &[PathBuf]) -> bool {
+    let modified = |path: &Path| path.metadata().and_then(|m| m.modified()).ok();
+    modified(output).is_none_or(|built| inputs.iter().any(|input| modified(input) > Some(built)))
+}

@@ -1,0 +1,132 @@
+//! Compiles workloads and stand-in libraries.
+//!
+//! Only ROCm 5.2 comes with a HIP compiler here. Its objects link and run against both versions.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{Rocm, device, paths};
+
+pub fn workload_sources() -> PathBuf {
+    paths::root().join("tests/workloads")
+}
+
+pub fn stand_in_sources() -> PathBuf {
+    paths::root().join("tests/stand-ins")
+}
+
+/// Holds the workloads and stand-in libraries linked for `rocm`.
+pub fn folder(rocm: Rocm) -> PathBuf {
+    paths::built().join(format!("rocm-{rocm}"))
+}
+
+pub fn compiler_flags() -> Vec<String> {
+    let includes = [device::sources(), workload_sources(), stand_in_sources()];
+    let includes = includes
+        .iter()
+        .map(|folder| format!("-I{}", folder.display()));
+    includes
+        .chain(["-std=c++17", "-D__HIP_PLATFORM_AMD__"].map(String::from))
+        .collect()
+}
+
+fn compile(source: &Path, object: &Path) -> Result<()> {
+    let sh = Shell::new()?;
+    let target = (!device::has_real_gpu()).then_some("--offload-arch=gfx906");
+    let flags = compiler_flags();
+    cmd!(
+        sh,
+        "hipcc {target...} {flags...} -O2 -g -fPIC -c {source} -o {object}"
+    )
+    // Without this, hipcc asks the machine which GPUs it has, and complains if none.
+    .envs(target.map(|_| ("HCC_AMDGPU_TARGET", "gfx906")))
+    .quiet()
+    .run()?;
+    Ok(())
+}
+
+fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()> {
+    let sh = Shell::new()?;
+    let libraries = rocm.libraries();
+    cmd!(
+        sh,
+        "c++ {object} -o {output} -Wl,--as-needed {extra...} -L{libraries}"
+    )
+    .arg(format!("-Wl,-rpath,{}", libraries.display()))
+    .args([
+        "-lamdhip64",
+        "-lhsa-runtime64",
+        "-pthread",
+        "-Wl,--allow-shlib-undefined",
+    ])
+    .quiet()
+    .run()?;
+    Ok(())
+}
+
+/// Compiles any HIP program.
+pub fn build(rocm: Rocm, source: &Path, executable: &Path) -> Result<()> {
+    let scratch = Shell::new()?.create_temp_dir()?;
+    let object = scratch.path().join("program.o");
+    compile(source, &object)?;
+    link(rocm, &object, executable, &[])
+}
+
+fn object_of(source: &Path) -> Result<PathBuf> {
+    let name = source.file_name().context("a source file has no name")?;
+    let object = paths::built()
+        .join("objects")
+        .join(name)
+        .with_added_extension("o");
+    let mut inputs = vec![source.to_owned(), device::sources().join("job.h")];
+    for folder in [workload_sources(), stand_in_sources()] {
+        inputs.extend(paths::files_in(&folder, &["h"])?);
+    }
+    if paths::is_stale(&object, &inputs) {
+        std::fs::create_dir_all(paths::built().join("objects"))?;
+        compile(source, &object)?;
+    }
+    Ok(object)
+}
+
+fn build_cached(rocm: Rocm, source: &Path, name: &str, extra: &[String]) -> Result<PathBuf> {
+    let (object, output) = (object_of(source)?, folder(rocm).join(name));
+    if paths::is_stale(&output, std::slice::from_ref(&object)) {
+        std::fs::create_dir_all(folder(rocm))?;
+        link(rocm, &object, &output, extra)?;
+    }
+    Ok(output)
+}
+
+/// Builds `tests/stand-ins/<name>.cpp` as `lib<name>.so`, if it changed.
+pub fn stand_in(rocm: Rocm, name: &str) -> Result<PathBuf> {
+    let source = stand_in_sources().join(format!("{name}.cpp"));
+    let flags = ["-shared".to_owned(), format!("-Wl,-soname,lib{name}.so")];
+    build_cached(rocm, &source, &format!("lib{name}.so"), &flags)
+}
+
+/// Builds `tests/workloads/<name>.cpp`, if it changed. A line `// Links: a b` names its stand-ins.
+pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
+    let source = workload_sources().join(format!("{name}.cpp"));
+    let text = std::fs::read_to_string(&source).with_context(|| format!("no workload {name}"))?;
+    let links = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("// Links: "));
+    let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
+    for library in links.flat_map(str::split_whitespace) {
+        flags.push(stand_in(rocm, library)?.display().to_string());
+    }
+    build_cached(rocm, &source, name, &flags)
+}
+
+pub fn build_all(rocm: Rocm) -> Result<()> {
+    for source in paths::files_in(&workload_sources(), &["cpp"])? {
+        workload(
+            rocm,
+            &source.file_stem().unwrap_or_default().to_string_lossy(),
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Formatters, linters and type checkers for the Rust, C, C++ and Python in the project.
+
+use anyhow::Result;
+use testbed::{Rocm, device, paths, programs};
+use xshell::{Shell, cmd};
+
+use crate::{probes, setup};
+
+pub fn run(sh: &Shell) -> Result<()> {
+    setup::rocm(sh, Rocm::V5_2)?;
+    setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
+    setup::python(sh, "test.txt")?;
+    rust(sh)?;
+    c_and_cpp(sh)?;
+    python(sh)
+}
+
+fn rust(sh: &Shell) -> Result<()> {
+    let deny = ["--", "-D", "warnings"];
+    for manifest in [
+        "Cargo.toml",
+        "ebpf/probes/Cargo.toml",
+        "userspace/hook/Cargo.toml",
+    ] {
+        cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
+    }
+    cmd!(
+        sh,
+        "cargo clippy --quiet --locked --workspace --all-targets {deny...}"
+    )
+    .run()?;
+    cmd!(
+        sh,
+        "cargo clippy --quiet --locked --manifest-path userspace/hook/Cargo.toml"
+    )
+    .args(["--target-dir", "target/hook"])
+    .args(deny)
+    .run()?;
+    Ok(probes::cargo(sh, "clippy")?
+        .args(["--quiet", "--locked"])
+        .args(deny)
+        .run()?)
+}
+
+fn c_and_cpp(sh: &Shell) -> Result<()> {
+    let hip = ["-xhip", "--cuda-host-only", "-nogpulib", "--rocm-path=/usr"].map(String::from);
+    let hip = [&hip[..], &programs::compiler_flags()].concat();
+    for (folder, flags) in [
+        (device::sources(), &device::compiler_flags()),
+        (programs::workload_sources(), &hip),
+        (programs::stand_in_sources(), &hip),
+    ] {
+        let all = paths::files_in(&folder, &["c", "cpp", "h"])?;
+        let sources = paths::files_in(&folder, &["c", "cpp"])?;
+        eprintln!("$ clang-format and clang-tidy in {}", folder.display());
+        cmd!(sh, "clang-format-15 --dry-run --Werror {all...}")
+            .quiet()
+            .run()?;
+        cmd!(sh, "clang-tidy-15 --quiet {sources...} -- {flags...}")
+            .quiet()
+            .ignore_stderr()
+            .run()?;
+    }
+    Ok(())
+}
+
+fn python(sh: &Shell) -> Result<()> {
+    let (python, folders) = (paths::python(), ["xtask/python", "tests/readers"]);
+    cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
+    cmd!(sh, "{python} -m ruff check {folders...}").run()?;
+    Ok(cmd!(
+        sh,
+        "{python} -m mypy --strict --ignore-missing-imports {folders...}"
+    )
+    .run()?)
+}

@@ -1,0 +1,84 @@
+//! The project's chores, a file each.
+
+mod catalogue;
+mod demo;
+mod lint;
+mod probes;
+mod setup;
+mod test;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use testbed::{Rocm, device, paths, programs};
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Build target/release/rocprof-bpf
+    Build,
+    /// Trace several workloads host-wide, on the GPU or else the simulated device
+    Demo,
+    /// Run every lint and test
+    Test {
+        /// Skip the lints, and run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run every lint
+    Lint,
+    /// Print the KEY=VALUE lines that put a program on the simulated device
+    SimEnv {
+        #[arg(long, default_value = "6.3")]
+        rocm: Rocm,
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=16))]
+        gpus: u64,
+    },
+    /// Compile a HIP program for the simulated device
+    Hipcc {
+        #[arg(long, default_value = "6.3")]
+        rocm: Rocm,
+        source: PathBuf,
+        #[arg(short)]
+        output: PathBuf,
+    },
+    /// Regenerate symbols/catalogue.tsv from ROCm's headers
+    Catalogue {
+        /// The include folders of ROCm and its libraries, newest first
+        #[arg(required = true)]
+        include: Vec<PathBuf>,
+    },
+}
+
+fn build(sh: &Shell) -> Result<()> {
+    probes::refresh(sh)?;
+    Ok(cmd!(sh, "cargo build --release --locked --package rocprof-bpf").run()?)
+}
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(paths::root());
+    match Chore::parse() {
+        Chore::Build => build(&sh),
+        Chore::Demo => demo::run(&sh),
+        Chore::Test { filter } => test::run(&sh, filter.as_deref()),
+        Chore::Lint => lint::run(&sh),
+        Chore::SimEnv { rocm, gpus } => {
+            setup::rocm(&sh, rocm)?;
+            for (key, value) in device::environment(rocm, gpus)? {
+                println!("{key}={value}");
+            }
+            Ok(())
+        }
+        Chore::Hipcc {
+            rocm,
+            source,
+            output,
+        } => {
+            setup::rocm(&sh, rocm)?;
+            programs::build(rocm, &source, &output)
+        }
+        Chore::Catalogue { include } => catalogue::run(&sh, &include),
+    }
+}

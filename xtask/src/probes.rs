@@ -1,0 +1,93 @@
+//! Builds the probes into `ebpf/probes.o`.
+//!
+//! That object is committed, so that building the product needs no eBPF toolchain.
+//! `ebpf/probes.stamp` names the sources and the compiler that made it.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use testbed::paths;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::setup;
+
+const OBJECT: &str = "ebpf/probes.o";
+const STAMP: &str = "ebpf/probes.stamp";
+
+fn checksum_of_sources(sh: &Shell) -> Result<String> {
+    let mut checksum = crc32fast::Hasher::new();
+    for folder in ["ebpf/probes", "ebpf/probes/src", "ebpf/records/src"] {
+        for file in paths::files_in(&paths::root().join(folder), &["rs", "toml", "lock"])? {
+            checksum.update(&sh.read_binary_file(file)?);
+        }
+    }
+    Ok(format!("sources {:08x}\n", checksum.finalize()))
+}
+
+fn stamp(sh: &Shell) -> Result<String> {
+    Ok(format!(
+        "{}{}\n",
+        checksum_of_sources(sh)?,
+        cmd!(sh, "rustc -V").quiet().read()?
+    ))
+}
+
+fn is_current(sh: &Shell) -> Result<bool> {
+    Ok(sh
+        .read_file(STAMP)
+        .unwrap_or_default()
+        .starts_with(&checksum_of_sources(sh)?))
+}
+
+/// `cargo <verb>` on the probes' crate, for the BPF target.
+pub fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
+    Ok(cmd!(
+        sh,
+        "cargo {verb} --release --manifest-path ebpf/probes/Cargo.toml"
+    )
+    .args([
+        "--target-dir",
+        "target/probes",
+        "--target",
+        "bpfel-unknown-none",
+    ])
+    .arg("-Zbuild-std=core")
+    .env("RUSTC_BOOTSTRAP", "1")
+    .env("__CARGO_TESTS_ONLY_SRC_ROOT", setup::rust_sources(sh)?)
+    .env(
+        "RUSTFLAGS",
+        r#"--cfg bpf_target_arch="x86_64" -Ctarget-cpu=v3"#,
+    ))
+}
+
+fn build(sh: &Shell) -> Result<PathBuf> {
+    let linker = setup::bpf_linker(sh)?;
+    cargo(sh, "build")?
+        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
+        .run()?;
+    Ok("target/probes/bpfel-unknown-none/release/probes".into())
+}
+
+/// Rebuilds the committed object if its sources changed.
+pub fn refresh(sh: &Shell) -> Result<()> {
+    if !is_current(sh)? {
+        sh.write_file(OBJECT, sh.read_binary_file(build(sh)?)?)?;
+        sh.write_file(STAMP, stamp(sh)?)?;
+    }
+    Ok(())
+}
+
+/// Fails unless the committed object is what its sources give.
+pub fn verify(sh: &Shell) -> Result<()> {
+    ensure!(
+        is_current(sh)?,
+        "{OBJECT} is older than its sources: run cargo xtask build"
+    );
+    let fresh = sh.read_binary_file(build(sh)?)?;
+    let same_compiler = sh.read_file(STAMP)? == stamp(sh)?;
+    ensure!(
+        !same_compiler || fresh == sh.read_binary_file(OBJECT)?,
+        "{OBJECT} differs from a fresh build: delete {STAMP} and run cargo xtask build"
+    );
+    Ok(())
+}

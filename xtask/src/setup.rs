@@ -1,0 +1,165 @@
+//! Installs what a chore needs and is missing: Debian's packages, and the rest into `.tools`.
+//!
+//! Installers write to stderr alone, since `sim-env` is read through its stdout.
+
+use std::{ffi::OsStr, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use testbed::{Rocm, paths};
+use xshell::{Cmd, Shell, cmd};
+
+const BPF_LINKER_VERSION: &str = "0.13.0";
+
+fn install(command: Cmd<'_>) -> Result<()> {
+    let text = command.to_string();
+    eprintln!("$ {text}");
+    let status = Command::from(command).stdout(std::io::stderr()).status();
+    ensure!(
+        status
+            .with_context(|| format!("cannot run {text}"))?
+            .success(),
+        "{text} failed"
+    );
+    Ok(())
+}
+
+/// `program`, through sudo unless this is root already.
+pub fn as_root(sh: &Shell, program: impl AsRef<OsStr>) -> Cmd<'_> {
+    if rustix::process::geteuid().is_root() {
+        sh.cmd(program.as_ref())
+    } else {
+        sh.cmd("sudo").arg(program)
+    }
+}
+
+pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
+    let format = "${db:Status-Status} ${Package}\n";
+    let listing = cmd!(sh, "dpkg-query --show --showformat {format}")
+        .quiet()
+        .read();
+    let listing = listing.with_context(|| {
+        format!(
+            "this set-up needs Debian 12, for its packages {}",
+            packages.join(", ")
+        )
+    })?;
+    let is_installed = |name: &&&str| listing.lines().any(|l| l == format!("installed {name}"));
+    let missing: Vec<_> = packages.iter().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt = || as_root(sh, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    install(apt().arg("update"))?;
+    install(
+        apt()
+            .args(["install", "--yes", "--no-install-recommends"])
+            .args(missing),
+    )
+}
+
+/// Installs one of the lists in `xtask/python` into the project's virtual environment.
+pub fn python(sh: &Shell, list: &str) -> Result<()> {
+    let environment = paths::tools().join("python");
+    let requirements = paths::root().join("xtask/python").join(list);
+    let installed = environment.join(list);
+    if sh.read_file(&installed).ok() == Some(sh.read_file(&requirements)?) {
+        return Ok(());
+    }
+    debian(sh, &["python3-venv"])?;
+    install(cmd!(sh, "/usr/bin/python3 -m venv {environment}"))?;
+    install(
+        sh.cmd(paths::python())
+            .args(["-m", "pip", "install", "-qr"])
+            .arg(&requirements),
+    )?;
+    Ok(sh.copy_file(requirements, installed)?)
+}
+
+fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
+    let installed = prefix.join("installed.txt");
+    if sh.read_file(&installed).ok() == Some(packages.join("\n")) {
+        return Ok(());
+    }
+    python(sh, "setup.txt")?;
+    let (python, cache) = (paths::python(), paths::tools().join("conda-cache"));
+    install(cmd!(
+        sh,
+        "{python} xtask/python/conda_install.py {prefix} {cache} {packages...}"
+    ))?;
+    Ok(sh.write_file(installed, packages.join("\n"))?)
+}
+
+pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
+    let compiler = [
+        "hipcc",
+        "libamdhip64-dev",
+        "rocm-device-libs",
+        "libhsa-runtime-dev",
+    ];
+    debian(
+        sh,
+        &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat(),
+    )?;
+    match rocm {
+        Rocm::V5_2 => Ok(()),
+        Rocm::V6_3 => conda(
+            sh,
+            &rocm.prefix(),
+            &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"],
+        ),
+    }
+}
+
+fn rustc_says(sh: &Shell, key: &str) -> Result<String> {
+    let text = cmd!(sh, "rustc -vV").quiet().read()?;
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    Ok(value
+        .with_context(|| format!("rustc -vV does not name its {key}"))?
+        .to_owned())
+}
+
+/// The sources of `core`: rustup's if it has them, else conda-forge's.
+pub fn rust_sources(sh: &Shell) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = PathBuf::from(cmd!(sh, "rustc --print sysroot").quiet().read()?).join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    let prefix = paths::tools().join("rust-src");
+    conda(
+        sh,
+        &prefix,
+        &[&format!("rust-src={}", rustc_says(sh, "release")?)],
+    )?;
+    Ok(prefix.join(LIBRARY))
+}
+
+/// The linker reads rustc's bitcode, so it is built on the same major version of LLVM.
+pub fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
+    let version = rustc_says(sh, "LLVM version")?;
+    let llvm = version.split('.').next().unwrap_or(&version);
+    let root = paths::tools().join(format!("bpf-linker-llvm-{llvm}"));
+    let linker = root.join("bin/bpf-linker");
+    debian(sh, &[&format!("llvm-{llvm}-dev")])?;
+    if !linker.exists() {
+        let path = format!("/usr/lib/llvm-{llvm}/bin:{}", sh.var("PATH")?);
+        install(
+            cmd!(
+                sh,
+                "cargo install bpf-linker --version {BPF_LINKER_VERSION} --root {root}"
+            )
+            .args([
+                "--quiet",
+                "--locked",
+                "--debug",
+                "--no-default-features",
+                "--features",
+            ])
+            .arg(format!("llvm-{llvm}"))
+            .env("PATH", path),
+        )?;
+    }
+    Ok(linker)
+}

@@ -1,0 +1,37 @@
+//! Every lint and test, after setting up what they need.
+
+use anyhow::Result;
+use testbed::{Rocm, device, programs};
+use xshell::{Shell, cmd};
+
+use crate::{lint, probes, setup};
+
+pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    setup::debian(sh, &["chromium", "otf2-tools", "sqlite3", "sudo"])?;
+    setup::python(sh, "test.txt")?;
+    for rocm in Rocm::ALL {
+        setup::rocm(sh, rocm)?;
+    }
+    if filter.is_none() {
+        probes::verify(sh)?;
+        lint::run(sh)?;
+    }
+    crate::build(sh)?;
+    // Built here, as the user, so that the tests leave no file of root's in the checkout.
+    for rocm in Rocm::ALL {
+        programs::build_all(rocm)?;
+    }
+    for gpus in [1, 2] {
+        device::environment(Rocm::V6_3, gpus)?;
+    }
+    // One at a time: a host-wide trace sees the workloads of every other test.
+    let tests = cmd!(
+        sh,
+        "cargo test --locked --workspace --no-fail-fast -- --test-threads=1"
+    );
+    let runner = (!rustix::process::geteuid().is_root()).then_some((
+        "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
+        "sudo --preserve-env",
+    ));
+    Ok(tests.args(filter).envs(runner).run()?)
+}
