@@ -17,29 +17,15 @@ pub fn run(sh: &Shell) -> Result<()> {
 
 fn rust(sh: &Shell) -> Result<()> {
     let deny = ["--", "-D", "warnings"];
-    for manifest in [
-        "Cargo.toml",
-        "ebpf/probes/Cargo.toml",
-        "userspace/hook/Cargo.toml",
-    ] {
+    for manifest in ["Cargo.toml", "ebpf/probes/Cargo.toml", "userspace/hook/Cargo.toml"] {
         cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
     }
-    cmd!(
-        sh,
-        "cargo clippy --quiet --locked --workspace --all-targets {deny...}"
-    )
-    .run()?;
-    cmd!(
-        sh,
-        "cargo clippy --quiet --locked --manifest-path userspace/hook/Cargo.toml"
-    )
-    .args(["--target-dir", "target/hook"])
-    .args(deny)
-    .run()?;
-    Ok(probes::cargo(sh, "clippy")?
-        .args(["--quiet", "--locked"])
+    cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {deny...}").run()?;
+    cmd!(sh, "cargo clippy --quiet --locked --manifest-path userspace/hook/Cargo.toml")
+        .args(["--target-dir", "target/hook"])
         .args(deny)
-        .run()?)
+        .run()?;
+    Ok(probes::cargo(sh, "clippy")?.args(["--quiet", "--locked"]).args(deny).run()?)
 }
 
 fn c_and_cpp(sh: &Shell) -> Result<()> {
@@ -53,9 +39,7 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
         let all = paths::files_in(&folder, &["c", "cpp", "h"])?;
         let sources = paths::files_in(&folder, &["c", "cpp"])?;
         eprintln!("$ clang-format and clang-tidy in {}", folder.display());
-        cmd!(sh, "clang-format-15 --dry-run --Werror {all...}")
-            .quiet()
-            .run()?;
+        cmd!(sh, "clang-format-15 --dry-run --Werror {all...}").quiet().run()?;
         cmd!(sh, "clang-tidy-15 --quiet {sources...} -- {flags...}")
             .quiet()
             .ignore_stderr()
@@ -68,9 +52,5 @@ fn python(sh: &Shell) -> Result<()> {
     let (python, folders) = (paths::python(), ["xtask/python", "tests/readers"]);
     cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
     cmd!(sh, "{python} -m ruff check {folders...}").run()?;
-    Ok(cmd!(
-        sh,
-        "{python} -m mypy --strict --ignore-missing-imports {folders...}"
-    )
-    .run()?)
+    Ok(cmd!(sh, "{python} -m mypy --strict --ignore-missing-imports {folders...}").run()?)
 }

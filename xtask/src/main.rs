@@ -71,11 +71,7 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
-        Chore::Hipcc {
-            rocm,
-            source,
-            output,
-        } => {
+        Chore::Hipcc { rocm, source, output } => {
             setup::rocm(&sh, rocm)?;
             programs::build(rocm, &source, &output)
         }

@@ -25,46 +25,26 @@ fn checksum_of_sources(sh: &Shell) -> Result<String> {
 }
 
 fn stamp(sh: &Shell) -> Result<String> {
-    Ok(format!(
-        "{}{}\n",
-        checksum_of_sources(sh)?,
-        cmd!(sh, "rustc -V").quiet().read()?
-    ))
+    Ok(format!("{}{}\n", checksum_of_sources(sh)?, cmd!(sh, "rustc -V").quiet().read()?))
 }
 
 fn is_current(sh: &Shell) -> Result<bool> {
-    Ok(sh
-        .read_file(STAMP)
-        .unwrap_or_default()
-        .starts_with(&checksum_of_sources(sh)?))
+    Ok(sh.read_file(STAMP).unwrap_or_default().starts_with(&checksum_of_sources(sh)?))
 }
 
 /// `cargo <verb>` on the probes' crate, for the BPF target.
 pub fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
-    Ok(cmd!(
-        sh,
-        "cargo {verb} --release --manifest-path ebpf/probes/Cargo.toml"
-    )
-    .args([
-        "--target-dir",
-        "target/probes",
-        "--target",
-        "bpfel-unknown-none",
-    ])
-    .arg("-Zbuild-std=core")
-    .env("RUSTC_BOOTSTRAP", "1")
-    .env("__CARGO_TESTS_ONLY_SRC_ROOT", setup::rust_sources(sh)?)
-    .env(
-        "RUSTFLAGS",
-        r#"--cfg bpf_target_arch="x86_64" -Ctarget-cpu=v3"#,
-    ))
+    Ok(cmd!(sh, "cargo {verb} --release --manifest-path ebpf/probes/Cargo.toml")
+        .args(["--target-dir", "target/probes", "--target", "bpfel-unknown-none"])
+        .arg("-Zbuild-std=core")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", setup::rust_sources(sh)?)
+        .env("RUSTFLAGS", r#"--cfg bpf_target_arch="x86_64" -Ctarget-cpu=v3"#))
 }
 
 fn build(sh: &Shell) -> Result<PathBuf> {
     let linker = setup::bpf_linker(sh)?;
-    cargo(sh, "build")?
-        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
-        .run()?;
+    cargo(sh, "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
     Ok("target/probes/bpfel-unknown-none/release/probes".into())
 }
 
@@ -79,10 +59,7 @@ pub fn refresh(sh: &Shell) -> Result<()> {
 
 /// Fails unless the committed object is what its sources give.
 pub fn verify(sh: &Shell) -> Result<()> {
-    ensure!(
-        is_current(sh)?,
-        "{OBJECT} is older than its sources: run cargo xtask build"
-    );
+    ensure!(is_current(sh)?, "{OBJECT} is older than its sources: run cargo xtask build");
     let fresh = sh.read_binary_file(build(sh)?)?;
     let same_compiler = sh.read_file(STAMP)? == stamp(sh)?;
     ensure!(

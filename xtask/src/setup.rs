@@ -14,12 +14,7 @@ fn install(command: Cmd<'_>) -> Result<()> {
     let text = command.to_string();
     eprintln!("$ {text}");
     let status = Command::from(command).stdout(std::io::stderr()).status();
-    ensure!(
-        status
-            .with_context(|| format!("cannot run {text}"))?
-            .success(),
-        "{text} failed"
-    );
+    ensure!(status.with_context(|| format!("cannot run {text}"))?.success(), "{text} failed");
     Ok(())
 }
 
@@ -34,14 +29,9 @@ pub fn as_root(sh: &Shell, program: impl AsRef<OsStr>) -> Cmd<'_> {
 
 pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     let format = "${db:Status-Status} ${Package}\n";
-    let listing = cmd!(sh, "dpkg-query --show --showformat {format}")
-        .quiet()
-        .read();
+    let listing = cmd!(sh, "dpkg-query --show --showformat {format}").quiet().read();
     let listing = listing.with_context(|| {
-        format!(
-            "this set-up needs Debian 12, for its packages {}",
-            packages.join(", ")
-        )
+        format!("this set-up needs Debian 12, for its packages {}", packages.join(", "))
     })?;
     let is_installed = |name: &&&str| listing.lines().any(|l| l == format!("installed {name}"));
     let missing: Vec<_> = packages.iter().filter(|name| !is_installed(name)).collect();
@@ -50,11 +40,7 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     }
     let apt = || as_root(sh, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
     install(apt().arg("update"))?;
-    install(
-        apt()
-            .args(["install", "--yes", "--no-install-recommends"])
-            .args(missing),
-    )
+    install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
 /// Installs one of the lists in `xtask/python` into the project's virtual environment.
@@ -67,11 +53,7 @@ pub fn python(sh: &Shell, list: &str) -> Result<()> {
     }
     debian(sh, &["python3-venv"])?;
     install(cmd!(sh, "/usr/bin/python3 -m venv {environment}"))?;
-    install(
-        sh.cmd(paths::python())
-            .args(["-m", "pip", "install", "-qr"])
-            .arg(&requirements),
-    )?;
+    install(sh.cmd(paths::python()).args(["-m", "pip", "install", "-qr"]).arg(&requirements))?;
     Ok(sh.copy_file(requirements, installed)?)
 }
 
@@ -82,42 +64,23 @@ fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
     }
     python(sh, "setup.txt")?;
     let (python, cache) = (paths::python(), paths::tools().join("conda-cache"));
-    install(cmd!(
-        sh,
-        "{python} xtask/python/conda_install.py {prefix} {cache} {packages...}"
-    ))?;
+    install(cmd!(sh, "{python} xtask/python/conda_install.py {prefix} {cache} {packages...}"))?;
     Ok(sh.write_file(installed, packages.join("\n"))?)
 }
 
 pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
-    let compiler = [
-        "hipcc",
-        "libamdhip64-dev",
-        "rocm-device-libs",
-        "libhsa-runtime-dev",
-    ];
-    debian(
-        sh,
-        &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat(),
-    )?;
+    let compiler = ["hipcc", "libamdhip64-dev", "rocm-device-libs", "libhsa-runtime-dev"];
+    debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat())?;
     match rocm {
         Rocm::V5_2 => Ok(()),
-        Rocm::V6_3 => conda(
-            sh,
-            &rocm.prefix(),
-            &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"],
-        ),
+        Rocm::V6_3 => conda(sh, &rocm.prefix(), &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"]),
     }
 }
 
 fn rustc_says(sh: &Shell, key: &str) -> Result<String> {
     let text = cmd!(sh, "rustc -vV").quiet().read()?;
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
-    Ok(value
-        .with_context(|| format!("rustc -vV does not name its {key}"))?
-        .to_owned())
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    Ok(value.with_context(|| format!("rustc -vV does not name its {key}"))?.to_owned())
 }
 
 /// The sources of `core`: rustup's if it has them, else conda-forge's.
@@ -128,11 +91,7 @@ pub fn rust_sources(sh: &Shell) -> Result<PathBuf> {
         return Ok(own);
     }
     let prefix = paths::tools().join("rust-src");
-    conda(
-        sh,
-        &prefix,
-        &[&format!("rust-src={}", rustc_says(sh, "release")?)],
-    )?;
+    conda(sh, &prefix, &[&format!("rust-src={}", rustc_says(sh, "release")?)])?;
     Ok(prefix.join(LIBRARY))
 }
 
@@ -146,19 +105,10 @@ pub fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
     if !linker.exists() {
         let path = format!("/usr/lib/llvm-{llvm}/bin:{}", sh.var("PATH")?);
         install(
-            cmd!(
-                sh,
-                "cargo install bpf-linker --version {BPF_LINKER_VERSION} --root {root}"
-            )
-            .args([
-                "--quiet",
-                "--locked",
-                "--debug",
-                "--no-default-features",
-                "--features",
-            ])
-            .arg(format!("llvm-{llvm}"))
-            .env("PATH", path),
+            cmd!(sh, "cargo install bpf-linker --version {BPF_LINKER_VERSION} --root {root}")
+                .args(["--quiet", "--locked", "--debug", "--no-default-features", "--features"])
+                .arg(format!("llvm-{llvm}"))
+                .env("PATH", path),
         )?;
     }
     Ok(linker)

@@ -18,11 +18,7 @@ pub fn sources() -> PathBuf {
 pub fn compiler_flags() -> Vec<String> {
     let own_headers = format!("-I{}", sources().display());
     let fixed = ["-D_GNU_SOURCE", "-std=gnu11", "-isystem/usr/include/libdrm"];
-    fixed
-        .map(String::from)
-        .into_iter()
-        .chain([own_headers])
-        .collect()
+    fixed.map(String::from).into_iter().chain([own_headers]).collect()
 }
 
 fn build() -> Result<PathBuf> {
@@ -31,15 +27,12 @@ fn build() -> Result<PathBuf> {
         let sh = Shell::new()?;
         sh.create_dir(paths::built())?;
         let (files, flags) = (paths::files_in(&sources(), &["c"])?, compiler_flags());
-        cmd!(
-            sh,
-            "cc {flags...} -O2 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden"
-        )
-        .args(files)
-        .args(["-pthread", "-o"])
-        .arg(&library)
-        .quiet()
-        .run()?;
+        cmd!(sh, "cc {flags...} -O2 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden")
+            .args(files)
+            .args(["-pthread", "-o"])
+            .arg(&library)
+            .quiet()
+            .run()?;
     }
     Ok(library)
 }

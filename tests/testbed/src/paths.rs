@@ -29,10 +29,7 @@ pub fn files_in(folder: &Path, extensions: &[&str]) -> std::io::Result<Vec<PathB
     let mut files = Vec::new();
     for entry in folder.read_dir()? {
         let path = entry?.path();
-        if extensions
-            .iter()
-            .any(|e| path.extension() == Some(e.as_ref()))
-        {
+        if extensions.iter().any(|e| path.extension() == Some(e.as_ref())) {
             files.push(path);
         }
     }

@@ -24,45 +24,30 @@ pub fn folder(rocm: Rocm) -> PathBuf {
 
 pub fn compiler_flags() -> Vec<String> {
     let includes = [device::sources(), workload_sources(), stand_in_sources()];
-    let includes = includes
-        .iter()
-        .map(|folder| format!("-I{}", folder.display()));
-    includes
-        .chain(["-std=c++17", "-D__HIP_PLATFORM_AMD__"].map(String::from))
-        .collect()
+    let includes = includes.iter().map(|folder| format!("-I{}", folder.display()));
+    includes.chain(["-std=c++17", "-D__HIP_PLATFORM_AMD__"].map(String::from)).collect()
 }
 
 fn compile(source: &Path, object: &Path) -> Result<()> {
     let sh = Shell::new()?;
     let target = (!device::has_real_gpu()).then_some("--offload-arch=gfx906");
     let flags = compiler_flags();
-    cmd!(
-        sh,
-        "hipcc {target...} {flags...} -O2 -g -fPIC -c {source} -o {object}"
-    )
-    // Without this, hipcc asks the machine which GPUs it has, and complains if none.
-    .envs(target.map(|_| ("HCC_AMDGPU_TARGET", "gfx906")))
-    .quiet()
-    .run()?;
+    cmd!(sh, "hipcc {target...} {flags...} -O2 -g -fPIC -c {source} -o {object}")
+        // Without this, hipcc asks the machine which GPUs it has, and complains if none.
+        .envs(target.map(|_| ("HCC_AMDGPU_TARGET", "gfx906")))
+        .quiet()
+        .run()?;
     Ok(())
 }
 
 fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()> {
     let sh = Shell::new()?;
     let libraries = rocm.libraries();
-    cmd!(
-        sh,
-        "c++ {object} -o {output} -Wl,--as-needed {extra...} -L{libraries}"
-    )
-    .arg(format!("-Wl,-rpath,{}", libraries.display()))
-    .args([
-        "-lamdhip64",
-        "-lhsa-runtime64",
-        "-pthread",
-        "-Wl,--allow-shlib-undefined",
-    ])
-    .quiet()
-    .run()?;
+    cmd!(sh, "c++ {object} -o {output} -Wl,--as-needed {extra...} -L{libraries}")
+        .arg(format!("-Wl,-rpath,{}", libraries.display()))
+        .args(["-lamdhip64", "-lhsa-runtime64", "-pthread", "-Wl,--allow-shlib-undefined"])
+        .quiet()
+        .run()?;
     Ok(())
 }
 
@@ -76,10 +61,7 @@ pub fn build(rocm: Rocm, source: &Path, executable: &Path) -> Result<()> {
 
 fn object_of(source: &Path) -> Result<PathBuf> {
     let name = source.file_name().context("a source file has no name")?;
-    let object = paths::built()
-        .join("objects")
-        .join(name)
-        .with_added_extension("o");
+    let object = paths::built().join("objects").join(name).with_added_extension("o");
     let mut inputs = vec![source.to_owned(), device::sources().join("job.h")];
     for folder in [workload_sources(), stand_in_sources()] {
         inputs.extend(paths::files_in(&folder, &["h"])?);
@@ -111,9 +93,7 @@ pub fn stand_in(rocm: Rocm, name: &str) -> Result<PathBuf> {
 pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     let source = workload_sources().join(format!("{name}.cpp"));
     let text = std::fs::read_to_string(&source).with_context(|| format!("no workload {name}"))?;
-    let links = text
-        .lines()
-        .filter_map(|line| line.strip_prefix("// Links: "));
+    let links = text.lines().filter_map(|line| line.strip_prefix("// Links: "));
     let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
     for library in links.flat_map(str::split_whitespace) {
         flags.push(stand_in(rocm, library)?.display().to_string());
@@ -123,10 +103,7 @@ pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
 
 pub fn build_all(rocm: Rocm) -> Result<()> {
     for source in paths::files_in(&workload_sources(), &["cpp"])? {
-        workload(
-            rocm,
-            &source.file_stem().unwrap_or_default().to_string_lossy(),
-        )?;
+        workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;
     }
     Ok(())
 }

@@ -1,0 +1,234 @@
+//! Entry and return of API functions. A call leaves as one record, when it ends.
+
+use aya_ebpf::{
+    bindings::pt_regs,
+    helpers::{bpf_get_attach_cookie, bpf_probe_read_user, generated},
+    macros::{map, uprobe, uretprobe},
+    maps::Array,
+    programs::{ProbeContext, RetProbeContext},
+};
+use aya_log_ebpf::debug;
+
+use crate::{
+    bytes,
+    maps::{
+        ARGUMENT_REGISTERS, COOKIE_ENTRY_ONLY, Frame, FunctionSpec, MAX_DEPTH, MAX_FUNCTIONS,
+        ThreadState, function_flag,
+    },
+    output::{self, RING, Share},
+    ring::{Call, MAX_ARGUMENTS, call_flag, kind},
+    state::{self, Current},
+    task::{Task, now},
+};
+
+#[map]
+static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0);
+
+#[uprobe]
+pub fn call_entry(context: ProbeContext) -> u32 {
+    enter::<false>(&context);
+    0
+}
+
+/// For functions whose first argument is text. It may sleep, to bring the text's page in.
+#[uprobe(sleepable)]
+pub fn text_entry(context: ProbeContext) -> u32 {
+    enter::<true>(&context);
+    0
+}
+
+#[uretprobe]
+pub fn call_return(context: RetProbeContext) -> u32 {
+    leave(context.regs);
+    0
+}
+
+#[inline(always)]
+fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
+    // SAFETY: this is the program's context, which for a uprobe is the thread's registers.
+    unsafe { (bpf_get_attach_cookie(context.cast()), &*context) }
+}
+
+#[inline(always)]
+fn user_word(address: u64) -> Option<u64> {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user(address as *const u64) }.ok()
+}
+
+#[inline(always)]
+fn innermost(thread: &ThreadState) -> Option<&Frame> {
+    thread.frames.get(usize::from(thread.depth).wrapping_sub(1))
+}
+
+#[inline(always)]
+fn enter<const HAS_TEXT: bool>(context: &ProbeContext) -> Option<()> {
+    let (cookie, registers) = cookie_and_registers(context.regs);
+    let spec = FUNCTIONS.get(cookie as u32)?;
+    let Current { thread, process } = Current::get(1)?;
+    if thread.depth != 0 {
+        close_abandoned(thread, registers.rsp);
+    }
+    let mut flags = 0;
+    if let Some(outer) = innermost(thread) {
+        // A library that calls its own exports has still been called once.
+        if outer.call.library == spec.library {
+            return None;
+        }
+        let outer_spec = FUNCTIONS.get(outer.call.function)?;
+        let is_shown_hip =
+            outer_spec.flags & function_flag::HIP != 0 && outer.call.flags & call_flag::QUIET == 0;
+        flags = if is_shown_hip { call_flag::INSIDE_HIP } else { outer.call.flags };
+        flags &= call_flag::INSIDE_HIP;
+    }
+
+    let switches = spec.flags & (function_flag::PAUSES | function_flag::RESUMES) != 0;
+    if switches {
+        process.paused = (spec.flags & function_flag::PAUSES != 0).into();
+    }
+    let is_hidden = (process.paused != 0 && !switches) || state::is_suspended();
+    if is_hidden && spec.flags & function_flag::KEEPS_STATE == 0 {
+        return None;
+    }
+    let mut correlation = 0;
+    if is_hidden || spec.flags & function_flag::QUIET != 0 {
+        flags |= call_flag::QUIET;
+    } else {
+        correlation = state::add(&raw mut process.last_correlation, 1);
+    }
+
+    let depth = usize::from(thread.depth);
+    let entry_only = cookie & COOKIE_ENTRY_ONLY != 0;
+    if depth > MAX_DEPTH || (depth == MAX_DEPTH && !entry_only) {
+        debug!(context, "thread {} nests its calls too deeply", state::keys().0);
+        state::lose_call(thread);
+        return None;
+    }
+    if HAS_TEXT && !bytes::send_text(thread, registers.rdi) {
+        state::lose_call(thread);
+        return None;
+    }
+    let frame = &mut thread.frames[depth];
+    frame.stack_pointer = registers.rsp;
+    frame.call = Call {
+        kind: kind::CALL,
+        flags,
+        depth: depth as u8,
+        thread: thread.serial,
+        function: cookie as u32,
+        library: spec.library,
+        argument_count: spec.argument_count.into(),
+        correlation,
+        start: now(),
+        ..Call::default()
+    };
+    read_arguments(frame, spec, registers);
+    if entry_only {
+        frame.call.end = frame.call.start;
+        send(thread, depth, call_flag::ENTRY_ONLY);
+    } else {
+        thread.depth += 1;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn read_arguments(frame: &mut Frame, spec: &FunctionSpec, r: &pt_regs) {
+    let in_registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
+    let stack = r.rsp + 8;
+    for index in 0..MAX_ARGUMENTS {
+        if index >= spec.argument_count.into() {
+            break;
+        }
+        let word = spec.arguments[index].word;
+        frame.arguments[index] = match in_registers.get(usize::from(word)) {
+            Some(value) => *value,
+            None => {
+                let value = user_word(stack + 8 * u64::from(word - ARGUMENT_REGISTERS));
+                frame.call.unread |= u8::from(value.is_none()) << index;
+                value.unwrap_or(0)
+            }
+        };
+    }
+}
+
+#[inline(always)]
+fn read_pointees(frame: &mut Frame, spec: &FunctionSpec) {
+    for index in 0..MAX_ARGUMENTS {
+        if index >= spec.argument_count.into() {
+            break;
+        }
+        let bytes = u32::from(spec.arguments[index].pointee_bytes);
+        if (1..=8).contains(&bytes) {
+            let slot = &mut frame.arguments[index];
+            let address = core::mem::take(slot) as *const _;
+            // SAFETY: the slot holds eight bytes, and the helper checks the address.
+            let failed =
+                unsafe { generated::bpf_probe_read_user((&raw mut *slot).cast(), bytes, address) };
+            frame.call.unread |= u8::from(failed != 0) << index;
+        }
+    }
+}
+
+#[inline(always)]
+fn leave(context: *mut pt_regs) -> Option<()> {
+    let end = now();
+    let (cookie, registers) = cookie_and_registers(context);
+    let thread = state::thread(state::keys().0)?;
+    let stack_at_entry = registers.rsp - 8;
+    if innermost(thread)?.stack_pointer < stack_at_entry {
+        close_below(thread, stack_at_entry, call_flag::ABANDONED);
+    }
+    let depth = usize::from(thread.depth).wrapping_sub(1);
+    let frame = thread.frames.get_mut(depth)?;
+    // Otherwise this call began before the probes, or was passed over at its entry.
+    if frame.stack_pointer == stack_at_entry && frame.call.function == cookie as u32 {
+        frame.call.end = end;
+        frame.call.result = registers.rax;
+        read_pointees(frame, FUNCTIONS.get(cookie as u32)?);
+        // In this order: the collector takes a lower depth to mean that the record is out.
+        send(thread, depth, 0);
+        thread.depth = depth as u8;
+    }
+    Some(())
+}
+
+/// Ends the calls that a `longjmp` or an exception skipped the return of.
+#[inline(always)]
+fn close_abandoned(thread: &mut ThreadState, stack_pointer: u64) {
+    let Some(frame) = innermost(thread) else { return };
+    if frame.stack_pointer <= stack_pointer {
+        // A tail call keeps its caller's stack pointer, and its caller's return probe with it.
+        let is_tail_call = user_word(stack_pointer) == Some(Task::current().return_trampoline());
+        close_below(thread, stack_pointer + u64::from(!is_tail_call), call_flag::ABANDONED);
+    }
+}
+
+/// Sends and forgets the open calls that lie below `stack_pointer`.
+#[inline(never)]
+pub fn close_below(thread: &mut ThreadState, stack_pointer: u64, flag: u8) -> bool {
+    let time = now();
+    for depth in (0..MAX_DEPTH).rev() {
+        if depth + 1 == thread.depth.into() && thread.frames[depth].stack_pointer < stack_pointer {
+            thread.frames[depth].call.end = time;
+            send(thread, depth, flag);
+            thread.depth = depth as u8;
+        }
+    }
+    thread.depth == 0
+}
+
+#[inline(always)]
+fn send(thread: &mut ThreadState, depth: usize, flag: u8) {
+    let Some(frame) = thread.frames.get_mut(depth) else { return };
+    frame.call.flags |= flag | if thread.lost_last != 0 { call_flag::AFTER_LOSS } else { 0 };
+    let bytes = size_of::<Call>() + 8 * usize::from(frame.call.argument_count);
+    let sent = thread.announced != 0
+        && output::admit(Share::Calls, bytes as u64)
+            .zip(bytemuck::bytes_of(frame).get(..bytes))
+            .is_some_and(|(flags, record)| RING.output::<[u8]>(record, flags).is_ok());
+    if sent {
+        thread.lost_last = 0;
+    } else {
+        state::lose_call(thread);
+    }
+}

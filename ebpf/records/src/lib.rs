@@ -1,0 +1,12 @@
+//! What the probes, the shim and the collector say to each other.
+//!
+//! - [`ring`]: the records that the probes put in the ring buffer.
+//! - [`maps`]: the probes' settings and state, which the collector fills or reads.
+//! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
+//!   meet here, so these layouts only ever grow at the end.
+
+#![no_std]
+
+pub mod maps;
+pub mod ring;
+pub mod shim;

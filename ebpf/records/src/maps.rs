@@ -1,0 +1,119 @@
+//! The probes' settings and state.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::ring::{Call, Losses, MAX_ARGUMENTS};
+
+pub const MAX_FUNCTIONS: u32 = 8192;
+pub const MAX_THREADS: u32 = 16384;
+pub const MAX_PROCESSES: u32 = 8192;
+/// Calls into different libraries that may be open at once on one thread.
+pub const MAX_DEPTH: usize = 5;
+
+/// In a probe's cookie, above the function's index: no return probe goes with this entry.
+pub const COOKIE_ENTRY_ONLY: u64 = 1 << 32;
+
+/// Fixed when the probes are loaded.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub ring_bytes: u64,
+    /// The inode of the collector's PID namespace.
+    pub pid_namespace: u32,
+    pub start_paused: u16,
+    /// Whether the map of ignored processes is in use.
+    pub may_ignore: u16,
+    pub offsets: KernelOffsets,
+}
+
+/// Where the running kernel keeps the fields that the probes read, from its BTF.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelOffsets {
+    pub task_pid: u32,
+    pub task_leader: u32,
+    pub task_parent: u32,
+    pub task_start: u32,
+    pub task_name: u32,
+    pub task_signal: u32,
+    pub task_exit_code: u32,
+    pub task_memory: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+    pub memory_trampolines: u32,
+    pub trampolines_address: u32,
+}
+
+pub mod function_flag {
+    pub const QUIET: u8 = 1 << 0;
+    pub const HIP: u8 = 1 << 1;
+    /// Reported, quietly, even while paused: a range must see its end.
+    pub const KEEPS_STATE: u8 = 1 << 2;
+    pub const PAUSES: u8 = 1 << 3;
+    pub const RESUMES: u8 = 1 << 4;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct FunctionSpec {
+    pub library: u16,
+    pub flags: u8,
+    pub argument_count: u8,
+    pub arguments: [ArgumentSource; MAX_ARGUMENTS],
+}
+
+pub const ARGUMENT_REGISTERS: u8 = 6;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ArgumentSource {
+    /// The argument registers in order, then the words on the stack.
+    pub word: u8,
+    /// If not zero, the word is a pointer, and this many bytes are read through it at the return.
+    pub pointee_bytes: u8,
+}
+
+/// An open call. It begins as its record does, so that it can be sent as it lies.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Frame {
+    pub call: Call,
+    pub arguments: [u64; MAX_ARGUMENTS],
+    pub stack_pointer: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadState {
+    pub serial: u32,
+    pub depth: u8,
+    pub announced: u8,
+    pub lost_last: u8,
+    pub padding: u8,
+    /// The last is where a call with no return probe is put together.
+    pub frames: [Frame; MAX_DEPTH + 1],
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ProcessState {
+    pub serial: u32,
+    pub paused: u32,
+    pub threads: u64,
+    pub last_correlation: u64,
+    pub lost: Losses,
+}
+
+/// The indices of the array of counters.
+pub mod counter {
+    pub const LAST_SERIAL: u32 = 0;
+    /// Rises with every loss, so that the collector knows when to look for whose it was.
+    pub const LOSSES: u32 = 1;
+    /// Records of threads for which the maps had no room.
+    pub const HOMELESS: u32 = 2;
+    /// Set by the collector between collection periods.
+    pub const SUSPENDED: u32 = 3;
+    pub const COUNT: u32 = 4;
+}

@@ -1,0 +1,211 @@
+//! A shim's batch: a [`BatchHeader`], then messages, each after a [`Prefix`].
+//!
+//! A reader skips kinds that it does not know. Times are nanoseconds of `CLOCK_BOOTTIME`: in the
+//! process's time namespace, except those of [`Completed`], which come from the driver.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The function that the collector probes: `(batch, bytes, activities)`.
+pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
+/// The counter that the kernel raises while that probe is attached.
+pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
+pub const VERSION: u16 = 1;
+pub const MAX_BATCH_BYTES: usize = 16384;
+pub const MAX_NAME_BYTES: usize = 16000;
+/// This often the shim repeats the definitions that it used since the last time, for a collector
+/// that arrived after another or lost a batch.
+pub const REPEAT_NS: u64 = 500_000_000;
+
+pub mod state {
+    pub const INTERCEPTING: u8 = 0;
+    /// The shim does not know this API table, and has left it untouched.
+    pub const UNKNOWN_TABLE: u8 = 1;
+    /// This runtime's intercept queues can corrupt packets. All but kernels are traced.
+    pub const UNSAFE_QUEUES: u8 = 2;
+    /// Some compute queue is of a kind that cannot be intercepted.
+    pub const SOME_PLAIN_QUEUES: u8 = 3;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct BatchHeader {
+    pub version: u16,
+    pub state: u8,
+    /// The runtime or the process is shutting down, and everything has been sent.
+    pub goodbye: u8,
+    pub table_major: u8,
+    /// Whether the runtime reports scratch memory, as it does from ROCm 6.1.
+    pub has_scratch_events: u8,
+    pub table_step: u16,
+    /// Everything submitted before this has been sent.
+    pub watermark: u64,
+    /// Activities that the shim let pass unrecorded since its last batch.
+    pub lost: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Prefix {
+    pub kind: u16,
+    /// Of the message and any text after it.
+    pub length: u16,
+}
+
+pub trait Message: Pod {
+    const KIND: u16;
+    /// Whether losing it loses a row of the trace.
+    const IS_ACTIVITY: bool;
+}
+
+macro_rules! messages {
+    ($($name:ident = $kind:literal, $is_activity:literal;)*) => {$(
+        impl Message for $name {
+            const KIND: u16 = $kind;
+            const IS_ACTIVITY: bool = $is_activity;
+        }
+    )*};
+}
+
+messages! {
+    Agent = 1, false;
+    Kernel = 2, false;
+    Dispatch = 3, true;
+    Copy = 4, true;
+    Completed = 5, false;
+    Memory = 6, true;
+    Scratch = 7, true;
+}
+
+pub const UNKNOWN_AGENT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Agent {
+    /// The process's own number for the node. Other messages name agents by it.
+    pub node: u32,
+    pub is_gpu: u32,
+    pub pci_domain: u32,
+    pub pci_location: u32,
+    pub compute_units: u32,
+    pub wavefront_size: u32,
+    pub handle: u64,
+    pub name: [u8; 64],
+    pub product: [u8; 64],
+}
+
+/// Followed by the symbol's name.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Kernel {
+    pub id: u32,
+    pub agent: u32,
+    pub code_object: u32,
+    pub argument_bytes: u32,
+    pub address: u64,
+    /// From the kernel descriptor.
+    pub lds_bytes: u32,
+    pub scratch_bytes: u32,
+    pub resources_1: u32,
+    pub resources_3: u32,
+    pub properties: u32,
+    pub name_is_cut: u32,
+}
+
+/// Who handed work to the runtime, and when.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Origin {
+    pub time: u64,
+    /// In the process's own PID namespace.
+    pub tid: u32,
+    /// Zero if the thread may only have forwarded another's packet.
+    pub is_certain: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Dispatch {
+    pub id: u64,
+    pub origin: Origin,
+    pub agent: u32,
+    pub queue: u32,
+    /// Zero if no loaded code object holds the kernel.
+    pub kernel: u32,
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    pub padding: u16,
+    pub scratch_bytes: u32,
+    pub lds_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Copy {
+    pub id: u64,
+    pub origin: Origin,
+    pub source_agent: u32,
+    pub destination_agent: u32,
+    pub source_address: u64,
+    pub destination_address: u64,
+    pub bytes: u64,
+}
+
+pub mod outcome {
+    pub const TIMED: u64 = 0;
+    /// Other work shares its completion signal, which holds one pair of times.
+    pub const SHARED_SIGNAL: u64 = 1;
+    /// The runtime gave no times, or impossible ones.
+    pub const NO_TIMES: u64 = 2;
+    /// Its queue or signal was destroyed first.
+    pub const DESTROYED: u64 = 3;
+    /// The runtime refused the request, so nothing ran.
+    pub const REJECTED: u64 = 4;
+}
+
+/// Ends the [`Dispatch`] or [`Copy`] with this id.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Completed {
+    pub id: u64,
+    pub outcome: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+pub mod memory_operation {
+    pub const ALLOCATE: u32 = 0;
+    pub const FREE: u32 = 1;
+    pub const VIRTUAL_ALLOCATE: u32 = 2;
+    pub const VIRTUAL_FREE: u32 = 3;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Memory {
+    pub origin: Origin,
+    pub end: u64,
+    pub operation: u32,
+    pub agent: u32,
+    pub address: u64,
+    pub bytes: u64,
+    /// What the process holds on this agent afterwards.
+    pub in_use: u64,
+}
+
+pub mod scratch_operation {
+    pub const ALLOCATE: u32 = 0;
+    pub const FREE: u32 = 1;
+    pub const RECLAIM: u32 = 2;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scratch {
+    pub origin: Origin,
+    pub end: u64,
+    pub operation: u32,
+    pub agent: u32,
+    pub queue: u32,
+    pub flags: u32,
+    pub bytes: u64,
+}

@@ -1,0 +1,90 @@
+//! The cheapest safe place for a function's probe.
+//!
+//! The kernel emulates a `push` or a direct jump that a probe displaced. Anything else it
+//! single-steps, at about ten times the cost. So the probe moves forward to such an instruction
+//! when nothing before it changes what the probe reads, and nothing can jump in between.
+
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
+    Register,
+};
+
+const MAX_SKIPPED: usize = 6;
+const READ_BY_PROBE: [Register; 7] = [
+    Register::RDI,
+    Register::RSI,
+    Register::RDX,
+    Register::RCX,
+    Register::R8,
+    Register::R9,
+    Register::RSP,
+];
+
+fn is_emulated(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Push_r64 && instruction.len() <= 2
+        || instruction.is_jmp_short_or_near()
+        || instruction.is_jcc_short_or_near()
+}
+
+fn is_harmless(instruction: &Instruction) -> bool {
+    let writes =
+        |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+    let mut factory = InstructionInfoFactory::new();
+    let info = factory.info(instruction);
+    let mut written = info.used_registers().iter().filter(|used| writes(used.access()));
+    instruction.flow_control() == FlowControl::Next
+        && !written.any(|used| READ_BY_PROBE.contains(&used.register().full_register()))
+        && !info.used_memory().iter().any(|used| writes(used.access()))
+}
+
+fn decode(code: &[u8]) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, 0, DecoderOptions::NONE).into_iter()
+}
+
+/// The offset of an emulated instruction that the probe could move to.
+pub fn candidate(start_of_function: &[u8]) -> Option<u64> {
+    let mut instructions = decode(start_of_function).take(MAX_SKIPPED + 1);
+    let stop = instructions.find(|it| is_emulated(it) || !is_harmless(it))?;
+    is_emulated(&stop).then_some(stop.ip())
+}
+
+/// Whether the function runs the instruction at `offset` just once, on its way in.
+pub fn is_reached_only_from_entry(function: &[u8], offset: u64) -> bool {
+    decode(function).all(|it| !it.is_invalid() && !(1..=offset).contains(&it.near_branch_target()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const PUSH_RBP: &[u8] = &[0x55];
+
+    #[test]
+    fn moves_past_what_changes_no_argument() {
+        let mov_rax_rdi = &[0x48, 0x89, 0xf8][..];
+        assert_eq!(candidate(PUSH_RBP), Some(0));
+        assert_eq!(candidate(&[ENDBR64, PUSH_RBP].concat()), Some(4));
+        assert_eq!(candidate(&[ENDBR64, mov_rax_rdi, &[0x41, 0x57]].concat()), Some(7));
+    }
+
+    #[test]
+    fn stops_at_what_changes_an_argument_or_the_stack() {
+        let (xor_esi_esi, sub_rsp_8, ret) =
+            (&[0x31, 0xf6][..], &[0x48, 0x83, 0xec, 8][..], &[0xc3][..]);
+        let store_over_stack_argument = &[0x48, 0x89, 0x44, 0x24, 0x08][..];
+        for first in [xor_esi_esi, sub_rsp_8, ret, store_over_stack_argument] {
+            assert_eq!(candidate(&[ENDBR64, first, PUSH_RBP].concat()), None);
+        }
+    }
+
+    #[test]
+    fn refuses_a_site_that_a_loop_returns_to() {
+        let (pop_rbp, jump_back_to_push) = (&[0x5d][..], &[0xeb, 0xfc][..]);
+        assert!(is_reached_only_from_entry(&[ENDBR64, PUSH_RBP, pop_rbp].concat(), 4));
+        assert!(!is_reached_only_from_entry(
+            &[ENDBR64, PUSH_RBP, pop_rbp, jump_back_to_push].concat(),
+            4
+        ));
+    }
+}

@@ -1,0 +1,115 @@
+//! Where each function sits in the newest API table, and its signature.
+
+use core::{ffi::c_void, marker::PhantomData};
+
+use crate::types::{
+    Agent, Executable, PacketHandler, PitchedPointer, PointerInfo, Pool, Queue, QueueErrorHandler,
+    QueueRequest, ScratchEvent, Signal, Status, Symbol, Times,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Core,
+    Amd,
+    Tools,
+}
+
+/// `F` is the function's pointer type.
+#[derive(Clone, Copy)]
+pub struct Slot<F> {
+    pub part: Part,
+    pub index: usize,
+    signature: PhantomData<F>,
+}
+
+pub type Visit<T> = unsafe extern "C" fn(T, *mut c_void) -> Status;
+pub type VisitSymbol = unsafe extern "C" fn(Executable, Symbol, *mut c_void) -> Status;
+type Out = *mut c_void;
+type Dim3 = *const [u32; 3];
+type Pitched = *const PitchedPointer;
+
+macro_rules! slots {
+    ($($part:ident $index:literal $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        /// A table's entries as they were when read. `None` where it has no such function.
+        #[derive(Clone, Copy, Default)]
+        pub struct Functions {
+            $(pub $name: Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,)*
+        }
+
+        impl Functions {
+            pub fn read(table: &crate::table::Table) -> Self {
+                // SAFETY: `entry` gives only places inside the live table.
+                unsafe { Self { $($name: table.entry($name).and_then(|entry| *entry),)* } }
+            }
+        }
+
+        $(
+            #[allow(non_upper_case_globals)]
+            pub const $name: Slot<unsafe extern "C" fn($($argument),*) $(-> $result)?> =
+                Slot { part: Part::$part, index: $index, signature: PhantomData };
+        )*
+
+        /// Every slot, for comparing with the headers.
+        pub const ALL: &[(&str, Slot<usize>)] = &[$(
+            (stringify!($name), Slot { part: Part::$part, index: $index, signature: PhantomData }),
+        )*];
+    };
+}
+
+slots! {
+    Core 2 hsa_system_get_info(u32, Out) -> Status;
+    Core 5 hsa_iterate_agents(Visit<Agent>, *mut c_void) -> Status;
+    Core 6 hsa_agent_get_info(Agent, u32, Out) -> Status;
+    Core 7 hsa_queue_create(Agent, u32, u32, QueueErrorHandler, *mut c_void, u32, u32, *mut *mut Queue) -> Status;
+    Core 9 hsa_queue_destroy(*mut Queue) -> Status;
+    Core 11 hsa_queue_load_read_index_scacquire(*const Queue) -> u64;
+    Core 13 hsa_queue_load_write_index_scacquire(*const Queue) -> u64;
+    Core 15 hsa_queue_store_write_index_relaxed(*const Queue, u64);
+    Core 16 hsa_queue_store_write_index_screlease(*const Queue, u64);
+    Core 17 hsa_queue_cas_write_index_scacq_screl(*const Queue, u64, u64) -> u64;
+    Core 18 hsa_queue_cas_write_index_scacquire(*const Queue, u64, u64) -> u64;
+    Core 19 hsa_queue_cas_write_index_relaxed(*const Queue, u64, u64) -> u64;
+    Core 20 hsa_queue_cas_write_index_screlease(*const Queue, u64, u64) -> u64;
+    Core 21 hsa_queue_add_write_index_scacq_screl(*const Queue, u64) -> u64;
+    Core 22 hsa_queue_add_write_index_scacquire(*const Queue, u64) -> u64;
+    Core 23 hsa_queue_add_write_index_relaxed(*const Queue, u64) -> u64;
+    Core 24 hsa_queue_add_write_index_screlease(*const Queue, u64) -> u64;
+    Core 33 hsa_memory_allocate(Pool, usize, *mut u64) -> Status;
+    Core 34 hsa_memory_free(u64) -> Status;
+    Core 38 hsa_signal_destroy(Signal) -> Status;
+    Core 41 hsa_signal_store_relaxed(Signal, i64);
+    Core 42 hsa_signal_store_screlease(Signal, i64);
+    Core 84 hsa_executable_destroy(Executable) -> Status;
+    Core 86 hsa_executable_freeze(Executable, *const c_void) -> Status;
+    Core 93 hsa_executable_symbol_get_info(Symbol, u32, Out) -> Status;
+    Core 94 hsa_executable_iterate_symbols(Executable, VisitSymbol, *mut c_void) -> Status;
+    Core 98 hsa_system_get_major_extension_table(u16, u16, usize, Out) -> Status;
+    Core 102 hsa_signal_silent_store_relaxed(Signal, i64);
+    Core 103 hsa_signal_silent_store_screlease(Signal, i64);
+    Amd 2 hsa_amd_profiling_set_profiler_enabled(*mut Queue, i32) -> Status;
+    Amd 3 hsa_amd_profiling_async_copy_enable(bool) -> Status;
+    Amd 4 hsa_amd_profiling_get_dispatch_time(Agent, Signal, *mut Times) -> Status;
+    Amd 5 hsa_amd_profiling_get_async_copy_time(Signal, *mut Times) -> Status;
+    Amd 10 hsa_amd_queue_cu_set_mask(*const Queue, u32, *const u32) -> Status;
+    Amd 12 hsa_amd_agent_iterate_memory_pools(Agent, Visit<Pool>, *mut c_void) -> Status;
+    Amd 13 hsa_amd_memory_pool_allocate(Pool, usize, u32, *mut u64) -> Status;
+    Amd 14 hsa_amd_memory_pool_free(u64) -> Status;
+    Amd 15 hsa_amd_memory_async_copy(u64, Agent, u64, Agent, usize, u32, *const Signal, Signal) -> Status;
+    Amd 16 hsa_amd_memory_async_copy_on_engine(u64, Agent, u64, Agent, usize, u32, *const Signal, Signal, u32, bool) -> Status;
+    Amd 28 hsa_amd_pointer_info(u64, *mut PointerInfo, usize, usize, usize) -> Status;
+    Amd 33 hsa_amd_signal_create(i64, u32, *const Agent, u64, *mut Signal) -> Status;
+    Amd 37 hsa_amd_queue_intercept_create(Agent, u32, u32, QueueErrorHandler, *mut c_void, u32, u32, *mut *mut Queue) -> Status;
+    Amd 38 hsa_amd_queue_intercept_register(*mut Queue, PacketHandler, *mut c_void) -> Status;
+    Amd 39 hsa_amd_queue_set_priority(*mut Queue, u32) -> Status;
+    Amd 40 hsa_amd_memory_async_copy_rect(Pitched, Dim3, Pitched, Dim3, Dim3, Agent, u32, u32, *const Signal, Signal) -> Status;
+    Amd 57 hsa_amd_vmem_handle_create(Pool, usize, u32, u64, *mut u64) -> Status;
+    Amd 58 hsa_amd_vmem_handle_release(u64) -> Status;
+    Amd 78 hsa_amd_memory_async_batch_copy(*const c_void, u32, u32, *const Signal) -> Status;
+    Amd 86 hsa_amd_queue_create(Agent, *mut QueueRequest, u32) -> Status;
+    Tools 0 hsa_amd_tool_scratch_event_alloc_start(*const ScratchEvent) -> Status;
+    Tools 1 hsa_amd_tool_scratch_event_alloc_end(*const ScratchEvent) -> Status;
+    Tools 2 hsa_amd_tool_scratch_event_free_start(*const ScratchEvent) -> Status;
+    Tools 3 hsa_amd_tool_scratch_event_free_end(*const ScratchEvent) -> Status;
+    Tools 4 hsa_amd_tool_scratch_event_async_reclaim_start(*const ScratchEvent) -> Status;
+    Tools 5 hsa_amd_tool_scratch_event_async_reclaim_end(*const ScratchEvent) -> Status;
+}

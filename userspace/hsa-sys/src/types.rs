@@ -1,0 +1,165 @@
+//! Structures and constants. Fields that the shim never reads are lumped together.
+
+use core::{ffi::c_void, sync::atomic::AtomicI64};
+
+pub type Status = u32;
+pub const SUCCESS: Status = 0;
+
+macro_rules! handles {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name(pub u64);
+    )*};
+}
+handles!(Agent, Signal, Executable, Symbol, Pool);
+
+/// What a [`Signal`] points at.
+#[repr(C)]
+pub struct SignalBody {
+    pub kind: i64,
+    pub value: AtomicI64,
+}
+
+#[repr(C)]
+pub struct Queue {
+    pub kind: u32,
+    pub features: u32,
+    pub base_address: *mut c_void,
+    pub doorbell: Signal,
+    pub size: u32,
+    pub reserved: u32,
+    pub id: u64,
+}
+
+/// Laid out as a kernel dispatch. Every kind has its header and completion signal in these places.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Packet {
+    pub header: u16,
+    pub setup: u16,
+    pub workgroup: [u16; 3],
+    pub reserved: u16,
+    pub grid: [u32; 3],
+    pub scratch_bytes: u32,
+    pub lds_bytes: u32,
+    pub kernel_object: u64,
+    pub arguments: u64,
+    pub reserved_2: u64,
+    pub completion: Signal,
+}
+
+pub mod packet {
+    pub const VENDOR_SPECIFIC: u8 = 0;
+    pub const KERNEL_DISPATCH: u8 = 2;
+    pub const BARRIER_AND: u8 = 3;
+    pub const BARRIER_BIT: u16 = 1 << 8;
+    pub const RELEASE_TO_SYSTEM: u16 = 2 << 11;
+    /// The vendor format, in the low byte of `setup`, of a dispatch of workgroup clusters.
+    pub const CLUSTER_DISPATCH: u8 = 3;
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Times {
+    pub start: u64,
+    pub end: u64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct PointerInfo {
+    pub size: u32,
+    pub kind: u32,
+    pub extent_and_user_data: [u64; 4],
+    pub owner: Agent,
+}
+
+/// The kind of pointer that the runtime itself allocated.
+pub const POINTER_ALLOCATED: u32 = 1;
+/// The kind of pointer that is pinned host memory.
+pub const POINTER_LOCKED: u32 = 2;
+
+#[repr(C)]
+pub struct PitchedPointer {
+    pub base: u64,
+    pub pitch: u64,
+    pub slice: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct KernelDescriptor {
+    pub lds_bytes: u32,
+    pub scratch_bytes: u32,
+    pub unread: [u32; 9],
+    pub resources_3: u32,
+    pub resources_1: u32,
+    pub resources_2: u32,
+    pub properties: u16,
+}
+
+/// The start of every scratch event. Only the end of an allocation goes on past `flags`.
+#[repr(C)]
+pub struct ScratchEvent {
+    pub kind: u32,
+    pub queue: *const Queue,
+    pub flags: u32,
+    pub dispatch: u64,
+    pub bytes: u64,
+}
+
+pub type QueueErrorHandler = Option<unsafe extern "C" fn(Status, *mut Queue, *mut c_void)>;
+pub type PacketWriter = unsafe extern "C" fn(*const Packet, u64);
+pub type PacketHandler = unsafe extern "C" fn(*const Packet, u64, u64, *mut c_void, PacketWriter);
+
+/// An element of `hsa_amd_queue_create`'s argument.
+#[repr(C)]
+pub struct QueueRequest {
+    pub version: u16,
+    pub flags: u16,
+    pub engine: u8,
+    pub reserved: [u8; 3],
+    pub ring_bytes: u32,
+    pub priority: u32,
+    pub on_error: QueueErrorHandler,
+    pub error_data: *mut c_void,
+    pub queue: *mut Queue,
+    pub cu_mask: *const u32,
+    pub kind: u32,
+    pub scratch_bytes: u32,
+    pub cu_mask_bits: u32,
+    pub reserved_2: [u32; 3],
+    pub traffic_class: u32,
+    pub reserved_3: [u8; 20],
+}
+
+pub const QUEUE_REQUEST_VERSION: u16 = 1;
+pub const ENGINE_COMPUTE: u8 = 0;
+pub const PRIORITY_NORMAL: u32 = 1;
+pub const QUEUE_COOPERATIVE: u32 = 2;
+pub const SIGNAL_GPU_ONLY: u64 = 1;
+pub const DEVICE_CPU: u32 = 0;
+pub const DEVICE_GPU: u32 = 1;
+pub const SYMBOL_KERNEL: u32 = 1;
+pub const LOADER_EXTENSION: u16 = 0x201;
+pub const TIMESTAMP_FREQUENCY: u32 = 3;
+
+pub mod agent_info {
+    pub const NAME: u32 = 0;
+    pub const WAVEFRONT_SIZE: u32 = 6;
+    pub const DEVICE: u32 = 17;
+    pub const COMPUTE_UNITS: u32 = 0xA002;
+    pub const NODE: u32 = 0xA004;
+    pub const PCI_LOCATION: u32 = 0xA006;
+    pub const PRODUCT: u32 = 0xA009;
+    pub const PCI_DOMAIN: u32 = 0xA00F;
+}
+
+pub mod symbol_info {
+    pub const KIND: u32 = 0;
+    pub const NAME_LENGTH: u32 = 1;
+    pub const NAME: u32 = 2;
+    pub const ARGUMENT_BYTES: u32 = 11;
+    pub const KERNEL_OBJECT: u32 = 22;
+}

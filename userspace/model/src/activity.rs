@@ -1,0 +1,252 @@
+//! What processes and GPUs did.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, Correlation, FlowId, FunctionId, KernelId, Span, StackId, ThreadId, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub thread: ThreadId,
+    pub function: FunctionId,
+    pub correlation: Correlation,
+    pub span: Span,
+    pub ending: Ending,
+    pub arguments: ArrayVec<u64, 8>,
+    /// A bit for each word of `arguments` that could not be read.
+    pub unread: u8,
+    pub flows: Vec<FlowId>,
+    pub stack: Option<StackId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Returned(u64),
+    /// Only the entry was probed, since an exception may pass through the function.
+    #[default]
+    EntryOnly,
+    /// Still running when its thread, or the trace, ended.
+    Unfinished,
+    /// Left by `longjmp` or an exception, at some time before the end of the span.
+    Abandoned,
+}
+
+/// A ROCTx mark or range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Marker {
+    /// Where it began; where it ended, if the beginning was not seen.
+    pub thread: ThreadId,
+    pub correlation: Correlation,
+    pub span: Span,
+    pub kind: MarkerKind,
+    pub extent: Extent,
+    pub message: Arc<str>,
+    /// The message was longer than 4 KiB.
+    pub is_cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MarkerKind {
+    Mark,
+    /// Push and pop, on one thread.
+    Nested,
+    /// Start and stop, on any threads.
+    Free,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Extent {
+    Whole,
+    /// Only the end was seen. The span is that instant, and the message is unknown.
+    StartUnseen,
+    /// The span stops where the trace lost sight of it.
+    EndUnseen,
+}
+
+/// A name that the application gave through ROCTx.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Naming {
+    pub thread: ThreadId,
+    pub target: Named,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Named {
+    Thread(ThreadId),
+    Agent(AgentId),
+    Stream(u32),
+    /// HIP's own number for a device.
+    Device(u32),
+}
+
+/// Where a kernel, copy or allocation came from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub thread: ThreadId,
+    pub submitted: Time,
+    /// The innermost traced call around the submission.
+    pub cause: Option<CallRef>,
+    /// The outermost, where that is another.
+    pub root_cause: Option<CallRef>,
+    /// Set if some call lists this among its flows.
+    pub flow: Option<FlowId>,
+    /// 0 is HIP's null stream; others count from 1 in each process.
+    pub stream: Option<u32>,
+    /// The innermost ROCTx range around the submission.
+    pub range: Option<Arc<str>>,
+    pub stack: Option<StackId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallRef {
+    pub function: FunctionId,
+    pub correlation: Correlation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timing {
+    Ran(Span),
+    /// Submitted, and not finished by this time, when the trace lost sight of it.
+    Unfinished(Time),
+    Untimed(WhyUntimed),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WhyUntimed {
+    NoShim,
+    SharedSignal,
+    NoTimes,
+    Destroyed,
+}
+
+impl Timing {
+    /// When it ran, or else the instant when it was submitted.
+    pub fn span_or(self, submitted: Time) -> Span {
+        match self {
+            Self::Ran(span) => span,
+            _ => Span::at(submitted),
+        }
+    }
+
+    /// Why there are no GPU times.
+    pub fn caveat(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Ran(_) => return None,
+            Self::Unfinished(_) => "unfinished when last seen",
+            Self::Untimed(WhyUntimed::NoShim) => "the process has no shim",
+            Self::Untimed(WhyUntimed::SharedSignal) => "other work shares its completion signal",
+            Self::Untimed(WhyUntimed::NoTimes) => "the runtime gave no valid times",
+            Self::Untimed(WhyUntimed::Destroyed) => "its queue or signal was destroyed first",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub origin: Origin,
+    pub timing: Timing,
+    /// Counts a process's dispatches from 1.
+    pub number: u64,
+    pub kernel: Option<KernelId>,
+    pub agent: Option<AgentId>,
+    /// Counts a process's queues from 1; 0 if not known.
+    pub queue: u32,
+    /// In work-items.
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    pub scratch_bytes: u32,
+    pub lds_bytes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryCopy {
+    pub origin: Origin,
+    pub timing: Timing,
+    pub direction: Direction,
+    pub source: Option<AgentId>,
+    pub destination: Option<AgentId>,
+    pub source_address: u64,
+    pub destination_address: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Direction {
+    Unknown,
+    HostToHost,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+}
+
+impl Direction {
+    pub const NAMES: [&str; 5] =
+        ["NONE", "HOST_TO_HOST", "HOST_TO_DEVICE", "DEVICE_TO_HOST", "DEVICE_TO_DEVICE"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub origin: Origin,
+    pub span: Span,
+    pub operation: AllocationOperation,
+    pub agent: Option<AgentId>,
+    pub address: u64,
+    pub bytes: u64,
+    /// What the process holds on that agent afterwards.
+    pub in_use: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AllocationOperation {
+    Allocate,
+    VirtualAllocate,
+    Free,
+    VirtualFree,
+}
+
+impl AllocationOperation {
+    pub const NAMES: [&str; 4] = [
+        "MEMORY_ALLOCATION_ALLOCATE",
+        "MEMORY_ALLOCATION_VMEM_ALLOCATE",
+        "MEMORY_ALLOCATION_FREE",
+        "MEMORY_ALLOCATION_VMEM_FREE",
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scratch {
+    pub origin: Origin,
+    pub span: Span,
+    pub operation: ScratchOperation,
+    pub agent: Option<AgentId>,
+    pub queue: u32,
+    pub flags: u32,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ScratchOperation {
+    Allocate,
+    Free,
+    Reclaim,
+}
+
+impl ScratchOperation {
+    pub const NAMES: [&str; 3] =
+        ["SCRATCH_MEMORY_ALLOC", "SCRATCH_MEMORY_FREE", "SCRATCH_MEMORY_ASYNC_RECLAIM"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}

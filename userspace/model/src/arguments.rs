@@ -1,0 +1,118 @@
+//! A call's arguments and result as values that people can read.
+
+use std::fmt;
+
+use crate::{Call, Definitions, Ending, Format, Function};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Signed(i64),
+    Unsigned(u64),
+    Address(u64),
+    Dim3([u32; 3]),
+    Text(&'a str),
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signed(number) => number.fmt(f),
+            Self::Unsigned(number) => number.fmt(f),
+            Self::Address(address) => write!(f, "{address:#x}"),
+            Self::Dim3([x, y, z]) => write!(f, "{x}x{y}x{z}"),
+            Self::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+/// Bytes per element, by `ncclDataType_t`.
+const RCCL_ELEMENT_BYTES: [u64; 12] = [1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1];
+
+/// A register's bits above the argument's own size are whatever the caller left there.
+fn unused_bits(bytes: u8) -> u32 {
+    64 - 8 * u32::from(bytes.clamp(1, 8))
+}
+
+fn decode<'a>(
+    format: Format,
+    first: u8,
+    word: impl Fn(u8) -> Option<u64>,
+    definitions: &'a Definitions,
+) -> Option<Value<'a>> {
+    let value = word(first)?;
+    Some(match format {
+        Format::Signed { bytes } => {
+            Value::Signed((value << unused_bits(bytes)) as i64 >> unused_bits(bytes))
+        }
+        Format::Unsigned { bytes } => {
+            Value::Unsigned(value << unused_bits(bytes) >> unused_bits(bytes))
+        }
+        Format::Address => Value::Address(value),
+        Format::Dim3 => {
+            Value::Dim3([value as u32, (value >> 32) as u32, word(first.checked_add(1)?)? as u32])
+        }
+        Format::Named(id) => {
+            let names = definitions.enumerations.get(&id).map_or(&[][..], |known| &known.names);
+            let named = names.iter().find(|(number, _)| *number == value as i32);
+            named.map_or(Value::Signed((value as i32).into()), |(_, name)| Value::Text(name))
+        }
+        Format::RcclBytes { datatype_word } => {
+            let element = RCCL_ELEMENT_BYTES.get(word(datatype_word)? as u32 as usize)?;
+            Value::Unsigned(value.checked_mul(*element)?)
+        }
+    })
+}
+
+/// Whether the function reports a status, and this call's was not success.
+pub fn failed(call: &Call, function: &Function) -> bool {
+    matches!((function.returns, call.ending), (Some(Format::Named(_)), Ending::Returned(status)) if status as u32 != 0)
+}
+
+/// The arguments that are known, by name, and then the result as `return`.
+pub fn of<'a>(
+    call: &'a Call,
+    function: &'a Function,
+    definitions: &'a Definitions,
+) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+    let result = match call.ending {
+        Ending::Returned(result) => Some(result),
+        _ => None,
+    };
+    let has_outputs = result.is_some() && !failed(call, function);
+    let word = |index: u8| {
+        let value = call.arguments.get(usize::from(index))?;
+        (call.unread >> index & 1 == 0).then_some(*value)
+    };
+    let wanted = function.parameters.iter().filter(move |it| has_outputs || !it.is_output);
+    let returned = function.returns.and_then(|format| decode(format, 0, |_| result, definitions));
+    wanted
+        .filter_map(move |it| {
+            Some((it.name.as_str(), decode(it.format, it.word, word, definitions)?))
+        })
+        .chain(returned.map(|value| ("return", value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(format: Format, words: [u64; 2]) -> Option<String> {
+        let word = |index: u8| words.get(usize::from(index)).copied();
+        decode(format, 0, word, &Definitions::default()).map(|value| value.to_string())
+    }
+
+    #[test]
+    fn ignores_what_is_left_in_the_upper_half_of_a_register() {
+        let dirty = 0xdead_beef_0000_0000;
+        assert_eq!(text(Format::Signed { bytes: 4 }, [dirty | 0xffff_fffe, 0]).unwrap(), "-2");
+        assert_eq!(text(Format::Unsigned { bytes: 1 }, [dirty | 0x101, 0]).unwrap(), "1");
+        assert_eq!(text(Format::Dim3, [2 << 32 | 1, dirty | 3]).unwrap(), "1x2x3");
+    }
+
+    #[test]
+    fn counts_the_bytes_of_a_collective() {
+        let format = Format::RcclBytes { datatype_word: 1 };
+        assert_eq!(text(format, [1000, 7]).unwrap(), "4000");
+        assert_eq!(text(format, [1000, 99]), None);
+    }
+}

@@ -1,0 +1,136 @@
+//! What is missing from a trace, and why.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ProcessId, Span, Time};
+
+/// What a process was traced with, over a span.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub process: ProcessId,
+    pub span: Span,
+    pub level: Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Level {
+    Calls,
+    /// Kernels as they were launched, with no GPU times.
+    Launches,
+    GpuTimes,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Calls => "API calls",
+            Self::Launches => "launches",
+            Self::GpuTimes => "GPU times",
+        })
+    }
+}
+
+/// A span in which something that was asked for may be missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    /// `None` for the whole host.
+    pub process: Option<ProcessId>,
+    pub span: Span,
+    pub reason: GapReason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GapReason {
+    NewLibrary { path: String, pid: u32 },
+    UnprobedLibrary { path: String, pid: u32, error: String },
+    MissedMappings,
+    NoShim,
+    UnknownTable { major: u32 },
+    UnsafeQueues { step: u32 },
+    PlainQueues,
+    NewerShim { version: u32 },
+    NoDispatches { launches: u64 },
+    NoScratchEvents,
+    NoGoodbye,
+    Paused,
+    OutsidePeriod,
+    NoReturnProbes,
+    OverBudget { function: String },
+    NotInjected { why: String },
+}
+
+impl GapReason {
+    /// The user or the application asked for this gap.
+    pub fn is_intended(&self) -> bool {
+        matches!(self, Self::Paused | Self::OutsidePeriod)
+    }
+}
+
+impl fmt::Display for GapReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NewLibrary { path, pid } => {
+                write!(f, "process {pid} loaded {path} before it was probed: early calls may be missing")
+            }
+            Self::UnprobedLibrary { path, pid, error } => {
+                write!(f, "cannot probe {path} of process {pid}: {error}")
+            }
+            Self::MissedMappings => {
+                f.write_str("the kernel dropped news of loaded libraries: one may have been probed late")
+            }
+            Self::NoShim => f.write_str(
+                "no GPU times: start the process with the variables from `rocprof-bpf shim-env`",
+            ),
+            Self::UnknownTable { major } => {
+                write!(f, "no GPU times: this ROCm has an unknown HSA table (version {major})")
+            }
+            Self::UnsafeQueues { step } => write!(
+                f,
+                "no kernel times: intercepting queues is unsafe in ROCm 7.1 to 7.12 (HSA table step {step})"
+            ),
+            Self::PlainQueues => {
+                f.write_str("kernels on a cooperative or device-memory queue are missing")
+            }
+            Self::NewerShim { version } => {
+                write!(f, "no GPU times: the shim speaks version {version}; upgrade rocprof-bpf")
+            }
+            Self::NoDispatches { launches } => {
+                write!(f, "{launches} launch calls, but the shim saw no kernel reach a queue")
+            }
+            Self::NoScratchEvents => f.write_str("scratch memory is reported only from ROCm 6.1"),
+            Self::NoGoodbye => {
+                f.write_str("the process ended abruptly: its last kernels and copies may be missing")
+            }
+            Self::Paused => f.write_str("paused through ROCTx"),
+            Self::OutsidePeriod => f.write_str("outside the collection periods"),
+            Self::NoReturnProbes => f.write_str(
+                "calls have no durations: on this kernel, return probes kill processes under seccomp",
+            ),
+            Self::OverBudget { function } => {
+                write!(f, "{function} was called too fast to trace within --max-overhead")
+            }
+            Self::NotInjected { why } => write!(f, "the shim was not injected: {why}"),
+        }
+    }
+}
+
+/// Records that were lost within a span.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// `None` if it is not known whose they were.
+    pub process: Option<ProcessId>,
+    pub span: Span,
+    pub calls: u64,
+    /// Kernels, copies and memory events.
+    pub activities: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessEnd {
+    pub process: ProcessId,
+    pub time: Time,
+    /// As `wait` reports it.
+    pub wait_status: u16,
+}

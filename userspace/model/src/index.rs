@@ -1,0 +1,64 @@
+//! Looks definitions up by id.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Agent, AgentId, Enumeration, EnumerationId, Event, Function, FunctionId, Kernel, KernelId,
+    Named, Process, ProcessId, Stack, StackId, Start, Thread, ThreadId,
+};
+
+/// The latest definition of everything in the events that it was shown.
+#[derive(Debug, Default)]
+pub struct Definitions {
+    pub start: Start,
+    pub agents: BTreeMap<AgentId, Agent>,
+    pub processes: BTreeMap<ProcessId, Process>,
+    pub threads: FxHashMap<ThreadId, Thread>,
+    pub functions: FxHashMap<FunctionId, Function>,
+    pub enumerations: FxHashMap<EnumerationId, Enumeration>,
+    pub kernels: FxHashMap<KernelId, Kernel>,
+    pub stacks: FxHashMap<StackId, Stack>,
+    pub given_names: FxHashMap<(ProcessId, Named), String>,
+}
+
+impl Definitions {
+    pub fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Start(start) => self.start = start.clone(),
+            Event::Agent(it) => drop(self.agents.insert(it.id, it.clone())),
+            Event::Process(it) => drop(self.processes.insert(it.id, it.clone())),
+            Event::Thread(it) => drop(self.threads.insert(it.id, it.clone())),
+            Event::Function(it) => drop(self.functions.insert(it.id, it.clone())),
+            Event::Enumeration(it) => drop(self.enumerations.insert(it.id, it.clone())),
+            Event::Kernel(it) => drop(self.kernels.insert(it.id, it.clone())),
+            Event::Stack(it) => drop(self.stacks.insert(it.id, it.clone())),
+            Event::Naming(naming) => {
+                if let Some(process) = self.process_of(naming.thread) {
+                    self.given_names.insert((process, naming.target), naming.name.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> Option<ProcessId> {
+        self.threads.get(&thread).map(|thread| thread.process)
+    }
+
+    /// The name that the application gave the thread, or else the system's.
+    pub fn thread_name<'a>(&'a self, thread: &'a Thread) -> &'a str {
+        self.given_names.get(&(thread.process, Named::Thread(thread.id))).unwrap_or(&thread.name)
+    }
+
+    /// Counts GPUs, or CPUs, from 0 in the order of their nodes.
+    pub fn ordinal(&self, agent: &Agent) -> usize {
+        let is_earlier = |other: &&Agent| (other.node, other.id) < (agent.node, agent.id);
+        self.agents
+            .values()
+            .filter(is_earlier)
+            .filter(|other| other.is_gpu() == agent.is_gpu())
+            .count()
+    }
+}

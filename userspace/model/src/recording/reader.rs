@@ -1,0 +1,95 @@
+//! Reads the events of a recording, a chunk at a time.
+
+use std::io::{self, Read};
+
+use super::{MAGIC, MAX_CHUNK_BYTES, VERSION, deltas::Deltas};
+use crate::Event;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("not a recording: give an .rpb file, as `--output-format rpb` writes")]
+    NotARecording,
+    #[error(
+        "the recording has format {0}, and this release reads up to {VERSION}: upgrade rocprof-bpf"
+    )]
+    TooNew(u16),
+    #[error("the recording has events that this release does not know: upgrade rocprof-bpf")]
+    UnknownEvent(#[source] postcard::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Iterates over the events, and stops at a chunk that is cut off or damaged.
+pub struct Reader<R: Read> {
+    input: R,
+    offset: u64,
+    chunk: Vec<u8>,
+    position: usize,
+    deltas: Deltas,
+    damage: Option<u64>,
+}
+
+fn read_up_to(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(mut input: R) -> Result<Self, ReadError> {
+        let header = read_up_to(&mut input, MAGIC.len() + 2)?;
+        let Some(&[low, high]) = header.strip_prefix(MAGIC) else {
+            return Err(ReadError::NotARecording);
+        };
+        let version = u16::from_le_bytes([low, high]);
+        if version > VERSION {
+            return Err(ReadError::TooNew(version));
+        }
+        let (chunk, deltas) = Default::default();
+        Ok(Self { input, offset: header.len() as u64, chunk, position: 0, deltas, damage: None })
+    }
+
+    /// Where in the file reading stopped, if that was before its end.
+    pub fn damage(&self) -> Option<u64> {
+        self.damage
+    }
+
+    fn next_chunk(&mut self) -> io::Result<bool> {
+        let header = read_up_to(&mut self.input, 8)?;
+        if header.is_empty() || self.damage.is_some() {
+            return Ok(false);
+        }
+        self.damage = Some(self.offset);
+        let (&[length, checksum], _) = header.as_chunks::<4>() else { return Ok(false) };
+        let length = u32::from_le_bytes(length) as usize;
+        let packed = read_up_to(&mut self.input, length.min(MAX_CHUNK_BYTES))?;
+        if packed.len() != length || crc32fast::hash(&packed) != u32::from_le_bytes(checksum) {
+            return Ok(false);
+        }
+        let Ok(chunk) = zstd::bulk::decompress(&packed, MAX_CHUNK_BYTES) else { return Ok(false) };
+        self.offset += 8 + length as u64;
+        (self.chunk, self.position, self.deltas, self.damage) = (chunk, 0, Deltas::default(), None);
+        Ok(true)
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>, ReadError> {
+        while self.position == self.chunk.len() {
+            if !self.next_chunk()? {
+                return Ok(None);
+            }
+        }
+        let (mut event, rest) = postcard::take_from_bytes(&self.chunk[self.position..])
+            .map_err(ReadError::UnknownEvent)?;
+        self.position = self.chunk.len() - rest.len();
+        self.deltas.decode(&mut event);
+        Ok(Some(event))
+    }
+}
+
+impl<R: Read> Iterator for Reader<R> {
+    type Item = Result<Event, ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_event().transpose()
+    }
+}

@@ -1,0 +1,42 @@
+//! Appends events to a recording.
+
+use std::io::{self, Write};
+
+use super::{CHUNK_BYTES, MAGIC, VERSION, deltas::Deltas};
+use crate::Event;
+
+pub struct Writer<W: Write> {
+    output: W,
+    chunk: Vec<u8>,
+    deltas: Deltas,
+    compressor: zstd::bulk::Compressor<'static>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut output: W) -> io::Result<Self> {
+        output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        let compressor = zstd::bulk::Compressor::new(1)?;
+        Ok(Self { output, chunk: Vec::new(), deltas: Deltas::default(), compressor })
+    }
+
+    pub fn write(&mut self, mut event: Event) -> io::Result<()> {
+        self.deltas.encode(&mut event);
+        let chunk = std::mem::take(&mut self.chunk);
+        self.chunk = postcard::to_extend(&event, chunk).map_err(io::Error::other)?;
+        if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Ends the chunk, so that all events so far survive whatever happens next.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.chunk.is_empty() {
+            return Ok(());
+        }
+        let packed = self.compressor.compress(&self.chunk)?;
+        self.chunk.clear();
+        self.deltas = Deltas::default();
+        let (length, checksum) = (packed.len() as u32, crc32fast::hash(&packed));
+        self.output
+            .write_all(&[&length.to_le_bytes()[..], &checksum.to_le_bytes(), &packed].concat())?;
+        self.output.flush()
+    }
+}

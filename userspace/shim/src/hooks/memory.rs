@@ -1,0 +1,132 @@
+//! Allocations. They are tallied even while dormant, so that a late collector learns how much
+//! memory the process holds.
+
+use std::sync::{LazyLock, Mutex};
+
+use hsa_sys::{
+    slot,
+    table::Table,
+    types::{Pool, SUCCESS, Status},
+};
+use rocprof_bpf_records::shim::{self, Origin, UNKNOWN_AGENT, memory_operation as operation};
+use rustc_hash::FxHashMap;
+
+use super::replace;
+use crate::{
+    notes::{self, Event, lock},
+    runtime::{self, call},
+};
+
+#[derive(Default)]
+struct Tally {
+    /// By address or handle: the node, and the size.
+    blocks: FxHashMap<u64, (u32, u64)>,
+    in_use: FxHashMap<u32, u64>,
+}
+
+static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
+
+pub fn install(table: &Table) {
+    *lock(&TALLY) = Tally::default();
+    replace(table, slot::hsa_memory_allocate, region_allocate);
+    replace(table, slot::hsa_memory_free, region_free);
+    replace(table, slot::hsa_amd_memory_pool_allocate, pool_allocate);
+    replace(table, slot::hsa_amd_memory_pool_free, pool_free);
+    replace(table, slot::hsa_amd_vmem_handle_create, virtual_allocate);
+    replace(table, slot::hsa_amd_vmem_handle_release, virtual_free);
+}
+
+fn account(origin: Origin, operation: u32, address: u64, (agent, bytes): (u32, u64)) {
+    let mut tally = lock(&TALLY);
+    let is_allocation = matches!(operation, operation::ALLOCATE | operation::VIRTUAL_ALLOCATE);
+    if is_allocation {
+        tally.blocks.insert(address, (agent, bytes));
+    }
+    let total = tally.in_use.entry(agent).or_default();
+    *total = if is_allocation { total.saturating_add(bytes) } else { total.saturating_sub(bytes) };
+    // Under the lock, so that the totals are in the order of their times.
+    if notes::is_active() {
+        let (end, in_use) = (notes::now(), *total);
+        let event = shim::Memory { origin, end, operation, agent, address, bytes, in_use };
+        notes::add_event(Event::Memory(event));
+    }
+}
+
+/// # Safety
+/// If `submit` succeeds, it has written to `out`.
+unsafe fn allocate(
+    operation: u32,
+    (pool, bytes): (Pool, usize),
+    out: *const u64,
+    submit: impl FnOnce() -> Status,
+) -> Status {
+    let origin = notes::here_and_now();
+    let status = submit();
+    if status == SUCCESS && !notes::is_forked() {
+        let block = (runtime::get().node_of_pool(pool), bytes as u64);
+        // SAFETY: by this function's contract.
+        account(origin, operation, unsafe { *out }, block);
+    }
+    status
+}
+
+fn free(operation: u32, address: u64, submit: impl FnOnce() -> Status) -> Status {
+    if address == 0 || notes::is_forked() {
+        return submit();
+    }
+    let origin = notes::here_and_now();
+    // Taken out first: once it is free, another thread may be given the same address.
+    let block = lock(&TALLY).blocks.remove(&address);
+    let status = submit();
+    if status == SUCCESS {
+        account(origin, operation, address, block.unwrap_or((UNKNOWN_AGENT, 0)));
+    } else {
+        lock(&TALLY).blocks.extend(block.map(|block| (address, block)));
+    }
+    status
+}
+
+unsafe extern "C" fn region_allocate(region: Pool, bytes: usize, out: *mut u64) -> Status {
+    // SAFETY: the hook's contract.
+    unsafe {
+        let submit = || call!(hsa_memory_allocate(region, bytes, out));
+        allocate(operation::ALLOCATE, (region, bytes), out, submit)
+    }
+}
+
+unsafe extern "C" fn pool_allocate(pool: Pool, bytes: usize, flags: u32, out: *mut u64) -> Status {
+    // SAFETY: the hook's contract.
+    unsafe {
+        let submit = || call!(hsa_amd_memory_pool_allocate(pool, bytes, flags, out));
+        allocate(operation::ALLOCATE, (pool, bytes), out, submit)
+    }
+}
+
+unsafe extern "C" fn virtual_allocate(
+    pool: Pool,
+    bytes: usize,
+    kind: u32,
+    flags: u64,
+    out: *mut u64,
+) -> Status {
+    // SAFETY: the hook's contract.
+    unsafe {
+        let submit = || call!(hsa_amd_vmem_handle_create(pool, bytes, kind, flags, out));
+        allocate(operation::VIRTUAL_ALLOCATE, (pool, bytes), out, submit)
+    }
+}
+
+unsafe extern "C" fn region_free(address: u64) -> Status {
+    // SAFETY: the hook's contract.
+    free(operation::FREE, address, || unsafe { call!(hsa_memory_free(address)) })
+}
+
+unsafe extern "C" fn pool_free(address: u64) -> Status {
+    // SAFETY: the hook's contract.
+    free(operation::FREE, address, || unsafe { call!(hsa_amd_memory_pool_free(address)) })
+}
+
+unsafe extern "C" fn virtual_free(handle: u64) -> Status {
+    // SAFETY: the hook's contract.
+    free(operation::VIRTUAL_FREE, handle, || unsafe { call!(hsa_amd_vmem_handle_release(handle)) })
+}

@@ -1,0 +1,39 @@
+//! The emit point, and whether anyone listens there.
+//!
+//! The collector puts a uprobe on `rocprof_bpf_emit`, and while it is there the kernel keeps
+//! `rocprof_bpf_semaphore` above zero. Nothing else connects the two programs.
+
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use rocprof_bpf_records::shim::{BatchHeader, VERSION};
+
+/// The kernel finds the semaphore by its offset in the file, in the first mapping that holds that
+/// page. A page of its own keeps it out of the read-only mapping that ends just before the data.
+#[repr(C, align(4096))]
+pub struct Semaphore(AtomicU16);
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".probes")]
+#[allow(non_upper_case_globals)]
+pub static rocprof_bpf_semaphore: Semaphore = Semaphore(AtomicU16::new(0));
+
+pub fn has_listener() -> bool {
+    rocprof_bpf_semaphore.0.load(Ordering::Relaxed) != 0
+}
+
+/// Begins with a `push`, which the kernel emulates instead of single-stepping.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub extern "C" fn rocprof_bpf_emit(batch: *const u8, bytes: usize, activities: usize) {
+    core::arch::naked_asm!("push rbp", "pop rbp", "ret")
+}
+
+pub fn emit(batch: &[u8], activities: usize) {
+    rocprof_bpf_emit(batch.as_ptr(), batch.len(), activities);
+}
+
+/// For work that the process submits while it exits, after the reporting thread has gone.
+pub fn emit_late_loss(lost: u64) {
+    let header = BatchHeader { version: VERSION, goodbye: 1, lost, ..BatchHeader::default() };
+    emit(bytemuck::bytes_of(&header), lost as usize);
+}

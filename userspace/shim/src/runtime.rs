@@ -1,0 +1,167 @@
+//! ROCr as it was before the hooks, and what it says about its agents.
+
+use std::{
+    ffi::c_void,
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, AtomicPtr, Ordering},
+    },
+};
+
+use hsa_sys::{
+    slot::Functions,
+    table::Table,
+    types::{
+        Agent, DEVICE_CPU, DEVICE_GPU, Pool, SUCCESS, Signal, SignalBody, Status,
+        TIMESTAMP_FREQUENCY, Times, agent_info,
+    },
+};
+use rocprof_bpf_records::shim::{self, UNKNOWN_AGENT};
+
+/// What a call gives if the table lacks the function: `HSA_STATUS_ERROR`, as a status.
+pub const MISSING: u16 = 0x1000;
+
+/// Calls the runtime's own function. The caller vouches for the arguments.
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {
+        match $crate::runtime::get().functions.$name {
+            Some(function) => function($($argument),*),
+            None => $crate::runtime::MISSING.into(),
+        }
+    };
+}
+pub(crate) use call;
+
+#[derive(Default)]
+pub struct Runtime {
+    pub functions: Functions,
+    pub agents: Vec<KnownAgent>,
+    ticks_per_second: u64,
+}
+
+pub struct KnownAgent {
+    handle: Agent,
+    pools: Vec<Pool>,
+    pub description: shim::Agent,
+}
+
+static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
+
+pub fn get() -> &'static Runtime {
+    static NONE: LazyLock<Runtime> = LazyLock::new(Runtime::default);
+    // SAFETY: `adopt` stores only leaked boxes.
+    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(|| &NONE)
+}
+
+pub fn adopt(table: &Table) {
+    let publish = |runtime| CURRENT.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
+    let functions = Functions::read(table);
+    publish(Runtime { functions, ..Runtime::default() });
+    let (mut handles, mut ticks_per_second) = (Vec::<Agent>::new(), 0u64);
+    // SAFETY: each pointer is to a value of the type that the runtime or `collect` writes.
+    unsafe {
+        call!(hsa_iterate_agents(collect, (&raw mut handles).cast()));
+        call!(hsa_system_get_info(TIMESTAMP_FREQUENCY, (&raw mut ticks_per_second).cast()));
+    }
+    let agents = handles.into_iter().filter_map(describe).collect();
+    publish(Runtime { functions, agents, ticks_per_second });
+}
+
+unsafe extern "C" fn collect<T>(item: T, list: *mut c_void) -> Status {
+    // SAFETY: each caller passes a `Vec` of what it iterates over.
+    unsafe { (*list.cast::<Vec<T>>()).push(item) };
+    SUCCESS
+}
+
+fn describe(handle: Agent) -> Option<KnownAgent> {
+    fn info<T: bytemuck::Pod>(agent: Agent, attribute: u32) -> T {
+        let mut value = T::zeroed();
+        // SAFETY: each use below names the type that its attribute has.
+        unsafe { call!(hsa_agent_get_info(agent, attribute, (&raw mut value).cast())) };
+        value
+    }
+    let device: u32 = info(handle, agent_info::DEVICE);
+    if device != DEVICE_CPU && device != DEVICE_GPU {
+        return None;
+    }
+    let mut pools = Vec::<Pool>::new();
+    // SAFETY: `collect` gets a `Vec` of pools.
+    unsafe { call!(hsa_amd_agent_iterate_memory_pools(handle, collect, (&raw mut pools).cast())) };
+    let description = shim::Agent {
+        node: info(handle, agent_info::NODE),
+        is_gpu: (device == DEVICE_GPU).into(),
+        pci_domain: info(handle, agent_info::PCI_DOMAIN),
+        pci_location: info(handle, agent_info::PCI_LOCATION),
+        compute_units: info(handle, agent_info::COMPUTE_UNITS),
+        wavefront_size: info(handle, agent_info::WAVEFRONT_SIZE),
+        handle: handle.0,
+        name: info(handle, agent_info::NAME),
+        product: info(handle, agent_info::PRODUCT),
+    };
+    Some(KnownAgent { handle, pools, description })
+}
+
+impl Runtime {
+    fn node_where(&self, matches: impl Fn(&KnownAgent) -> bool) -> u32 {
+        let found = self.agents.iter().find(|agent| matches(agent));
+        found.map_or(UNKNOWN_AGENT, |agent| agent.description.node)
+    }
+
+    pub fn node_of(&self, handle: Agent) -> u32 {
+        self.node_where(|agent| agent.handle == handle)
+    }
+
+    /// A region of the core API has the same handle as the pool that it is.
+    pub fn node_of_pool(&self, pool: Pool) -> u32 {
+        self.node_where(|agent| agent.pools.contains(&pool))
+    }
+
+    /// `preferred` if it is a CPU, else the first CPU.
+    pub fn cpu_node(&self, preferred: Agent) -> u32 {
+        let is_cpu = |agent: &KnownAgent| agent.description.is_gpu == 0;
+        match self.node_where(|agent| is_cpu(agent) && agent.handle == preferred) {
+            UNKNOWN_AGENT => self.node_where(is_cpu),
+            node => node,
+        }
+    }
+
+    fn nanoseconds(&self, ticks: u64) -> u64 {
+        match self.ticks_per_second {
+            0 | 1_000_000_000 => ticks,
+            rate => (u128::from(ticks) * 1_000_000_000 / u128::from(rate)) as u64,
+        }
+    }
+}
+
+/// Which engine writes a signal's times.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Kernel(Agent),
+    Copy,
+}
+
+/// The times in `signal`, on `CLOCK_BOOTTIME`. ROCr corrects for the GPU clock's drift.
+///
+/// # Safety
+/// `signal` is live.
+pub unsafe fn times(work: Work, signal: Signal) -> Option<Times> {
+    let mut times = Times::default();
+    // SAFETY: by this function's contract.
+    let status: Status = unsafe {
+        match work {
+            Work::Kernel(gpu) => {
+                call!(hsa_amd_profiling_get_dispatch_time(gpu, signal, &mut times))
+            }
+            Work::Copy => call!(hsa_amd_profiling_get_async_copy_time(signal, &mut times)),
+        }
+    };
+    let (start, end) = (get().nanoseconds(times.start), get().nanoseconds(times.end));
+    (status == SUCCESS && start <= end).then_some(Times { start, end })
+}
+
+/// # Safety
+/// `signal` stays live while the result is in use.
+pub unsafe fn value_of<'a>(signal: Signal) -> &'a AtomicI64 {
+    // SAFETY: a signal's handle is the address of its body, as the GPU also relies on.
+    unsafe { &(*(signal.0 as *const SignalBody)).value }
+}
