@@ -160,6 +160,11 @@ fn format(name: &str) -> Option<Format> {
     }
 }
 
+/// Every function that the catalogue has, sorted.
+pub fn function_names() -> impl Iterator<Item = &'static str> {
+    rows("fn\t").map(|(name, _)| name)
+}
+
 pub fn enumeration(id: EnumerationId) -> Enumeration {
     let constants = ENUMERATIONS.get(id.0 as usize).map_or("", |(_, constants)| constants);
     let names = constants.split(' ').filter_map(|constant| {

@@ -53,7 +53,7 @@ enum Chore {
 
 fn build(sh: &Shell) -> Result<()> {
     probes::refresh(sh)?;
-    Ok(cmd!(sh, "cargo build --release --locked --package rocprof-bpf").run()?)
+    Ok(cmd!(sh, "cargo build --release --locked --workspace --exclude xtask").run()?)
 }
 
 fn main() -> Result<()> {

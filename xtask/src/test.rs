@@ -25,7 +25,7 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
         device::environment(Rocm::V6_3, gpus)?;
     }
     // One at a time: a host-wide trace sees the workloads of every other test.
-    let tests = cmd!(sh, "cargo test --locked --workspace --no-fail-fast -- --test-threads=1");
+    let tests = cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast -- --test-threads=1");
     let runner = (!rustix::process::geteuid().is_root())
         .then_some(("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env"));
     Ok(tests.args(filter).envs(runner).run()?)

@@ -228,6 +228,7 @@ fn send(thread: &mut ThreadState, depth: usize, flag: u8) {
             .is_some_and(|(flags, record)| RING.output::<[u8]>(record, flags).is_ok());
     if sent {
         thread.lost_last = 0;
+        thread.sent += 1;
     } else {
         state::lose_call(thread);
     }

@@ -94,6 +94,9 @@ pub struct ThreadState {
     pub padding: u8,
     /// The last is where a call with no return probe is put together.
     pub frames: [Frame; MAX_DEPTH + 1],
+    /// Call records sent so far. It is last, so that a copy of this state never has an older count
+    /// than its frames imply.
+    pub sent: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

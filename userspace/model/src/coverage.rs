@@ -54,6 +54,7 @@ pub enum GapReason {
     NoDispatches { launches: u64 },
     NoScratchEvents,
     NoGoodbye,
+    ShimBehind,
     Paused,
     OutsidePeriod,
     NoReturnProbes,
@@ -103,6 +104,7 @@ impl fmt::Display for GapReason {
             Self::NoGoodbye => {
                 f.write_str("the process ended abruptly: its last kernels and copies may be missing")
             }
+            Self::ShimBehind => f.write_str("the shim had not reported the last kernels and copies when the trace ended"),
             Self::Paused => f.write_str("paused through ROCTx"),
             Self::OutsidePeriod => f.write_str("outside the collection periods"),
             Self::NoReturnProbes => f.write_str(

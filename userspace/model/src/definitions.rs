@@ -45,6 +45,8 @@ pub mod label {
     pub const UNIT: &str = "systemd_unit";
     pub const SLURM_JOB: &str = "slurm_job";
     pub const RANK: &str = "rank";
+    pub const PROCESS_GROUP: &str = "process_group";
+    pub const SESSION: &str = "session";
 }
 
 impl Process {
@@ -173,4 +175,21 @@ pub struct Frame {
     /// The source file, or else the library.
     pub file: String,
     pub line: Option<u32>,
+}
+
+impl std::fmt::Display for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{} ({}:{line})", self.function, self.file),
+            None => write!(f, "{} ({})", self.function, self.file),
+        }
+    }
+}
+
+/// A line for each frame.
+impl std::fmt::Display for Stack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.frames.iter().try_for_each(|frame| writeln!(f, "{frame}"))?;
+        f.write_str(if self.is_cut { "(the outer frames were not found)" } else { "" })
+    }
 }

@@ -52,7 +52,7 @@ pub fn is_active() -> bool {
 
 pub fn lose(count: u64) {
     if FINISHED.load(Ordering::Acquire) {
-        outlet::emit_late_loss(count);
+        outlet::emit_late(count, None::<&shim::Memory>);
     } else {
         LOST.fetch_add(count, Ordering::Relaxed);
     }
@@ -69,6 +69,11 @@ pub fn has_room(waiting: usize) -> bool {
 
 pub fn add_event(event: Event) -> bool {
     let mut events = lock(&EVENTS);
+    // HIP frees its memory from a destructor that runs after the shim's exit handler.
+    if let (Event::Memory(memory), true) = (&event, FINISHED.load(Ordering::Acquire)) {
+        outlet::emit_late(0, Some(memory));
+        return true;
+    }
     has_room(events.len()) && {
         events.push(event);
         true

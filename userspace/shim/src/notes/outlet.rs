@@ -5,7 +5,8 @@
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use rocprof_bpf_records::shim::{BatchHeader, VERSION};
+use bytemuck::bytes_of;
+use rocprof_bpf_records::shim::{BatchHeader, Message, Prefix, VERSION};
 
 /// The kernel finds the semaphore by its offset in the file, in the first mapping that holds that
 /// page. A page of its own keeps it out of the read-only mapping that ends just before the data.
@@ -32,8 +33,13 @@ pub fn emit(batch: &[u8], activities: usize) {
     rocprof_bpf_emit(batch.as_ptr(), batch.len(), activities);
 }
 
-/// For work that the process submits while it exits, after the reporting thread has gone.
-pub fn emit_late_loss(lost: u64) {
+/// For what the process does while it exits, after the reporting thread has gone.
+pub fn emit_late(lost: u64, message: Option<&impl Message>) {
+    fn framed<M: Message>(message: &M) -> Vec<u8> {
+        let prefix = Prefix { kind: M::KIND, length: size_of::<M>() as u16 };
+        [bytes_of(&prefix), bytes_of(message)].concat()
+    }
     let header = BatchHeader { version: VERSION, goodbye: 1, lost, ..BatchHeader::default() };
-    emit(bytemuck::bytes_of(&header), lost as usize);
+    let batch = [bytes_of(&header), &message.map(framed).unwrap_or_default()].concat();
+    emit(&batch, lost as usize + usize::from(message.is_some()));
 }

@@ -1,0 +1,32 @@
+//! Builds the two libraries that the program carries and puts into other processes.
+
+use std::{env, path::PathBuf, process::Command};
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed");
+}
+
+fn main() {
+    let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo did not set {name}"));
+    let out = PathBuf::from(variable("OUT_DIR"));
+    for source in ["../shim", "../hsa-sys/src", "../hook/src", "../../ebpf/records/src"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
+
+    // Beside the profiles' folders, so that every profile shares one build.
+    let nested = out.ancestors().nth(4).unwrap_or(&out).join("embedded");
+    run(Command::new(variable("CARGO"))
+        .args(["build", "--package", "rocprof-bpf-shim", "--profile", "shim", "--target-dir"])
+        .arg(&nested)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_BUILD_TARGET"));
+    let shim = nested.join("shim/librocprof_bpf_shim.so");
+    std::fs::copy(&shim, out.join("shim.so")).expect("cargo left no shim");
+
+    run(Command::new(variable("RUSTC"))
+        .args(["../hook/src/lib.rs", "--crate-name=hook", "--crate-type=cdylib", "--edition=2024"])
+        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"])
+        .args(["-Clink-arg=-nostdlib", "-Clink-arg=-Wl,-z,defs", "-o"])
+        .arg(out.join("hook.so")));
+}

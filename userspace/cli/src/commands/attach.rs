@@ -1,0 +1,123 @@
+//! `--all-processes` and `--pid`: the collector runs in this process.
+
+use std::{future::pending, time::Duration};
+
+use anyhow::Result;
+use rocprof_bpf_collector::{Collector, Error, Scope, host::process, kernel::Capabilities};
+use rocprof_bpf_export::Files;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+
+use super::trace::Job;
+use crate::{
+    embedded,
+    invoker::Invoker,
+    output::{
+        place::{self, Place},
+        sink::Recorder,
+        write::Writer,
+    },
+    request::{self, CollectRequest},
+    say,
+};
+
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+pub async fn elapsed(duration: Option<Duration>) {
+    match duration {
+        Some(duration) => sleep(duration).await,
+        None => pending().await,
+    }
+}
+
+async fn all_ended(scope: &Scope) {
+    let Scope::Processes(pids) = scope else { return pending().await };
+    let starts: Vec<_> = pids.iter().map(|pid| (*pid, process::start_ticks(*pid))).collect();
+    while starts.iter().any(|(pid, start)| start.is_some() && process::start_ticks(*pid) == *start)
+    {
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+fn announce(request: &CollectRequest, libraries: usize) {
+    let whom = match &request.config.scope {
+        Scope::Processes(pids) => {
+            format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+        }
+        _ => "every ROCm process".into(),
+    };
+    let until = request
+        .duration
+        .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));
+    say!(
+        "tracing {whom} {until} ({libraries} {} probed)",
+        if libraries == 1 { "library" } else { "libraries" }
+    );
+}
+
+/// The outer error is a failure to start. Inside are the libraries probed, or a failure later.
+async fn collect(request: &CollectRequest, place: &Place) -> Result<Result<usize, Error>> {
+    let [interrupt, terminate, hang_up] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let (mut interrupt, mut terminate, mut hang_up) =
+        (signal(interrupt)?, signal(terminate)?, signal(hang_up)?);
+    let collector =
+        Collector::start(&request.config, Recorder::new(place.file.try_clone()?, true)?)?;
+    let libraries = collector.library_count();
+    announce(request, libraries);
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hang_up.recv() => {}
+            () = elapsed(request.duration) => {}
+            () = all_ended(&request.config.scope) => {}
+        }
+    };
+    Ok(collector.run(stop, None).await.map(|_| libraries))
+}
+
+fn why_empty(scope: &Scope, libraries: usize) -> &'static str {
+    match (scope, libraries) {
+        (Scope::Host, 0) => {
+            "no ROCm library was found or loaded; `rocprof-bpf doctor` says where it looks"
+        }
+        (Scope::Host, _) => "no process made a traced call in that time; is a ROCm job running?",
+        (_, 0) => "the process has loaded no ROCm library; for its children, use --all-processes",
+        _ => {
+            "the process made no traced call in that time; it may be idle, or inside one long call"
+        }
+    }
+}
+
+pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) -> Result<()> {
+    Capabilities::detect().check(&collect.config.scope)?;
+    collect.config.scope.check()?;
+    // So that it is probed before a process that starts later loads it.
+    if let Err(error) = embedded::unpack(invoker) {
+        log::info!("{error:#}");
+    }
+    collect.config.library_folders = request::library_folders(invoker, settings.text("rocm-root"));
+    let pid = if let Scope::Processes(pids) = &collect.config.scope {
+        pids[0]
+    } else {
+        std::process::id()
+    };
+    let (files, run) =
+        (Files::new(invoker.through_sudo, true), place::run_as_process(pid, Vec::new()));
+    let place = Place::prepare(&mut output, &run, &files, invoker)?;
+    let outcome =
+        runtime()?.block_on(self::collect(&collect, &place)).inspect_err(|_| place.discard())?;
+    // A second Ctrl-C gives up on exporting, and leaves the recording.
+    // SAFETY: the default action is always a valid one.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+    let why_empty = why_empty(&collect.config.scope, *outcome.as_ref().unwrap_or(&1));
+    let written =
+        Writer { request: &output, files: &files, invoker, run: &run }.finish(&place, why_empty);
+    outcome?;
+    written
+}

@@ -1,0 +1,133 @@
+//! `rocprof-bpf doctor`
+
+use std::{collections::BTreeSet, path::Path, process::ExitCode};
+
+use rocprof_bpf_collector::{
+    Error,
+    host::{libraries, process, topology},
+    kernel::{Capabilities, Probes},
+};
+use rocprof_bpf_model::names::printable;
+use rocprof_bpf_symbols::elf::SharedLibrary;
+
+use crate::{embedded, invoker::Invoker, request};
+
+#[derive(Default)]
+struct Report {
+    has_failure: bool,
+}
+
+impl Report {
+    fn line(mark: &str, subject: &str, text: &str) {
+        let _ = std::io::Write::write_all(
+            &mut std::io::stdout(),
+            format!("{mark:<5} {subject:<11} {}\n", printable(text)).as_bytes(),
+        );
+    }
+
+    fn ok(&self, subject: &str, text: &str) {
+        Self::line("ok", subject, text);
+    }
+
+    fn warn(&self, subject: &str, text: &str) {
+        Self::line("warn", subject, text);
+    }
+
+    fn fail(&mut self, subject: &str, text: &str) {
+        self.has_failure = true;
+        Self::line("FAIL", subject, text);
+    }
+}
+
+fn kernel(report: &mut Report) {
+    let capabilities = Capabilities::detect();
+    let release = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
+    if !capabilities.is_privileged {
+        report.fail("privileges", &Error::NotPrivileged.to_string());
+        return report.warn(
+            "kernel",
+            &format!("{release} can be checked only as root: run sudo rocprof-bpf doctor"),
+        );
+    }
+    report.ok("privileges", "may load BPF programs");
+    let loaded = if capabilities.has_uprobe_multi {
+        Probes::load(false, false).map(drop)
+    } else {
+        Err(Error::OldKernel)
+    };
+    match loaded {
+        Ok(()) => report.ok("kernel", &format!("{release} accepts the probes")),
+        Err(error) => return report.fail("kernel", &error.to_string()),
+    }
+    if !capabilities.has_process_filter {
+        report.warn("kernel", &Error::BrokenProcessFilter.to_string());
+    }
+    if capabilities.return_probes_trip_seccomp {
+        report.warn("kernel", "return probes would kill processes under seccomp, so calls get no durations: use Linux 6.12.14, 6.13.3 or later");
+    }
+}
+
+fn gpus(report: &Report) {
+    let gpus: Vec<_> = topology::read()
+        .into_iter()
+        .filter_map(|it| Some(format!("{} at {}", it.name, it.pci?)))
+        .collect();
+    match (gpus.is_empty(), Path::new("/dev/kfd").exists()) {
+        (false, _) => report.ok("GPUs", &gpus.join(", ")),
+        (true, true) => report.warn("GPUs", "the driver lists none: see `dmesg | grep amdgpu`"),
+        (true, false) => report.warn("GPUs", "there is no /dev/kfd: load the amdgpu driver"),
+    }
+}
+
+fn rocm_libraries(report: &Report, invoker: &Invoker) {
+    let in_folders = request::library_folders(invoker, None)
+        .into_iter()
+        .flat_map(|it| libraries::in_folder(&it));
+    let mut seen = BTreeSet::new();
+    for found in in_folders.chain(process::all().flat_map(libraries::mapped_by)) {
+        if found.library.is_shim() || !seen.insert((found.inode, found.library.stem)) {
+            continue;
+        }
+        let sites = found.open().map_err(Into::into).and_then(|file| {
+            SharedLibrary::read(&file)?.sites(|name| found.library.domain_of(name).is_some())
+        });
+        match sites {
+            Ok(sites) => {
+                report.ok("libraries", &format!("{}: {} functions", found.path, sites.len()))
+            }
+            Err(error) => {
+                report.warn("libraries", &format!("{} cannot be probed: {error}", found.path))
+            }
+        }
+    }
+    if seen.is_empty() {
+        let fix = "any that a process loads is probed then; to have yours probed beforehand, pass --rocm-root";
+        report.warn("libraries", &format!("none in /opt/rocm*, ROCM_PATH, LD_LIBRARY_PATH, the system's folders or a process: {fix}"));
+    }
+}
+
+fn shim(report: &mut Report, invoker: &Invoker) {
+    match embedded::unpack(invoker) {
+        Ok(libraries) => report.ok("shim", &libraries.shim.display().to_string()),
+        Err(error) => report.fail("shim", &format!("{error:#}")),
+    }
+    let lacks_shim = |pid: &u32| {
+        let mapped = libraries::mapped_by(*pid);
+        mapped.iter().any(|it| it.library.stem == "libhsa-runtime64")
+            && !mapped.iter().any(|it| it.library.is_shim())
+    };
+    let without: Vec<_> = process::all().filter(lacks_shim).map(|pid| pid.to_string()).collect();
+    if !without.is_empty() {
+        let fix = "for GPU times, start a job with `env $(rocprof-bpf shim-env) JOB`";
+        report.warn("shim", &format!("not loaded in pid {}: {fix}", without.join(", ")));
+    }
+}
+
+pub fn run(invoker: &Invoker) -> ExitCode {
+    let mut report = Report::default();
+    kernel(&mut report);
+    gpus(&report);
+    rocm_libraries(&report, invoker);
+    shim(&mut report, invoker);
+    ExitCode::from(u8::from(report.has_failure))
+}

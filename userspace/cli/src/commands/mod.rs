@@ -1,0 +1,7 @@
+//! One file for each thing that the program does.
+
+pub mod attach;
+pub mod convert;
+pub mod doctor;
+pub mod shim_env;
+pub mod trace;

@@ -1,0 +1,138 @@
+//! Starts the application, and passes signals on to it.
+
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus},
+    ptr::null_mut,
+};
+
+use anyhow::{Context, Result};
+use rocprof_bpf_model::names::printable;
+use rustix::{
+    fs::{Access, access},
+    process::{DumpableBehavior, set_dumpable_behavior},
+};
+
+use crate::{
+    embedded::{self, Libraries},
+    invoker::{Environment, Invoker},
+    request::settings::Settings,
+};
+
+const FORWARDED: [i32; 6] =
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
+
+pub struct Application {
+    program: PathBuf,
+    words: Vec<OsString>,
+}
+
+pub fn environment(
+    invoker: &Invoker,
+    libraries: &Libraries,
+    hook_name: &str,
+    settings: &Settings,
+) -> Environment {
+    // Last among the preloads: a sanitizer's runtime insists on being first.
+    let mut preload: Vec<&OsStr> = settings.list("preload").iter().map(OsStr::new).collect();
+    preload.extend(invoker.variable("LD_PRELOAD").map(OsStr::new));
+    preload.push(libraries.hook.as_os_str());
+    let for_hook = [
+        ("LD_PRELOAD", preload.join(OsStr::new(":"))),
+        ("LD_AUDIT", embedded::put_first(&libraries.hook, invoker.variable("LD_AUDIT"), ":")),
+        ("ROCPROF_BPF_HOOK", hook_name.into()),
+    ];
+    let for_shim = embedded::shim_variables(&libraries.shim, invoker.variable("HSA_TOOLS_LIB"));
+    let mut environment = invoker.environment.clone();
+    for (key, value) in for_hook.into_iter().chain(for_shim) {
+        log::info!("{key}={}", value.display());
+        environment.insert(key.into(), value);
+    }
+    environment
+}
+
+impl Application {
+    /// The error has the status and the words that a shell would give.
+    pub fn find(words: &[OsString], invoker: &Invoker) -> Result<Self, (u8, String)> {
+        let name = Path::new(&words[0]);
+        let candidates: Vec<PathBuf> = match name.as_os_str().as_encoded_bytes().contains(&b'/') {
+            true => vec![name.into()],
+            false => std::env::split_paths(invoker.variable("PATH").unwrap_or("/usr/bin:/bin"))
+                .map(|it| Path::new(".").join(it).join(name))
+                .collect(),
+        };
+        match candidates
+            .iter()
+            .find(|path| path.is_file() && access(*path, Access::EXEC_OK).is_ok())
+        {
+            Some(program) => Ok(Self { program: program.clone(), words: words.to_vec() }),
+            None if candidates.iter().any(|path| path.exists()) => {
+                Err((126, format!("{}: not executable", name.display())))
+            }
+            None => Err((127, format!("{}: command not found", name.display()))),
+        }
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        self.words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+
+    pub fn title(&self) -> String {
+        printable(&self.words[0].to_string_lossy())
+    }
+
+    /// Returns its id, and how it ended.
+    pub fn run(&self, environment: &Environment) -> Result<(u32, ExitStatus)> {
+        let mut command = Command::new(&self.program);
+        command.arg0(&self.words[0]).args(&self.words[1..]).env_clear().envs(environment);
+        // SAFETY: the set is written before it is read, and the child only unblocks it.
+        // The id that is signalled is a child's that has not been waited for.
+        unsafe {
+            let mut awaited = std::mem::zeroed();
+            libc::sigemptyset(&mut awaited);
+            FORWARDED
+                .iter()
+                .chain(&[libc::SIGCHLD])
+                .for_each(|signal| _ = libc::sigaddset(&mut awaited, *signal));
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_BLOCK, &awaited, null_mut());
+            command.pre_exec(move || {
+                libc::sigprocmask(libc::SIG_UNBLOCK, &awaited, null_mut());
+                Ok(())
+            });
+            let mut child =
+                command.spawn().with_context(|| format!("cannot run {}", self.title()))?;
+            loop {
+                if let Some(status) = child.try_wait()? {
+                    // The signals stay blocked: whatever ended the application is not to cost its trace.
+                    return Ok((child.id(), status));
+                }
+                let mut info: libc::siginfo_t = std::mem::zeroed();
+                let signal = libc::sigwaitinfo(&awaited, &mut info);
+                // What a terminal sends has reached the application too.
+                if FORWARDED.contains(&signal)
+                    && info.si_code != libc::SI_KERNEL
+                    && info.si_pid() != child.id() as i32
+                {
+                    libc::kill(child.id() as i32, signal);
+                }
+            }
+        }
+    }
+}
+
+/// Ends as the application did, so that whoever waits sees the same status.
+pub fn die_of(signal: i32) {
+    let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    // SAFETY: the set is written before it is read.
+    unsafe {
+        let mut only = std::mem::zeroed();
+        libc::sigemptyset(&mut only);
+        libc::sigaddset(&mut only, signal);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &only, null_mut());
+        libc::raise(signal);
+    }
+}

@@ -1,0 +1,200 @@
+//! The collector as a process of its own, and both ends of the conversation with it.
+//!
+//! For each job it is sent an order with four descriptors, answers once the trace has begun, and
+//! answers again when it is over. It leaves when the conversation ends, however that happens.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, IoSlice, IoSliceMut, PipeWriter, Write},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, OwnedFd},
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener, UnixStream},
+    },
+    process::{Command, ExitCode, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Arg, ArgMatches};
+use rocprof_bpf_collector::{Collector, Config, Error, kernel::Capabilities};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt::socket_peercred,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{commands::attach, output::sink::Recorder, request::CollectRequest};
+
+pub const COMMAND: &str = "__collect";
+const SOCKET: &str = "socket";
+
+pub fn command() -> clap::Command {
+    clap::Command::new(COMMAND).hide(true).arg(Arg::new(SOCKET).required(true))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    config: Config,
+    duration: Option<Duration>,
+    log_level: String,
+}
+
+type Answer = Result<(), String>;
+
+fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
+    Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}
+
+/// A byte at a time, so that nothing past the line is taken from the stream.
+fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
+    let mut line = String::new();
+    ensure!(
+        BufReader::with_capacity(1, stream).read_line(&mut line)? > 0,
+        "the collector was killed"
+    );
+    Ok(serde_json::from_str(&line)?)
+}
+
+fn listen() -> Result<(UnixListener, String)> {
+    let name = format!("rocprof-bpf-{}-{:016x}", std::process::id(), fastrand::u64(..));
+    Ok((UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?, name))
+}
+
+pub struct Helper(UnixStream);
+
+/// A trace under way.
+pub struct Session<'a> {
+    helper: &'a Helper,
+    /// The abstract socket on which launched processes announce themselves.
+    pub hook_name: String,
+    /// Closing it ends the trace.
+    running: PipeWriter,
+}
+
+impl Helper {
+    /// Through sudo, unless this process may load probes itself.
+    pub fn start() -> Result<Self> {
+        let ((listener, name), program) = (listen()?, std::env::current_exe()?);
+        let (is_privileged, own_uid) =
+            (Capabilities::detect().is_privileged, rustix::process::geteuid());
+        let needs_sudo = !is_privileged && !own_uid.is_root();
+        let mut command = Command::new(if needs_sudo { "sudo".into() } else { program.clone() });
+        if needs_sudo {
+            command
+                .args([
+                    "-p",
+                    "rocprof-bpf needs root to attach its probes. Password for %p: ",
+                    "--",
+                ])
+                .arg(program);
+        }
+        let output =
+            command.args([COMMAND, &name]).stdin(Stdio::null()).stdout(Stdio::null()).output();
+        let output = output.map_err(|_| {
+            anyhow!("tracing needs root, and sudo is not installed: run this as root")
+        })?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let complaint = complaint.lines().last().unwrap_or("no reason given");
+        ensure!(
+            output.status.success(),
+            "tracing needs root, and the collector could not be started as root ({complaint}): run this with sudo"
+        );
+        listener.set_nonblocking(true)?;
+        // Any user can connect to an abstract socket.
+        let is_ours = |stream: &UnixStream| {
+            socket_peercred(stream).is_ok_and(|it| it.uid.is_root() || it.uid == own_uid)
+        };
+        listener
+            .incoming()
+            .map_while(Result::ok)
+            .find(is_ours)
+            .map(Self)
+            .context("the collector did not start")
+    }
+
+    fn answer(&self) -> Result<()> {
+        receive::<Answer>(&self.0)?.map_err(anyhow::Error::msg)
+    }
+
+    /// Returns once the probes are loaded.
+    pub fn begin(&self, request: &CollectRequest, recording: &File) -> Result<Session<'_>> {
+        let ((hook, hook_name), (stopped, running), stderr) =
+            (listen()?, std::io::pipe()?, std::io::stderr());
+        let descriptors = [recording.as_fd(), hook.as_fd(), stopped.as_fd(), stderr.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        sendmsg(&self.0, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
+        let (config, log_level) = (request.config.clone(), log::max_level().to_string());
+        send(&self.0, &Order { config, duration: request.duration, log_level })?;
+        self.answer()?;
+        Ok(Session { helper: self, hook_name, running })
+    }
+}
+
+impl Session<'_> {
+    /// Returns once the recording is complete.
+    pub fn end(self) -> Result<()> {
+        drop(self.running);
+        self.helper.answer()
+    }
+}
+
+/// Empty when the conversation is over.
+fn receive_descriptors(stream: &UnixStream) -> Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    Ok(match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+        _ => Vec::new(),
+    })
+}
+
+async fn collect(
+    stream: &UnixStream,
+    [recording, hook, stopped, stderr]: [OwnedFd; 4],
+) -> Result<()> {
+    let order: Order = receive(stream)?;
+    rustix::stdio::dup2_stderr(stderr)?;
+    log::set_max_level(order.log_level.parse().unwrap_or(log::LevelFilter::Warn));
+    let recorder = Recorder::new(recording.into(), false).map_err(Error::Output)?;
+    let collector = Collector::start(&order.config, recorder)?;
+    let stopped = tokio::net::unix::pipe::Receiver::from_owned_fd(stopped)?;
+    send(stream, &Answer::Ok(()))?;
+    let stop = async {
+        tokio::select! {
+            _ = stopped.readable() => {}
+            () = attach::elapsed(order.duration) => {}
+        }
+    };
+    collector.run(stop, Some((hook.into(), socket_peercred(stream)?.uid.as_raw()))).await?;
+    Ok(())
+}
+
+/// Leaves sudo and the terminal behind, so that the application has the terminal to itself.
+fn detach() -> Result<()> {
+    // SAFETY: this process has one thread.
+    if unsafe { libc::daemon(0, 0) } != 0 {
+        bail!(std::io::Error::last_os_error());
+    }
+    // A job's scheduler signals every process in it. This one leaves when its user's process does.
+    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2] {
+        // SAFETY: ignoring is always a valid action.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+    Ok(())
+}
+
+pub fn serve(matches: &ArgMatches) -> Result<ExitCode> {
+    let name: &String = matches.get_one(SOCKET).context("no socket")?;
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+    detach()?;
+    while let Ok(descriptors) = receive_descriptors(&stream)?.try_into() {
+        let outcome = attach::runtime()?.block_on(collect(&stream, descriptors));
+        send(&stream, &outcome.map_err(|error| format!("{error:#}")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

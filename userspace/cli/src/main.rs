@@ -1,0 +1,44 @@
+//! The command line.
+//!
+//! - [`request`]: flags, variables and job files become a `Request`.
+//! - [`commands`]: one file for each thing that the program does.
+//! - [`launch`]: running an application as its user, beside a collector that is root.
+//! - [`output`]: naming the files, writing them, and saying what was traced.
+//! - [`invoker`], [`embedded`] and [`logging`]: who asked, the libraries carried, and the log.
+
+mod commands;
+mod embedded;
+mod invoker;
+mod launch;
+mod logging;
+mod output;
+mod request;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ArgMatches;
+use rocprof_bpf_model::names::printable;
+
+use invoker::Invoker;
+use request::{UsageError, flags};
+
+fn run(matches: &ArgMatches) -> Result<ExitCode> {
+    let invoker = Invoker::find();
+    match matches.subcommand() {
+        Some(("convert", matches)) => commands::convert::run(matches, &invoker),
+        Some(("doctor", _)) => Ok(commands::doctor::run(&invoker)),
+        Some(("shim-env", _)) => commands::shim_env::run(&invoker),
+        Some((launch::helper::COMMAND, matches)) => launch::helper::serve(matches),
+        _ => commands::trace::run(matches, invoker),
+    }
+}
+
+fn main() -> ExitCode {
+    logging::start();
+    run(&flags::command().get_matches()).unwrap_or_else(|error| {
+        let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+        say!("rocprof-bpf: {}", lines.join("\n"));
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,7 @@
+//! Naming the files, writing them, and saying what was traced.
+
+pub mod place;
+pub mod sink;
+mod table;
+pub mod template;
+pub mod write;

@@ -1,0 +1,130 @@
+//! The recording's file while it is written, and the claim on the output's name.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result};
+use rocprof_bpf_export::{FileSet, Files};
+use rocprof_bpf_model::{Process, Start, SystemId};
+
+use super::template::Subject;
+use crate::{invoker::Invoker, request::OutputRequest};
+
+/// Stands for the whole run where the keys need one process.
+pub fn run_as_process(pid: u32, command: Vec<String>) -> Process {
+    let id = |pid| SystemId { host: pid, inner: pid };
+    Process {
+        pid: id(pid),
+        parent: id(std::process::id()),
+        name: "rocprof-bpf".into(),
+        command,
+        ..Process::default()
+    }
+}
+
+pub fn recording_path(prefix: PathBuf) -> PathBuf {
+    FileSet { prefix, processes: Vec::new() }.path("results.rpb")
+}
+
+/// A locked file that tells other copies of this program that a name is taken.
+struct Claim {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    /// `Err` if another copy holds it. Where locks do not work, there is no claim and no error.
+    fn take(path: PathBuf) -> Result<Option<Self>, ()> {
+        let opened = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(&path);
+        let Ok(file) = opened else { return Ok(None) };
+        let is_still_there = || file.metadata().is_ok_and(|it| it.nlink() > 0);
+        match file.try_lock() {
+            Ok(()) if is_still_there() => Ok(Some(Self { path, _lock: file })),
+            Ok(()) | Err(fs::TryLockError::WouldBlock) => Err(()),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+pub struct Place {
+    pub file: File,
+    pub path: PathBuf,
+    _claim: Option<Claim>,
+}
+
+impl Place {
+    /// If another copy is writing under the same name, this one's name gains its rank or its id.
+    pub fn prepare(
+        request: &mut OutputRequest,
+        run: &Process,
+        files: &Files,
+        invoker: &Invoker,
+    ) -> Result<Self> {
+        let start = Start {
+            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            unix_nanoseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
+                as u64,
+            ..Start::default()
+        };
+        let subject = Subject { process: run, siblings: 1, start: &start, invoker };
+        let folder = request.template.shared_folder(&subject);
+        let fix = "choose another folder with -d";
+        files.create_folder(&folder).map_err(|error| anyhow::anyhow!("{error}; {fix}"))?;
+        let mut claim = None;
+        if !request.template.has_pid() {
+            let name =
+                crc32fast::hash(request.template.expand(&subject).as_os_str().as_encoded_bytes());
+            claim = Claim::take(folder.join(format!(".rocprof-bpf-{name:08x}.lock")))
+                .unwrap_or_else(|()| {
+                    let distinction =
+                        super::template::Template::parse("%nid%").map(|it| it.expand(&subject));
+                    request
+                        .template
+                        .append(format!("_{}", distinction.unwrap_or_default().display()));
+                    log::warn!(
+                        "another rocprof-bpf has this name: writing {}_*",
+                        request.template.expand(&subject).display()
+                    );
+                    None
+                });
+        }
+        // Under its final name, a recording is found there even if this program is killed.
+        let path = match request.keeps_recording && !request.template.is_per_process() {
+            true => recording_path(request.template.expand(&subject)),
+            false => folder.join(format!(
+                "rocprof-bpf-{}-{}.partial.rpb",
+                start.hostname,
+                std::process::id()
+            )),
+        };
+        let file = Files::new(files.owner, true).create_unlisted(&path).map_err(|error| {
+            let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
+            anyhow::anyhow!("cannot write in {}: {}; {fix}", folder.display(), error.kind())
+        })?;
+        Ok(Self { file, path, _claim: claim })
+    }
+
+    pub fn keep_as(&self, path: &Path, files: &Files) -> Result<()> {
+        path.parent().map(|folder| files.create_folder(folder)).transpose()?;
+        fs::rename(&self.path, path).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn discard(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,98 @@
+//! The table of processes at the end of a trace, and what it lacks.
+
+use std::collections::BTreeMap;
+
+use rocprof_bpf_export::{Survey, Tally};
+use rocprof_bpf_model::{Process, label, names::printable};
+
+const MAX_ROWS: usize = 40;
+const MAX_WARNINGS: usize = 12;
+
+fn title(process: &Process) -> String {
+    let place = process.label(label::POD).or(process.label(label::CONTAINER));
+    let title =
+        printable(&place.map_or(process.name.clone(), |place| format!("{place}/{}", process.name)));
+    title.chars().take(40).collect()
+}
+
+fn coverage(tally: &Tally) -> String {
+    let level = tally.level.map_or("cut short".into(), |level| level.to_string());
+    level + if tally.warnings.is_empty() && tally.lost == 0 { "" } else { ", with gaps" }
+}
+
+pub fn processes(survey: &Survey) -> String {
+    let mut rows: Vec<_> =
+        survey.definitions.processes.values().zip(survey.processes.values()).collect();
+    rows.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.lost > 0, tally.records())));
+    let hidden = rows.split_off(rows.len().min(MAX_ROWS)).len();
+    rows.sort_by_key(|(process, _)| process.pid.host);
+    let width = rows.iter().map(|(process, _)| title(process).chars().count()).fold(7, usize::max);
+    let line = |[pid, name, calls, kernels, copies, lost, coverage]: [String; 7]| {
+        format!(
+            "{pid:>8}  {name:<width$}  {calls:>9}  {kernels:>8}  {copies:>7}  {lost:>6}  {coverage}\n"
+        )
+    };
+    let mut text = line(
+        ["PID", "PROCESS", "CALLS", "KERNELS", "COPIES", "LOST", "COVERAGE"].map(String::from),
+    );
+    for (process, tally) in rows {
+        let [calls, kernels, copies, lost] =
+            [tally.calls + tally.markers, tally.kernels, tally.copies, tally.lost]
+                .map(|it| it.to_string());
+        text += &line([
+            process.pid.host.to_string(),
+            title(process),
+            calls,
+            kernels,
+            copies,
+            lost,
+            coverage(tally),
+        ]);
+    }
+    if hidden > 0 {
+        text += &format!("and {hidden} quieter processes\n");
+    }
+    text
+}
+
+/// Each distinct warning once, with the processes that it is about.
+pub fn warnings(survey: &Survey) -> Vec<String> {
+    let mut pids_by_text = BTreeMap::<String, Vec<String>>::new();
+    let of_processes = survey.definitions.processes.values().zip(survey.processes.values());
+    let all = of_processes
+        .map(|(process, tally)| (Some(process.pid.host), tally))
+        .chain([(None, &survey.host)]);
+    for (pid, tally) in all {
+        let counted = [
+            (tally.lost, "records were lost; the timeline shows when"),
+            (tally.unfinished_calls, "calls had not returned"),
+            (tally.unfinished_on_gpu, "kernels or copies had not finished"),
+            (tally.untimed, "kernels or copies have no GPU times"),
+        ];
+        let counted = counted
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, text)| format!("{count} {text}"));
+        for text in tally.warnings.iter().cloned().chain(counted) {
+            pids_by_text.entry(text).or_default().extend(pid.map(|pid| pid.to_string()));
+        }
+    }
+    let mut lines: Vec<_> = pids_by_text
+        .into_iter()
+        .map(|(text, pids)| match pids.len() {
+            0 => text,
+            1..=6 => format!("pid {}: {text}", pids.join(", ")),
+            count => format!("{count} processes: {text}"),
+        })
+        .collect();
+    let hidden = lines.split_off(lines.len().min(MAX_WARNINGS)).len();
+    lines.extend(
+        (hidden > 0).then(|| format!("{hidden} more are on the timeline's coverage tracks")),
+    );
+    lines.extend(
+        survey
+            .is_cut_short
+            .then(|| "the recording was cut short: it holds what was written until then".into()),
+    );
+    lines
+}

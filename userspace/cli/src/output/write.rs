@@ -1,0 +1,140 @@
+//! From a finished recording to the files that were asked for, and the closing words.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{BufReader, Seek},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use rocprof_bpf_export::{FileSet, Files, Survey, export};
+use rocprof_bpf_model::{Process, names::printable};
+
+use super::{
+    place::{self, Place},
+    table,
+    template::Subject,
+};
+use crate::{invoker::Invoker, request::OutputRequest, say};
+
+/// About what a record takes in rocprofv3's buffers, which `--minimum-output-data` measures.
+const BYTES_PER_RECORD: u64 = 64;
+const MAX_FILES_NAMED: usize = 12;
+
+pub struct Writer<'a> {
+    pub request: &'a OutputRequest,
+    pub files: &'a Files,
+    pub invoker: &'a Invoker,
+    /// Stands for the whole run in the name of the recording.
+    pub run: &'a Process,
+}
+
+impl Writer<'_> {
+    fn prefix(&self, process: &Process, survey: &Survey) -> PathBuf {
+        let all = survey.definitions.processes.values();
+        let siblings = all.filter(|other| other.parent == process.parent).count().max(1);
+        self.request.template.expand(&Subject {
+            process,
+            siblings,
+            start: &survey.definitions.start,
+            invoker: self.invoker,
+        })
+    }
+
+    fn file_sets(&self, survey: &Survey) -> Vec<FileSet> {
+        let is_per_process = self.request.template.is_per_process();
+        let mut sets = BTreeMap::<PathBuf, (Vec<_>, u64)>::new();
+        if !is_per_process {
+            sets.insert(self.prefix(self.run, survey), Default::default());
+        }
+        for (process, tally) in survey.definitions.processes.values().zip(survey.processes.values())
+        {
+            if !is_per_process || tally.records() + tally.lost > 0 {
+                let (processes, records) = sets.entry(self.prefix(process, survey)).or_default();
+                processes.push(process.id);
+                *records += tally.records();
+            }
+        }
+        sets.retain(|prefix, (_, records)| {
+            let is_enough = *records * BYTES_PER_RECORD >= self.request.minimum_bytes;
+            if !is_enough {
+                log::warn!(
+                    "{}_* is not written: it has less than --minimum-output-data",
+                    prefix.display()
+                );
+            }
+            is_enough
+        });
+        sets.into_iter().map(|(prefix, (processes, _))| FileSet { prefix, processes }).collect()
+    }
+
+    fn write_settings(&self, sets: &[FileSet]) -> Result<()> {
+        let Some(settings) = &self.request.settings else { return Ok(()) };
+        let job: BTreeMap<_, _> = settings
+            .0
+            .iter()
+            .filter(|(name, _)| **name != "input")
+            .map(|(name, it)| (name.replace('-', "_"), &it.values))
+            .collect();
+        for set in sets {
+            serde_json::to_writer_pretty(
+                self.files.create(&set.path("config.json"))?,
+                &serde_json::json!({"jobs": [job]}),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `why_empty` explains a recording with no process in it.
+    pub fn export(&self, mut recording: &File, why_empty: &str) -> Result<Survey> {
+        recording.rewind()?;
+        let survey = Survey::of(BufReader::new(recording))?;
+        if survey.processes.is_empty() {
+            say!("nothing was traced: {why_empty}");
+        } else if log::log_enabled!(log::Level::Warn) {
+            say!("{}", table::processes(&survey).trim_end());
+        }
+        table::warnings(&survey).iter().for_each(|warning| log::warn!("{warning}"));
+        let sets = self.file_sets(&survey);
+        export(recording, &survey, &self.request.options, &sets, self.files)?;
+        self.write_settings(&sets)?;
+        Ok(survey)
+    }
+
+    /// Keeps the recording if it was asked for, or if it could not be exported.
+    pub fn finish(&self, place: &Place, why_empty: &str) -> Result<()> {
+        let kept =
+            || format!("the recording is kept, for `rocprof-bpf convert {}`", place.path.display());
+        let survey = self.export(&place.file, why_empty).with_context(kept)?;
+        let recording = self
+            .request
+            .keeps_recording
+            .then(|| place::recording_path(self.prefix(self.run, &survey)));
+        match &recording {
+            Some(path) => place.keep_as(path, self.files).with_context(kept)?,
+            None => place.discard(),
+        }
+        self.name_files(recording);
+        Ok(())
+    }
+
+    pub fn name_files(&self, recording: Option<PathBuf>) {
+        let mut paths = self.files.take_created();
+        paths.extend(recording);
+        if !log::log_enabled!(log::Level::Warn) {
+            return;
+        }
+        for path in paths.iter().take(MAX_FILES_NAMED) {
+            let hint = if path.extension().is_some_and(|it| it == "pftrace") {
+                "  (open it at https://ui.perfetto.dev)"
+            } else {
+                ""
+            };
+            say!("wrote {}{hint}", printable(&path.to_string_lossy()));
+        }
+        if paths.len() > MAX_FILES_NAMED {
+            say!("and {} more files", paths.len() - MAX_FILES_NAMED);
+        }
+    }
+}

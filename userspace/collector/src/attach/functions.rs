@@ -1,0 +1,127 @@
+//! Which functions are wanted, and their numbers. A name has one number in every file.
+
+use std::io;
+
+use rocprof_bpf_model::{Domain, Domains, Function, FunctionId};
+use rocprof_bpf_records::maps::{FunctionSpec, MAX_FUNCTIONS, function_flag};
+use rocprof_bpf_symbols::{
+    catalogue::{Role, Signature},
+    library::{LIBRARIES, Library},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{Config, kernel::Probes};
+
+pub struct Traced {
+    pub definition: Function,
+    pub signature: Signature,
+}
+
+impl Traced {
+    pub fn new(id: FunctionId, domain: Domain, name: &str) -> Self {
+        let signature = Signature::of(name);
+        let (parameters, returns) = (signature.parameters.clone(), signature.returns);
+        Self {
+            definition: Function { id, domain, name: name.into(), parameters, returns },
+            signature,
+        }
+    }
+
+    /// A return probe replaces the return address, so no exception may unwind through one.
+    pub fn has_return_probe(&self) -> bool {
+        let is_an_instant =
+            matches!(self.signature.role, Some(Role::Mark | Role::Push | Role::Pop | Role::Stop));
+        !self.signature.calls_back && !is_an_instant
+    }
+
+    pub fn takes_text(&self) -> bool {
+        self.signature.role.is_some_and(Role::takes_text)
+    }
+
+    fn spec(&self, library: &Library, is_quiet: bool) -> FunctionSpec {
+        let role = self.signature.role;
+        let flags = [
+            (is_quiet, function_flag::QUIET),
+            (Domain::HIP.contains(&self.definition.domain), function_flag::HIP),
+            (role.is_some_and(|role| role != Role::Mark), function_flag::KEEPS_STATE),
+            (role == Some(Role::Pause), function_flag::PAUSES),
+            (role == Some(Role::Resume), function_flag::RESUMES),
+        ];
+        let mut spec = FunctionSpec {
+            library: LIBRARIES.iter().position(|known| known == library).unwrap_or(0) as u16,
+            flags: flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
+            argument_count: self.signature.sources.len() as u8,
+            ..FunctionSpec::default()
+        };
+        spec.arguments.iter_mut().zip(&self.signature.sources).for_each(|(to, from)| *to = *from);
+        spec
+    }
+}
+
+pub struct Functions {
+    shown: Domains,
+    /// Domains of which some functions are probed only to explain other events.
+    quiet: Domains,
+    omits_chatty_calls: bool,
+    omits_registration: bool,
+    numbers: FxHashMap<String, usize>,
+    pub traced: Vec<Traced>,
+}
+
+impl Functions {
+    pub fn new(config: &Config) -> Self {
+        let mut quiet = Domains::default();
+        quiet.set(Domain::HipRuntime, config.domains.contains_any(&[Domain::Kernel, Domain::Copy]));
+        quiet.set(Domain::MarkerCore, config.needs_ranges);
+        quiet.set(Domain::MarkerControl, config.starts_paused);
+        let Config { domains: shown, omits_chatty_calls, omits_registration, .. } = *config;
+        Self {
+            shown,
+            quiet,
+            omits_chatty_calls,
+            omits_registration,
+            numbers: FxHashMap::default(),
+            traced: Vec::new(),
+        }
+    }
+
+    pub fn wants(&self, library: &Library) -> bool {
+        if library.is_shim() {
+            return self.shown.contains_any(&Domain::GPU);
+        }
+        library.domains().any(|domain| self.shown.contains(domain) || self.quiet.contains(domain))
+    }
+
+    /// `None` if the function is not wanted.
+    pub fn select(
+        &mut self,
+        library: &Library,
+        name: &str,
+        probes: &mut Probes,
+    ) -> io::Result<Option<&Traced>> {
+        if let Some(number) = self.numbers.get(name) {
+            return Ok(self.traced.get(*number));
+        }
+        let Some(domain) = library.domain_of(name) else { return Ok(None) };
+        let function = Traced::new(FunctionId(self.traced.len() as u32), domain, name);
+        let Signature { is_chatty, role, stream_word, .. } = function.signature;
+        let registers = name.starts_with("__hipRegister") || name.starts_with("__hipUnregister");
+        let is_omitted =
+            (is_chatty && self.omits_chatty_calls) || (registers && self.omits_registration);
+        let is_shown = self.shown.contains(domain) && !is_omitted;
+        // Only the call that submits a kernel or a copy knows its stream.
+        let submits = ["Launch", "Memcpy", "Memset"].iter().any(|verb| name.contains(verb));
+        let explains =
+            role.is_some_and(|role| role != Role::Mark) || (submits && stream_word.is_some());
+        if !(is_shown || (self.quiet.contains(domain) && explains)) {
+            return Ok(None);
+        }
+        if self.traced.len() >= MAX_FUNCTIONS as usize {
+            return Err(io::Error::other(format!("{MAX_FUNCTIONS} functions are probed already")));
+        }
+        probes.define_function(function.definition.id.0, function.spec(library, !is_shown))?;
+        self.numbers.insert(name.into(), self.traced.len());
+        self.traced.push(function);
+        Ok(self.traced.last())
+    }
+}

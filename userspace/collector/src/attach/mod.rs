@@ -1,0 +1,230 @@
+//! Which files are probed, for whom, and since when.
+//!
+//! - [`functions`]: which functions are wanted, and their numbers.
+//! - `file`: one library on disk, and its links.
+//! - `identity`: telling whether two files are one.
+
+mod file;
+pub mod functions;
+mod identity;
+
+use std::{collections::VecDeque, io, path::Path};
+
+use rocprof_bpf_model::{GapReason, Span, Time};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    Config, Scope,
+    host::{
+        libraries::{self, Found},
+        process,
+    },
+    kernel::{Capabilities, Mapped, Probes, now},
+};
+use file::{Audience, ProbedFile};
+use functions::Functions;
+use identity::Identity;
+
+/// How long a launched process has to announce a library before it is probed unannounced.
+const HOOK_GRACE_NS: u64 = 200_000_000;
+const MAX_FILES: usize = 512;
+
+/// Something that a process's trace may lack because of how it was attached to.
+pub struct Shortfall {
+    /// `None` for every process.
+    pub pid: Option<u32>,
+    pub span: Option<Span>,
+    pub reason: GapReason,
+}
+
+pub struct Attacher {
+    scope: Scope,
+    return_probes_trip_seccomp: bool,
+    pub functions: Functions,
+    files: Vec<ProbedFile>,
+    /// Processes and the inodes that they have announced, while news of those may still come.
+    announced: FxHashSet<(u32, u64)>,
+    awaiting_hook: VecDeque<Mapped>,
+    pub shortfalls: Vec<Shortfall>,
+}
+
+impl Attacher {
+    pub fn new(config: &Config, capabilities: Capabilities) -> Self {
+        let (files, announced, awaiting_hook, shortfalls) = Default::default();
+        Self {
+            scope: config.scope.clone(),
+            return_probes_trip_seccomp: capabilities.return_probes_trip_seccomp,
+            functions: Functions::new(config),
+            files,
+            announced,
+            awaiting_hook,
+            shortfalls,
+        }
+    }
+
+    /// Probes what the processes in scope have mapped already.
+    pub fn scan(&mut self, probes: &mut Probes) {
+        let pids: Vec<u32> = match &self.scope {
+            Scope::Processes(pids) => pids.clone(),
+            _ => process::all().filter(|pid| self.is_in_scope(*pid)).collect(),
+        };
+        for pid in pids {
+            self.cover_process(pid, probes);
+        }
+    }
+
+    pub fn cover_folder(&mut self, folder: &Path, probes: &mut Probes) {
+        for found in libraries::in_folder(folder) {
+            // If a process ever maps it, the error comes again and is reported then.
+            let _ = self.cover(&found, None, probes);
+        }
+    }
+
+    /// The process waits in the loader hook until this returns.
+    pub fn announce(&mut self, pid: u32, probes: &mut Probes) {
+        let inodes = self.cover_process(pid, probes);
+        self.announced.extend(inodes.into_iter().map(|inode| (pid, inode)));
+    }
+
+    fn is_in_scope(&self, pid: u32) -> bool {
+        match &self.scope {
+            Scope::Host => pid != 0,
+            Scope::Processes(pids) => pids.contains(&pid),
+            Scope::LaunchedBy(root) => process::lineage(pid).any(|ancestor| ancestor == *root),
+        }
+    }
+
+    fn cover_process(&mut self, pid: u32, probes: &mut Probes) -> Vec<u64> {
+        let mapped = libraries::mapped_by(pid);
+        for found in &mapped {
+            match self.cover(found, Some(pid), probes) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    self.failed(pid, &found.path, &error)
+                }
+                _ => {}
+            }
+        }
+        mapped.iter().map(|found| found.inode).collect()
+    }
+
+    fn failed(&mut self, pid: u32, path: &str, error: &io::Error) {
+        let reason =
+            GapReason::UnprobedLibrary { path: path.into(), pid, error: error.to_string() };
+        self.shortfalls.push(Shortfall { pid: Some(pid), span: None, reason });
+    }
+
+    /// Since when the file has been probed for this process. `None` if nothing in it is wanted.
+    fn cover(
+        &mut self,
+        found: &Found,
+        pid: Option<u32>,
+        probes: &mut Probes,
+    ) -> io::Result<Option<Time>> {
+        if !self.functions.wants(found.library) {
+            return Ok(None);
+        }
+        let identity = Identity::of(found.open()?)?;
+        self.files.retain(|known| !known.identity.was_overwritten());
+        let index = match self.files.iter().position(|known| known.identity.is_same_file(&identity))
+        {
+            Some(index) => index,
+            None if self.files.len() >= MAX_FILES => {
+                return Err(io::Error::other(format!("{MAX_FILES} libraries are probed already")));
+            }
+            None => {
+                self.files.push(ProbedFile::plan(identity, found, &mut self.functions, probes)?);
+                self.files.len() - 1
+            }
+        };
+        let audience = match pid.filter(|_| self.scope != Scope::Host) {
+            Some(pid) => Audience::process(pid).ok_or(io::ErrorKind::NotFound)?,
+            None => Audience::Everyone,
+        };
+        let may_be_filtered =
+            || audience.pid().is_none_or(|pid| process::status(pid, "Seccomp") != Some(0));
+        let with_returns = !(self.return_probes_trip_seccomp && may_be_filtered());
+        let file = &mut self.files[index];
+        if !with_returns && file.since(audience).is_none() {
+            let reason = GapReason::NoReturnProbes;
+            self.shortfalls.push(Shortfall { pid: audience.pid(), span: None, reason });
+        }
+        file.attach(audience, with_returns, probes).map(Some)
+    }
+
+    pub fn mapped(&mut self, news: Mapped, probes: &mut Probes) {
+        if self.functions.wants(news.library) && self.is_in_scope(news.pid) {
+            match self.scope {
+                Scope::LaunchedBy(_) => self.awaiting_hook.push_back(news),
+                _ => self.catch_up_with(news, probes),
+            }
+        }
+    }
+
+    fn catch_up_with(&mut self, news: Mapped, probes: &mut Probes) {
+        let Mapped { pid, time, inode, path, .. } = news;
+        let mut mapped = libraries::mapped_by(pid).into_iter();
+        let outcome = match mapped.find(|found| found.inode == inode || found.path == path) {
+            Some(found) => self.cover(&found, Some(pid), probes),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
+        let since = match outcome {
+            Ok(since) => since,
+            // It has been unmapped already. All that is left to go by is its inode's number.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let same = self.files.iter().filter(|file| file.identity.inode() == inode);
+                Some(same.filter_map(|file| file.since_for(pid)).min().unwrap_or_else(now))
+            }
+            Err(error) => return self.failed(pid, &path, &error),
+        };
+        if let Some(since) = since.filter(|since| *since > time) {
+            let (span, reason) =
+                (Some(Span::between(time, since)), GapReason::NewLibrary { path, pid });
+            self.shortfalls.push(Shortfall { pid: Some(pid), span, reason });
+        }
+    }
+
+    /// Probes the libraries, mapped before `time`, of launched processes that lost the hook.
+    pub fn tick(&mut self, time: Time, probes: &mut Probes) {
+        // A probe's offset means nothing in new contents, and would corrupt them.
+        self.files.retain(|known| !known.identity.was_overwritten());
+        while let Some(news) =
+            self.awaiting_hook.pop_front_if(|news| time.since(news.time) > HOOK_GRACE_NS)
+        {
+            if !self.announced.contains(&(news.pid, news.inode)) {
+                self.catch_up_with(news, probes);
+            }
+        }
+    }
+
+    /// Lets go of the links of processes that have ended, and of deleted files that nobody maps.
+    pub fn tidy(&mut self) {
+        self.files.iter_mut().for_each(ProbedFile::forget_ended_processes);
+        if self.awaiting_hook.is_empty() {
+            self.announced.retain(|(pid, _)| process::start_ticks(*pid).is_some());
+        }
+        if self.files.iter().any(|file| file.identity.is_deleted()) {
+            let in_use: FxHashSet<u64> =
+                process::all().flat_map(libraries::mapped_by).map(|found| found.inode).collect();
+            self.files.retain(|file| {
+                !file.identity.is_deleted() || in_use.contains(&file.identity.inode())
+            });
+        }
+    }
+
+    pub fn library_count(&self) -> usize {
+        self.files.iter().filter(|file| !file.library.is_shim()).count()
+    }
+
+    pub fn attachment_count(&self) -> usize {
+        self.files.iter().map(ProbedFile::attachment_count).sum()
+    }
+
+    /// Each link waits for the kernel as it goes, so they go side by side.
+    pub fn detach(&mut self) {
+        std::thread::scope(|scope| {
+            for file in self.files.drain(..) {
+                scope.spawn(move || drop(file));
+            }
+        });
+    }
+}

@@ -1,0 +1,321 @@
+//! The loop that drives attaching, the ring buffer and correlation.
+
+use std::{
+    future::{Future, pending},
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixListener,
+    },
+    pin::pin,
+    time::{Duration, SystemTime},
+};
+
+use aya::maps::{MapData, RingBuf};
+use rocprof_bpf_model::{Event, GapReason, Span, Start, Time};
+use rocprof_bpf_records::maps::counter;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::{io::unix::AsyncFd, time::sleep};
+
+use crate::{
+    Config, Error, Scope,
+    attach::{Attacher, Shortfall},
+    correlate::Correlator,
+    host::{process::Procfs, topology},
+    kernel::{Capabilities, MappingWatch, Probes, now},
+    periods,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_FLUSH: u64 = 10;
+const TICKS_PER_TIDY: u64 = 20;
+/// So that a flood of records cannot keep the loop from its timers and signals.
+const RECORDS_PER_TURN: usize = 1 << 16;
+/// How long the end of a trace waits for the shims' last batches.
+const LAST_WAIT_NS: u64 = 800_000_000;
+
+/// Where the events go.
+pub trait Sink {
+    fn write(&mut self, event: Event) -> io::Result<()>;
+    /// Called about once a second, and at the end.
+    fn flush(&mut self) -> io::Result<()>;
+}
+
+pub struct Collector<S> {
+    // Before the probes, so that the links go first.
+    attacher: Attacher,
+    probes: Probes,
+    ring: RingBuf<MapData>,
+    mappings: MappingWatch,
+    correlator: Correlator<Procfs>,
+    sink: S,
+    /// The times at which collecting is next resumed, suspended, resumed, and so on.
+    period_edges: std::iter::Peekable<Box<dyn Iterator<Item = Time>>>,
+    is_suspended: bool,
+    losses_seen: u64,
+    last_tick: Time,
+    ticks: u64,
+}
+
+fn start_event(config: &Config) -> Start {
+    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Start {
+        time: now(),
+        unix_nanoseconds: since_1970.as_nanos() as u64,
+        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        recorder_version: env!("CARGO_PKG_VERSION").into(),
+        domains: config.domains,
+        omits_chatty_calls: config.omits_chatty_calls,
+    }
+}
+
+impl<S: Sink> Collector<S> {
+    /// When this returns, the probes are attached and the trace has begun.
+    pub fn start(config: &Config, sink: S) -> Result<Self, Error> {
+        let capabilities = Capabilities::detect();
+        capabilities.check(&config.scope)?;
+        config.scope.check()?;
+        let mut attacher = Attacher::new(config, capabilities);
+        // There is a descriptor for each core, and a few for each library of each process.
+        let mut descriptors = getrlimit(Resource::Nofile);
+        descriptors.current = descriptors.maximum;
+        let _ = setrlimit(Resource::Nofile, descriptors);
+
+        let (mut probes, ring) = Probes::load(config.starts_paused, config.scope == Scope::Host)?;
+        let mappings = MappingWatch::start().map_err(Error::system("watch for new libraries"))?;
+        // Libraries are attached one by one, and the trace begins for all at once.
+        probes.suspend(true).map_err(Error::system("set up the probes"))?;
+        attacher.scan(&mut probes);
+        if config.scope == Scope::Host {
+            config
+                .library_folders
+                .iter()
+                .for_each(|folder| attacher.cover_folder(folder, &mut probes));
+        }
+        let is_suspended = !config.periods.is_empty();
+        probes.suspend(is_suspended).map_err(Error::system("set up the probes"))?;
+        let start = start_event(config);
+
+        let windows = periods::windows(config.periods.clone(), start.time);
+        let edges: Box<dyn Iterator<Item = Time>> =
+            Box::new(windows.flat_map(|it| [it.start, it.end()]));
+        let last_tick = start.time;
+        let mut correlator = Correlator::new(start, config.starts_paused, topology::read(), Procfs);
+        correlator.suspend(is_suspended, last_tick);
+        let (period_edges, losses_seen, ticks) = (edges.peekable(), 0, 0);
+        Ok(Self {
+            attacher,
+            probes,
+            ring,
+            mappings,
+            correlator,
+            sink,
+            period_edges,
+            is_suspended,
+            losses_seen,
+            last_tick,
+            ticks,
+        })
+    }
+
+    /// How many ROCm libraries have probes.
+    pub fn library_count(&self) -> usize {
+        self.attacher.library_count()
+    }
+
+    /// Collects until `stop`. Launched processes announce themselves on `hook`, if they run as
+    /// that user or as root.
+    pub async fn run(
+        mut self,
+        stop: impl Future<Output = ()>,
+        hook: Option<(UnixListener, u32)>,
+    ) -> Result<S, Error> {
+        let records = watch(self.ring.as_fd()).map_err(Error::system("wait for records"))?;
+        let hook = hook.map(|(listener, uid)| {
+            listener.set_nonblocking(true)?;
+            io::Result::Ok((tokio::net::UnixListener::from_std(listener)?, uid))
+        });
+        let hook = hook.transpose().map_err(Error::system("listen for launched processes"))?;
+        let mappings = self.mappings.descriptors().map(watch).collect::<io::Result<Vec<_>>>();
+        let mappings = mappings.map_err(Error::system("watch for new libraries"))?;
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut stop = pin!(stop);
+        loop {
+            let until_edge =
+                self.period_edges.peek().map(|edge| Duration::from_nanos(edge.since(now())));
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                () = sleep(until_edge.unwrap_or_default()), if until_edge.is_some() => self.cross_period_edge()?,
+                pid = announcement(hook.as_ref()) => {
+                    let (pid, _connection_that_holds_it) = pid;
+                    self.attacher.announce(pid, &mut self.probes);
+                }
+                _ = ticks.tick() => self.tick()?,
+                () = any_readable(&mappings) => self.follow_mappings(),
+                Ok(mut ready) = records.readable() => {
+                    if self.drain()? {
+                        ready.clear_ready();
+                    }
+                }
+            }
+        }
+        drop((hook, mappings, records));
+        self.finish().await
+    }
+
+    fn cross_period_edge(&mut self) -> Result<(), Error> {
+        self.period_edges.next();
+        self.is_suspended = !self.is_suspended;
+        self.correlator.suspend(self.is_suspended, now());
+        self.probes.suspend(self.is_suspended).map_err(Error::system("pause the probes"))
+    }
+
+    fn follow_mappings(&mut self) {
+        let (news, some_were_dropped) = self.mappings.take();
+        for mapped in news {
+            self.attacher.mapped(mapped, &mut self.probes);
+        }
+        if some_were_dropped {
+            let before = self.attacher.attachment_count();
+            self.attacher.scan(&mut self.probes);
+            if self.attacher.attachment_count() != before {
+                let (span, reason) =
+                    (Some(Span::between(self.last_tick, now())), GapReason::MissedMappings);
+                self.attacher.shortfalls.push(Shortfall { pid: None, span, reason });
+            }
+        }
+    }
+
+    /// Says whether the ring is now empty.
+    fn drain(&mut self) -> Result<bool, Error> {
+        let mut is_empty = false;
+        for _ in 0..RECORDS_PER_TURN {
+            let Some(record) = self.ring.next() else {
+                is_empty = true;
+                break;
+            };
+            self.correlator.record(&record, &self.attacher.functions.traced);
+            drop(record);
+            self.deliver()?;
+        }
+        for (serial, is_ignored) in self.correlator.take_verdicts() {
+            self.probes.set_ignored(serial, is_ignored);
+        }
+        Ok(is_empty)
+    }
+
+    fn deliver(&mut self) -> Result<(), Error> {
+        self.correlator
+            .take_events()
+            .try_for_each(|event| self.sink.write(event))
+            .map_err(Error::Output)
+    }
+
+    fn catch_up(&mut self) -> Result<(), Error> {
+        let time = now();
+        for Shortfall { pid, span, reason } in self.attacher.shortfalls.drain(..) {
+            self.correlator.shortfall(pid, span, reason, time);
+        }
+        let threads: Vec<_> =
+            self.correlator.threads_to_peek().filter_map(|key| self.probes.thread(key)).collect();
+        let was_emptied = self.drain()?;
+        threads.iter().for_each(|thread| self.correlator.peeked(thread, time));
+        let losses = self.probes.counter(counter::LOSSES);
+        if std::mem::replace(&mut self.losses_seen, losses) != losses {
+            let keys: Vec<_> = self.correlator.process_keys().collect();
+            for process in keys.into_iter().filter_map(|key| self.probes.process(key)) {
+                self.correlator.lost(
+                    process.serial,
+                    process.lost,
+                    Span::between(self.last_tick, now()),
+                );
+            }
+        }
+        self.correlator
+            .homeless(self.probes.counter(counter::HOMELESS), Span::between(self.last_tick, time));
+        // With a backlog, the batches that would explain the held calls are still in the ring.
+        if was_emptied {
+            self.correlator.tick(time);
+        }
+        self.last_tick = time;
+        self.deliver()
+    }
+
+    fn tick(&mut self) -> Result<(), Error> {
+        self.ticks += 1;
+        self.attacher.tick(now(), &mut self.probes);
+        self.catch_up()?;
+        if self.ticks.is_multiple_of(TICKS_PER_TIDY) {
+            self.attacher.tidy();
+        }
+        if self.ticks.is_multiple_of(TICKS_PER_FLUSH) {
+            self.probes.flush_log();
+            self.sink.flush().map_err(Error::Output)?;
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self) -> Result<S, Error> {
+        let end = now();
+        self.correlator.stop_at(end);
+        self.follow_mappings();
+        self.attacher.tick(Time(u64::MAX), &mut self.probes);
+        self.probes.suspend(true).map_err(Error::system("stop the probes"))?;
+        self.catch_up()?;
+        while self.correlator.awaits_shims() && now().since(end) < LAST_WAIT_NS {
+            sleep(Duration::from_millis(5)).await;
+            self.catch_up()?;
+        }
+        self.attacher.detach();
+        let open_threads: Vec<_> = self.probes.threads().collect();
+        while !self.drain()? {}
+        self.losses_seen = u64::MAX;
+        self.catch_up()?;
+        self.correlator.finish(&open_threads, &self.attacher.functions.traced);
+        self.deliver()?;
+        self.probes.flush_log();
+        self.sink.flush().map_err(Error::Output)?;
+        Ok(self.sink)
+    }
+}
+
+/// A launched process that has loaded a library or forked. It waits until the connection closes.
+async fn announcement(
+    hook: Option<&(tokio::net::UnixListener, u32)>,
+) -> (u32, tokio::net::UnixStream) {
+    let Some((listener, uid)) = hook else { return pending().await };
+    loop {
+        match listener.accept().await {
+            Ok((connection, _)) => {
+                let peer =
+                    connection.peer_cred().ok().filter(|peer| [0, *uid].contains(&peer.uid()));
+                if let Some(pid) = peer.and_then(|peer| peer.pid()).filter(|pid| *pid > 0) {
+                    return (pid as u32, connection);
+                }
+            }
+            Err(_) => sleep(TICK).await,
+        }
+    }
+}
+
+fn watch(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
+    let own = descriptor.try_clone_to_owned()?;
+    // SAFETY: the descriptor is owned, so it stays open and the same while it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(own, tokio::io::Interest::READABLE) }?)
+}
+
+async fn any_readable(descriptors: &[AsyncFd<OwnedFd>]) {
+    std::future::poll_fn(|context| {
+        let mut outcome = std::task::Poll::Pending;
+        for descriptor in descriptors {
+            if let std::task::Poll::Ready(Ok(mut ready)) = descriptor.poll_read_ready(context) {
+                ready.clear_ready();
+                outcome = std::task::Poll::Ready(());
+            }
+        }
+        outcome
+    })
+    .await;
+}

@@ -1,0 +1,48 @@
+//! What to trace.
+
+use std::path::PathBuf;
+
+use rocprof_bpf_model::Domains;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Period, host::process};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Config {
+    pub scope: Scope,
+    pub domains: Domains,
+    pub omits_chatty_calls: bool,
+    /// Leave out `__hipRegister*` and its undoing, as rocprofv2 did.
+    pub omits_registration: bool,
+    /// Note the ROCTx range around each kernel even if markers are not traced.
+    pub needs_ranges: bool,
+    /// Each process is paused until it calls `roctxProfilerResume`.
+    pub starts_paused: bool,
+    /// Empty for all the time.
+    pub periods: Vec<Period>,
+    /// Host-wide, libraries in these folders are probed before any process maps them.
+    pub library_folders: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    #[default]
+    Host,
+    Processes(Vec<u32>),
+    /// The descendants of this process. They announce themselves through the loader hook.
+    LaunchedBy(u32),
+}
+
+impl Scope {
+    /// Fails unless each process that it names exists.
+    pub fn check(&self) -> Result<(), Error> {
+        let Self::Processes(pids) = self else { return Ok(()) };
+        pids.iter().try_for_each(|&pid| {
+            match process::start_ticks(pid).and_then(|_| process::status(pid, "Tgid")) {
+                None => Err(Error::NoSuchProcess(pid)),
+                Some(owner) if owner != pid => Err(Error::NotAProcess(pid, owner)),
+                Some(_) => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! What is missing from a process's trace, and why.
+
+use rocprof_bpf_model::{Coverage, Domain, Event, GapReason, Level, Loss, Span, Time};
+use rocprof_bpf_records::{
+    ring::Losses,
+    shim::{self, BatchHeader, state},
+};
+
+use super::{output::Output, process::ProcessTrace};
+
+const MAX_LASTING_GAPS: usize = 64;
+/// A dormant shim looks for a collector ten times a second.
+const WAKE_NS: u64 = 150_000_000;
+
+impl ProcessTrace {
+    /// With no span, it lasts as long as the process.
+    pub fn shortfall(&mut self, span: Option<Span>, reason: GapReason, output: &mut Output) {
+        match span {
+            Some(span) => output.gap(Some(self.definition.id), span, reason),
+            None if self.lasting_gaps.contains(&reason)
+                || self.lasting_gaps.len() >= MAX_LASTING_GAPS => {}
+            None => self.lasting_gaps.push(reason),
+        }
+    }
+
+    pub fn lost(&mut self, total: Losses, span: Span, output: &mut Output) {
+        let calls = total.calls.saturating_sub(self.losses_reported.calls);
+        let activities = total.activities.saturating_sub(self.losses_reported.activities);
+        self.losses_reported.calls += calls;
+        self.losses_reported.activities += activities;
+        if calls > 0 || activities > 0 {
+            output.push(Event::Loss(Loss {
+                process: Some(self.definition.id),
+                span,
+                calls,
+                activities,
+            }));
+        }
+    }
+
+    pub fn lose_activities(&mut self, activities: u64, time: Time, output: &mut Output) {
+        let process = Some(self.definition.id);
+        match output.events.last_mut() {
+            Some(Event::Loss(last)) if last.process == process => {
+                last.activities = last.activities.saturating_add(activities);
+            }
+            _ => output.push(Event::Loss(Loss {
+                process,
+                span: Span::at(time),
+                calls: 0,
+                activities,
+            })),
+        }
+    }
+
+    /// Says whether the batch's messages can be read.
+    pub fn note_shim_state(
+        &mut self,
+        header: &BatchHeader,
+        time: Time,
+        output: &mut Output,
+    ) -> bool {
+        self.has_had_shim = true;
+        if header.version > shim::VERSION {
+            self.shortfall(None, GapReason::NewerShim { version: header.version.into() }, output);
+            return false;
+        }
+        if header.lost > 0 && output.is_within_trace(time) {
+            self.lose_activities(header.lost.min(u32::MAX.into()), time, output);
+        }
+        let wants = |domain| output.domains.contains(domain);
+        let reason = match header.state {
+            state::UNKNOWN_TABLE => {
+                Some(GapReason::UnknownTable { major: header.table_major.into() })
+            }
+            state::UNSAFE_QUEUES if wants(Domain::Kernel) => {
+                Some(GapReason::UnsafeQueues { step: header.table_step.into() })
+            }
+            state::SOME_PLAIN_QUEUES if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
+            _ => None,
+        };
+        let lacks_scratch =
+            header.has_scratch_events == 0 && header.table_major != 0 && wants(Domain::Scratch);
+        for reason in reason.into_iter().chain(lacks_scratch.then_some(GapReason::NoScratchEvents))
+        {
+            self.shortfall(None, reason, output);
+        }
+        true
+    }
+
+    pub fn awaits_shim(&self, output: &Output) -> bool {
+        let is_behind = !self.shim.has_said_goodbye && self.shim.watermark < output.stop;
+        let may_yet_wake = output.traces_gpu() && output.last_tick.since(output.start) < WAKE_NS;
+        if self.shim.is_heard { is_behind || self.activities.awaits_names() } else { may_yet_wake }
+    }
+
+    /// The shim reports a few milliseconds behind, and a process that is killed takes those along.
+    pub fn note_unreported_tail(&mut self, time: Time, has_ended: bool, output: &mut Output) {
+        if self.shim.is_heard && !self.shim.has_said_goodbye {
+            let reason = if has_ended { GapReason::NoGoodbye } else { GapReason::ShimBehind };
+            output.gap(Some(self.definition.id), Span::between(self.shim.watermark, time), reason);
+        }
+    }
+
+    pub fn summarize_coverage(&mut self, time: Time, output: &mut Output) {
+        let process = self.definition.id;
+        let span = Span::between(self.definition.started.max(output.start), time.min(output.stop));
+        if let Some(paused) = self.pauses.set(false, time) {
+            output.gap(Some(process), paused, GapReason::Paused);
+        }
+        let is_blind = self.lasting_gaps.iter().any(|reason| {
+            use GapReason::{NewerShim, UnknownTable, UnsafeQueues};
+            matches!(reason, UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. })
+        });
+        let has_times = self.has_had_shim && !is_blind;
+        if output.traces_gpu() && !self.has_had_shim && self.uses_runtime {
+            self.lasting_gaps.push(GapReason::NoShim);
+        }
+        if has_times
+            && output.domains.contains(Domain::Kernel)
+            && self.launches > 0
+            && self.dispatches == 0
+        {
+            self.lasting_gaps.push(GapReason::NoDispatches { launches: self.launches });
+        }
+        let level = if has_times { Level::GpuTimes } else { Level::Calls };
+        output.push(Event::Coverage(Coverage { process, span, level }));
+        self.lasting_gaps.drain(..).for_each(|reason| output.gap(Some(process), span, reason));
+    }
+}

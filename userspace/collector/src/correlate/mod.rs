@@ -1,0 +1,267 @@
+//! Turns the ring's records into events. Nothing here does I/O, so a stream of records replays.
+//!
+//! A call's record arrives when it returns, and the shim's word of what it submitted arrives
+//! before or after that. So calls are held until the shim has reported past their end, and a
+//! submission waits until its thread is known to be past it. The two are joined by thread and time.
+//!
+//! - `process`: everything about one process, spread over the modules below.
+//! - `calls`, `markers`, `batches`: what each kind of record does to it.
+//! - `activities`: submissions that wait for their call, their times or their names.
+//! - `coverage`: what is missing, and why.
+//! - `output`: the events, and the ids that span processes.
+
+mod activities;
+mod batches;
+mod calls;
+mod coverage;
+mod markers;
+mod output;
+mod process;
+#[cfg(test)]
+mod tests;
+
+use std::collections::hash_map::Entry;
+
+use bytemuck::Pod;
+use rocprof_bpf_model::{Agent, Event, Gap, GapReason, Loss, Span, Start, Time};
+use rocprof_bpf_records::{
+    maps::ThreadState,
+    ring::{self, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
+};
+use rustc_hash::FxHashMap;
+
+use crate::attach::functions::Traced;
+use output::Output;
+use process::ProcessTrace;
+
+/// How long a shortfall waits for the probes to meet its process, before it is put on the host.
+const UNCLAIMED_NS: u64 = 30_000_000_000;
+
+/// What the probes cannot see of a process.
+#[derive(Default)]
+pub struct Description {
+    pub command: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    /// How far its `CLOCK_BOOTTIME` is ahead of the host's, in nanoseconds.
+    pub clock_offset: i64,
+}
+
+pub trait Describe {
+    /// `None` if the process is not to be traced.
+    fn describe(&mut self, seen: &ThreadSeen) -> Option<Description>;
+}
+
+struct Unclaimed {
+    pid: Option<u32>,
+    /// `None` for as long as the process or the trace lasts.
+    span: Option<Span>,
+    reason: GapReason,
+    noted: Time,
+}
+
+pub struct Correlator<D> {
+    describer: D,
+    output: Output,
+    /// By the probes' serials.
+    processes: FxHashMap<u32, ProcessTrace>,
+    process_of_thread: FxHashMap<u32, u32>,
+    verdicts: Vec<(u32, bool)>,
+    unclaimed: Vec<Unclaimed>,
+    homeless: u64,
+}
+
+fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    let (fixed, rest) = record.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(fixed), rest))
+}
+
+/// Text up to its terminator.
+fn text_of(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl<D: Describe> Correlator<D> {
+    pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>, describer: D) -> Self {
+        let (processes, process_of_thread, verdicts, unclaimed) = Default::default();
+        let output = Output::new(start, starts_paused, agents);
+        Self { describer, output, processes, process_of_thread, verdicts, unclaimed, homeless: 0 }
+    }
+
+    pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
+        self.output.events.drain(..)
+    }
+
+    /// Serials of processes that the probes should begin, or cease, to ignore.
+    pub fn take_verdicts(&mut self) -> impl Iterator<Item = (u32, bool)> {
+        self.verdicts.drain(..)
+    }
+
+    fn owner(&mut self, thread: u32) -> Option<(&mut ProcessTrace, &mut Output)> {
+        Some((self.processes.get_mut(self.process_of_thread.get(&thread)?)?, &mut self.output))
+    }
+
+    pub fn record(&mut self, record: &[u8], functions: &[Traced]) -> Option<()> {
+        match *record.first()? {
+            kind::CALL => {
+                let (call, arguments) = split::<ring::Call>(record)?;
+                let (process, output) = self.owner(call.thread)?;
+                process.call(&call, arguments, functions.get(call.function as usize)?, output);
+            }
+            kind::TEXT | kind::BATCH => {
+                let (header, rest) = split::<ring::Bytes>(record)?;
+                let bytes = rest.get(..header.length.into())?;
+                let (process, output) = self.owner(header.thread)?;
+                match header.kind {
+                    kind::TEXT => process.text(&header, bytes),
+                    _ => process.batch(bytes, Time(header.time), output)?,
+                }
+            }
+            kind::THREAD_SEEN => self.thread_seen(&split(record)?.0),
+            kind::THREAD_EXIT => {
+                let exit: ThreadExit = split(record)?.0;
+                let process =
+                    self.processes.get_mut(&self.process_of_thread.remove(&exit.thread)?)?;
+                process.thread_exit(&exit, &mut self.output);
+            }
+            kind::PROCESS_EXIT | kind::EXEC => self.process_change(&split(record)?.0),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn thread_seen(&mut self, seen: &ThreadSeen) {
+        let process = match self.processes.entry(seen.process) {
+            Entry::Occupied(known) if !known.get().has_new_image => known.into_mut(),
+            entry => {
+                let Some(description) = self.describer.describe(seen) else {
+                    return self.verdicts.push((seen.process, true));
+                };
+                let process = entry.or_insert_with(|| ProcessTrace::new(seen, &mut self.output));
+                process.introduce(seen, description, &mut self.output);
+                for claimed in self.unclaimed.extract_if(.., |it| it.pid == Some(seen.pid.outer)) {
+                    process.shortfall(claimed.span, claimed.reason, &mut self.output);
+                }
+                process
+            }
+        };
+        process.thread_seen(seen, &mut self.output);
+        self.process_of_thread.insert(seen.thread, seen.process);
+    }
+
+    fn process_change(&mut self, change: &ProcessChange) {
+        let Entry::Occupied(mut process) = self.processes.entry(change.process) else {
+            // It may have been ignored only after the probes forgot it.
+            return self.verdicts.push((change.process, false));
+        };
+        let time = Time(change.time);
+        process.get_mut().lost(
+            change.lost,
+            Span::between(self.output.last_tick.min(time), time),
+            &mut self.output,
+        );
+        match change.kind {
+            kind::EXEC => process.get_mut().end_image(time, true, &mut self.output),
+            _ => process.remove().end(time, Some(change.wait_status), &mut self.output),
+        }
+    }
+
+    pub fn shortfall(
+        &mut self,
+        pid: Option<u32>,
+        span: Option<Span>,
+        reason: GapReason,
+        time: Time,
+    ) {
+        match self.processes.values_mut().find(|process| Some(process.pid()) == pid) {
+            Some(process) => process.shortfall(span, reason, &mut self.output),
+            None if self.unclaimed.iter().any(|it| it.pid == pid && it.reason == reason) => {}
+            None => self.unclaimed.push(Unclaimed { pid, span, reason, noted: time }),
+        }
+    }
+
+    pub fn suspend(&mut self, is_suspended: bool, time: Time) {
+        if let Some(span) = self.output.suspensions.set(is_suspended, time) {
+            self.output.gap(None, span, GapReason::OutsidePeriod);
+        }
+    }
+
+    /// The map keys of threads that may or may not be inside the call that made a submission.
+    pub fn threads_to_peek(&self) -> impl Iterator<Item = u32> {
+        self.processes.values().flat_map(ProcessTrace::threads_to_peek)
+    }
+
+    /// `state` was read after `time`.
+    pub fn peeked(&mut self, state: &ThreadState, time: Time) {
+        if let Some((process, output)) = self.owner(state.serial) {
+            process.peeked(state, time, output);
+        }
+    }
+
+    pub fn process_keys(&self) -> impl Iterator<Item = u32> {
+        self.processes.values().map(|process| process.key)
+    }
+
+    pub fn lost(&mut self, serial: u32, total: Losses, span: Span) {
+        if let Some(process) = self.processes.get_mut(&serial) {
+            process.lost(total, span, &mut self.output);
+        }
+    }
+
+    pub fn homeless(&mut self, total: u64, span: Span) {
+        let calls = total.saturating_sub(std::mem::replace(&mut self.homeless, total));
+        if calls > 0 {
+            self.output.push(Event::Loss(Loss { process: None, span, calls, activities: 0 }));
+        }
+    }
+
+    /// Every record sent before `time` has been given.
+    pub fn tick(&mut self, time: Time) {
+        self.output.last_tick = time;
+        self.processes.values_mut().for_each(|process| process.tick(time, &mut self.output));
+        self.give_up_on_unclaimed(time, |it| {
+            it.span.is_some() && time.since(it.noted) > UNCLAIMED_NS
+        });
+    }
+
+    fn give_up_on_unclaimed(&mut self, time: Time, is_due: impl Fn(&Unclaimed) -> bool) {
+        for Unclaimed { span, reason, noted, .. } in self.unclaimed.extract_if(.., |it| is_due(it))
+        {
+            let span = span.unwrap_or(Span::between(noted, time));
+            self.output.push(Event::Gap(Gap { process: None, span, reason }));
+        }
+    }
+
+    /// Whatever begins after `time` is left out.
+    pub fn stop_at(&mut self, time: Time) {
+        self.output.stop = time;
+    }
+
+    /// Whether a shim has yet to report on the time before the stop.
+    pub fn awaits_shims(&self) -> bool {
+        self.processes.values().any(|process| process.awaits_shim(&self.output))
+    }
+
+    /// `threads` is the probes' state after they were detached.
+    pub fn finish(&mut self, threads: &[ThreadState], functions: &[Traced]) {
+        let end = self.output.stop;
+        for thread in threads {
+            for frame in thread.frames.iter().take(thread.depth.into()).rev() {
+                let call = ring::Call {
+                    end: end.0,
+                    flags: frame.call.flags | call_flag::UNFINISHED,
+                    ..frame.call
+                };
+                let arguments = bytemuck::cast_slice(&frame.arguments);
+                if let Some(((process, output), function)) =
+                    self.owner(call.thread).zip(functions.get(call.function as usize))
+                {
+                    process.call(&call, arguments, function, output);
+                }
+            }
+        }
+        self.processes.drain().for_each(|(_, process)| process.end(end, None, &mut self.output));
+        self.suspend(false, end);
+        self.give_up_on_unclaimed(end, |_| true);
+        self.output.push(Event::End(end));
+    }
+}

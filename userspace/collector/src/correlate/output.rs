@@ -1,0 +1,156 @@
+//! The events, and the ids and settings that span processes.
+
+use std::collections::VecDeque;
+
+use rocprof_bpf_model::{
+    Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
+    ProcessId, Span, Start, Time,
+};
+use rocprof_bpf_symbols::catalogue;
+use rustc_hash::FxHashSet;
+
+/// A process can claim any agents, so their number is bounded.
+const MAX_AGENTS: usize = 1024;
+
+/// The latest spans in which nothing is to be recorded.
+#[derive(Default)]
+pub struct Blackouts {
+    past: VecDeque<Span>,
+    since: Option<Time>,
+}
+
+impl Blackouts {
+    /// Returns the span that this ends.
+    pub fn set(&mut self, is_on: bool, time: Time) -> Option<Span> {
+        if is_on {
+            self.since.get_or_insert(time);
+            return None;
+        }
+        let span = Span::between(self.since.take()?, time);
+        if self.past.len() == 1 << 16 {
+            self.past.pop_front();
+        }
+        self.past.push_back(span);
+        Some(span)
+    }
+
+    pub fn cover(&self, time: Time) -> bool {
+        let first_to_end_later = self.past.partition_point(|span| span.end() < time);
+        self.since.is_some_and(|since| since <= time)
+            || self.past.get(first_to_end_later).is_some_and(|span| span.contains(time))
+    }
+}
+
+pub struct Output {
+    pub events: Vec<Event>,
+    pub start: Time,
+    pub stop: Time,
+    pub last_tick: Time,
+    pub domains: Domains,
+    pub starts_paused: bool,
+    pub suspensions: Blackouts,
+    /// Calls that wait for a shim, in all processes.
+    pub held_calls: usize,
+    agents: Vec<Agent>,
+    functions_defined: Vec<bool>,
+    enumerations_defined: FxHashSet<EnumerationId>,
+    last_id: u32,
+    last_activity: u64,
+}
+
+impl Output {
+    pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>) -> Self {
+        let mut output = Self {
+            start: start.time,
+            stop: Time(u64::MAX),
+            last_tick: start.time,
+            domains: start.domains,
+            events: vec![Event::Start(start)],
+            starts_paused,
+            suspensions: Blackouts::default(),
+            held_calls: 0,
+            agents: Vec::new(),
+            functions_defined: Vec::new(),
+            enumerations_defined: FxHashSet::default(),
+            last_id: 0,
+            last_activity: 0,
+        };
+        for agent in agents {
+            output.agent(agent);
+        }
+        output
+    }
+
+    pub fn push(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub fn gap(&mut self, process: Option<ProcessId>, span: Span, reason: GapReason) {
+        let span = Span::between(span.start.max(self.start), span.end().min(self.stop));
+        if span.nanoseconds > 0 {
+            self.push(Event::Gap(Gap { process, span, reason }));
+        }
+    }
+
+    pub fn traces_gpu(&self) -> bool {
+        self.domains.contains_any(&Domain::GPU)
+    }
+
+    pub fn is_within_trace(&self, time: Time) -> bool {
+        self.start <= time && time <= self.stop
+    }
+
+    /// For a process, thread or kernel.
+    pub fn next_id(&mut self) -> u32 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn next_activity(&mut self) -> u64 {
+        self.last_activity += 1;
+        self.last_activity
+    }
+
+    /// The host's id for a GPU with this PCI address, or a CPU with this node number.
+    pub fn agent(&mut self, described: Agent) -> Option<&Agent> {
+        let is_same =
+            |it: &Agent| it.pci == described.pci && (it.is_gpu() || it.node == described.node);
+        let index = self.agents.iter().position(is_same).unwrap_or(self.agents.len());
+        match self.agents.get_mut(index) {
+            // The driver's topology has no product names.
+            Some(known) if known.product.is_empty() && !described.product.is_empty() => {
+                known.product = described.product;
+                if known.name.is_empty() {
+                    known.name = described.name;
+                }
+            }
+            Some(_) => return self.agents.get(index),
+            None if index >= MAX_AGENTS => return None,
+            None => self.agents.push(Agent { id: AgentId(index as u32), ..described }),
+        }
+        self.events.push(Event::Agent(self.agents[index].clone()));
+        self.agents.get(index)
+    }
+
+    pub fn known_agent(&self, id: AgentId) -> Option<&Agent> {
+        self.agents.get(id.0 as usize)
+    }
+
+    #[inline]
+    pub fn define(&mut self, function: &Function) {
+        let index = function.id.0 as usize;
+        if self.functions_defined.get(index) == Some(&true) {
+            return;
+        }
+        self.functions_defined.resize(self.functions_defined.len().max(index + 1), false);
+        self.functions_defined[index] = true;
+        for format in function.parameters.iter().map(|it| it.format).chain(function.returns) {
+            if let Format::Named(id) = format
+                && self.enumerations_defined.insert(id)
+            {
+                self.push(Event::Enumeration(catalogue::enumeration(id)));
+            }
+        }
+        self.push(Event::Function(function.clone()));
+    }
+}

@@ -1,0 +1,42 @@
+//! Why collecting cannot start, or go on.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("tracing needs root: run this with sudo")]
+    NotPrivileged,
+    #[error("this kernel cannot attach uprobes in bulk (uprobe_multi): use Linux 6.6 or later")]
+    OldKernel,
+    #[error(
+        "this kernel limits a probe to one thread, not one process: use Linux 6.6.35, 6.9.5 or \
+         later, or --all-processes"
+    )]
+    BrokenProcessFilter,
+    #[error(
+        "cannot read the kernel's types from /sys/kernel/btf/vmlinux ({0}): use a kernel built with CONFIG_DEBUG_INFO_BTF"
+    )]
+    NoKernelTypes(String),
+    #[error("there is no process {0}")]
+    NoSuchProcess(u32),
+    #[error("{0} is a thread of process {1}: give --pid {1}")]
+    NotAProcess(u32, u32),
+    #[error("the kernel refused the probes: {0}")]
+    Refused(String),
+    #[error("cannot {0}: {1}")]
+    System(&'static str, io::Error),
+    #[error("cannot write the recording: {0}")]
+    Output(io::Error),
+}
+
+impl Error {
+    pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |error| Self::System(action, error.into())
+    }
+
+    /// With every cause in the text, since aya keeps the useful part at the end of the chain.
+    pub(crate) fn refused(error: impl std::error::Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        Self::Refused(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
+}

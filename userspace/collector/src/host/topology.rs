@@ -1,0 +1,30 @@
+//! The host's CPU and GPU nodes, from the KFD driver.
+
+use std::fs;
+
+use rocprof_bpf_model::{Agent, PciAddress};
+
+const NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
+
+fn node(node: u32) -> Option<Agent> {
+    let read = |file| fs::read_to_string(format!("{NODES}/{node}/{file}")).ok();
+    let text = format!("{}gpu_id {}", read("properties")?, read("gpu_id")?);
+    let properties = text.lines().filter_map(|line| {
+        let (name, value) = line.split_once(' ')?;
+        Some((name.to_owned(), value.parse().ok()?))
+    });
+    let mut agent = Agent { node, properties: properties.collect(), ..Agent::default() };
+    if agent.property("simd_count")? > 0 {
+        let (domain, location) =
+            (agent.property("domain").unwrap_or(0), agent.property("location_id")?);
+        agent.pci = Some(PciAddress { domain: domain as u32, location: location as u32 });
+        let target = agent.property("gfx_target_version").unwrap_or(0);
+        agent.name = format!("gfx{}{}{:x}", target / 10000, target / 100 % 100, target % 100);
+    }
+    Some(agent)
+}
+
+/// Empty without the driver. The agents have no ids yet.
+pub fn read() -> Vec<Agent> {
+    (0..fs::read_dir(NODES).map_or(0, Iterator::count) as u32).filter_map(node).collect()
+}

@@ -1,0 +1,82 @@
+//! What this kernel lets the collector do, found by trying.
+
+use std::{fs::File, io, os::fd::AsFd};
+
+use super::uprobe_multi::{self, Target};
+use crate::{Error, Scope};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub is_privileged: bool,
+    pub has_uprobe_multi: bool,
+    /// A link for one process covers all its threads.
+    pub has_process_filter: bool,
+    /// Linux 6.11 to 6.13 could catch returns with a system call that seccomp filters reject.
+    pub return_probes_trip_seccomp: bool,
+}
+
+impl Capabilities {
+    pub fn detect() -> Self {
+        let program = uprobe_multi::load_empty();
+        let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        // A folder cannot be probed, and the error shows how far the kernel got.
+        let error_for = |process| {
+            let (program, folder) = (program.as_ref().ok()?, File::open("/").ok()?);
+            let target =
+                Target { file: folder.as_fd(), probes: &[(0, 0)], semaphore: None, process };
+            uprobe_multi::attach(program.as_fd(), target, false).err()?.raw_os_error()
+        };
+        Self {
+            is_privileged: !program.as_ref().is_err_and(is_denied),
+            has_uprobe_multi: error_for(None) == Some(libc::EBADF),
+            // The fix for the filter also began to reject negative ids.
+            has_process_filter: error_for(Some(u32::MAX)) == Some(libc::EINVAL),
+            return_probes_trip_seccomp: return_call_fails_with(libc::EPERM, true)
+                && !return_call_fails_with(libc::ENOSYS, false),
+        }
+    }
+
+    pub fn check(&self, scope: &Scope) -> Result<(), Error> {
+        match self {
+            Self { is_privileged: false, .. } => Err(Error::NotPrivileged),
+            Self { has_uprobe_multi: false, .. } => Err(Error::OldKernel),
+            Self { has_process_filter: false, .. } if *scope != Scope::Host => {
+                Err(Error::BrokenProcessFilter)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Makes the `uretprobe` system call in a throwaway child, perhaps under a filter that rejects it.
+/// A kernel that runs the call answers a caller like this one with SIGILL.
+fn return_call_fails_with(errno: i32, filtered: bool) -> bool {
+    const SYS_URETPROBE: u32 = 335;
+    extern "C" fn leave(_: i32) {
+        // SAFETY: `_exit` may be called from a signal handler.
+        unsafe { libc::_exit(1) }
+    }
+    let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 0, 1, SYS_URETPROBE),
+        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the child makes only system calls, on memory that was set up before the fork.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::signal(libc::SIGILL, leave as *const () as usize);
+            if filtered {
+                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+            }
+            let failed = libc::syscall(SYS_URETPROBE.into()) < 0;
+            libc::_exit(i32::from(!failed || *libc::__errno_location() != errno));
+        }
+        let mut status = -1;
+        child > 0 && libc::waitpid(child, &mut status, 0) == child && status == 0
+    }
+}

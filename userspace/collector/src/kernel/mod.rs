@@ -1,0 +1,21 @@
+//! The kernel's side of collecting.
+
+mod capabilities;
+mod mappings;
+mod offsets;
+mod probes;
+mod uprobe_multi;
+
+pub use capabilities::Capabilities;
+pub use mappings::{Mapped, MappingWatch};
+pub use probes::{Probes, Program};
+pub use uprobe_multi::{Link, Target};
+
+use rocprof_bpf_model::Time;
+use rustix::time::{ClockId, clock_gettime};
+
+/// The probes' clock.
+pub fn now() -> Time {
+    let time = clock_gettime(ClockId::Boottime);
+    Time(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}

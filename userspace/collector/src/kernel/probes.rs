@@ -1,0 +1,170 @@
+//! Loads the BPF programs, and reads and writes their maps.
+
+use std::{
+    collections::HashSet,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+};
+
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, HashMap, Map, MapData, RingBuf},
+    programs::RawTracePoint,
+};
+use aya_log::EbpfLogger;
+use rocprof_bpf_records::maps::{FunctionSpec, ProcessState, Settings, ThreadState, counter};
+
+use super::{
+    offsets,
+    uprobe_multi::{self, Link, Target},
+};
+use crate::Error;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    CallReturn,
+    CallEntry,
+    TextEntry,
+    ShimEmit,
+}
+
+/// In the order of [`Program`].
+const PROGRAM_NAMES: [&str; 4] = ["call_return", "call_entry", "text_entry", "shim_emit"];
+
+/// Lets aya move any plain structure in and out of a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub struct Probes {
+    programs: Vec<OwnedFd>,
+    functions: Array<MapData, Plain<FunctionSpec>>,
+    counters: Array<MapData, u64>,
+    threads: HashMap<MapData, u32, Plain<ThreadState>>,
+    processes: HashMap<MapData, u32, Plain<ProcessState>>,
+    ignored: HashMap<MapData, u32, u8>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    /// Holds the tracepoints' links.
+    _loaded: Ebpf,
+}
+
+/// Room for a few hundred milliseconds of every core calling flat out, within reason.
+fn ring_bytes() -> u32 {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    (cores.next_power_of_two().clamp(8, 128) as u32) << 21
+}
+
+fn take<T: TryFrom<Map, Error: std::error::Error>>(
+    loaded: &mut Ebpf,
+    name: &str,
+) -> Result<T, Error> {
+    let map = loaded.take_map(name).ok_or_else(|| Error::Refused(format!("no map {name}")))?;
+    map.try_into().map_err(Error::refused)
+}
+
+/// aya has made the maps. The same object is relocated again here, against their descriptors.
+fn load_uprobes(loaded: &Ebpf) -> Result<Vec<OwnedFd>, Error> {
+    let mut object = aya_obj::Object::parse(OBJECT).map_err(Error::refused)?;
+    let definitions = std::mem::take(&mut object.maps);
+    let maps = loaded.maps().filter_map(|(name, map)| match map {
+        Map::Array(data) | Map::HashMap(data) | Map::RingBuf(data) => {
+            Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?))
+        }
+        _ => None,
+    });
+    let code_sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
+    object.relocate_maps(maps, &code_sections).map_err(Error::refused)?;
+    object.relocate_calls(&code_sections).map_err(Error::refused)?;
+    let load = |name: &str| {
+        let code = &object.functions[&object.programs[name].function_key()].instructions;
+        uprobe_multi::load(name, code, name == "text_entry").map_err(Error::refused)
+    };
+    PROGRAM_NAMES.into_iter().map(load).collect()
+}
+
+impl Probes {
+    pub fn load(start_paused: bool, may_ignore: bool) -> Result<(Self, RingBuf<MapData>), Error> {
+        let namespace =
+            std::fs::metadata("/proc/self/ns/pid").map_err(Error::system("read /proc"))?;
+        let settings = Plain(Settings {
+            ring_bytes: ring_bytes().into(),
+            pid_namespace: namespace.ino() as u32,
+            start_paused: start_paused.into(),
+            may_ignore: may_ignore.into(),
+            offsets: offsets::read()?,
+        });
+        let mut loaded = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", &settings, true)
+            .map_max_entries("RING", ring_bytes())
+            .load(OBJECT)
+            .map_err(Error::refused)?;
+        let programs = load_uprobes(&loaded)?;
+        for (name, event) in
+            [("thread_exit", "sched_process_exit"), ("process_exec", "sched_process_exec")]
+        {
+            let program = loaded.program_mut(name).ok_or_else(|| Error::Refused(name.into()))?;
+            let program: &mut RawTracePoint = program.try_into().map_err(Error::refused)?;
+            program.load().and_then(|()| program.attach(event)).map_err(Error::refused)?;
+        }
+        let ring = take(&mut loaded, "RING")?;
+        let probes = Self {
+            programs,
+            functions: take(&mut loaded, "FUNCTIONS")?,
+            counters: take(&mut loaded, "COUNTERS")?,
+            threads: take(&mut loaded, "THREADS")?,
+            processes: take(&mut loaded, "PROCESSES")?,
+            ignored: take(&mut loaded, "IGNORED")?,
+            logger: EbpfLogger::init(&mut loaded).map_err(Error::refused)?,
+            _loaded: loaded,
+        };
+        Ok((probes, ring))
+    }
+
+    pub fn attach(&self, program: Program, target: Target<'_>) -> io::Result<Link> {
+        let descriptor = self.programs[program as usize].as_fd();
+        uprobe_multi::attach(descriptor, target, program == Program::CallReturn)
+    }
+
+    pub fn define_function(&mut self, index: u32, spec: FunctionSpec) -> io::Result<()> {
+        self.functions.set(index, Plain(spec), 0).map_err(io::Error::other)
+    }
+
+    pub fn counter(&self, index: u32) -> u64 {
+        self.counters.get(&index, 0).unwrap_or(0)
+    }
+
+    pub fn suspend(&mut self, suspended: bool) -> io::Result<()> {
+        self.counters.set(counter::SUSPENDED, u64::from(suspended), 0).map_err(io::Error::other)
+    }
+
+    pub fn thread(&self, key: u32) -> Option<ThreadState> {
+        self.threads.get(&key, 0).ok().map(|state| state.0)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = ThreadState> {
+        self.threads.iter().filter_map(|entry| Some(entry.ok()?.1.0))
+    }
+
+    pub fn process(&self, key: u32) -> Option<ProcessState> {
+        self.processes.get(&key, 0).ok().map(|state| state.0)
+    }
+
+    /// If the map is full, the process's records still arrive, and are dropped here instead.
+    pub fn set_ignored(&mut self, serial: u32, ignored: bool) {
+        let _ =
+            if ignored { self.ignored.insert(serial, 1, 0) } else { self.ignored.remove(&serial) };
+    }
+
+    pub fn flush_log(&mut self) {
+        self.logger.flush();
+    }
+}

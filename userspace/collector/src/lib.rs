@@ -1,0 +1,21 @@
+//! Attaches the probes and turns what they see into events.
+//!
+//! - [`kernel`]: the BPF programs, their maps and links, and news of mapped files.
+//! - [`host`]: what `/proc` and `/sys` say about processes and GPUs.
+//! - [`attach`]: which files are probed, for whom, and since when.
+//! - [`correlate`]: records in, events out, with no I/O.
+//! - [`Collector`]: the loop that drives them all.
+
+pub mod attach;
+mod collector;
+mod config;
+pub mod correlate;
+mod error;
+pub mod host;
+pub mod kernel;
+mod periods;
+
+pub use collector::{Collector, Sink};
+pub use config::{Config, Scope};
+pub use error::Error;
+pub use periods::Period;

@@ -1,0 +1,133 @@
+//! What every exporter may consult: the survey, the options, and names made from them.
+
+use rocprof_bpf_model::{
+    Agent, AgentId, Definitions, Direction, Kernel, KernelId, Named, ProcessId, StackId, names,
+};
+use rustc_hash::FxHashMap;
+
+use crate::{AgentIndex, Files, KernelNames, Options, Survey};
+
+pub struct Context<'a> {
+    pub survey: &'a Survey,
+    pub definitions: &'a Definitions,
+    pub options: &'a Options,
+    pub files: &'a Files,
+    /// Each kernel's name, and its number in its process.
+    kernel_names: FxHashMap<KernelId, (String, u32)>,
+    kernels_by_process: FxHashMap<ProcessId, Vec<&'a Kernel>>,
+    direction_names: [String; 5],
+    stack_texts: FxHashMap<StackId, String>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(survey: &'a Survey, options: &'a Options, files: &'a Files) -> Self {
+        let definitions = &survey.definitions;
+        let name = |symbol: &str| match options.kernel_names {
+            KernelNames::Demangled => names::demangled(symbol),
+            KernelNames::Mangled => symbol.to_owned(),
+            KernelNames::Truncated => names::truncated(symbol),
+        };
+        let mut kernels: Vec<_> = definitions.kernels.values().collect();
+        kernels.sort_by_key(|kernel| kernel.id);
+        let (mut kernel_names, mut kernels_by_process) =
+            (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+        for kernel in kernels {
+            let of_process = kernels_by_process.entry(kernel.process).or_default();
+            of_process.push(kernel);
+            kernel_names.insert(kernel.id, (name(&kernel.symbol), of_process.len() as u32));
+        }
+        let direction_names =
+            Direction::NAMES.map(|name| format!("{}{name}", options.dialect.copy_prefix));
+        let stack_texts =
+            definitions.stacks.values().map(|stack| (stack.id, stack.to_string())).collect();
+        Self {
+            stack_texts,
+            survey,
+            definitions,
+            options,
+            files,
+            kernel_names,
+            kernels_by_process,
+            direction_names,
+        }
+    }
+
+    pub fn kernel_name(&self, kernel: Option<KernelId>) -> &str {
+        kernel
+            .and_then(|id| self.kernel_names.get(&id))
+            .map_or("(unknown kernel)", |(name, _)| name)
+    }
+
+    /// Counts a process's kernels from 1, as rocprofv3's `Kernel_Id` does. Zero is an unknown one.
+    pub fn kernel_number(&self, kernel: Option<KernelId>) -> u32 {
+        kernel.and_then(|id| self.kernel_names.get(&id)).map_or(0, |(_, number)| *number)
+    }
+
+    /// In the order of their numbers.
+    pub fn kernels_of(&self, process: ProcessId) -> &[&'a Kernel] {
+        self.kernels_by_process.get(&process).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn stack_text(&self, id: StackId) -> Option<&str> {
+        self.stack_texts.get(&id).map(String::as_str)
+    }
+
+    pub fn direction_names(&self) -> &[String; 5] {
+        &self.direction_names
+    }
+
+    pub fn agent(&self, id: Option<AgentId>) -> Option<&'a Agent> {
+        self.definitions.agents.get(&id?)
+    }
+
+    /// Counts the host's nodes from 0, whatever numbers are missing among them.
+    pub fn logical_node(&self, agent: &Agent) -> usize {
+        self.definitions
+            .agents
+            .values()
+            .filter(|it| (it.node, it.id) < (agent.node, agent.id))
+            .count()
+    }
+
+    pub fn agent_kind(agent: &Agent) -> &'static str {
+        if agent.is_gpu() { "GPU" } else { "CPU" }
+    }
+
+    /// As the 7.0 dialect writes it.
+    pub fn agent_label(&self, agent: &Agent) -> String {
+        match self.options.agent_index {
+            AgentIndex::Absolute => format!("Agent {}", agent.node),
+            AgentIndex::Relative => format!("Agent {}", self.logical_node(agent)),
+            AgentIndex::TypeRelative => {
+                format!("{} {}", Self::agent_kind(agent), self.definitions.ordinal(agent))
+            }
+        }
+    }
+
+    pub fn given_name(&self, process: ProcessId, target: Named) -> Option<&'a str> {
+        self.definitions.given_names.get(&(process, target)).map(String::as_str)
+    }
+
+    /// For a timeline: `GPU 0 (0000:43:00.0)`, and any name that the process gave it.
+    pub fn agent_title(&self, process: ProcessId, id: Option<AgentId>) -> String {
+        let Some(agent) = self.agent(id) else { return "unknown GPU".into() };
+        let mut title = format!("{} {}", Self::agent_kind(agent), self.definitions.ordinal(agent));
+        let details = [
+            agent.pci.map(|pci| pci.to_string()),
+            self.given_name(process, Named::Agent(agent.id)).map(String::from),
+        ];
+        let details: Vec<_> = details.into_iter().flatten().collect();
+        if !details.is_empty() {
+            title += &format!(" ({})", details.join(", "));
+        }
+        title
+    }
+
+    pub fn stream_title(&self, process: ProcessId, stream: Option<u32>) -> String {
+        let Some(stream) = stream else { return "unknown stream".into() };
+        match self.given_name(process, Named::Stream(stream)) {
+            Some(name) => format!("stream {stream} ({name})"),
+            None => format!("stream {stream}"),
+        }
+    }
+}

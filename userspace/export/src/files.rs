@@ -1,0 +1,89 @@
+//! Creates output files, safely even as root in a folder that others can write to.
+
+use std::{
+    cell::RefCell,
+    fs::{self, File},
+    io,
+    os::unix::fs::{OpenOptionsExt, fchown, lchown},
+    path::{Path, PathBuf},
+};
+
+#[derive(Debug, Default)]
+pub struct Files {
+    /// The user and group to give them to.
+    pub owner: Option<(u32, u32)>,
+    /// Readable by their owner alone.
+    pub are_private: bool,
+    created: RefCell<Vec<PathBuf>>,
+}
+
+fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+}
+
+impl Files {
+    pub fn new(owner: Option<(u32, u32)>, are_private: bool) -> Self {
+        Self { owner, are_private, created: RefCell::default() }
+    }
+
+    pub fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        if folder.as_os_str().is_empty() || folder.is_dir() {
+            return Ok(());
+        }
+        folder.parent().map(|parent| self.create_folder(parent)).transpose()?;
+        match fs::create_dir(folder) {
+            Err(_) if folder.is_dir() => Ok(()),
+            made => made.and_then(|()| {
+                self.owner.map_or(Ok(()), |(u, g)| lchown(folder, Some(u), Some(g)))
+            }),
+        }
+        .map_err(naming(folder))
+    }
+
+    /// Replaces whatever has the name. It never writes through a link.
+    pub fn create_unlisted(&self, path: &Path) -> io::Result<File> {
+        path.parent().map(|folder| self.create_folder(folder)).transpose()?;
+        let _ = fs::remove_file(path);
+        let mode = if self.are_private { 0o600 } else { 0o666 };
+        let file = File::options().read(true).write(true).create_new(true).mode(mode).open(path);
+        let file = file.map_err(naming(path))?;
+        self.owner
+            .map_or(Ok(()), |(user, group)| fchown(&file, Some(user), Some(group)))
+            .map_err(naming(path))?;
+        Ok(file)
+    }
+
+    pub fn create(&self, path: &Path) -> io::Result<File> {
+        let file = self.create_unlisted(path)?;
+        self.created.borrow_mut().push(path.to_owned());
+        Ok(file)
+    }
+
+    /// A nameless file beside `path`, where there is known to be room for output.
+    pub fn scratch_beside(&self, path: &Path) -> io::Result<File> {
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        self.create_folder(folder)?;
+        tempfile::tempfile_in(folder).map_err(naming(folder))
+    }
+
+    pub fn take_created(&self) -> Vec<PathBuf> {
+        self.created.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replaces_a_planted_link_and_leaves_its_target_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (victim, output) = (folder.path().join("victim"), folder.path().join("out.csv"));
+        fs::write(&victim, "precious").unwrap();
+        std::os::unix::fs::symlink(&victim, &output).unwrap();
+        io::Write::write_all(&mut Files::default().create(&output).unwrap(), b"trace").unwrap();
+        assert_eq!(fs::read_to_string(victim).unwrap(), "precious");
+        assert_eq!(fs::read_to_string(output).unwrap(), "trace");
+    }
+}

@@ -1,0 +1,111 @@
+//! The table of kinds and operations that JSON records index into.
+
+use rocprof_bpf_model::{
+    AllocationOperation, Domain, Event, FunctionId, MarkerKind, ScratchOperation,
+};
+use rocprof_bpf_symbols::{catalogue, library::LIBRARIES};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::{context::Context, record::Record};
+
+/// In rocprofiler-sdk's order, for readers that take a kind's number for granted.
+const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FINALIZE_EXT_API \
+    HIP_RUNTIME_API HIP_COMPILER_API MARKER_CORE_API MARKER_CONTROL_API MARKER_NAME_API MEMORY_COPY \
+    KERNEL_DISPATCH SCRATCH_MEMORY CORRELATION_ID_RETIREMENT RCCL_API OMPT MEMORY_ALLOCATION \
+    RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API MARKER_CORE_RANGE_API";
+
+/// These too are in its order. Other functions are in the catalogue's.
+const ROCJPEG: &str = "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestroy rocJpegCreate \
+    rocJpegDestroy rocJpegGetImageInfo rocJpegDecode rocJpegDecodeBatched rocJpegGetErrorName";
+const MARKER_CORE: &str =
+    "roctxMarkA roctxRangePushA roctxRangePop roctxRangeStartA roctxRangeStop";
+const MARKER_RANGE: &str = "roctxMarkA roctxThreadRangeA roctxProcessRangeA";
+
+pub struct Kinds<'a> {
+    table: Vec<(&'static str, Vec<&'a str>)>,
+    functions: FxHashMap<FunctionId, (usize, usize)>,
+    marker_domain: &'static str,
+}
+
+impl<'a> Kinds<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        let table = KINDS.split_whitespace().map(|kind| (kind, Vec::new())).collect();
+        let mut kinds = Self {
+            table,
+            functions: FxHashMap::default(),
+            marker_domain: context.options.dialect.marker_domain,
+        };
+        let words = |text: &'static str| text.split_whitespace().collect::<Vec<_>>();
+        for (kind, operations) in [
+            ("ROCJPEG_API", words(ROCJPEG)),
+            ("MARKER_CORE_API", words(MARKER_CORE)),
+            ("MARKER_CORE_RANGE_API", words(MARKER_RANGE)),
+            (
+                "KERNEL_DISPATCH",
+                words("KERNEL_DISPATCH_NONE KERNEL_DISPATCH_ENQUEUE KERNEL_DISPATCH_COMPLETE"),
+            ),
+            ("MEMORY_COPY", context.direction_names().iter().map(String::as_str).collect()),
+            (
+                "MEMORY_ALLOCATION",
+                [&["MEMORY_ALLOCATION_NONE"][..], &AllocationOperation::NAMES].concat(),
+            ),
+            ("SCRATCH_MEMORY", [&["SCRATCH_MEMORY_NONE"][..], &ScratchOperation::NAMES].concat()),
+        ] {
+            operations.into_iter().for_each(|operation| _ = kinds.intern(kind, operation));
+        }
+        for name in catalogue::function_names() {
+            if let Some(domain) = LIBRARIES.iter().find_map(|library| library.domain_of(name)) {
+                kinds.intern(domain.name(), name);
+            }
+        }
+        for function in context.definitions.functions.values() {
+            let place = kinds.intern(function.domain.name(), &function.name);
+            kinds.functions.insert(function.id, place);
+        }
+        kinds
+    }
+
+    fn kind(&self, name: &str) -> usize {
+        self.table.iter().position(|(known, _)| *known == name).unwrap_or(0)
+    }
+
+    fn intern(&mut self, kind: &str, operation: &'a str) -> (usize, usize) {
+        let kind = self.kind(kind);
+        let operations = &mut self.table[kind].1;
+        let index =
+            operations.iter().position(|known| *known == operation).unwrap_or(operations.len());
+        operations.extend((index == operations.len()).then_some(operation));
+        (kind, index)
+    }
+
+    /// A record's kind and operation.
+    pub fn of(&self, record: &Record<'_>) -> (usize, usize) {
+        let operation = match record.event {
+            Event::Call(call) => {
+                return self.functions.get(&call.function).copied().unwrap_or_default();
+            }
+            Event::Marker(marker) => {
+                let has_own_domain = self.marker_domain != Domain::MarkerCore.name();
+                let operation = if marker.kind == MarkerKind::Free && !has_own_domain {
+                    3
+                } else {
+                    marker.kind as usize
+                };
+                return (self.kind(self.marker_domain), operation);
+            }
+            Event::Copy(copy) => copy.direction as usize,
+            Event::Allocation(it) => 1 + it.operation as usize,
+            Event::Scratch(it) => 1 + it.operation as usize,
+            _ => 2,
+        };
+        (self.kind(record.domain.name()), operation)
+    }
+
+    pub fn to_json(&self) -> Value {
+        self.table
+            .iter()
+            .map(|(kind, operations)| json!({"kind": kind, "operations": operations}))
+            .collect()
+    }
+}

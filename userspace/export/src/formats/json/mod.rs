@@ -1,0 +1,135 @@
+//! rocprofv3's `results.json`: an entry for each process.
+//!
+//! The large arrays are gathered in a spool, and the rest is written around them at the end.
+
+mod header;
+mod kinds;
+mod records;
+
+use std::io::{self, BufWriter, Write};
+
+use rocprof_bpf_model::{Domain, Event, Process, ProcessId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{BUFFER_BYTES, Exporter};
+use crate::{
+    FileSet,
+    context::Context,
+    record::{Record, Remark},
+    spool::Spool,
+    statistics::Statistics,
+};
+use kinds::Kinds;
+
+const MESSAGES: &str = "messages";
+const COVERAGE: &str = "coverage";
+
+pub struct Json<'a> {
+    context: &'a Context<'a>,
+    set: &'a FileSet,
+    kinds: Kinds<'a>,
+    arrays: Spool<(ProcessId, &'static str)>,
+    statistics: FxHashMap<ProcessId, Statistics>,
+}
+
+impl<'a> Json<'a> {
+    pub fn new(context: &'a Context<'a>, set: &'a FileSet) -> io::Result<Self> {
+        let arrays = Spool::new(context.files.scratch_beside(&set.prefix)?);
+        Ok(Self {
+            context,
+            set,
+            kinds: Kinds::new(context),
+            arrays,
+            statistics: FxHashMap::default(),
+        })
+    }
+
+    fn append(
+        &mut self,
+        process: ProcessId,
+        array: &'static str,
+        element: &impl Serialize,
+    ) -> io::Result<()> {
+        self.arrays.append((process, array), |buffer, is_first| {
+            buffer.extend((!is_first).then_some(b','));
+            Ok(serde_json::to_writer(buffer, element)?)
+        })
+    }
+
+    fn write_array(
+        &self,
+        output: &mut impl Write,
+        key: &str,
+        process: ProcessId,
+        array: &'static str,
+    ) -> io::Result<()> {
+        write!(output, "\"{key}\":[")?;
+        self.arrays.copy_to(&(process, array), output)?;
+        output.write_all(b"]")
+    }
+
+    fn write_process(&self, output: &mut impl Write, process: &Process) -> io::Result<()> {
+        output.write_all(b"{")?;
+        for (key, value) in header::of(process, self.statistics.get(&process.id), self.context) {
+            write!(output, "\"{key}\":{value},")?;
+        }
+        self.write_array(output, COVERAGE, process.id, COVERAGE)?;
+        write!(output, ",\"strings\":{{\"buffer_records\":{},", self.kinds.to_json())?;
+        output.write_all(br#""callback_records":[],"correlation_id":{"external":[]},"#)?;
+        self.write_array(output, "marker_api", process.id, MESSAGES)?;
+        output.write_all(br#"},"buffer_records":{"#)?;
+        let mut arrays: Vec<_> = Domain::all().map(Domain::category).collect();
+        arrays.dedup();
+        for (index, array) in arrays.into_iter().enumerate() {
+            output.write_all(if index == 0 { b"" } else { b"," })?;
+            self.write_array(output, array, process.id, array)?;
+        }
+        output.write_all(b"}}")
+    }
+}
+
+impl Exporter for Json<'_> {
+    fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let process = record.process.id;
+        if self.context.options.statistics {
+            self.statistics.entry(process).or_default().add(record);
+        }
+        if let Event::Marker(_) = record.event {
+            self.append(
+                process,
+                MESSAGES,
+                &json!({"key": record.correlation, "value": record.name}),
+            )?;
+        }
+        let element = records::Element::of(record, self.kinds.of(record), self.context);
+        self.append(process, record.domain.category(), &element)
+    }
+
+    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
+        let element = json!({
+            "kind": remark.kind.name(),
+            "description": remark.text,
+            "start_timestamp": remark.span.start,
+            "end_timestamp": remark.span.end(),
+        });
+        let concerned =
+            self.set.processes.iter().filter(|id| remark.process.is_none_or(|only| only == **id));
+        concerned.into_iter().try_for_each(|process| self.append(*process, COVERAGE, &element))
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        let file = self.context.files.create(&self.set.path("results.json"))?;
+        let mut output = BufWriter::with_capacity(BUFFER_BYTES, file);
+        output.write_all(br#"{"rocprofiler-sdk-tool":["#)?;
+        let processes =
+            self.set.processes.iter().filter_map(|id| self.context.definitions.processes.get(id));
+        for (index, process) in processes.enumerate() {
+            output.write_all(if index == 0 { b"" } else { b"," })?;
+            self.write_process(&mut output, process)?;
+        }
+        output.write_all(b"]}\n")?;
+        output.flush()
+    }
+}

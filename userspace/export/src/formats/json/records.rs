@@ -1,0 +1,155 @@
+//! The elements of the arrays under `buffer_records`.
+
+use rocprof_bpf_model::{AgentId, Event, arguments};
+use serde::Serialize;
+
+use crate::{context::Context, record::Record};
+
+#[derive(Serialize)]
+pub struct Handle {
+    handle: u64,
+}
+
+fn handle(number: impl Into<u64>) -> Handle {
+    Handle { handle: number.into() }
+}
+
+/// Zero is no agent.
+pub fn agent_handle(agent: Option<AgentId>) -> Handle {
+    handle(agent.map_or(0, |id| u64::from(id.0) + 1))
+}
+
+#[derive(Serialize)]
+struct Dim3 {
+    x: u32,
+    y: u32,
+    z: u32,
+}
+
+fn dim3([x, y, z]: [u32; 3]) -> Dim3 {
+    Dim3 { x, y, z }
+}
+
+#[derive(Serialize)]
+struct CorrelationId {
+    internal: u64,
+    external: u64,
+    /// The outermost call around an activity, if that is not the one that `internal` names.
+    ancestor: u64,
+}
+
+#[derive(Serialize)]
+struct Argument<'a> {
+    name: &'a str,
+    value: String,
+}
+
+#[derive(Serialize)]
+struct DispatchInfo {
+    size: u64,
+    agent_id: Handle,
+    queue_id: Handle,
+    kernel_id: u32,
+    dispatch_id: u64,
+    private_segment_size: u32,
+    group_segment_size: u32,
+    workgroup_size: Dim3,
+    grid_size: Dim3,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Details<'a> {
+    Call { args: Vec<Argument<'a>> },
+    Marker {},
+    Dispatch { dispatch_info: DispatchInfo, stream_id: Handle },
+    Copy { dst_agent_id: Handle, src_agent_id: Handle, bytes: u64, stream_id: Handle },
+    Allocation { agent_id: Handle, address: Handle, allocation_size: u64, stream_id: Handle },
+    Scratch { agent_id: Handle, queue_id: Handle, flags: u32, allocation_size: u64 },
+}
+
+#[derive(Serialize)]
+pub struct Element<'a> {
+    /// Of the record's structure in rocprofiler-sdk. Readers only check that it is positive.
+    size: u64,
+    kind: usize,
+    operation: usize,
+    correlation_id: CorrelationId,
+    thread_id: u32,
+    start_timestamp: u64,
+    end_timestamp: u64,
+    #[serde(flatten)]
+    details: Details<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caveat: Option<&'static str>,
+}
+
+impl<'a> Element<'a> {
+    pub fn of(
+        record: &Record<'a>,
+        (kind, operation): (usize, usize),
+        context: &Context<'a>,
+    ) -> Self {
+        let stream_id = handle(record.stream());
+        let (size, details) = match (record.event, record.function) {
+            (Event::Call(call), Some(function)) => {
+                let all = arguments::of(call, function, context.definitions);
+                let args =
+                    all.map(|(name, value)| Argument { name, value: value.to_string() }).collect();
+                (64, Details::Call { args })
+            }
+            (Event::Dispatch(it), _) => {
+                let dispatch_info = DispatchInfo {
+                    size: 128,
+                    agent_id: agent_handle(it.agent),
+                    queue_id: handle(it.queue),
+                    kernel_id: context.kernel_number(it.kernel),
+                    dispatch_id: it.number,
+                    private_segment_size: it.scratch_bytes,
+                    group_segment_size: it.lds_bytes,
+                    workgroup_size: dim3(it.workgroup.map(u32::from)),
+                    grid_size: dim3(it.grid),
+                };
+                (184, Details::Dispatch { dispatch_info, stream_id })
+            }
+            (Event::Copy(it), _) => {
+                let (dst_agent_id, src_agent_id) =
+                    (agent_handle(it.destination), agent_handle(it.source));
+                (96, Details::Copy { dst_agent_id, src_agent_id, bytes: it.bytes, stream_id })
+            }
+            (Event::Allocation(it), _) => {
+                let (agent_id, address) = (agent_handle(it.agent), handle(it.address));
+                (
+                    80,
+                    Details::Allocation { agent_id, address, allocation_size: it.bytes, stream_id },
+                )
+            }
+            (Event::Scratch(it), _) => {
+                let (agent_id, queue_id) = (agent_handle(it.agent), handle(it.queue));
+                (
+                    88,
+                    Details::Scratch {
+                        agent_id,
+                        queue_id,
+                        flags: it.flags,
+                        allocation_size: it.bytes,
+                    },
+                )
+            }
+            _ => (64, Details::Marker {}),
+        };
+        let outermost = record.event.origin().and_then(|origin| origin.root_cause);
+        let ancestor = outermost.map_or(0, |call| call.correlation.0);
+        Self {
+            size,
+            kind,
+            operation,
+            correlation_id: CorrelationId { internal: record.correlation, external: 0, ancestor },
+            thread_id: record.thread.tid.host,
+            start_timestamp: record.span.start.0,
+            end_timestamp: record.span.end().0,
+            details,
+            caveat: record.caveat,
+        }
+    }
+}

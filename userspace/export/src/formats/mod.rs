@@ -1,0 +1,51 @@
+//! An exporter for each format.
+
+mod agents;
+mod csv;
+mod json;
+mod legacy;
+mod otf2;
+mod perfetto;
+mod rocpd;
+mod summary;
+mod tracks;
+
+use std::io;
+
+use crate::{
+    FileSet, Format,
+    context::Context,
+    record::{Record, Remark},
+};
+
+const BUFFER_BYTES: usize = 128 << 10;
+
+pub trait Exporter {
+    fn record(&mut self, record: &Record<'_>) -> io::Result<()>;
+    fn remark(&mut self, remark: &Remark) -> io::Result<()>;
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+pub fn exporters<'a>(
+    context: &'a Context<'a>,
+    set: &'a FileSet,
+) -> io::Result<Vec<Box<dyn Exporter + 'a>>> {
+    let options = context.options;
+    let mut exporters: Vec<Box<dyn Exporter>> = Vec::new();
+    for format in &options.formats {
+        exporters.push(match format {
+            Format::Csv => Box::new(csv::Csv::new(context, set)),
+            Format::Json => Box::new(json::Json::new(context, set)?),
+            Format::Perfetto => Box::new(perfetto::Perfetto::new(context, set)?),
+            Format::Otf2 => Box::new(otf2::Otf2::new(context, set)?),
+            Format::Rocpd => Box::new(rocpd::Rocpd::new(context, set)?),
+        });
+    }
+    if options.statistics || options.summary.is_wanted() {
+        exporters.push(Box::new(summary::Summaries::new(context, set)));
+    }
+    if options.legacy.is_wanted() {
+        exporters.push(Box::new(legacy::LegacyText::new(context)));
+    }
+    Ok(exporters)
+}

@@ -1,0 +1,200 @@
+//! Perfetto's trace format: a slice for each record, and an arrow from a call to its GPU work.
+
+mod arguments;
+mod packets;
+mod proto;
+
+use std::io;
+
+use rocprof_bpf_model::{Ending, Event, MarkerKind, Process, ProcessId, Span, label};
+use rustc_hash::FxHashMap;
+
+use super::{Exporter, tracks::Track};
+use crate::{
+    FileSet,
+    context::Context,
+    lanes::Lanes,
+    record::{Record, Remark, RemarkKind},
+};
+use packets::Packets;
+use proto::{
+    Clock, ClockSnapshot, CounterDescriptor, EventType, ProcessDescriptor, ThreadDescriptor,
+    TracePacket, TrackDescriptor,
+};
+
+#[derive(Default)]
+struct Rows {
+    lanes: Lanes,
+    uuids: Vec<u64>,
+}
+
+pub struct Perfetto<'a> {
+    context: &'a Context<'a>,
+    packets: Packets,
+    process_uuids: FxHashMap<ProcessId, u64>,
+    rows: FxHashMap<(Option<ProcessId>, Track), Rows>,
+    last_uuid: u64,
+}
+
+/// The pod or container comes first, so that a list of processes reads by workload.
+fn process_title(process: &Process) -> String {
+    let place = [label::NAMESPACE, label::POD, label::CONTAINER]
+        .iter()
+        .filter_map(|key| process.label(key));
+    let mut title = place.chain([process.name.as_str()]).collect::<Vec<_>>().join("/");
+    title.extend(process.label(label::RANK).map(|rank| format!(" rank {rank}")));
+    title
+}
+
+impl<'a> Perfetto<'a> {
+    pub fn new(context: &'a Context<'a>, set: &FileSet) -> io::Result<Self> {
+        let packets = Packets::new(context.files.create(&set.path("results.pftrace"))?);
+        let (process_uuids, rows) = Default::default();
+        let mut this = Self { context, packets, process_uuids, rows, last_uuid: 0 };
+        let start = &context.definitions.start;
+        let clocks = [
+            (proto::CLOCK_BOOTTIME, start.time.0),
+            (proto::CLOCK_REALTIME, start.unix_nanoseconds),
+        ];
+        let clocks = clocks.map(|(clock_id, timestamp)| Clock { clock_id, timestamp }).into();
+        let (clock_snapshot, sequence_flags) =
+            (Some(ClockSnapshot { clocks }), proto::SEQUENCE_STARTS);
+        this.packets.write(&mut TracePacket {
+            clock_snapshot,
+            sequence_flags,
+            ..TracePacket::default()
+        })?;
+        for process in set.processes.iter().filter_map(|id| context.definitions.processes.get(id)) {
+            let descriptor = ProcessDescriptor {
+                pid: process.pid.host,
+                cmdline: process.command.clone(),
+                process_name: process_title(process),
+                process_labels: process
+                    .label(label::SLURM_JOB)
+                    .map(|job| format!("Slurm job {job}"))
+                    .into_iter()
+                    .collect(),
+            };
+            let uuid = this.describe(TrackDescriptor {
+                process: Some(descriptor),
+                ..TrackDescriptor::default()
+            })?;
+            this.process_uuids.insert(process.id, uuid);
+        }
+        Ok(this)
+    }
+
+    fn describe(&mut self, descriptor: TrackDescriptor) -> io::Result<u64> {
+        self.last_uuid += 1;
+        let track_descriptor =
+            Some(Box::new(TrackDescriptor { uuid: self.last_uuid, ..descriptor }));
+        self.packets.write(&mut TracePacket { track_descriptor, ..TracePacket::default() })?;
+        Ok(self.last_uuid)
+    }
+
+    fn descriptor(
+        &mut self,
+        process: Option<ProcessId>,
+        track: Track,
+    ) -> io::Result<TrackDescriptor> {
+        let definitions = self.context.definitions;
+        let mut descriptor = TrackDescriptor::default();
+        match track {
+            Track::Calls(id) => {
+                descriptor.thread = definitions.threads.get(&id).map(|thread| ThreadDescriptor {
+                    pid: definitions
+                        .processes
+                        .get(&thread.process)
+                        .map_or(0, |process| process.pid.host),
+                    tid: thread.tid.host,
+                    thread_name: definitions.thread_name(thread).to_owned(),
+                });
+                return Ok(descriptor);
+            }
+            Track::Ranges(id) => {
+                let parent_uuid = self.uuid(process, Track::Calls(id), Span::default())?;
+                return Ok(TrackDescriptor { parent_uuid, name: "ROCTx".into(), ..descriptor });
+            }
+            Track::MemoryInUse(_) => {
+                descriptor.counter = Some(CounterDescriptor { unit: proto::UNIT_BYTES })
+            }
+            _ => {}
+        }
+        descriptor.parent_uuid =
+            process.and_then(|id| self.process_uuids.get(&id).copied()).unwrap_or(0);
+        descriptor.name = track.title(process.unwrap_or_default(), self.context);
+        Ok(descriptor)
+    }
+
+    /// Lanes share their track's name, and the viewer shows them as its rows.
+    fn uuid(&mut self, process: Option<ProcessId>, track: Track, span: Span) -> io::Result<u64> {
+        let rows = self.rows.entry((process, track)).or_default();
+        let has_one_lane =
+            track.nests() || matches!(track, Track::MemoryInUse(_) | Track::Untimed(_));
+        let lane = if has_one_lane { 0 } else { rows.lanes.place(span) };
+        if let Some(uuid) = rows.uuids.get(lane) {
+            return Ok(*uuid);
+        }
+        let descriptor = self.descriptor(process, track)?;
+        let uuid = self.describe(descriptor)?;
+        self.rows.entry((process, track)).or_default().uuids.push(uuid);
+        Ok(uuid)
+    }
+
+    fn slice(&mut self, uuid: u64, span: Span) -> io::Result<()> {
+        if span.nanoseconds == 0 {
+            return self.packets.emit(EventType::Instant, uuid, span.start);
+        }
+        self.packets.emit(EventType::Begin, uuid, span.start)?;
+        self.packets.emit(EventType::End, uuid, span.end())
+    }
+}
+
+impl Exporter for Perfetto<'_> {
+    fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let (context, process) = (self.context, Some(record.process.id));
+        let uuid = self.uuid(process, Track::of(record, context), record.span)?;
+        self.packets.name(record.domain.category(), &record.name);
+        arguments::of_record(record, context, &mut self.packets);
+        let outlives_trace = match record.event {
+            Event::Call(call) => call.ending == Ending::Unfinished,
+            Event::Marker(marker) => marker.kind != MarkerKind::Mark && record.caveat.is_some(),
+            _ => false,
+        } && record.span.end() >= context.survey.end;
+        if outlives_trace {
+            // With no end, the viewer draws it as one that did not end.
+            return self.packets.emit(EventType::Begin, uuid, record.span.start);
+        }
+        self.slice(uuid, record.span)?;
+        if let Event::Allocation(allocation) = record.event
+            && let Some(gpu) = context.agent(allocation.agent).filter(|agent| agent.is_gpu())
+        {
+            let uuid = self.uuid(process, Track::MemoryInUse(gpu.id), record.span)?;
+            self.packets.event.counter_value = Some(allocation.in_use as i64);
+            self.packets.emit(EventType::Counter, uuid, record.span.end())?;
+        }
+        Ok(())
+    }
+
+    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
+        let is_coverage = remark.kind == RemarkKind::Coverage;
+        let uuid = self.uuid(
+            remark.process,
+            if is_coverage { Track::Coverage } else { Track::Missing },
+            remark.span,
+        )?;
+        self.packets.name("coverage", &remark.text);
+        if let Some(process) = remark
+            .process
+            .and_then(|id| self.context.definitions.processes.get(&id))
+            .filter(|_| is_coverage)
+        {
+            arguments::of_process(process, self.context, &mut self.packets);
+        }
+        self.slice(uuid, remark.span)
+    }
+
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.packets.flush()
+    }
+}

@@ -1,0 +1,156 @@
+//! The few messages of Perfetto's trace format that are written here.
+
+use prost::Message;
+
+/// The field of `Trace` that holds its packets.
+pub const PACKET_FIELD: u32 = 1;
+pub const SEQUENCE_STARTS: u32 = 1;
+pub const SEQUENCE_CONTINUES: u32 = 2;
+pub const UNIT_BYTES: i32 = 3;
+pub const CLOCK_REALTIME: u32 = 1;
+pub const CLOCK_BOOTTIME: u32 = 6;
+
+#[derive(Clone, Copy)]
+pub enum EventType {
+    Begin = 1,
+    End = 2,
+    Instant = 3,
+    Counter = 4,
+}
+
+#[derive(Message)]
+pub struct TracePacket {
+    #[prost(message, optional, tag = "6")]
+    pub clock_snapshot: Option<ClockSnapshot>,
+    #[prost(uint64, tag = "8")]
+    pub timestamp: u64,
+    #[prost(uint32, tag = "10")]
+    pub trusted_packet_sequence_id: u32,
+    #[prost(message, optional, tag = "11")]
+    pub track_event: Option<TrackEvent>,
+    #[prost(message, optional, tag = "12")]
+    pub interned_data: Option<InternedData>,
+    #[prost(uint32, tag = "13")]
+    pub sequence_flags: u32,
+    #[prost(message, optional, boxed, tag = "60")]
+    pub track_descriptor: Option<Box<TrackDescriptor>>,
+}
+
+#[derive(Message)]
+pub struct ClockSnapshot {
+    #[prost(message, repeated, tag = "1")]
+    pub clocks: Vec<Clock>,
+}
+
+#[derive(Message)]
+pub struct Clock {
+    #[prost(uint32, tag = "1")]
+    pub clock_id: u32,
+    #[prost(uint64, tag = "2")]
+    pub timestamp: u64,
+}
+
+#[derive(Message)]
+pub struct TrackEvent {
+    /// A repeated field, of which one is ever written.
+    #[prost(uint64, tag = "3")]
+    pub category_iid: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub debug_annotations: Vec<DebugAnnotation>,
+    #[prost(int32, tag = "9")]
+    pub r#type: i32,
+    #[prost(uint64, tag = "10")]
+    pub name_iid: u64,
+    #[prost(uint64, tag = "11")]
+    pub track_uuid: u64,
+    #[prost(int64, optional, tag = "30")]
+    pub counter_value: Option<i64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flow_ids: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "48")]
+    pub terminating_flow_ids: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct DebugAnnotation {
+    #[prost(uint64, tag = "1")]
+    pub name_iid: u64,
+    #[prost(oneof = "AnnotationValue", tags = "3, 4, 7, 17")]
+    pub value: Option<AnnotationValue>,
+}
+
+#[derive(Clone, Copy, prost::Oneof)]
+pub enum AnnotationValue {
+    #[prost(uint64, tag = "3")]
+    Unsigned(u64),
+    #[prost(int64, tag = "4")]
+    Signed(i64),
+    #[prost(uint64, tag = "7")]
+    Pointer(u64),
+    #[prost(uint64, tag = "17")]
+    InternedText(u64),
+}
+
+#[derive(Message)]
+pub struct InternedData {
+    #[prost(message, repeated, tag = "1")]
+    pub event_categories: Vec<Interned>,
+    #[prost(message, repeated, tag = "2")]
+    pub event_names: Vec<Interned>,
+    #[prost(message, repeated, tag = "3")]
+    pub debug_annotation_names: Vec<Interned>,
+    #[prost(message, repeated, tag = "29")]
+    pub debug_annotation_string_values: Vec<Interned>,
+}
+
+#[derive(Message)]
+pub struct Interned {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(string, required, tag = "2")]
+    pub text: String,
+}
+
+#[derive(Message)]
+pub struct TrackDescriptor {
+    #[prost(uint64, tag = "1")]
+    pub uuid: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = "4")]
+    pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, tag = "5")]
+    pub parent_uuid: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
+}
+
+#[derive(Message)]
+pub struct ProcessDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(string, repeated, tag = "2")]
+    pub cmdline: Vec<String>,
+    #[prost(string, tag = "6")]
+    pub process_name: String,
+    #[prost(string, repeated, tag = "8")]
+    pub process_labels: Vec<String>,
+}
+
+#[derive(Message)]
+pub struct ThreadDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "5")]
+    pub thread_name: String,
+}
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(int32, tag = "3")]
+    pub unit: i32,
+}

@@ -1,0 +1,79 @@
+//! An empty rocpd database, and adding rows to it.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags, Result, ToSql};
+use rustc_hash::FxHashMap;
+
+const MAX_REMEMBERED_BYTES: usize = 8 << 20;
+
+pub struct Database {
+    connection: Connection,
+    /// What each table's name ends with. A view by the plain name stands for it.
+    suffix: String,
+    statements: FxHashMap<&'static str, String>,
+    strings: FxHashMap<String, i64>,
+    remembered_bytes: usize,
+}
+
+impl Database {
+    /// `path` is an empty file.
+    pub fn open(path: &Path, guid: &str) -> Result<Self> {
+        let connection = Connection::open_with_flags(
+            path,
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
+        connection.set_prepared_statement_cache_capacity(32);
+        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+        let suffix = format!("_{}", guid.replace('-', "_"));
+        let tables = include_str!("tables.sql")
+            .replace("{id}", "id INTEGER PRIMARY KEY, guid TEXT NOT NULL DEFAULT '{guid}'")
+            .replace("{owner}", "nid INTEGER NOT NULL DEFAULT 1, pid INTEGER")
+            .replace("{extra}", "extdata JSONB NOT NULL DEFAULT '{}'")
+            .replace("{uuid}", &suffix)
+            .replace("{guid}", guid);
+        connection.execute_batch(&tables)?;
+        let names = tables
+            .lines()
+            .filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split_once(&suffix));
+        for (name, _) in names {
+            connection
+                .execute_batch(&format!("CREATE VIEW {name} AS SELECT * FROM {name}{suffix}"))?;
+        }
+        connection.execute_batch(include_str!("views.sql"))?;
+        let (statements, strings) = Default::default();
+        Ok(Self { connection, suffix, statements, strings, remembered_bytes: 0 })
+    }
+
+    /// `target` is `table(column, ...)`. Returns the row's id.
+    pub fn insert(&mut self, target: &'static str, values: &[&dyn ToSql]) -> Result<i64> {
+        let statement = self.statements.entry(target).or_insert_with(|| {
+            let suffix = if target.starts_with("rocpd_") { &self.suffix[..] } else { "" };
+            let (target, marks) =
+                (target.replacen('(', &format!("{suffix}("), 1), vec!["?"; values.len()]);
+            format!("INSERT INTO {target} VALUES ({})", marks.join(","))
+        });
+        self.connection.prepare_cached(statement)?.insert(values)
+    }
+
+    pub fn string(&mut self, text: &str) -> Result<i64> {
+        if let Some(id) = self.strings.get(text) {
+            return Ok(*id);
+        }
+        if self.remembered_bytes > MAX_REMEMBERED_BYTES {
+            (self.strings, self.remembered_bytes) = Default::default();
+        }
+        let upsert = format!(
+            "INSERT INTO rocpd_string{} (string) VALUES (?) ON CONFLICT DO UPDATE SET id = id RETURNING id",
+            self.suffix
+        );
+        let id = self.connection.prepare_cached(&upsert)?.query_row([text], |row| row.get(0))?;
+        self.remembered_bytes += text.len() + 64;
+        self.strings.insert(text.to_owned(), id);
+        Ok(id)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.connection.execute_batch("COMMIT")
+    }
+}

@@ -1,0 +1,314 @@
+//! rocpd, rocprofv3's SQLite format, in schema version 3.
+
+mod database;
+
+use std::io;
+
+use rocprof_bpf_model::{
+    AllocationOperation, Event, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, ThreadId,
+    arguments::{self, Value},
+    names,
+};
+use rusqlite::{Result, params};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use super::{Exporter, agents};
+use crate::{
+    FileSet,
+    context::Context,
+    record::{Record, Remark},
+};
+use database::Database;
+
+/// What has a row of its own, made when a record first refers to it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Info {
+    Queue(u32),
+    Stream(u32),
+    CodeObject(u32),
+    Thread(ThreadId),
+    Marks(ThreadId),
+}
+
+pub struct Rocpd<'a> {
+    context: &'a Context<'a>,
+    database: Database,
+    rows: FxHashMap<(ProcessId, Info), i64>,
+}
+
+/// SQLite's integers are signed. An address in the upper half keeps its bits.
+fn signed(number: u64) -> i64 {
+    number as i64
+}
+
+impl<'a> Rocpd<'a> {
+    pub fn new(context: &'a Context<'a>, set: &FileSet) -> io::Result<Self> {
+        let (path, start) = (set.path("results.db"), &context.definitions.start);
+        context.files.create(&path)?;
+        // Files are merged by their guids, so each set of each trace of each host has its own.
+        let place = crc32fast::hash(format!("{} {:?}", start.hostname, set.processes).as_bytes());
+        let time = start.unix_nanoseconds;
+        let guid =
+            format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
+        let database = Database::open(&path, &guid).map_err(io::Error::other)?;
+        let mut this = Self { context, database, rows: FxHashMap::default() };
+        this.write_definitions(set).map_err(io::Error::other)?;
+        Ok(this)
+    }
+
+    fn write_definitions(&mut self, set: &FileSet) -> Result<()> {
+        let (context, definitions) = (self.context, self.context.definitions);
+        let (host, first) = (&definitions.start.hostname, set.processes.first().map(|id| id.0));
+        let node = params![crc32fast::hash(host.as_bytes()), host, "Linux", host];
+        self.database.insert("rocpd_info_node(hash, machine_id, system_name, hostname)", node)?;
+        for agent in definitions.agents.values() {
+            let numbers: serde_json::Map<_, _> =
+                agents::numbers(agent).map(|(name, it)| (name, it.into())).collect();
+            let (logical, ordinal) =
+                (context.logical_node(agent) as u32, definitions.ordinal(agent) as u32);
+            self.database.insert(
+                "rocpd_info_agent(id, pid, type, absolute_index, logical_index, type_index, name, vendor_name, product_name, extdata)",
+                params![agent.id.0, first, Context::agent_kind(agent), agent.node, logical, ordinal, agent.name, agents::vendor(agent), agent.product, json!(numbers).to_string()],
+            )?;
+        }
+        for process in set.processes.iter().filter_map(|id| definitions.processes.get(id)) {
+            self.write_process(process)?;
+            context
+                .kernels_of(process.id)
+                .iter()
+                .try_for_each(|kernel| self.write_kernel(kernel))?;
+        }
+        Ok(())
+    }
+
+    fn write_process(&mut self, process: &Process) -> Result<i64> {
+        let survey = self.context.survey;
+        let start = signed(process.started.max(survey.definitions.start.time).0);
+        let end = signed(
+            survey.processes.get(&process.id).and_then(|it| it.ended).unwrap_or(survey.end).0,
+        );
+        let labels: serde_json::Map<_, _> =
+            process.labels.iter().map(|(key, it)| (key.clone(), json!(it))).collect();
+        self.database.insert(
+            "rocpd_info_process(id, ppid, pid, init, fini, start, end, command, extdata)",
+            params![
+                process.id.0,
+                process.parent.host,
+                process.pid.host,
+                start,
+                end,
+                start,
+                end,
+                process.command.join(" "),
+                json!(labels).to_string()
+            ],
+        )
+    }
+
+    fn write_kernel(&mut self, it: &Kernel) -> Result<()> {
+        let code_object = self.row(it.process, Info::CodeObject(it.code_object))?;
+        let names = json!({
+            "demangled_kernel_name": names::demangled(&it.symbol),
+            "truncated_kernel_name": names::truncated(&it.symbol),
+        });
+        let display_name = self.context.kernel_name(Some(it.id));
+        self.database.insert(
+            "rocpd_info_kernel_symbol(id, pid, code_object_id, kernel_name, display_name, kernel_object, \
+             kernarg_segment_size, group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, \
+             accum_vgpr_count, extdata)",
+            params![
+                it.id.0, it.process.0, code_object, it.symbol, display_name, signed(it.address), it.argument_bytes,
+                it.lds_bytes, it.scratch_bytes, it.scalar_registers, it.vector_registers, it.accumulation_registers,
+                names.to_string()
+            ],
+        )?;
+        Ok(())
+    }
+
+    fn row(&mut self, process: ProcessId, info: Info) -> Result<i64> {
+        if let Some(id) = self.rows.get(&(process, info)) {
+            return Ok(*id);
+        }
+        let (definitions, pid) = (self.context.definitions, process.0);
+        let id = match info {
+            Info::Queue(queue) => self
+                .database
+                .insert("rocpd_info_queue(pid, name)", params![pid, format!("Queue {queue}")]),
+            Info::Stream(stream) => {
+                let name = self.context.stream_title(process, Some(stream));
+                self.database.insert("rocpd_info_stream(pid, name)", params![pid, name])
+            }
+            Info::CodeObject(_) => {
+                self.database.insert("rocpd_info_code_object(pid)", params![pid])
+            }
+            Info::Thread(id) => {
+                let thread = definitions.threads.get(&id);
+                let (tid, name) =
+                    thread.map(|it| (it.tid.host, definitions.thread_name(it))).unzip();
+                self.database.insert("rocpd_info_thread(pid, tid, name)", params![pid, tid, name])
+            }
+            Info::Marks(id) => {
+                let thread = self.row(process, Info::Thread(id))?;
+                let name = self.database.string(self.context.options.dialect.marker_domain)?;
+                self.database.insert("rocpd_track(pid, tid, name_id)", params![pid, thread, name])
+            }
+        }?;
+        self.rows.insert((process, info), id);
+        Ok(id)
+    }
+
+    /// rocpd keeps what rocprofv3 calls the correlation id in `stack_id`.
+    fn write_event(&mut self, record: &Record<'_>) -> Result<i64> {
+        let category = self.database.string(record.domain_name(self.context))?;
+        let parent = record
+            .event
+            .origin()
+            .and_then(|origin| origin.root_cause)
+            .map_or(0, |call| call.correlation.0);
+        let mut extra = json!({});
+        if let Event::Marker(_) = record.event {
+            extra["message"] = record.name.as_ref().into();
+        }
+        if let Some(caveat) = record.caveat {
+            extra["caveat"] = caveat.into();
+        }
+        let id = signed(record.correlation);
+        let event = self.database.insert(
+            "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata)",
+            params![category, id, signed(parent), id, extra.to_string()],
+        )?;
+        if let (Event::Call(call), Some(function)) = (record.event, record.function) {
+            for (position, (name, value)) in
+                (0u32..).zip(arguments::of(call, function, self.context.definitions))
+            {
+                let kind = match value {
+                    Value::Signed(_) | Value::Unsigned(_) => "integer",
+                    Value::Address(_) => "pointer",
+                    Value::Dim3(_) => "dim3",
+                    Value::Text(_) => "enum",
+                };
+                let argument = params![event, position, kind, name, value.to_string()];
+                self.database
+                    .insert("rocpd_arg(event_id, position, type, name, value)", argument)?;
+            }
+        }
+        Ok(event)
+    }
+
+    fn write(&mut self, record: &Record<'_>) -> Result<i64> {
+        let (process, origin) = (record.process.id, record.event.origin());
+        let (pid, tid) = (process.0, self.row(process, Info::Thread(record.thread.id))?);
+        let (event, start, end) =
+            (self.write_event(record)?, signed(record.span.start.0), signed(record.span.end().0));
+        let stream = origin
+            .and_then(|it| it.stream)
+            .map(|it| self.row(process, Info::Stream(it)))
+            .transpose()?;
+        let name = self.database.string(&record.name)?;
+        const MEMORY: &str = "rocpd_memory_allocate(pid, tid, start, end, event_id, agent_id, type, level, address, size, queue_id, stream_id, extdata)";
+        match record.event {
+            Event::Marker(marker) if marker.kind == MarkerKind::Mark => {
+                let track = self.row(process, Info::Marks(record.thread.id))?;
+                self.database.insert(
+                    "rocpd_sample(track_id, timestamp, event_id)",
+                    params![track, start, event],
+                )
+            }
+            Event::Dispatch(it) => {
+                let (queue, [wx, wy, wz], [gx, gy, gz]) =
+                    (self.row(process, Info::Queue(it.queue))?, it.workgroup, it.grid);
+                let (agent, kernel) = (it.agent.map(|id| id.0), it.kernel.map(|id| id.0));
+                self.database.insert(
+                    "rocpd_kernel_dispatch(pid, tid, start, end, event_id, agent_id, kernel_id, dispatch_id, queue_id, \
+                     stream_id, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
+                     workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, region_name_id)",
+                    params![
+                        pid, tid, start, end, event, agent, kernel, signed(it.number), queue, stream, it.scratch_bytes,
+                        it.lds_bytes, wx, wy, wz, gx, gy, gz, name
+                    ],
+                )
+            }
+            Event::Copy(it) => {
+                let [to, from] = [it.destination, it.source].map(|agent| agent.map(|id| id.0));
+                let [to_address, from_address, bytes] =
+                    [it.destination_address, it.source_address, it.bytes].map(signed);
+                self.database.insert(
+                    "rocpd_memory_copy(pid, tid, start, end, event_id, name_id, dst_agent_id, dst_address, \
+                     src_agent_id, src_address, size, stream_id)",
+                    params![pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
+                )
+            }
+            Event::Allocation(it) => {
+                let (kind, level) = match it.operation {
+                    AllocationOperation::Allocate => ("ALLOC", "REAL"),
+                    AllocationOperation::VirtualAllocate => ("ALLOC", "VIRTUAL"),
+                    AllocationOperation::Free => ("FREE", "REAL"),
+                    AllocationOperation::VirtualFree => ("FREE", "VIRTUAL"),
+                };
+                let (agent, address, bytes) =
+                    (it.agent.map(|id| id.0), signed(it.address), signed(it.bytes));
+                self.database.insert(
+                    MEMORY,
+                    params![
+                        pid,
+                        tid,
+                        start,
+                        end,
+                        event,
+                        agent,
+                        kind,
+                        level,
+                        address,
+                        bytes,
+                        None::<i64>,
+                        stream,
+                        "{}"
+                    ],
+                )
+            }
+            Event::Scratch(it) => {
+                let kind = match it.operation {
+                    ScratchOperation::Allocate => "ALLOC",
+                    ScratchOperation::Free => "FREE",
+                    ScratchOperation::Reclaim => "RECLAIM",
+                };
+                let (agent, queue) =
+                    (it.agent.map(|id| id.0), self.row(process, Info::Queue(it.queue))?);
+                let (bytes, flags) = (signed(it.bytes), json!({"flags": it.flags}).to_string());
+                self.database.insert(
+                    MEMORY,
+                    params![
+                        pid, tid, start, end, event, agent, kind, "SCRATCH", 0, bytes, queue,
+                        stream, flags
+                    ],
+                )
+            }
+            _ => self.database.insert(
+                "rocpd_region(pid, tid, start, end, event_id, name_id)",
+                params![pid, tid, start, end, event, name],
+            ),
+        }
+    }
+}
+
+impl Exporter for Rocpd<'_> {
+    fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
+        self.write(record).map(drop).map_err(io::Error::other)
+    }
+
+    fn remark(&mut self, Remark { process, kind, span, text }: &Remark) -> io::Result<()> {
+        let pid = process
+            .and_then(|id| self.context.definitions.processes.get(&id))
+            .map(|it| it.pid.host);
+        let row = params![kind.name(), text, pid, signed(span.start.0), signed(span.end().0)];
+        self.database
+            .insert("coverage(kind, description, pid, start, end)", row)
+            .map(drop)
+            .map_err(io::Error::other)
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        self.database.finish().map_err(io::Error::other)
+    }
+}

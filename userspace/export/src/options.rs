@@ -1,0 +1,111 @@
+//! How to export.
+
+use std::path::PathBuf;
+
+use regex::Regex;
+
+use crate::Dialect;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Csv,
+    Json,
+    Perfetto,
+    Otf2,
+    Rocpd,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub formats: Vec<Format>,
+    pub dialect: Dialect,
+    pub agent_index: AgentIndex,
+    pub kernel_names: KernelNames,
+    /// Name each kernel after the ROCTx range that it was launched in.
+    pub renames_kernels: bool,
+    /// A track for each HIP stream instead of each queue.
+    pub groups_by_stream: bool,
+    pub statistics: bool,
+    pub summary: Summary,
+    pub legacy: Legacy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AgentIndex {
+    Absolute,
+    #[default]
+    Relative,
+    TypeRelative,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KernelNames {
+    #[default]
+    Demangled,
+    Mangled,
+    Truncated,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub overall: bool,
+    pub per_domain: bool,
+    /// A table for the domains that match each.
+    pub groups: Vec<Regex>,
+    pub unit: Unit,
+    pub destination: Destination,
+}
+
+impl Summary {
+    pub fn is_wanted(&self) -> bool {
+        self.overall || self.per_domain || !self.groups.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Destination {
+    #[default]
+    Stderr,
+    Stdout,
+    /// `DIR/NAME_<this>.txt`
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unit {
+    pub name: &'static str,
+    pub nanoseconds: u64,
+}
+
+impl Unit {
+    pub const ALL: [Self; 6] = [
+        Self { name: "nsec", nanoseconds: 1 },
+        Self { name: "usec", nanoseconds: 1_000 },
+        Self { name: "msec", nanoseconds: 1_000_000 },
+        Self { name: "sec", nanoseconds: 1_000_000_000 },
+        Self { name: "min", nanoseconds: 60_000_000_000 },
+        Self { name: "hour", nanoseconds: 3_600_000_000_000 },
+    ];
+}
+
+impl Default for Unit {
+    fn default() -> Self {
+        Self::ALL[0]
+    }
+}
+
+/// Which lines of rocprofv2's text trace to print.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Legacy {
+    pub hip_calls: bool,
+    pub hip_activity: bool,
+    pub hsa_calls: bool,
+    pub hsa_activity: bool,
+    pub markers: bool,
+}
+
+impl Legacy {
+    pub fn is_wanted(self) -> bool {
+        self != Self::default()
+    }
+}

@@ -1,0 +1,151 @@
+//! The second reading of a recording, which feeds the exporters.
+
+use std::{
+    cmp::Reverse,
+    fs::File,
+    io::{self, BufReader, Seek},
+    path::PathBuf,
+};
+
+use rocprof_bpf_model::{
+    Event, ProcessId, Span,
+    recording::{ReadError, Reader},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Files, Options, Survey,
+    context::Context,
+    formats::{self, Exporter},
+    record::{self, Record, Remark, RemarkKind},
+};
+
+/// So many sets of files are open at once. More take further readings.
+const SETS_PER_READING: usize = 32;
+/// Records are put in order of their starts within blocks of this many.
+const BLOCK: usize = 1 << 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Write(#[from] io::Error),
+}
+
+/// The files `<prefix>_<kind>`, and the processes that go in them.
+#[derive(Clone, Debug)]
+pub struct FileSet {
+    pub prefix: PathBuf,
+    pub processes: Vec<ProcessId>,
+}
+
+impl FileSet {
+    pub fn path(&self, kind: &str) -> PathBuf {
+        let mut path = self.prefix.clone().into_os_string();
+        path.push(format!("_{kind}"));
+        path.into()
+    }
+}
+
+struct Reading<'a> {
+    context: &'a Context<'a>,
+    exporters: Vec<Vec<Box<dyn Exporter + 'a>>>,
+    /// The process's set of files, and the last correlation id that it has used.
+    processes: FxHashMap<ProcessId, (usize, u64)>,
+    block: Vec<Event>,
+}
+
+impl Reading<'_> {
+    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
+        let only = remark.process.map(|process| self.processes.get(&process).map(|(set, _)| *set));
+        let sets = self
+            .exporters
+            .iter_mut()
+            .enumerate()
+            .filter(|(set, _)| only.is_none_or(|only| only == Some(*set)));
+        sets.flat_map(|(_, exporters)| exporters).try_for_each(|exporter| exporter.remark(remark))
+    }
+
+    fn flush_block(&mut self) -> io::Result<()> {
+        let key = |(index, event)| {
+            record::span_of(event).map(|it| (it.start, Reverse(it.nanoseconds), index))
+        };
+        let mut order: Vec<_> = self.block.iter().enumerate().filter_map(key).collect();
+        order.sort();
+        for (_, _, index) in order {
+            let Some(mut record) = Record::of(&self.block[index], self.context) else { continue };
+            let Some((set, last_correlation)) = self.processes.get_mut(&record.process.id) else {
+                continue;
+            };
+            if record.correlation == 0 {
+                *last_correlation += 1;
+                record.correlation = *last_correlation;
+            }
+            self.exporters[*set].iter_mut().try_for_each(|exporter| exporter.record(&record))?;
+        }
+        self.block.clear();
+        Ok(())
+    }
+}
+
+fn read_into(
+    context: &Context<'_>,
+    sets: &[FileSet],
+    mut recording: &File,
+) -> Result<(), ExportError> {
+    let survey = context.survey;
+    let last_correlation =
+        |process| survey.processes.get(process).map_or(0, |it| it.last_correlation);
+    let members = sets
+        .iter()
+        .enumerate()
+        .flat_map(|(index, set)| set.processes.iter().map(move |id| (index, id)));
+    let mut reading = Reading {
+        context,
+        exporters: sets
+            .iter()
+            .map(|set| formats::exporters(context, set))
+            .collect::<io::Result<_>>()?,
+        processes: members
+            .map(|(set, process)| (*process, (set, last_correlation(process))))
+            .collect(),
+        block: Vec::new(),
+    };
+    recording.rewind()?;
+    for event in Reader::new(BufReader::new(recording))? {
+        let event = event?;
+        if record::span_of(&event).is_some() {
+            reading.block.push(event);
+        } else if let Some(remark) = Remark::of(&event) {
+            reading.remark(&remark)?;
+        }
+        if reading.block.len() == BLOCK {
+            reading.flush_block()?;
+        }
+    }
+    reading.flush_block()?;
+    if survey.is_cut_short {
+        let text =
+            "the recording was cut short here, and the second before may be incomplete".into();
+        reading.remark(&Remark {
+            process: None,
+            kind: RemarkKind::Gap,
+            span: Span::at(survey.end),
+            text,
+        })?;
+    }
+    Ok(reading.exporters.into_iter().flatten().try_for_each(|exporter| exporter.finish())?)
+}
+
+/// `survey` is of the same recording.
+pub fn export(
+    recording: &File,
+    survey: &Survey,
+    options: &Options,
+    sets: &[FileSet],
+    files: &Files,
+) -> Result<(), ExportError> {
+    let context = Context::new(survey, options, files);
+    sets.chunks(SETS_PER_READING).try_for_each(|sets| read_into(&context, sets, recording))
+}

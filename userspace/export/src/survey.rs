@@ -1,0 +1,123 @@
+//! A first reading of a recording: its definitions, its totals, and what it lacks.
+
+use std::{collections::BTreeMap, io::Read};
+
+use rocprof_bpf_model::{
+    Definitions, Ending, Event, Level, ProcessId, ThreadId, Time, Timing,
+    recording::{ReadError, Reader},
+};
+
+/// Of each process, and of the host. The rest are on the timeline.
+const MAX_WARNINGS: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub calls: u64,
+    pub markers: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub memory_events: u64,
+    pub lost: u64,
+    pub unfinished_calls: u64,
+    pub unfinished_on_gpu: u64,
+    /// Kernels and copies that ended, but have no GPU times.
+    pub untimed: u64,
+    pub level: Option<Level>,
+    /// The distinct reasons for gaps that nobody asked for.
+    pub warnings: Vec<String>,
+    pub ended: Option<Time>,
+    pub last_correlation: u64,
+}
+
+impl Tally {
+    pub fn records(&self) -> u64 {
+        self.calls + self.markers + self.kernels + self.copies + self.memory_events
+    }
+
+    fn count_timing(&mut self, timing: Timing) {
+        self.unfinished_on_gpu += u64::from(matches!(timing, Timing::Unfinished(_)));
+        self.untimed += u64::from(matches!(timing, Timing::Untimed(_)));
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub definitions: Definitions,
+    pub processes: BTreeMap<ProcessId, Tally>,
+    /// What is not any one process's.
+    pub host: Tally,
+    /// The end of the trace, or of the last event in a recording that was cut short.
+    pub end: Time,
+    pub is_cut_short: bool,
+}
+
+impl Survey {
+    pub fn of(recording: impl Read) -> Result<Self, ReadError> {
+        let mut survey = Self { is_cut_short: true, ..Self::default() };
+        for event in Reader::new(recording)? {
+            survey.observe(&event?);
+        }
+        Ok(survey)
+    }
+
+    fn tally(&mut self, process: Option<ProcessId>) -> &mut Tally {
+        process.map_or(&mut self.host, |process| self.processes.entry(process).or_default())
+    }
+
+    fn tally_at(&mut self, thread: ThreadId, time: Time) -> &mut Tally {
+        if self.is_cut_short {
+            self.end = self.end.max(time);
+        }
+        self.tally(self.definitions.process_of(thread))
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        self.definitions.observe(event);
+        match event {
+            Event::Start(start) => (self.end, self.is_cut_short) = (start.time, true),
+            Event::End(time) => (self.end, self.is_cut_short) = (*time, false),
+            Event::Process(process) => _ = self.tally(Some(process.id)),
+            Event::Call(call) => {
+                let tally = self.tally_at(call.thread, call.span.end());
+                tally.calls += 1;
+                tally.unfinished_calls += u64::from(call.ending == Ending::Unfinished);
+                tally.last_correlation = tally.last_correlation.max(call.correlation.0);
+            }
+            Event::Marker(marker) => {
+                let tally = self.tally_at(marker.thread, marker.span.end());
+                tally.markers += 1;
+                tally.last_correlation = tally.last_correlation.max(marker.correlation.0);
+            }
+            Event::Coverage(coverage) => {
+                self.tally(Some(coverage.process)).level = Some(coverage.level)
+            }
+            Event::Gap(gap) if !gap.reason.is_intended() => {
+                let (text, warnings) =
+                    (gap.reason.to_string(), &mut self.tally(gap.process).warnings);
+                if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
+                    warnings.push(text);
+                }
+            }
+            Event::Loss(loss) => {
+                let tally = self.tally(loss.process);
+                tally.lost = tally.lost.saturating_add(loss.calls).saturating_add(loss.activities);
+            }
+            Event::ProcessEnd(end) => self.tally(Some(end.process)).ended = Some(end.time),
+            _ => {}
+        }
+        if let Some(origin) = event.origin() {
+            let tally = self.tally_at(origin.thread, origin.submitted);
+            match event {
+                Event::Dispatch(dispatch) => {
+                    tally.kernels += 1;
+                    tally.count_timing(dispatch.timing);
+                }
+                Event::Copy(copy) => {
+                    tally.copies += 1;
+                    tally.count_timing(copy.timing);
+                }
+                _ => tally.memory_events += 1,
+            }
+        }
+    }
+}
