@@ -8,6 +8,8 @@ fn run(command: &mut Command) {
 }
 
 fn main() {
+    // With the unwinder linked in, libc is the only library needed.
+    println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo did not set {name}"));
     let out = PathBuf::from(variable("OUT_DIR"));
     for source in ["../shim", "../hsa-sys/src", "../hook/src", "../../ebpf/records/src"] {

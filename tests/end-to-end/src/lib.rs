@@ -1,1 +1,41 @@
+//! The plumbing of the end-to-end tests.
+//!
+//! - [`Stage`]: a folder in which to start workloads and the tracer.
+//! - [`Running`]: a process that was started there.
+//! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
+pub mod device_log;
+pub mod readers;
+mod recording;
+mod running;
+mod stage;
+
+pub use recording::Recording;
+pub use running::{Finished, Running};
+pub use stage::Stage;
+pub use testbed::Rocm;
+
+/// Makes a test of each of these functions for each ROCm.
+#[macro_export]
+macro_rules! on_each_rocm {
+    ($($story:ident),* $(,)?) => {$(
+        mod $story {
+            #[test]
+            fn rocm_6_3() {
+                super::$story($crate::Stage::new($crate::Rocm::V6_3));
+            }
+
+            #[test]
+            fn rocm_5_2() {
+                super::$story($crate::Stage::new($crate::Rocm::V5_2));
+            }
+        }
+    )*};
+}
+
+/// How often each distinct item occurs.
+pub fn counts<T: Ord>(items: impl IntoIterator<Item = T>) -> std::collections::BTreeMap<T, usize> {
+    let mut counts = std::collections::BTreeMap::new();
+    items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}

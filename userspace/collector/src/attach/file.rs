@@ -50,6 +50,7 @@ struct Attachment {
 pub struct ProbedFile {
     pub identity: Identity,
     pub library: &'static Library,
+    path: String,
     probes: Vec<Probe>,
     semaphore: Option<u64>,
     attachments: Vec<Attachment>,
@@ -89,8 +90,7 @@ impl ProbedFile {
                 probes.push(Probe { offset: site.offset, cookie, entry });
             }
         }
-        log::info!("{} probes in {}", probes.len(), found.path);
-        Ok(Self { identity, library, probes, semaphore, attachments: Vec::new() })
+        Ok(Self { identity, library, path: found.path.clone(), probes, semaphore, attachments: Vec::new() })
     }
 
     pub fn since(&self, audience: Audience) -> Option<Time> {
@@ -132,6 +132,7 @@ impl ProbedFile {
             }
         }
         let since = now();
+        log::info!("probed {} in {} places", self.path, self.probes.len());
         self.attachments.push(Attachment { audience, since, _links: links });
         Ok(since)
     }

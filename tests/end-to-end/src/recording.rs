@@ -1,0 +1,69 @@
+//! A whole recording, in memory.
+
+use std::{fs::File, io::BufReader, path::Path};
+
+use rocprof_bpf_model::{
+    Call, Definitions, Dispatch, Event, GapReason, MemoryCopy, ThreadId, arguments, names, recording::Reader,
+};
+
+#[derive(Default)]
+pub struct Recording {
+    pub definitions: Definitions,
+    pub calls: Vec<Call>,
+    pub dispatches: Vec<Dispatch>,
+    pub copies: Vec<MemoryCopy>,
+    pub gaps: Vec<GapReason>,
+    pub lost: u64,
+    pub others: Vec<Event>,
+}
+
+impl Recording {
+    pub fn read(path: &Path) -> Self {
+        let mut all = Self::default();
+        for event in Reader::new(BufReader::new(File::open(path).unwrap())).unwrap() {
+            let event = event.unwrap();
+            all.definitions.observe(&event);
+            match event {
+                Event::Call(call) => all.calls.push(call),
+                Event::Dispatch(dispatch) => all.dispatches.push(dispatch),
+                Event::Copy(copy) => all.copies.push(copy),
+                Event::Gap(ref gap) => {
+                    all.gaps.push(gap.reason.clone());
+                    all.others.push(event);
+                }
+                Event::Loss(loss) => all.lost += loss.calls + loss.activities,
+                other => all.others.push(other),
+            }
+        }
+        all.calls.sort_by_key(|call| call.span.start);
+        all
+    }
+
+    #[track_caller]
+    pub fn complete(self) -> Self {
+        assert_eq!((&self.gaps[..], self.lost), (&[][..], 0));
+        assert!(matches!(self.others.last(), Some(Event::End(_))));
+        self
+    }
+
+    pub fn pid(&self, thread: ThreadId) -> u32 {
+        self.definitions.processes[&self.definitions.threads[&thread].process].pid.host
+    }
+
+    pub fn name(&self, call: &Call) -> &str {
+        &self.definitions.functions[&call.function].name
+    }
+
+    pub fn calls_to(&self, function: &str) -> Vec<&Call> {
+        self.calls.iter().filter(|call| self.name(call) == function).collect()
+    }
+
+    pub fn argument(&self, call: &Call, name: &str) -> String {
+        let mut all = arguments::of(call, &self.definitions.functions[&call.function], &self.definitions);
+        all.find(|(known, _)| *known == name).unwrap_or_else(|| panic!("no argument {name}")).1.to_string()
+    }
+
+    pub fn kernel_name(&self, dispatch: &Dispatch) -> String {
+        names::demangled(&self.definitions.kernels[&dispatch.kernel.expect("a kernel has no name")].symbol)
+    }
+}

@@ -1,0 +1,126 @@
+//! A process that a test started. It is killed if the test ends first.
+
+use std::{
+    fs::File,
+    io::Write,
+    os::unix::fs::FileExt,
+    process::{Child, Command, ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// Only so that a test that hangs fails instead.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Running {
+    child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub pid: u32,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+fn text_of(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        command.stdin(Stdio::piped()).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, stdout, stderr }
+    }
+
+    /// Starts a workload, and returns when it has come to this pause.
+    pub fn paused_at(command: &mut Command, pause: &str) -> Self {
+        let mut running = Self::start(command.env("WORKLOAD_PAUSE", "1"));
+        running.wait_for_stdout(pause);
+        running
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, mut is_so: impl FnMut(&mut Self) -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let is_over = self.has_ended() || Instant::now() > deadline;
+            if is_so(self) {
+                return;
+            }
+            assert!(!is_over, "never saw {what}:\n{}{}", text_of(&self.stdout), text_of(&self.stderr));
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn wait_for_stdout(&mut self, start: &str) {
+        self.wait_until(start, |it| text_of(&it.stdout).lines().any(|line| line.starts_with(start)));
+    }
+
+    #[track_caller]
+    pub fn wait_for_stderr(&mut self, start: &str) {
+        self.wait_until(start, |it| text_of(&it.stderr).lines().any(|line| line.starts_with(start)));
+    }
+
+    pub fn resume(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Finished {
+        drop(self.child.stdin.take());
+        self.wait_until("its end", Self::has_ended);
+        let (pid, status) = (self.pid(), self.child.wait().unwrap());
+        Finished { pid, status, stdout: text_of(&self.stdout), stderr: text_of(&self.stderr) }
+    }
+
+    /// As Ctrl-C does.
+    #[track_caller]
+    pub fn interrupt(self) -> Finished {
+        self.signal(Signal::INT);
+        self.finish().succeeded()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert!(self.status.success(), "{}:\n{}{}", self.status, self.stdout, self.stderr);
+        self
+    }
+
+    /// It failed with this status, and said one line that has these words in it.
+    #[track_caller]
+    pub fn refused(self, status: i32, words: &str) {
+        assert_eq!(self.status.code(), Some(status), "{self:?}");
+        assert!(self.stderr.contains(words) && self.stderr.lines().count() == 1, "{}", self.stderr);
+    }
+}

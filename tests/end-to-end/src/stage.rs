@@ -1,0 +1,110 @@
+//! A folder in which to start workloads and the tracer.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+use testbed::{Rocm, device, paths, programs};
+
+use crate::{Finished, Recording, Running};
+
+pub struct Stage {
+    pub rocm: Rocm,
+    folder: TempDir,
+}
+
+impl Stage {
+    pub fn new(rocm: Rocm) -> Self {
+        assert!(rustix::process::geteuid().is_root(), "these tests need root: run cargo xtask test");
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(folder.path().join("device")).unwrap();
+        Self { rocm, folder }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().unwrap();
+        let mut names: Vec<_> = entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn program(&self, workload: &str) -> String {
+        programs::workload(self.rocm, workload).unwrap().display().to_string()
+    }
+
+    /// Two GPUs, whose clock runs fast. Nothing on a machine that has a GPU of its own.
+    pub fn device_variables(&self) -> Vec<(&'static str, String)> {
+        if device::has_real_gpu() {
+            return Vec::new();
+        }
+        let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
+        [device::environment(self.rocm, 2).unwrap(), vec![log, ("SIM_DEVICE_SKEW_PPM", "80".into())]].concat()
+    }
+
+    /// Runs in this folder, with nothing of the test's own environment.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.env("ROCPROF_BPF_CACHE_DIR", self.path("cache"));
+        command
+    }
+
+    /// The words of `line`, with each `@name` replaced by that workload's path.
+    pub fn words(&self, line: &str) -> Vec<String> {
+        let word = |word: &str| word.strip_prefix('@').map_or(word.into(), |name| self.program(name));
+        line.split_whitespace().map(word).collect()
+    }
+
+    /// A workload and its arguments, on the device, with no shim.
+    pub fn workload(&self, line: &str) -> Command {
+        let words = self.words(line);
+        let mut command = self.command(&words[0]);
+        command.args(&words[1..]).envs(self.device_variables());
+        command
+    }
+
+    pub fn workload_with_shim(&self, line: &str) -> Command {
+        let (mut command, variables) = (self.workload(line), self.run("shim-env").succeeded().stdout);
+        command.envs(variables.lines().map(|line| line.split_once('=').unwrap()));
+        command
+    }
+
+    /// The program under test. Only when it launches does it get the device, to pass on.
+    pub fn tracer(&self, line: &str) -> Command {
+        let (mut command, words) = (self.command(paths::product()), self.words(line));
+        if words.iter().any(|word| word == "--") {
+            command.envs(self.device_variables());
+        }
+        command.args(words);
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Finished {
+        Running::start(&mut self.tracer(line)).finish()
+    }
+
+    /// Returns once the probes are attached.
+    pub fn start_tracing(&self, line: &str) -> Running {
+        let mut tracer = Running::start(&mut self.tracer(line));
+        tracer.wait_for_stderr("tracing");
+        tracer
+    }
+
+    pub fn recording(&self, name: &str) -> Recording {
+        Recording::read(&self.path(format!("{name}_results.rpb")))
+    }
+}

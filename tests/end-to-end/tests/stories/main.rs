@@ -1,0 +1,10 @@
+//! Each test is a user's story: start these workloads, run this command, expect this trace.
+
+mod command_line;
+mod formats;
+mod gpu_work;
+mod harmless;
+mod host_wide;
+mod launching;
+mod markers;
+mod scenarios;

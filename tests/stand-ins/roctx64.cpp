@@ -1,0 +1,2 @@
+// A stand-in for libroctx64.
+#include "ranges.h"
