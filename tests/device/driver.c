@@ -8,8 +8,7 @@
 static int get_apertures(struct kfd_ioctl_get_process_apertures_new_args *args) {
     const char *text = getenv("SIM_DEVICE_GPUS");
     uint32_t gpus = text ? (uint32_t)strtoul(text, NULL, 10) : 1;
-    struct kfd_process_device_apertures *apertures =
-        (void *)args->kfd_process_device_apertures_ptr;
+    struct kfd_process_device_apertures *apertures = (void *)args->kfd_process_device_apertures_ptr;
     for (uint32_t gpu = 0; gpu < gpus && gpu < args->num_of_nodes; gpu++) {
         apertures[gpu] = (struct kfd_process_device_apertures){
             .lds_base = 1ULL << 48,

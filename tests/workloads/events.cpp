@@ -25,7 +25,8 @@ int main() {
     }
     for (uint32_t i = 1; i <= 2; i++) {
         hipExtLaunchKernelGGL((model::gemm<float, 16>), dim3(i), dim3(1), 0, nullptr, nullptr,
-                              nullptr, hipExtAnyOrderLaunch, job_of(200000000 / i, 200 + i, nullptr));
+                              nullptr, hipExtAnyOrderLaunch,
+                              job_of(200000000 / i, 200 + i, nullptr));
     }
     spills<<<1, 64>>>(job_of(1000, 300, nullptr), 5);
     CHECK(hipDeviceSynchronize());

@@ -17,7 +17,8 @@ static const char *untouched_text() {
     const std::string contents = std::string(3000, '\0') + std::string(4096, 'u') + '\0';
     const int file = memfd_create("text", 0);
     CHECK(write(file, contents.data(), contents.size()) < 0);
-    return static_cast<char *>(mmap(nullptr, contents.size(), PROT_READ, MAP_PRIVATE, file, 0)) + 3000;
+    return static_cast<char *>(mmap(nullptr, contents.size(), PROT_READ, MAP_PRIVATE, file, 0)) +
+           3000;
 }
 
 static hsa_status_t name_agent(hsa_agent_t agent, void * /*data*/) {

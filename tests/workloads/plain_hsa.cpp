@@ -79,7 +79,8 @@ int main() {
     hsa_signal_t gate{};
     CHECK(hsa_signal_create(1, 0, nullptr, &gate));
     for (const size_t bytes : {100, 200}) {
-        CHECK(hsa_amd_memory_async_copy(device, gpu.agent, input, cpu.agent, bytes, 1, &gate, done));
+        CHECK(
+            hsa_amd_memory_async_copy(device, gpu.agent, input, cpu.agent, bytes, 1, &gate, done));
     }
     hsa_signal_store_screlease(gate, 0);
     wait_then_set(done, 0);

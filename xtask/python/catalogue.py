@@ -54,9 +54,25 @@ ROCTX_ROLES = {
     "roctxNameHipDevice": "name-device",
     "roctxNameHipStream": "name-stream",
 }
-LAUNCH = re.compile(r"hip(Ext|Hcc)?(Module)?Launch(Cooperative)?Kernel(_spt)?|hipGraphLaunch(_spt)?")
-SIGNED = {TypeKind.SCHAR, TypeKind.CHAR_S, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.LONGLONG}
-UNSIGNED = {TypeKind.BOOL, TypeKind.UCHAR, TypeKind.USHORT, TypeKind.UINT, TypeKind.ULONG, TypeKind.ULONGLONG}
+LAUNCH = re.compile(
+    r"hip(Ext|Hcc)?(Module)?Launch(Cooperative)?Kernel(_spt)?|hipGraphLaunch(_spt)?"
+)
+SIGNED = {
+    TypeKind.SCHAR,
+    TypeKind.CHAR_S,
+    TypeKind.SHORT,
+    TypeKind.INT,
+    TypeKind.LONG,
+    TypeKind.LONGLONG,
+}
+UNSIGNED = {
+    TypeKind.BOOL,
+    TypeKind.UCHAR,
+    TypeKind.USHORT,
+    TypeKind.UINT,
+    TypeKind.ULONG,
+    TypeKind.ULONGLONG,
+}
 REGISTERS = 6
 MAX_WORDS = 8
 
@@ -117,7 +133,11 @@ class Catalogue:
             target = kind.get_pointee()
             is_output = not target.is_const_qualified() and target.kind != TypeKind.CHAR_S
             names_agent = name == "agent"
-            if (is_output or names_agent) and 0 < target.get_size() <= 8 and (form := self.format_of(target)):
+            if (
+                (is_output or names_agent)
+                and 0 < target.get_size() <= 8
+                and (form := self.format_of(target))
+            ):
                 return Parameter(name, form, word, target.get_size())
         form = self.format_of(declared)
         return Parameter(name, form, word) if form else None

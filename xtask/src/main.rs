@@ -26,6 +26,8 @@ enum Chore {
         /// Skip the lints, and run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Measure collecting and exporting at scale
+    Bench,
     /// Run every lint
     Lint,
     /// Print the KEY=VALUE lines that put a program on the simulated device
@@ -63,6 +65,7 @@ fn main() -> Result<()> {
         Chore::Build => build(&sh),
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
+        Chore::Bench => test::bench(&sh),
         Chore::Lint => lint::run(&sh),
         Chore::SimEnv { rocm, gpus } => {
             setup::rocm(&sh, rocm)?;

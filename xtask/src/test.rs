@@ -25,8 +25,21 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
         device::environment(Rocm::V6_3, gpus)?;
     }
     // One at a time: a host-wide trace sees the workloads of every other test.
-    let tests = cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast -- --test-threads=1");
-    let runner = (!rustix::process::geteuid().is_root())
-        .then_some(("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env"));
-    Ok(tests.args(filter).envs(runner).run()?)
+    let tests =
+        cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast -- --test-threads=1");
+    Ok(tests.args(filter).envs(as_root()).run()?)
+}
+
+/// Makes cargo run what it has built through sudo.
+fn as_root() -> Option<(&'static str, &'static str)> {
+    (!rustix::process::geteuid().is_root())
+        .then_some(("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env"))
+}
+
+pub fn bench(sh: &Shell) -> Result<()> {
+    setup::rocm(sh, Rocm::V6_3)?;
+    crate::build(sh)?;
+    programs::build_all(Rocm::V6_3)?;
+    device::environment(Rocm::V6_3, 2)?;
+    Ok(cmd!(sh, "cargo bench --locked --workspace --bench scale").envs(as_root()).run()?)
 }

@@ -15,8 +15,15 @@ pub struct Work {
 fn read(stage: &Stage, pid: u32, kind: &str) -> Vec<Work> {
     let log = stage.read(&format!("device/{pid}.log"));
     let work = log.lines().filter_map(|line| {
-        let numbers: Vec<u64> = line.strip_prefix(kind)?.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        Some(Work { gpu: numbers[0], queue: numbers[1], start: numbers[2], end: numbers[3], details: numbers[4..].to_vec() })
+        let numbers: Vec<u64> =
+            line.strip_prefix(kind)?.split_whitespace().map(|it| it.parse().unwrap()).collect();
+        Some(Work {
+            gpu: numbers[0],
+            queue: numbers[1],
+            start: numbers[2],
+            end: numbers[3],
+            details: numbers[4..].to_vec(),
+        })
     });
     work.collect()
 }

@@ -28,26 +28,37 @@ pub fn csv(stage: &Stage, file: &str) -> Vec<Row> {
 
 /// The entry of each process.
 pub fn json(stage: &Stage, name: &str) -> Vec<Value> {
-    let document: Value = serde_json::from_str(&stage.read(&format!("{name}_results.json"))).unwrap();
+    let document: Value =
+        serde_json::from_str(&stage.read(&format!("{name}_results.json"))).unwrap();
     document["rocprofiler-sdk-tool"].as_array().unwrap().clone()
 }
 
 /// Every record of a process's entry, with its name looked up as rocprofv3's readers do.
 pub fn json_slices(process: &Value) -> Vec<Slice> {
     let strings = &process["strings"];
-    let messages = strings["marker_api"].as_array().unwrap().iter().map(|it| (it["key"].as_u64(), &it["value"]));
+    let messages = strings["marker_api"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (it["key"].as_u64(), &it["value"]));
     let messages: BTreeMap<_, _> = messages.collect();
     let index = |value: &Value| value.as_u64().unwrap() as usize;
     let mut slices = Vec::new();
     for (category, records) in process["buffer_records"].as_object().unwrap() {
         for record in records.as_array().unwrap() {
-            let operation = &strings["buffer_records"][index(&record["kind"])]["operations"][index(&record["operation"])];
+            let operation = &strings["buffer_records"][index(&record["kind"])]["operations"]
+                [index(&record["operation"])];
             let name = match category.as_str() {
-                "kernel_dispatch" => &process["kernel_symbols"][index(&record["dispatch_info"]["kernel_id"])]["formatted_kernel_name"],
-                "marker_api" => messages.get(&record["correlation_id"]["internal"].as_u64()).unwrap_or(&operation),
+                "kernel_dispatch" => {
+                    &process["kernel_symbols"][index(&record["dispatch_info"]["kernel_id"])]["formatted_kernel_name"]
+                }
+                "marker_api" => messages
+                    .get(&record["correlation_id"]["internal"].as_u64())
+                    .unwrap_or(&operation),
                 _ => operation,
             };
-            let [start, end] = ["start_timestamp", "end_timestamp"].map(|key| record[key].as_u64().unwrap());
+            let [start, end] =
+                ["start_timestamp", "end_timestamp"].map(|key| record[key].as_u64().unwrap());
             slices.push((category.clone(), name.as_str().unwrap().to_owned(), start, end));
         }
     }
@@ -59,12 +70,14 @@ pub fn json_slices(process: &Value) -> Vec<Slice> {
 pub fn perfetto<const N: usize>(stage: &Stage, name: &str, queries: [&str; N]) -> [Value; N] {
     let problems = "select name, value from stats where severity != 'info' and value > 0";
     let mut command = python(stage, "perfetto_ui.py", &format!("{name}_results.pftrace"));
-    let mut tables: Vec<Value> = serde_json::from_str(&output(command.args(queries).arg(problems))).unwrap();
+    let mut tables: Vec<Value> =
+        serde_json::from_str(&output(command.args(queries).arg(problems))).unwrap();
     assert_eq!(tables.pop().unwrap(), serde_json::json!([]), "Perfetto's import errors");
     tables.try_into().unwrap()
 }
 
-pub const PERFETTO_SLICES: &str = "select category, name, ts, ts + dur from slice where category != 'coverage'";
+pub const PERFETTO_SLICES: &str =
+    "select category, name, ts, ts + dur from slice where category != 'coverage'";
 
 pub fn sorted_slices(rows: Value) -> Vec<Slice> {
     let mut slices: Vec<Slice> = serde_json::from_value(rows).unwrap();
@@ -76,15 +89,26 @@ pub fn sorted_slices(rows: Value) -> Vec<Slice> {
 /// With the Python package, after `otf2-print` has found the archive sound.
 pub fn otf2(stage: &Stage, name: &str) -> Vec<Slice> {
     let anchor = format!("{name}_results.otf2");
-    let printed = Running::start(stage.command("otf2-print").args(["--warnings-as-errors", "--all", &anchor])).finish().succeeded();
+    let printed = Running::start(stage.command("otf2-print").args([
+        "--warnings-as-errors",
+        "--all",
+        &anchor,
+    ]))
+    .finish()
+    .succeeded();
     assert_eq!(printed.stderr, "");
-    let slices = sorted_slices(serde_json::from_str(&output(&mut python(stage, "otf2_regions.py", &anchor))).unwrap());
-    assert!(printed.stdout.lines().filter(|line| line.starts_with("ENTER ")).count() >= slices.len());
+    let slices = sorted_slices(
+        serde_json::from_str(&output(&mut python(stage, "otf2_regions.py", &anchor))).unwrap(),
+    );
+    assert!(
+        printed.stdout.lines().filter(|line| line.starts_with("ENTER ")).count() >= slices.len()
+    );
     slices
 }
 
 /// Each row as an object.
 pub fn sqlite(stage: &Stage, name: &str, query: &str) -> Vec<Value> {
-    let text = output(stage.command("sqlite3").args(["-json", &format!("{name}_results.db"), query]));
+    let text =
+        output(stage.command("sqlite3").args(["-json", &format!("{name}_results.db"), query]));
     if text.is_empty() { Vec::new() } else { serde_json::from_str(&text).unwrap() }
 }

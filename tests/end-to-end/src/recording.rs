@@ -3,7 +3,8 @@
 use std::{fs::File, io::BufReader, path::Path};
 
 use rocprof_bpf_model::{
-    Call, Definitions, Dispatch, Event, GapReason, MemoryCopy, ThreadId, arguments, names, recording::Reader,
+    Call, Definitions, Dispatch, Event, GapReason, MemoryCopy, ThreadId, arguments, names,
+    recording::Reader,
 };
 
 #[derive(Default)]
@@ -59,11 +60,17 @@ impl Recording {
     }
 
     pub fn argument(&self, call: &Call, name: &str) -> String {
-        let mut all = arguments::of(call, &self.definitions.functions[&call.function], &self.definitions);
-        all.find(|(known, _)| *known == name).unwrap_or_else(|| panic!("no argument {name}")).1.to_string()
+        let mut all =
+            arguments::of(call, &self.definitions.functions[&call.function], &self.definitions);
+        all.find(|(known, _)| *known == name)
+            .unwrap_or_else(|| panic!("no argument {name}"))
+            .1
+            .to_string()
     }
 
     pub fn kernel_name(&self, dispatch: &Dispatch) -> String {
-        names::demangled(&self.definitions.kernels[&dispatch.kernel.expect("a kernel has no name")].symbol)
+        names::demangled(
+            &self.definitions.kernels[&dispatch.kernel.expect("a kernel has no name")].symbol,
+        )
     }
 }

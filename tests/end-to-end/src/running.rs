@@ -36,7 +36,10 @@ fn text_of(file: &File) -> String {
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-        command.stdin(Stdio::piped()).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         Self { child, stdout, stderr }
     }
@@ -60,7 +63,12 @@ impl Running {
             if is_so(self) {
                 return;
             }
-            assert!(!is_over, "never saw {what}:\n{}{}", text_of(&self.stdout), text_of(&self.stderr));
+            assert!(
+                !is_over,
+                "never saw {what}:\n{}{}",
+                text_of(&self.stdout),
+                text_of(&self.stderr)
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -71,12 +79,16 @@ impl Running {
 
     #[track_caller]
     pub fn wait_for_stdout(&mut self, start: &str) {
-        self.wait_until(start, |it| text_of(&it.stdout).lines().any(|line| line.starts_with(start)));
+        self.wait_until(start, |it| {
+            text_of(&it.stdout).lines().any(|line| line.starts_with(start))
+        });
     }
 
     #[track_caller]
     pub fn wait_for_stderr(&mut self, start: &str) {
-        self.wait_until(start, |it| text_of(&it.stderr).lines().any(|line| line.starts_with(start)));
+        self.wait_until(start, |it| {
+            text_of(&it.stderr).lines().any(|line| line.starts_with(start))
+        });
     }
 
     pub fn resume(&mut self) {

@@ -19,7 +19,10 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(rocm: Rocm) -> Self {
-        assert!(rustix::process::geteuid().is_root(), "these tests need root: run cargo xtask test");
+        assert!(
+            rustix::process::geteuid().is_root(),
+            "these tests need root: run cargo xtask test"
+        );
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(folder.path().join("device")).unwrap();
@@ -37,7 +40,8 @@ impl Stage {
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().unwrap();
-        let mut names: Vec<_> = entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -52,7 +56,11 @@ impl Stage {
             return Vec::new();
         }
         let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
-        [device::environment(self.rocm, 2).unwrap(), vec![log, ("SIM_DEVICE_SKEW_PPM", "80".into())]].concat()
+        [
+            device::environment(self.rocm, 2).unwrap(),
+            vec![log, ("SIM_DEVICE_SKEW_PPM", "80".into())],
+        ]
+        .concat()
     }
 
     /// Runs in this folder, with nothing of the test's own environment.
@@ -65,7 +73,8 @@ impl Stage {
 
     /// The words of `line`, with each `@name` replaced by that workload's path.
     pub fn words(&self, line: &str) -> Vec<String> {
-        let word = |word: &str| word.strip_prefix('@').map_or(word.into(), |name| self.program(name));
+        let word =
+            |word: &str| word.strip_prefix('@').map_or(word.into(), |name| self.program(name));
         line.split_whitespace().map(word).collect()
     }
 
@@ -78,7 +87,8 @@ impl Stage {
     }
 
     pub fn workload_with_shim(&self, line: &str) -> Command {
-        let (mut command, variables) = (self.workload(line), self.run("shim-env").succeeded().stdout);
+        let (mut command, variables) =
+            (self.workload(line), self.run("shim-env").succeeded().stdout);
         command.envs(variables.lines().map(|line| line.split_once('=').unwrap()));
         command
     }

@@ -6,7 +6,11 @@ use rocprof_bpf_model::{Event, GapReason};
 #[test]
 fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
     let stage = Stage::new(Rocm::V6_3);
-    std::fs::write(stage.path("job.yaml"), "\u{feff}jobs:\r\n  - hip_trace: true\r\n    kernel_trase: true\r\n").unwrap();
+    std::fs::write(
+        stage.path("job.yaml"),
+        "\u{feff}jobs:\r\n  - hip_trace: true\r\n    kernel_trase: true\r\n",
+    )
+    .unwrap();
     std::fs::write(stage.path("fine.json"), r#"{"jobs": [{"hip_trace": true}]}"#).unwrap();
     std::fs::write(stage.path("counters.txt"), "pmc: SQ_WAVES\n").unwrap();
     for (line, status, words) in [
@@ -28,16 +32,25 @@ fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
     ] {
         stage.run(line).refused(status, words);
     }
-    assert_eq!(stage.run("--echo -s --perfetto-buffer-size 9 -- touch started").succeeded().stdout, "command: touch started\n");
+    assert_eq!(
+        stage.run("--echo -s --perfetto-buffer-size 9 -- touch started").succeeded().stdout,
+        "command: touch started\n"
+    );
     assert_eq!(stage.list("."), ["cache", "counters.txt", "device", "fine.json", "job.yaml"]);
 }
 
 #[test]
 fn a_trace_of_nothing_says_why() {
     let stage = Stage::new(Rocm::V6_3);
-    for (line, why) in [("--all-processes --duration 100ms", "no process made a traced call"), ("-- true", "the application made no traced")] {
+    for (line, why) in [
+        ("--all-processes --duration 100ms", "no process made a traced call"),
+        ("-- true", "the application made no traced"),
+    ] {
         let said = stage.run(line).succeeded().stderr;
-        assert!(said.starts_with("tracing") && said.contains(&format!("nothing was traced: {why}")), "{said}");
+        assert!(
+            said.starts_with("tracing") && said.contains(&format!("nothing was traced: {why}")),
+            "{said}"
+        );
     }
 }
 
@@ -48,7 +61,10 @@ fn each_job_of_a_file_is_a_pass_and_its_settings_can_be_run_again() {
     std::fs::write(stage.path("jobs.yml"), jobs).unwrap();
     let mut tracer = stage.tracer("-i jobs.yml -f csv -o out -- @hello");
     Running::start(tracer.env("ROCPROF_OUTPUT_PATH", "%tag%")).finish().succeeded();
-    assert_eq!(stage.list("hello/pass_1"), ["out_agent_info.csv", "out_config.json", "out_kernel_trace.csv"]);
+    assert_eq!(
+        stage.list("hello/pass_1"),
+        ["out_agent_info.csv", "out_config.json", "out_kernel_trace.csv"]
+    );
     assert_eq!(readers::csv(&stage, "hello/pass_2/out_hip_api_trace.csv").len(), 8);
     stage.run("-i hello/pass_1/out_config.json -- @hello").succeeded();
     assert_eq!(readers::csv(&stage, "hello/out_kernel_trace.csv").len(), 1);
@@ -57,15 +73,27 @@ fn each_job_of_a_file_is_a_pass_and_its_settings_can_be_run_again() {
 #[test]
 fn nothing_is_collected_outside_the_periods() {
     let stage = Stage::new(Rocm::V6_3);
-    let mut workload = Running::paused_at(&mut stage.workload_with_shim("@streams 100000"), "ready");
+    let mut workload =
+        Running::paused_at(&mut stage.workload_with_shim("@streams 100000"), "ready");
     workload.resume();
     stage.run("--all-processes --duration 1500ms -P 200:300:2 --collection-period-unit msec -f rpb -o some").succeeded();
     let trace = stage.recording("some");
     assert_eq!(trace.gaps, vec![GapReason::OutsidePeriod; 3]);
-    let gaps: Vec<_> = trace.others.iter().filter_map(|it| if let Event::Gap(gap) = it { Some(gap.span) } else { None }).collect();
-    let times: Vec<_> = trace.dispatches.iter().map(|it| it.origin.submitted).chain(trace.calls.iter().map(|it| it.span.start)).collect();
+    let gaps: Vec<_> = trace
+        .others
+        .iter()
+        .filter_map(|it| if let Event::Gap(gap) = it { Some(gap.span) } else { None })
+        .collect();
+    let times: Vec<_> = trace
+        .dispatches
+        .iter()
+        .map(|it| it.origin.submitted)
+        .chain(trace.calls.iter().map(|it| it.span.start))
+        .collect();
     assert!(!trace.dispatches.is_empty() && !trace.calls.is_empty());
-    assert!(gaps.len() == 3 && times.iter().all(|time| !gaps.iter().any(|gap| gap.contains(*time))));
+    assert!(
+        gaps.len() == 3 && times.iter().all(|time| !gaps.iter().any(|gap| gap.contains(*time)))
+    );
 }
 
 #[test]
@@ -73,7 +101,11 @@ fn doctor_finds_the_libraries_and_who_lacks_the_shim() {
     let stage = Stage::new(Rocm::V6_3);
     let workload = Running::paused_at(&mut stage.workload("@calls"), "ready");
     let said = stage.run("doctor").succeeded().stdout;
-    for words in ["accepts the probes", "rocm-6.3/lib/libamdhip64.so", &format!("not loaded in pid {}", workload.pid())] {
+    for words in [
+        "accepts the probes",
+        "rocm-6.3/lib/libamdhip64.so",
+        &format!("not loaded in pid {}", workload.pid()),
+    ] {
         assert!(said.contains(words), "{words} in {said}");
     }
 }
@@ -82,14 +114,27 @@ fn doctor_finds_the_libraries_and_who_lacks_the_shim() {
 fn a_terminal_gets_a_live_status_line() {
     let stage = Stage::new(Rocm::V6_3);
     let tracer = format!("{} --all-processes --duration 50ms", testbed::paths::product().display());
-    let shown = Running::start(stage.command("script").args(["-qec", &tracer, "/dev/null"])).finish().succeeded().stdout;
+    let shown = Running::start(stage.command("script").args(["-qec", &tracer, "/dev/null"]))
+        .finish()
+        .succeeded()
+        .stdout;
     assert!(shown.contains("0 processes  0 calls"), "{shown}");
 }
 
 #[test]
 fn the_program_needs_no_library_but_libc() {
     let stage = Stage::new(Rocm::V6_3);
-    let listing = Running::start(stage.command("readelf").arg("-d").arg(testbed::paths::product())).finish().succeeded().stdout;
-    let needed: Vec<_> = listing.lines().filter_map(|line| line.split_once("Shared library: [")?.1.split('.').next()).collect();
-    assert!(needed.contains(&"libc") && needed.iter().all(|it| ["libc", "libm", "ld-linux-x86-64"].contains(it)), "{needed:?}");
+    let listing = Running::start(stage.command("readelf").arg("-d").arg(testbed::paths::product()))
+        .finish()
+        .succeeded()
+        .stdout;
+    let needed: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.split_once("Shared library: [")?.1.split('.').next())
+        .collect();
+    assert!(
+        needed.contains(&"libc")
+            && needed.iter().all(|it| ["libc", "libm", "ld-linux-x86-64"].contains(it)),
+        "{needed:?}"
+    );
 }

@@ -13,7 +13,10 @@ on_each_rocm!(
 
 fn rocminfo_lists_the_gpus(stage: Stage) {
     let listing = Running::start(&mut stage.workload("rocminfo")).finish().succeeded().stdout;
-    let gpus = listing.lines().filter(|line| line.split_whitespace().eq(["Device", "Type:", "GPU"])).count();
+    let gpus = listing
+        .lines()
+        .filter(|line| line.split_whitespace().eq(["Device", "Type:", "GPU"]))
+        .count();
     assert!(gpus == 2 || (gpus > 0 && testbed::device::has_real_gpu()), "{listing}");
 }
 
@@ -21,15 +24,31 @@ fn a_graph_of_1000_kernels_replayed_300_times_gives_300_000(stage: Stage) {
     let run = stage.run("-o graph -f rpb -- @graph 1000 300").succeeded();
     assert_eq!(run.stdout, format!("tags {}\n", 300 * 500_500));
     let trace = stage.recording("graph").complete();
-    let own: Vec<_> = trace.dispatches.iter().filter(|it| it.workgroup[0] == 64 && it.grid[0] <= 64_000).collect();
-    assert_eq!(counts(own.iter().map(|it| it.grid[0] / 64)), (1..=1000).map(|blocks| (blocks, 300)).collect());
+    let own: Vec<_> = trace
+        .dispatches
+        .iter()
+        .filter(|it| it.workgroup[0] == 64 && it.grid[0] <= 64_000)
+        .collect();
+    assert_eq!(
+        counts(own.iter().map(|it| it.grid[0] / 64)),
+        (1..=1000).map(|blocks| (blocks, 300)).collect()
+    );
     assert!(own.iter().all(|it| matches!(it.timing, Timing::Ran(_))));
     let launches = trace.calls_to("hipGraphLaunch");
-    assert_eq!(counts(own.iter().map(|it| it.origin.cause.unwrap().correlation)), launches.iter().map(|it| (it.correlation, 1000)).collect());
+    assert_eq!(
+        counts(own.iter().map(|it| it.origin.cause.unwrap().correlation)),
+        launches.iter().map(|it| (it.correlation, 1000)).collect()
+    );
 }
 
 fn each_kind_of_hsa_copy_is_traced(stage: Stage) {
-    assert_eq!(stage.run("--hsa-amd-trace --memory-copy-trace -o hsa -f rpb -- @plain_hsa").succeeded().stdout, "same\n");
+    assert_eq!(
+        stage
+            .run("--hsa-amd-trace --memory-copy-trace -o hsa -f rpb -- @plain_hsa")
+            .succeeded()
+            .stdout,
+        "same\n"
+    );
     let mut trace = stage.recording("hsa").complete();
     trace.copies.sort_by_key(|copy| copy.origin.submitted);
     let found = trace.copies.iter().map(|copy| {
@@ -49,18 +68,34 @@ fn each_kind_of_hsa_copy_is_traced(stage: Stage) {
 }
 
 fn hip_events_still_time_kernels_that_are_traced(stage: Stage) {
-    assert_eq!(stage.run("--runtime-trace -o timed -f rpb pftrace -- @events").succeeded().stdout, "timed\n");
+    assert_eq!(
+        stage.run("--runtime-trace -o timed -f rpb pftrace -- @events").succeeded().stdout,
+        "timed\n"
+    );
     let trace = stage.recording("timed");
-    let named = |prefix| trace.dispatches.iter().filter(|it| trace.kernel_name(it).starts_with(prefix)).collect::<Vec<_>>();
+    let named = |prefix| {
+        trace
+            .dispatches
+            .iter()
+            .filter(|it| trace.kernel_name(it).starts_with(prefix))
+            .collect::<Vec<_>>()
+    };
     let lasts_a_millisecond = |it: &&rocprof_bpf_model::Dispatch| matches!(it.timing, Timing::Ran(span) if span.nanoseconds >= 999_000);
     assert_eq!(named("model::softmax").into_iter().filter(lasts_a_millisecond).count(), 100);
     assert!(named("spills")[0].scratch_bytes >= 8192);
-    let scratch = trace.others.iter().filter(|event| matches!(event, Event::Scratch(it) if it.bytes > 0 && it.queue > 0));
-    let expected = if stage.rocm == Rocm::V5_2 { (0, vec![GapReason::NoScratchEvents]) } else { (1, vec![]) };
+    let scratch = trace
+        .others
+        .iter()
+        .filter(|event| matches!(event, Event::Scratch(it) if it.bytes > 0 && it.queue > 0));
+    let expected =
+        if stage.rocm == Rocm::V5_2 { (0, vec![GapReason::NoScratchEvents]) } else { (1, vec![]) };
     assert_eq!((scratch.count(), trace.gaps.clone()), expected);
 
     let lanes = "select count(distinct track_id), max(depth) from slice where name like '%gemm%'";
     let last_change = "select max(value) - (select value from counter order by ts desc limit 1) >= 64 * 1024 * 1024 \
         from counter join process_counter_track t on t.id = track_id where t.name like 'GPU 0 % memory in use'";
-    assert_eq!(readers::perfetto(&stage, "timed", [lanes, last_change]), [json!([[2, 0]]), json!([[1]])]);
+    assert_eq!(
+        readers::perfetto(&stage, "timed", [lanes, last_change]),
+        [json!([[2, 0]]), json!([[1]])]
+    );
 }

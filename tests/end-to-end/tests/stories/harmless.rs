@@ -12,7 +12,8 @@ on_each_rocm!(
 
 fn results_are_the_same_traced_untraced_and_with_the_tracer_killed(stage: Stage) {
     const WORKLOAD: &str = "@streams 60 0 2000000 7";
-    let outcome = |it: end_to_end::Finished| (it.status.code(), it.stdout.lines().last().map(String::from));
+    let outcome =
+        |it: end_to_end::Finished| (it.status.code(), it.stdout.lines().last().map(String::from));
     let untraced = outcome(Running::start(&mut stage.workload(WORKLOAD)).finish());
     assert_eq!(untraced.0, Some(7));
     assert_eq!(outcome(stage.run(&format!("--sys-trace -o all -f rpb -- {WORKLOAD}"))), untraced);
@@ -21,7 +22,8 @@ fn results_are_the_same_traced_untraced_and_with_the_tracer_killed(stage: Stage)
     let tracer = stage.start_tracing("--all-processes --sys-trace -o killed -f rpb");
     let log = stage.path(format!("device/{}.log", workload.pid()));
     workload.resume();
-    workload.wait_until("it get halfway", |_| log.metadata().map_or(true, |log| log.len() > 50_000));
+    workload
+        .wait_until("it get halfway", |_| log.metadata().map_or(true, |log| log.len() > 50_000));
     tracer.signal(Signal::KILL);
     assert!(!tracer.finish().status.success());
     assert_eq!(outcome(workload.finish()), untraced);
@@ -33,14 +35,23 @@ fn an_exception_through_a_traced_call_is_caught(stage: Stage) {
     let run = stage.run("--hsa-trace -o thrown -f rpb -- @callback_throws").succeeded();
     assert_eq!(run.stdout, "caught from the callback\n".repeat(3));
     let trace = stage.recording("thrown").complete();
-    let calls: Vec<_> = trace.calls.iter().map(|call| (trace.name(call), call.ending == Ending::EntryOnly)).collect();
+    let calls: Vec<_> = trace
+        .calls
+        .iter()
+        .map(|call| (trace.name(call), call.ending == Ending::EntryOnly))
+        .collect();
     let each_time = [("hsa_iterate_agents", true), ("hsa_agent_get_info", false)];
-    assert_eq!(calls, [&[("hsa_init", false)][..], &each_time.repeat(3), &[("hsa_shut_down", false)]].concat());
+    assert_eq!(
+        calls,
+        [&[("hsa_init", false)][..], &each_time.repeat(3), &[("hsa_shut_down", false)]].concat()
+    );
 }
 
 fn a_stopped_collector_loses_calls_and_counts_them_exactly(stage: Stage) {
     // More than the ring holds, at 56 bytes each and 2 MiB for each core.
-    let calls = 40_000 * std::thread::available_parallelism().unwrap().get().next_power_of_two().clamp(8, 128) as u64;
+    let calls = 40_000
+        * std::thread::available_parallelism().unwrap().get().next_power_of_two().clamp(8, 128)
+            as u64;
     let mut workload = Running::paused_at(&mut stage.workload(&format!("@calls {calls}")), "ready");
     let tracer = stage.start_tracing("--all-processes --hip-runtime-trace -o stopped -f rpb");
     tracer.signal(Signal::STOP);
@@ -49,6 +60,9 @@ fn a_stopped_collector_loses_calls_and_counts_them_exactly(stage: Stage) {
     tracer.signal(Signal::CONT);
     let said = tracer.interrupt().stderr;
     let trace = stage.recording("stopped");
-    assert!(trace.lost > 0 && said.contains(&format!("{} records were lost", trace.lost)), "{said}");
+    assert!(
+        trace.lost > 0 && said.contains(&format!("{} records were lost", trace.lost)),
+        "{said}"
+    );
     assert_eq!(trace.calls.len() as u64 + trace.lost, calls);
 }

@@ -20,7 +20,10 @@ const LANES: usize = 8;
 
 fn assert_close(timing: Timing, logged: &device_log::Work) {
     let Timing::Ran(span) = timing else { panic!("{timing:?} for {logged:?}") };
-    assert!(span.start.0.abs_diff(logged.start) <= 1000 && span.end().0.abs_diff(logged.end) <= 1000, "{span:?} for {logged:?}");
+    assert!(
+        span.start.0.abs_diff(logged.start) <= 1000 && span.end().0.abs_diff(logged.end) <= 1000,
+        "{span:?} for {logged:?}"
+    );
 }
 
 fn gpu_number(trace: &Recording, agent: Option<AgentId>) -> u64 {
@@ -29,33 +32,51 @@ fn gpu_number(trace: &Recording, agent: Option<AgentId>) -> u64 {
 
 /// Each kernel and copy in the device's log is in the trace once, with a flow from its own call.
 fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
-    let sources: HashMap<FlowId, &Call> = trace.calls.iter().flat_map(|call| call.flows.iter().map(move |flow| (*flow, call))).collect();
+    let sources: HashMap<FlowId, &Call> = trace
+        .calls
+        .iter()
+        .flat_map(|call| call.flows.iter().map(move |flow| (*flow, call)))
+        .collect();
     let source = |origin: &Origin| {
         let call = sources[&origin.flow.expect("no flow")];
-        assert_eq!((call.thread, call.correlation), (origin.thread, origin.cause.unwrap().correlation));
+        assert_eq!(
+            (call.thread, call.correlation),
+            (origin.thread, origin.cause.unwrap().correlation)
+        );
         call
     };
     let is_traced = |work: &device_log::Work| work.start > trace.definitions.start.time.0;
 
     let logged: Vec<_> = device_log::kernels(stage, pid).into_iter().filter(is_traced).collect();
-    let traced: Vec<_> = trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
+    let traced: Vec<_> =
+        trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
     assert_eq!(traced.len(), logged.len());
     for kernel in &logged {
         let mut same = traced.iter().filter(|it| {
-            let sizes = [&it.grid[..], &it.workgroup.map(u32::from), &[it.scratch_bytes, it.lds_bytes]].concat();
+            let sizes =
+                [&it.grid[..], &it.workgroup.map(u32::from), &[it.scratch_bytes, it.lds_bytes]]
+                    .concat();
             sizes.iter().map(|size| u64::from(*size)).eq(kernel.details[1..].iter().copied())
         });
-        let (Some(dispatch), None) = (same.next(), same.next()) else { panic!("not once: {kernel:?}") };
+        let (Some(dispatch), None) = (same.next(), same.next()) else {
+            panic!("not once: {kernel:?}")
+        };
         assert_close(dispatch.timing, kernel);
         assert_eq!(gpu_number(trace, dispatch.agent), kernel.gpu);
-        let name = if kernel.details[0] % 2 == 0 { "void model::gemm<float, 128>(job)" } else { "model::softmax(job, float)" };
+        let name = if kernel.details[0] % 2 == 0 {
+            "void model::gemm<float, 128>(job)"
+        } else {
+            "model::softmax(job, float)"
+        };
         assert_eq!(trace.kernel_name(dispatch), name);
-        let blocks = [0, 1, 2].map(|axis| (dispatch.grid[axis] / u32::from(dispatch.workgroup[axis])).to_string());
+        let blocks = [0, 1, 2]
+            .map(|axis| (dispatch.grid[axis] / u32::from(dispatch.workgroup[axis])).to_string());
         assert_eq!(trace.argument(source(&dispatch.origin), "numBlocks"), blocks.join("x"));
     }
 
     let logged: Vec<_> = device_log::copies(stage, pid).into_iter().filter(is_traced).collect();
-    let traced: Vec<_> = trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
+    let traced: Vec<_> =
+        trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
     assert_eq!((traced.len(), logged.len()), (2 * STEPS * LANES, 2 * STEPS * LANES));
     for work in &logged {
         let copy = traced.iter().find(|it| it.bytes == work.details[0]).unwrap();
@@ -72,8 +93,10 @@ fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
 
 fn four_processes_are_traced_exactly(stage: Stage) {
     let gpus = if testbed::device::has_real_gpu() { 1 } else { 2 };
-    let workload = |index: usize| stage.workload_with_shim(&format!("@streams {STEPS} {}", index % gpus));
-    let mut workloads: Vec<_> = (0..2).map(|index| Running::paused_at(&mut workload(index), "ready")).collect();
+    let workload =
+        |index: usize| stage.workload_with_shim(&format!("@streams {STEPS} {}", index % gpus));
+    let mut workloads: Vec<_> =
+        (0..2).map(|index| Running::paused_at(&mut workload(index), "ready")).collect();
     let tracer = stage.start_tracing("--all-processes -o host -f rpb pftrace");
     workloads.iter_mut().for_each(Running::resume);
     workloads.extend((2..4).map(|index| Running::start(&mut workload(index))));
@@ -94,12 +117,23 @@ fn four_processes_are_traced_exactly(stage: Stage) {
             ("hipStreamSynchronize", steps),
         ];
         let own = || trace.calls.iter().filter(|call| trace.pid(call.thread) == pid);
-        assert_eq!(counts(own().map(|call| trace.name(call))), expected.into_iter().filter(|it| it.1 > 0).collect());
+        assert_eq!(
+            counts(own().map(|call| trace.name(call))),
+            expected.into_iter().filter(|it| it.1 > 0).collect()
+        );
         assert!(own().all(|call| trace.argument(call, "return") == "hipSuccess"));
         let ids = counts(own().map(|call| call.correlation.0));
         assert!(ids.into_iter().eq((1..=own().count() as u64).map(|id| (id, 1))));
-        let row = format!("{pid} streams {} {} {} 0 GPU times", own().count(), 2 * steps + set_up, 2 * steps);
-        assert!(said.lines().any(|line| line.split_whitespace().eq(row.split(' '))), "{row} in {said}");
+        let row = format!(
+            "{pid} streams {} {} {} 0 GPU times",
+            own().count(),
+            2 * steps + set_up,
+            2 * steps
+        );
+        assert!(
+            said.lines().any(|line| line.split_whitespace().eq(row.split(' '))),
+            "{row} in {said}"
+        );
         if !testbed::device::has_real_gpu() {
             compare_with_device(&stage, &trace, pid);
         }
@@ -110,9 +144,25 @@ fn four_processes_are_traced_exactly(stage: Stage) {
         and extract_arg(a.arg_set_id, 'debug.corr_id') = extract_arg(b.arg_set_id, 'debug.corr_id') group by 1, 2";
     let by_process = "select pid, count(*), max(depth) from slice join process_track t on t.id = track_id \
         join process using (upid) where category = 'memory_copy' group by pid order by pid";
-    let [arrows, by_process, calls] = readers::perfetto(&stage, "host", [arrows, by_process, "select count(*) from slice where category = 'hip_api'"]);
-    assert_eq!(arrows, json!([["hipLaunchKernel", "kernel_dispatch", trace.dispatches.len()], ["hipMemcpyAsync", "memory_copy", trace.copies.len()]]));
-    assert_eq!(by_process, counts(pids).keys().map(|pid| json!([pid, 2 * STEPS * LANES, 0])).collect::<serde_json::Value>());
+    let [arrows, by_process, calls] = readers::perfetto(
+        &stage,
+        "host",
+        [arrows, by_process, "select count(*) from slice where category = 'hip_api'"],
+    );
+    assert_eq!(
+        arrows,
+        json!([
+            ["hipLaunchKernel", "kernel_dispatch", trace.dispatches.len()],
+            ["hipMemcpyAsync", "memory_copy", trace.copies.len()]
+        ])
+    );
+    assert_eq!(
+        by_process,
+        counts(pids)
+            .keys()
+            .map(|pid| json!([pid, 2 * STEPS * LANES, 0]))
+            .collect::<serde_json::Value>()
+    );
     assert_eq!(calls, json!([[trace.calls.len()]]));
 }
 
@@ -136,7 +186,11 @@ fn a_call_that_never_returns_is_unfinished(stage: Stage) {
     let [kernel] = &trace.dispatches[..] else { panic!("{:?}", trace.dispatches) };
     assert!(matches!(kernel.timing, Timing::Unfinished(_)));
     assert_eq!(trace.kernel_name(kernel), "void model::gemm<double, 64>(job)");
-    assert!(said.contains("1 calls had not returned") && said.contains("1 kernels or copies had not finished"), "{said}");
+    assert!(
+        said.contains("1 calls had not returned")
+            && said.contains("1 kernels or copies had not finished"),
+        "{said}"
+    );
     if stage.rocm == end_to_end::Rocm::V6_3 {
         stage.run("convert hang_results.rpb").succeeded();
         let [open] = readers::perfetto(&stage, "hang", ["select name from slice where dur = -1"]);
@@ -145,7 +199,10 @@ fn a_call_that_never_returns_is_unfinished(stage: Stage) {
 }
 
 fn a_second_tracer_gets_kernel_names_too(stage: Stage) {
-    let first = stage.start_tracing(&format!("--all-processes -o first -f rpb --rocm-root {}", stage.rocm.prefix().display()));
+    let first = stage.start_tracing(&format!(
+        "--all-processes -o first -f rpb --rocm-root {}",
+        stage.rocm.prefix().display()
+    ));
     let mut workload = Running::paused_at(&mut stage.workload_with_shim("@streams 2"), "ready");
     let second = stage.start_tracing("--all-processes -o second -f rpb");
     workload.resume();
@@ -153,16 +210,26 @@ fn a_second_tracer_gets_kernel_names_too(stage: Stage) {
     for (tracer, name, softmaxes) in [(second, "second", 16), (first, "first", 17)] {
         tracer.interrupt();
         let trace = stage.recording(name).complete();
-        let expected = [("model::softmax(job, float)".into(), softmaxes), ("void model::gemm<float, 128>(job)".into(), 16)];
-        assert_eq!(counts(trace.dispatches.iter().map(|it| trace.kernel_name(it))), expected.into());
+        let expected = [
+            ("model::softmax(job, float)".into(), softmaxes),
+            ("void model::gemm<float, 128>(job)".into(), 16),
+        ];
+        assert_eq!(
+            counts(trace.dispatches.iter().map(|it| trace.kernel_name(it))),
+            expected.into()
+        );
     }
 }
 
 fn a_library_never_seen_before_says_when_it_was_covered(stage: Stage) {
     let copy = stage.path("libamdhip64-1a2b3c.so");
     std::fs::copy(stage.rocm.libraries().join("libamdhip64.so"), &copy).unwrap();
-    let mut tracer = stage.start_tracing("--all-processes --hip-runtime-trace -o new -f rpb --log-level info");
-    let mut workload = Running::paused_at(&mut stage.workload(&format!("@loads_late {}", copy.display())), "loaded");
+    let mut tracer =
+        stage.start_tracing("--all-processes --hip-runtime-trace -o new -f rpb --log-level info");
+    let mut workload = Running::paused_at(
+        &mut stage.workload(&format!("@loads_late {}", copy.display())),
+        "loaded",
+    );
     tracer.wait_for_stderr(&format!("info: probed {}", copy.display()));
     workload.resume();
     let pid = workload.finish().succeeded().pid;
@@ -175,7 +242,8 @@ fn a_library_never_seen_before_says_when_it_was_covered(stage: Stage) {
 }
 
 fn only_the_chosen_process_is_traced(stage: Stage) {
-    let [mut chosen, mut other] = [(); 2].map(|()| Running::paused_at(&mut stage.workload("@calls 1000 2"), "ready"));
+    let [mut chosen, mut other] =
+        [(); 2].map(|()| Running::paused_at(&mut stage.workload("@calls 1000 2"), "ready"));
     let tracer = stage.start_tracing(&format!("--pid {} -o one -f rpb", chosen.pid()));
     other.resume();
     other.finish().succeeded();
@@ -184,7 +252,10 @@ fn only_the_chosen_process_is_traced(stage: Stage) {
     let said = tracer.finish().succeeded().stderr;
 
     let trace = stage.recording("one");
-    assert_eq!(counts(trace.calls.iter().map(|call| (trace.pid(call.thread), trace.name(call)))), [((pid, "hipSetDevice"), 2000)].into());
+    assert_eq!(
+        counts(trace.calls.iter().map(|call| (trace.pid(call.thread), trace.name(call)))),
+        [((pid, "hipSetDevice"), 2000)].into()
+    );
     assert_eq!(trace.gaps, [GapReason::NoShim]);
     assert!(said.contains("rocprof-bpf shim-env"), "{said}");
 }

@@ -6,15 +6,21 @@ use end_to_end::{Rocm, Running, Stage, counts, on_each_rocm, readers};
 use rocprof_bpf_model::GapReason;
 use rustix::process::Signal;
 
-on_each_rocm!(a_library_from_a_new_path_and_a_fork_lose_no_call, a_killed_application_leaves_every_call);
+on_each_rocm!(
+    a_library_from_a_new_path_and_a_fork_lose_no_call,
+    a_killed_application_leaves_every_call
+);
 
 fn a_library_from_a_new_path_and_a_fork_lose_no_call(stage: Stage) {
     let copy = stage.path("libamdhip64.so.99");
     std::fs::copy(stage.rocm.libraries().join("libamdhip64.so"), &copy).unwrap();
     let script = format!("{} {}; exec true", stage.program("loads_late"), copy.display());
-    Running::start(stage.tracer("--hip-trace -f rpb -o late -- sh -c").arg(script)).finish().succeeded();
+    Running::start(stage.tracer("--hip-trace -f rpb -o late -- sh -c").arg(script))
+        .finish()
+        .succeeded();
     let trace = stage.recording("late").complete();
-    let by_process = counts(trace.calls_to("hipGetErrorName").iter().map(|call| trace.pid(call.thread)));
+    let by_process =
+        counts(trace.calls_to("hipGetErrorName").iter().map(|call| trace.pid(call.thread)));
     assert_eq!(counts(by_process.into_values()), [(1, 1), (2, 1)].into());
 }
 
@@ -46,11 +52,13 @@ fn children_get_files_of_their_own_by_default() {
 fn copies_that_run_at_once_under_one_name_each_keep_their_files() {
     let stage = Stage::new(Rocm::V6_3);
     let rank = |rank: u32| {
-        let mut tracer = stage.tracer(&format!("--hip-runtime-trace -f csv -d out -o job -- @calls {}", 100 + rank));
+        let mut tracer = stage
+            .tracer(&format!("--hip-runtime-trace -f csv -d out -o job -- @calls {}", 100 + rank));
         Running::paused_at(tracer.env("OMPI_COMM_WORLD_RANK", rank.to_string()), "ready")
     };
     [0, 1, 2].map(rank).into_iter().for_each(|copy| drop(copy.finish().succeeded()));
-    let calls = ["job", "job_1", "job_2"].map(|name| readers::csv(&stage, &format!("out/{name}_hip_api_trace.csv")).len());
+    let calls = ["job", "job_1", "job_2"]
+        .map(|name| readers::csv(&stage, &format!("out/{name}_hip_api_trace.csv")).len());
     assert_eq!((calls, stage.list("out").len()), ([101, 102, 103], 6));
 }
 
@@ -67,7 +75,8 @@ fn a_signal_to_the_tracer_reaches_the_application_and_the_trace_is_written() {
 #[test]
 fn a_child_that_drops_the_hook_is_still_traced_and_marked() {
     let stage = Stage::new(Rocm::V6_3);
-    let mut tracer = stage.tracer("--hip-runtime-trace -f rpb -o bare --log-level info -- env -u LD_AUDIT @calls 50");
+    let mut tracer = stage
+        .tracer("--hip-runtime-trace -f rpb -o bare --log-level info -- env -u LD_AUDIT @calls 50");
     let mut tracer = Running::paused_at(&mut tracer, "ready");
     tracer.wait_for_stderr("info: probed");
     tracer.finish().succeeded();
@@ -83,7 +92,9 @@ fn as_a_user_with_sudo(stage: &Stage, script: &str) -> end_to_end::Finished {
     std::os::unix::fs::chown(stage.path("."), Some(65534), None).unwrap();
     let enter = "mount --bind sudoers /etc/sudoers && exec setpriv --reuid 65534 --regid 65534 --clear-groups sh -c \"$0\"";
     let mut command = stage.command("unshare");
-    command.args(["--mount", "sh", "-c", enter, script]).env("LIBRARY", "/usr/lib/x86_64-linux-gnu/libamdhip64.so");
+    command
+        .args(["--mount", "sh", "-c", enter, script])
+        .env("LIBRARY", "/usr/lib/x86_64-linux-gnu/libamdhip64.so");
     Running::start(&mut command).finish()
 }
 
@@ -92,10 +103,18 @@ fn the_application_is_the_users_own_with_sudo_or_without() {
     for sudo in ["sudo", ""] {
         let stage = Stage::new(Rocm::V5_2);
         std::fs::copy(stage.program("loads_late"), stage.path("loads_late")).unwrap();
-        let application = "read word; echo $(id -u) $LD_LIBRARY_PATH $word; loads_late $LIBRARY; exit 3";
-        let script = format!("echo typed | PATH=$PWD:$PATH LD_LIBRARY_PATH=/mine {sudo} ./rocprof-bpf --hip-trace -f csv -d out -o mine -- sh -c '{application}'");
+        let application =
+            "read word; echo $(id -u) $LD_LIBRARY_PATH $word; loads_late $LIBRARY; exit 3";
+        let script = format!(
+            "echo typed | PATH=$PWD:$PATH LD_LIBRARY_PATH=/mine {sudo} ./rocprof-bpf --hip-trace -f csv -d out -o mine -- sh -c '{application}'"
+        );
         let run = as_a_user_with_sudo(&stage, &script);
-        assert_eq!((run.status.code(), run.stdout.as_str()), (Some(3), "65534 /mine typed\n"), "{}", run.stderr);
+        assert_eq!(
+            (run.status.code(), run.stdout.as_str()),
+            (Some(3), "65534 /mine typed\n"),
+            "{}",
+            run.stderr
+        );
         assert_eq!(readers::csv(&stage, "out/mine_hip_api_trace.csv").len(), 3);
         assert_eq!(stage.path("out/mine_hip_api_trace.csv").metadata().unwrap().uid(), 65534);
     }
@@ -105,6 +124,13 @@ fn the_application_is_the_users_own_with_sudo_or_without() {
 fn a_host_wide_trace_belongs_to_the_user_who_asked() {
     let stage = Stage::new(Rocm::V5_2);
     as_a_user_with_sudo(&stage, "./rocprof-bpf --all-processes").refused(1, "run this with sudo");
-    as_a_user_with_sudo(&stage, "sudo ./rocprof-bpf --all-processes --duration 50ms -d out -o host").succeeded();
-    assert_eq!(["out", "out/host_results.pftrace"].map(|it| stage.path(it).metadata().unwrap().uid()), [65534; 2]);
+    as_a_user_with_sudo(
+        &stage,
+        "sudo ./rocprof-bpf --all-processes --duration 50ms -d out -o host",
+    )
+    .succeeded();
+    assert_eq!(
+        ["out", "out/host_results.pftrace"].map(|it| stage.path(it).metadata().unwrap().uid()),
+        [65534; 2]
+    );
 }

@@ -122,7 +122,9 @@ impl CollectRequest {
                 ));
             }
             _ => {
-                return Err(UsageError("give only one of --all-processes, --pid and -- APP".into()));
+                return Err(UsageError(
+                    "give only one of --all-processes, --pid and -- APP".into(),
+                ));
             }
         };
         let (domains, is_default) = domains::chosen(settings);

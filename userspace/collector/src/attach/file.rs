@@ -90,7 +90,14 @@ impl ProbedFile {
                 probes.push(Probe { offset: site.offset, cookie, entry });
             }
         }
-        Ok(Self { identity, library, path: found.path.clone(), probes, semaphore, attachments: Vec::new() })
+        Ok(Self {
+            identity,
+            library,
+            path: found.path.clone(),
+            probes,
+            semaphore,
+            attachments: Vec::new(),
+        })
     }
 
     pub fn since(&self, audience: Audience) -> Option<Time> {

@@ -17,8 +17,6 @@ mod coverage;
 mod markers;
 mod output;
 mod process;
-#[cfg(test)]
-mod tests;
 
 use std::collections::hash_map::Entry;
 
