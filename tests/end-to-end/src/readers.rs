@@ -91,7 +91,7 @@ pub fn otf2(stage: &Stage, name: &str) -> Vec<Slice> {
     let anchor = format!("{name}_results.otf2");
     let printed = Running::start(stage.command("otf2-print").args([
         "--warnings-as-errors",
-        "--all",
+        "--show-all",
         &anchor,
     ]))
     .finish()

@@ -58,8 +58,6 @@ pub enum GapReason {
     Paused,
     OutsidePeriod,
     NoReturnProbes,
-    OverBudget { function: String },
-    NotInjected { why: String },
 }
 
 impl GapReason {
@@ -110,10 +108,6 @@ impl fmt::Display for GapReason {
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",
             ),
-            Self::OverBudget { function } => {
-                write!(f, "{function} was called too fast to trace within --max-overhead")
-            }
-            Self::NotInjected { why } => write!(f, "the shim was not injected: {why}"),
         }
     }
 }

@@ -17,7 +17,7 @@ fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
         ("", 2, "nothing to trace"),
         ("--pid 4194303", 1, "there is no process 4194303"),
         ("--all-processes -d /proc/nowhere", 1, "cannot write /proc/nowhere"),
-        ("-d /proc -- touch started", 1, "cannot write in /proc"),
+        ("-d /proc -o x -- touch started", 1, "cannot write in /proc"),
         ("--all-processes --duration soon", 2, "--duration cannot be 'soon'"),
         ("--all-processes -- touch started", 2, "only one of"),
         ("--hip-trace ./app", 2, "put -- before the application"),

@@ -39,6 +39,8 @@ struct Order {
     config: Config,
     duration: Option<Duration>,
     log_level: String,
+    /// Whom the application runs as.
+    uid: u32,
 }
 
 type Answer = Result<(), String>;
@@ -128,7 +130,8 @@ impl Helper {
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         sendmsg(&self.0, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
         let (config, log_level) = (request.config.clone(), log::max_level().to_string());
-        send(&self.0, &Order { config, duration: request.duration, log_level })?;
+        let uid = rustix::process::geteuid().as_raw();
+        send(&self.0, &Order { config, duration: request.duration, log_level, uid })?;
         self.answer()?;
         Ok(Session { helper: self, hook_name, running })
     }
@@ -170,7 +173,7 @@ async fn collect(
             () = attach::elapsed(order.duration) => {}
         }
     };
-    collector.run(stop, Some((hook.into(), socket_peercred(stream)?.uid.as_raw()))).await?;
+    collector.run(stop, Some((hook.into(), order.uid))).await?;
     Ok(())
 }
 

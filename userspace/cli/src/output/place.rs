@@ -64,7 +64,16 @@ impl Drop for Claim {
 pub struct Place {
     pub file: File,
     pub path: PathBuf,
-    _claim: Option<Claim>,
+    claim: Option<Claim>,
+    /// The deepest first. Those that end up empty are removed.
+    new_folders: Vec<PathBuf>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.claim = None;
+        self.new_folders.iter().for_each(|folder| _ = fs::remove_dir(folder));
+    }
 }
 
 impl Place {
@@ -83,6 +92,8 @@ impl Place {
         };
         let subject = Subject { process: run, siblings: 1, start: &start, invoker };
         let folder = request.template.shared_folder(&subject);
+        let new_folders =
+            folder.ancestors().take_while(|it| !it.exists()).map(PathBuf::from).collect();
         let fix = "choose another folder with -d";
         files.create_folder(&folder).map_err(|error| anyhow::anyhow!("{error}; {fix}"))?;
         let mut claim = None;
@@ -116,7 +127,7 @@ impl Place {
             let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
             anyhow::anyhow!("cannot write in {}: {}; {fix}", folder.display(), error.kind())
         })?;
-        Ok(Self { file, path, _claim: claim })
+        Ok(Self { file, path, claim, new_folders })
     }
 
     pub fn keep_as(&self, path: &Path, files: &Files) -> Result<()> {

@@ -96,7 +96,10 @@ impl ProcessTrace {
 
     /// The shim reports a few milliseconds behind, and a process that is killed takes those along.
     pub fn note_unreported_tail(&mut self, time: Time, has_ended: bool, output: &mut Output) {
-        if self.shim.is_heard && !self.shim.has_said_goodbye {
+        let is_behind = self.shim.watermark < time.min(output.stop);
+        if self.shim.is_heard && !self.shim.has_said_goodbye && is_behind {
+            // Their kernels may be in the part that was not reported.
+            self.launches = 0;
             let reason = if has_ended { GapReason::NoGoodbye } else { GapReason::ShimBehind };
             output.gap(Some(self.definition.id), Span::between(self.shim.watermark, time), reason);
         }

@@ -17,6 +17,8 @@ mod coverage;
 mod markers;
 mod output;
 mod process;
+#[cfg(test)]
+mod tests;
 
 use std::collections::hash_map::Entry;
 

@@ -1,0 +1,118 @@
+use bytemuck::bytes_of;
+use rocprof_bpf_model::{Domain, Event, FunctionId, GapReason, Start, Time};
+use rocprof_bpf_records::{
+    ring::{self, Ids, ThreadSeen, kind},
+    shim::{self, BatchHeader, Message, Prefix},
+};
+
+use super::{Correlator, Describe, Description};
+use crate::attach::functions::Traced;
+
+struct Anyone;
+
+impl Describe for Anyone {
+    fn describe(&mut self, _: &ThreadSeen) -> Option<Description> {
+        Some(Description::default())
+    }
+}
+
+/// The events of processes 1 and 2, each with one thread of the same number.
+fn replay(records: &[Vec<u8>]) -> Vec<Event> {
+    let functions = [Traced::new(FunctionId(0), Domain::HipRuntime, "hipLaunchKernel")];
+    let start = Start {
+        domains: [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect(),
+        ..Start::default()
+    };
+    let mut correlator = Correlator::new(start, false, Vec::new(), Anyone);
+    for serial in [1, 2] {
+        let id = Ids { outer: serial, inner: serial };
+        let seen = ThreadSeen {
+            kind: kind::THREAD_SEEN,
+            thread: serial,
+            process: serial,
+            tid: id,
+            pid: id,
+            ..ThreadSeen::default()
+        };
+        correlator.record(bytes_of(&seen), &functions);
+    }
+    records.iter().for_each(|record| _ = correlator.record(record, &functions));
+    correlator.stop_at(Time(1000));
+    correlator.finish(&[], &functions);
+    correlator.take_events().collect()
+}
+
+fn launch(correlation: u64, start: u64, end: u64) -> Vec<u8> {
+    bytes_of(&ring::Call {
+        kind: kind::CALL,
+        thread: 1,
+        correlation,
+        start,
+        end,
+        ..ring::Call::default()
+    })
+    .to_vec()
+}
+
+fn batch(thread: u32, state: u8, body: &[u8]) -> Vec<u8> {
+    let header = BatchHeader {
+        version: shim::VERSION,
+        state,
+        goodbye: 1,
+        table_major: 4,
+        ..BatchHeader::default()
+    };
+    let length = (size_of_val(&header) + body.len()) as u16;
+    [
+        bytes_of(&ring::Bytes { kind: kind::BATCH, thread, length, time: 900, unreadable: 0 }),
+        bytes_of(&header),
+        body,
+    ]
+    .concat()
+}
+
+fn dispatch(time: u64, is_certain: u32) -> Vec<u8> {
+    let message = shim::Dispatch {
+        id: time,
+        origin: shim::Origin { time, tid: 1, is_certain },
+        ..shim::Dispatch::default()
+    };
+    let prefix = Prefix { kind: shim::Dispatch::KIND, length: size_of_val(&message) as u16 };
+    batch(1, shim::state::INTERCEPTING, &[bytes_of(&prefix), bytes_of(&message)].concat())
+}
+
+fn causes(events: &[Event]) -> Vec<Option<u64>> {
+    let origins = events.iter().filter_map(Event::origin).filter(|origin| origin.thread.0 == 2);
+    origins.map(|origin| origin.cause.map(|cause| cause.correlation.0)).collect()
+}
+
+#[test]
+fn a_kernel_gets_the_call_around_it_whichever_arrives_first_and_no_other() {
+    let calls = [launch(1, 10, 20), launch(2, 30, 40)];
+    let kernels = [dispatch(15, 1), dispatch(25, 1), dispatch(35, 1), dispatch(36, 0)];
+    for records in [[&calls[..], &kernels].concat(), [&kernels[..], &calls].concat()] {
+        assert_eq!(causes(&replay(&records)), [Some(1), None, Some(2), None]);
+    }
+}
+
+#[test]
+fn a_runtime_that_the_shim_left_alone_is_a_gap() {
+    let events = replay(&[batch(1, shim::state::UNKNOWN_TABLE, &[])]);
+    assert!(events.iter().any(
+        |it| matches!(it, Event::Gap(gap) if gap.reason == GapReason::UnknownTable { major: 4 })
+    ));
+}
+
+#[test]
+fn any_bytes_from_one_process_leave_another_right() {
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut records = vec![launch(1, 10, 20)];
+    for _ in 0..20_000 {
+        let prefix = Prefix { kind: random.u16(..9), length: random.u16(..200) };
+        let body: Vec<u8> =
+            (0..200).map(|_| [0, 0, 1, 255, random.u8(..)][random.usize(..5)]).collect();
+        records.push(batch(2, random.u8(..), &[bytes_of(&prefix), &body].concat()));
+    }
+    records.push(dispatch(15, 1));
+    assert_eq!(causes(&replay(&records)), [Some(1)]);
+}
