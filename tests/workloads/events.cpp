@@ -6,7 +6,7 @@
 __global__ void spills(job work, int index) {
     volatile int table[2048];
     table[index] = index;
-    work.tag += table[index / 2] * 0;
+    table[0] = table[index / 2];
     run(work);
 }
 

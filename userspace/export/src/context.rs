@@ -108,10 +108,11 @@ impl<'a> Context<'a> {
         self.definitions.given_names.get(&(process, target)).map(String::as_str)
     }
 
-    /// For a timeline: `GPU 0 (0000:43:00.0)`, and any name that the process gave it.
-    pub fn agent_title(&self, process: ProcessId, id: Option<AgentId>) -> String {
-        let Some(agent) = self.agent(id) else { return "unknown GPU".into() };
-        let mut title = format!("{} {}", Self::agent_kind(agent), self.definitions.ordinal(agent));
+    /// For a timeline, which cuts long titles off: `GPU 0 <what> (0000:43:00.0, given name)`.
+    pub fn agent_title(&self, process: ProcessId, id: Option<AgentId>, what: &str) -> String {
+        let Some(agent) = self.agent(id) else { return format!("unknown GPU {what}") };
+        let mut title =
+            format!("{} {} {what}", Self::agent_kind(agent), self.definitions.ordinal(agent));
         let details = [
             agent.pci.map(|pci| pci.to_string()),
             self.given_name(process, Named::Agent(agent.id)).map(String::from),

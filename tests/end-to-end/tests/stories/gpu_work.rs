@@ -93,7 +93,7 @@ fn hip_events_still_time_kernels_that_are_traced(stage: Stage) {
 
     let lanes = "select count(distinct track_id), max(depth) from slice where name like '%gemm%'";
     let last_change = "select max(value) - (select value from counter order by ts desc limit 1) >= 64 * 1024 * 1024 \
-        from counter join process_counter_track t on t.id = track_id where t.name like 'GPU 0 % memory in use'";
+        from counter join process_counter_track t on t.id = track_id where t.name like 'GPU 0 memory in use%'";
     assert_eq!(
         readers::perfetto(&stage, "timed", [lanes, last_change]),
         [json!([[2, 0]]), json!([[1]])]

@@ -32,7 +32,8 @@ fn odd_markers_and_kernel_names_survive_every_format() {
     let gpu = tracks[1][0].as_str().unwrap();
     assert!(
         tracks[0] == json!(["named thread"])
-            && gpu.ends_with("named agent) stream 1 (named stream)"),
+            && gpu.starts_with("GPU 0 stream 1 (named stream)")
+            && gpu.ends_with("named agent)"),
         "{tracks}"
     );
     let in_otf2 = names(&readers::otf2(&stage, "odd"));

@@ -52,7 +52,7 @@ impl Track {
     }
 
     pub fn title(self, process: ProcessId, context: &Context<'_>) -> String {
-        let gpu = |agent| context.agent_title(process, agent);
+        let gpu = |agent, what: &str| context.agent_title(process, agent, what);
         let thread = |id| {
             let thread = context.definitions.threads.get(&id);
             thread
@@ -63,21 +63,19 @@ impl Track {
             Self::Calls(id) => thread(id),
             Self::Ranges(id) => format!("ROCTx of {}", thread(id)),
             Self::FreeRanges => "ROCTx start and stop".into(),
-            Self::Queue(agent, queue) => format!("{} queue {queue}", gpu(agent)),
-            Self::Stream(agent, stream) => {
-                format!("{} {}", gpu(agent), context.stream_title(process, stream))
-            }
+            Self::Queue(agent, queue) => gpu(agent, &format!("queue {queue}")),
+            Self::Stream(agent, stream) => gpu(agent, &context.stream_title(process, stream)),
             Self::Copies(agent, direction) => {
                 let way =
                     ["copies", "host to host", "copies in", "copies out", "copies from a GPU"]
                         [direction as usize];
-                format!("{} {way}", gpu(agent))
+                gpu(agent, way)
             }
             Self::Untimed(None) => "Submitted, no GPU times".into(),
-            Self::Untimed(agent) => format!("{} submitted, no GPU times", gpu(agent)),
+            Self::Untimed(agent) => gpu(agent, "submitted, no GPU times"),
             Self::Allocations => "Memory allocations".into(),
-            Self::Scratch(agent) => format!("{} scratch", gpu(agent)),
-            Self::MemoryInUse(agent) => format!("{} memory in use", gpu(Some(agent))),
+            Self::Scratch(agent) => gpu(agent, "scratch"),
+            Self::MemoryInUse(agent) => gpu(Some(agent), "memory in use"),
             Self::Coverage => "Coverage".into(),
             Self::Missing => "Coverage: gaps and losses".into(),
         }
