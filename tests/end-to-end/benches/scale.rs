@@ -1,4 +1,5 @@
 //! `cargo xtask bench`: a million calls at full speed, and the export of ten million events.
+//! `BENCH_FORMATS` narrows the formats.
 
 use std::{fs::File, time::Instant};
 
@@ -69,7 +70,8 @@ fn main() {
     let stage = Stage::new(Rocm::V6_3);
     million_calls(&stage);
     write_long_recording(&stage);
-    for format in ["csv", "pftrace", "otf2", "json", "rocpd"] {
+    let only = std::env::var("BENCH_FORMATS").unwrap_or("csv pftrace otf2 json rocpd".into());
+    for format in only.split(' ') {
         let (started, mut peak) = (Instant::now(), 0);
         let mut convert =
             Running::start(&mut stage.tracer(&format!("convert long.rpb -d out -f {format}")));

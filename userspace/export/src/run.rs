@@ -48,12 +48,44 @@ impl FileSet {
     }
 }
 
+#[derive(Default)]
+struct Block {
+    records: Vec<Event>,
+    /// Indices into `records`, by start, with an outer record before those inside it.
+    order: Vec<usize>,
+    remarks: Vec<Remark>,
+}
+
+/// Stops early if `deliver` returns false.
+fn read_blocks(recording: &File, deliver: impl Fn(Block) -> bool) -> Result<(), ReadError> {
+    let mut events = Reader::new(BufReader::new(recording))?;
+    loop {
+        let (mut block, mut keys) =
+            (Block { records: Vec::with_capacity(BLOCK), ..Block::default() }, Vec::new());
+        let mut count = 0;
+        for event in events.by_ref().take(BLOCK) {
+            let event = event?;
+            count += 1;
+            if let Some(span) = record::span_of(&event) {
+                keys.push((span.start, Reverse(span.nanoseconds), block.records.len()));
+                block.records.push(event);
+            } else {
+                block.remarks.extend(Remark::of(&event));
+            }
+        }
+        keys.sort_unstable();
+        block.order = keys.into_iter().map(|(_, _, index)| index).collect();
+        if !deliver(block) || count < BLOCK {
+            return Ok(());
+        }
+    }
+}
+
 struct Reading<'a> {
     context: &'a Context<'a>,
     exporters: Vec<Vec<Box<dyn Exporter + 'a>>>,
     /// The process's set of files, and the last correlation id that it has used.
     processes: FxHashMap<ProcessId, (usize, u64)>,
-    block: Vec<Event>,
 }
 
 impl Reading<'_> {
@@ -67,14 +99,12 @@ impl Reading<'_> {
         sets.flat_map(|(_, exporters)| exporters).try_for_each(|exporter| exporter.remark(remark))
     }
 
-    fn flush_block(&mut self) -> io::Result<()> {
-        let key = |(index, event)| {
-            record::span_of(event).map(|it| (it.start, Reverse(it.nanoseconds), index))
-        };
-        let mut order: Vec<_> = self.block.iter().enumerate().filter_map(key).collect();
-        order.sort();
-        for (_, _, index) in order {
-            let Some(mut record) = Record::of(&self.block[index], self.context) else { continue };
+    fn block(&mut self, block: &Block) -> io::Result<()> {
+        block.remarks.iter().try_for_each(|remark| self.remark(remark))?;
+        for index in &block.order {
+            let Some(mut record) = Record::of(&block.records[*index], self.context) else {
+                continue;
+            };
             let Some((set, last_correlation)) = self.processes.get_mut(&record.process.id) else {
                 continue;
             };
@@ -84,7 +114,6 @@ impl Reading<'_> {
             }
             self.exporters[*set].iter_mut().try_for_each(|exporter| exporter.record(&record))?;
         }
-        self.block.clear();
         Ok(())
     }
 }
@@ -110,21 +139,17 @@ fn read_into(
         processes: members
             .map(|(set, process)| (*process, (set, last_correlation(process))))
             .collect(),
-        block: Vec::new(),
     };
     recording.rewind()?;
-    for event in Reader::new(BufReader::new(recording))? {
-        let event = event?;
-        if record::span_of(&event).is_some() {
-            reading.block.push(event);
-        } else if let Some(remark) = Remark::of(&event) {
-            reading.remark(&remark)?;
-        }
-        if reading.block.len() == BLOCK {
-            reading.flush_block()?;
-        }
-    }
-    reading.flush_block()?;
+    // One thread decodes and sorts the next block while this one writes the last.
+    std::thread::scope(|scope| {
+        let (sender, blocks) = std::sync::mpsc::sync_channel(0);
+        let reader =
+            scope.spawn(move || read_blocks(recording, |block| sender.send(block).is_ok()));
+        blocks.into_iter().try_for_each(|block| reading.block(&block))?;
+        let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        read.map_err(ExportError::Read)
+    })?;
     if survey.is_cut_short {
         let text =
             "the recording was cut short here, and the second before may be incomplete".into();

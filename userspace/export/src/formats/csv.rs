@@ -1,8 +1,10 @@
 //! rocprofv3's CSV files: one for each kind of record that occurs.
 
-use std::{fs::File, io};
+use std::{
+    fs::File,
+    io::{self, Write},
+};
 
-use csv::{QuoteStyle, WriterBuilder};
 use rocprof_bpf_model::{AgentId, Domain, Event, Kernel};
 use rustc_hash::FxHashMap;
 
@@ -32,18 +34,16 @@ pub fn stem(domain: Domain) -> &'static str {
     if domain == Domain::Kernel { "kernel" } else { domain.category() }
 }
 
-/// Quotes text and not numbers, as rocprofv3 does.
+/// Quotes all text and no number, as rocprofv3 does, whatever the text looks like.
 pub struct Table {
-    writer: csv::Writer<File>,
-    cell: String,
+    file: File,
+    /// Each cell is followed by a comma, until its row ends.
+    buffer: Vec<u8>,
 }
 
 impl Table {
     pub fn new<'a>(file: File, columns: impl IntoIterator<Item = &'a str>) -> io::Result<Self> {
-        let mut builder = WriterBuilder::new();
-        let writer =
-            builder.quote_style(QuoteStyle::Never).buffer_capacity(BUFFER_BYTES).from_writer(file);
-        let mut table = Self { writer, cell: String::new() };
+        let mut table = Self { file, buffer: Vec::new() };
         columns.into_iter().try_for_each(|column| table.text(column).map(drop))?;
         table.end_row()?;
         Ok(table)
@@ -53,36 +53,39 @@ impl Table {
     pub fn text(&mut self, text: &str) -> io::Result<&mut Self> {
         let is_formula =
             text.trim_start_matches([' ', '\n']).starts_with(['=', '+', '-', '@', '\t', '\r']);
-        self.cell.clear();
-        self.cell.push_str(if is_formula { "\"'" } else { "\"" });
+        self.buffer.write_all(if is_formula { b"\"'" } else { b"\"" })?;
         for piece in text.split_inclusive('"') {
-            self.cell.push_str(piece);
-            self.cell.extend(piece.ends_with('"').then_some('"'));
+            self.buffer.write_all(piece.as_bytes())?;
+            self.buffer.extend(piece.ends_with('"').then_some(b'"'));
         }
-        self.cell.push('"');
-        self.writer.write_field(&self.cell)?;
-        Ok(self)
+        self.number("\"")
     }
 
+    #[inline]
     pub fn number(&mut self, digits: &str) -> io::Result<&mut Self> {
-        self.writer.write_field(digits)?;
+        self.buffer.write_all(digits.as_bytes())?;
+        self.buffer.push(b',');
         Ok(self)
     }
 
     pub fn integers(&mut self, numbers: impl IntoIterator<Item = u64>) -> io::Result<&mut Self> {
         let mut digits = itoa::Buffer::new();
-        numbers
-            .into_iter()
-            .try_for_each(|number| self.writer.write_field(digits.format(number)))?;
+        numbers.into_iter().try_for_each(|number| self.number(digits.format(number)).map(drop))?;
         Ok(self)
     }
 
     pub fn end_row(&mut self) -> io::Result<()> {
-        Ok(self.writer.write_record(None::<&[u8]>)?)
+        self.buffer.pop();
+        self.buffer.push(b'\n');
+        if self.buffer.len() > BUFFER_BYTES {
+            self.file.write_all(&self.buffer)?;
+            self.buffer.clear();
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.writer.flush()
+        self.file.write_all(&self.buffer)
     }
 }
 

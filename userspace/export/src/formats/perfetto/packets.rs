@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
 };
 
+use prost::{Message, encoding};
 use rocprof_bpf_model::{Time, arguments::Value};
 use rustc_hash::FxHashMap;
 
@@ -50,17 +51,25 @@ pub struct Packets {
     /// The event being put together. Its lists keep their capacity.
     pub event: TrackEvent,
     scratch: String,
+    /// The encoded fields that every event's packet has.
+    every_event: Vec<u8>,
+    head: Vec<u8>,
+    body: Vec<u8>,
 }
 
 impl Packets {
     pub fn new(file: File) -> Self {
-        let (buffer, interners, event, scratch) = Default::default();
-        Self { file, buffer, interners, event, scratch }
+        let (buffer, interners, event, scratch, head, body) = Default::default();
+        let (trusted_packet_sequence_id, sequence_flags) = (1, proto::SEQUENCE_CONTINUES);
+        let every_event =
+            TracePacket { trusted_packet_sequence_id, sequence_flags, ..TracePacket::default() }
+                .encode_to_vec();
+        Self { file, buffer, interners, event, scratch, every_event, head, body }
     }
 
     pub fn write(&mut self, packet: &mut TracePacket) -> io::Result<()> {
         packet.trusted_packet_sequence_id = 1;
-        prost::encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.buffer);
+        encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.buffer);
         if self.buffer.len() > BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -117,16 +126,26 @@ impl Packets {
                 debug_annotation_string_values,
             }
         });
-        let mut packet = TracePacket {
-            timestamp: time.0,
-            track_event: Some(std::mem::take(&mut self.event)),
-            interned_data,
-            sequence_flags: proto::SEQUENCE_CONTINUES,
-            ..TracePacket::default()
-        };
-        self.write(&mut packet)?;
-        self.event = packet.track_event.unwrap_or_default();
-        prost::Message::clear(&mut self.event);
-        Ok(())
+        // Two encodings of a message, end to end, are one message. Joining them here spares prost
+        // from measuring the event again for each message around it.
+        self.body.clear();
+        self.event.encode_raw(&mut self.body);
+        self.event.clear();
+        self.head.clear();
+        encoding::uint64::encode(proto::TIMESTAMP_FIELD, &time.0, &mut self.head);
+        self.head.extend_from_slice(&self.every_event);
+        if interned_data.is_some() {
+            TracePacket { interned_data, ..TracePacket::default() }.encode_raw(&mut self.head);
+        }
+        begin_message(proto::TRACK_EVENT_FIELD, self.body.len(), &mut self.head);
+        begin_message(proto::PACKET_FIELD, self.head.len() + self.body.len(), &mut self.buffer);
+        self.buffer.extend_from_slice(&self.head);
+        self.buffer.extend_from_slice(&self.body);
+        if self.buffer.len() > BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
+}
+
+fn begin_message(field: u32, bytes: usize, output: &mut Vec<u8>) {
+    encoding::encode_key(field, encoding::WireType::LengthDelimited, output);
+    encoding::encode_varint(bytes as u64, output);
 }

@@ -4,6 +4,9 @@ use prost::Message;
 
 /// The field of `Trace` that holds its packets.
 pub const PACKET_FIELD: u32 = 1;
+/// Fields of `TracePacket` that are written without the struct below.
+pub const TIMESTAMP_FIELD: u32 = 8;
+pub const TRACK_EVENT_FIELD: u32 = 11;
 pub const SEQUENCE_STARTS: u32 = 1;
 pub const SEQUENCE_CONTINUES: u32 = 2;
 pub const UNIT_BYTES: i32 = 3;
@@ -22,12 +25,8 @@ pub enum EventType {
 pub struct TracePacket {
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
-    #[prost(uint64, tag = "8")]
-    pub timestamp: u64,
     #[prost(uint32, tag = "10")]
     pub trusted_packet_sequence_id: u32,
-    #[prost(message, optional, tag = "11")]
-    pub track_event: Option<TrackEvent>,
     #[prost(message, optional, tag = "12")]
     pub interned_data: Option<InternedData>,
     #[prost(uint32, tag = "13")]
