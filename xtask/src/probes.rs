@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use object::{LittleEndian, Object, ObjectSection, read::elf::ElfFile64};
 use testbed::paths;
 use xshell::{Cmd, Shell, cmd};
 
@@ -57,13 +58,24 @@ pub fn refresh(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// Every section but the symbols, whose names hash the place of the toolchain's sources.
+fn contents(bytes: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut sections = Vec::new();
+    for section in ElfFile64::<LittleEndian>::parse(bytes)?.sections() {
+        if ![".strtab", ".symtab"].contains(&section.name()?) {
+            sections.push((section.name()?.to_owned(), section.data()?.to_vec()));
+        }
+    }
+    Ok(sections)
+}
+
 /// Fails unless the committed object is what its sources give.
 pub fn verify(sh: &Shell) -> Result<()> {
     ensure!(is_current(sh)?, "{OBJECT} is older than its sources: run cargo xtask build");
     let fresh = sh.read_binary_file(build(sh)?)?;
     let same_compiler = sh.read_file(STAMP)? == stamp(sh)?;
     ensure!(
-        !same_compiler || fresh == sh.read_binary_file(OBJECT)?,
+        !same_compiler || contents(&fresh)? == contents(&sh.read_binary_file(OBJECT)?)?,
         "{OBJECT} differs from a fresh build: delete {STAMP} and run cargo xtask build"
     );
     Ok(())
