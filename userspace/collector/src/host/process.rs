@@ -5,6 +5,7 @@ use std::{
     io::Read,
 };
 
+use rocprof_bpf_model::label;
 use rocprof_bpf_records::ring::ThreadSeen;
 
 use crate::correlate::{Describe, Description};
@@ -66,9 +67,12 @@ impl Describe for Procfs {
             return None;
         }
         let command = read(pid, "cmdline", MAX_COMMAND_BYTES);
+        let ids = [(label::PROCESS_GROUP, "NSpgid"), (label::SESSION, "NSsid")];
+        let labelled =
+            |(label, key): &(&str, &str)| Some(((*label).into(), status(pid, key)?.to_string()));
         Some(Description {
             command: command.split_terminator('\0').map(String::from).collect(),
-            labels: Vec::new(),
+            labels: ids.iter().filter_map(labelled).collect(),
             clock_offset: clock_offset(pid).unwrap_or(0),
         })
     }
