@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{self, BufReader, Seek},
     path::PathBuf,
+    sync::mpsc,
 };
 
 use rocprof_bpf_model::{
@@ -56,12 +57,16 @@ struct Block {
     remarks: Vec<Remark>,
 }
 
-/// Stops early if `deliver` returns false.
-fn read_blocks(recording: &File, deliver: impl Fn(Block) -> bool) -> Result<(), ReadError> {
+/// `exchange` takes a full block and gives one to fill, or `None` to stop early.
+fn read_blocks(
+    recording: &File,
+    exchange: impl Fn(Block) -> Option<Block>,
+) -> Result<(), ReadError> {
     let mut events = Reader::new(BufReader::new(recording))?;
+    let (mut block, mut keys) = (Block::default(), Vec::new());
     loop {
-        let (mut block, mut keys) =
-            (Block { records: Vec::with_capacity(BLOCK), ..Block::default() }, Vec::new());
+        block.records.clear();
+        block.remarks.clear();
         let mut count = 0;
         for event in events.by_ref().take(BLOCK) {
             let event = event?;
@@ -73,10 +78,12 @@ fn read_blocks(recording: &File, deliver: impl Fn(Block) -> bool) -> Result<(), 
                 block.remarks.extend(Remark::of(&event));
             }
         }
-        keys.sort_unstable();
-        block.order = keys.into_iter().map(|(_, _, index)| index).collect();
-        if !deliver(block) || count < BLOCK {
-            return Ok(());
+        // The stable sort, since it makes use of each thread's records being in order already.
+        keys.sort();
+        block.order = keys.drain(..).map(|(_, _, index)| index).collect();
+        match exchange(block) {
+            Some(next) if count == BLOCK => block = next,
+            _ => return Ok(()),
         }
     }
 }
@@ -143,10 +150,14 @@ fn read_into(
     recording.rewind()?;
     // One thread decodes and sorts the next block while this one writes the last.
     std::thread::scope(|scope| {
-        let (sender, blocks) = std::sync::mpsc::sync_channel(0);
-        let reader =
-            scope.spawn(move || read_blocks(recording, |block| sender.send(block).is_ok()));
-        blocks.into_iter().try_for_each(|block| reading.block(&block))?;
+        let ((send_full, full), (send_spent, spent)) = (mpsc::channel(), mpsc::channel());
+        let _ = send_spent.send(Block::default());
+        let exchange = move |block| send_full.send(block).ok().and_then(|()| spent.recv().ok());
+        let reader = scope.spawn(move || read_blocks(recording, exchange));
+        for block in full {
+            reading.block(&block)?;
+            let _ = send_spent.send(block);
+        }
         let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         read.map_err(ExportError::Read)
     })?;

@@ -33,6 +33,7 @@ fn unused_bits(bytes: u8) -> u32 {
     64 - 8 * u32::from(bytes.clamp(1, 8))
 }
 
+#[inline]
 fn decode<'a>(
     format: Format,
     first: u8,
@@ -70,7 +71,7 @@ pub fn failed(call: &Call, function: &Function) -> bool {
 
 /// The arguments that are known, by name, and then the result as `return`.
 pub fn of<'a>(
-    call: &'a Call,
+    call: &Call,
     function: &'a Function,
     definitions: &'a Definitions,
 ) -> impl Iterator<Item = (&'a str, Value<'a>)> {

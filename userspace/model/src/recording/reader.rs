@@ -2,6 +2,8 @@
 
 use std::io::{self, Read};
 
+use serde::Deserialize;
+
 use super::{MAGIC, MAX_CHUNK_BYTES, VERSION, deltas::Deltas};
 use crate::Event;
 
@@ -33,6 +35,19 @@ fn read_up_to(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(count as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Not generic, so that it is compiled in this crate, in one piece with all that it calls.
+fn decode(
+    chunk: &[u8],
+    position: &mut usize,
+    deltas: &mut Deltas,
+) -> Result<Option<Event>, ReadError> {
+    let mut input = postcard::Deserializer::from_bytes(&chunk[*position..]);
+    let mut event = Event::deserialize(&mut input).map_err(ReadError::UnknownEvent)?;
+    *position = chunk.len() - input.finalize().map_err(ReadError::UnknownEvent)?.len();
+    deltas.decode(&mut event);
+    Ok(Some(event))
 }
 
 impl<R: Read> Reader<R> {
@@ -78,11 +93,7 @@ impl<R: Read> Reader<R> {
                 return Ok(None);
             }
         }
-        let (mut event, rest) = postcard::take_from_bytes(&self.chunk[self.position..])
-            .map_err(ReadError::UnknownEvent)?;
-        self.position = self.chunk.len() - rest.len();
-        self.deltas.decode(&mut event);
-        Ok(Some(event))
+        decode(&self.chunk, &mut self.position, &mut self.deltas)
     }
 }
 

@@ -8,26 +8,31 @@ use rocprof_bpf_model::{
 use super::packets::Packets;
 use crate::{context::Context, record::Record};
 
-fn agent(name: &str, id: Option<AgentId>, context: &Context<'_>, packets: &mut Packets) {
+fn agent<'a>(name: &'a str, id: Option<AgentId>, context: &Context<'_>, packets: &mut Packets<'a>) {
     if let Some(agent) = context.agent(id) {
         packets.number(name, agent.node);
     }
 }
 
-fn stack(id: Option<StackId>, context: &Context<'_>, packets: &mut Packets) {
+fn stack<'a>(id: Option<StackId>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
     if let Some(text) = id.and_then(|id| context.stack_text(id)) {
-        packets.text("stack", text);
+        packets.argument("stack", Value::Text(text));
     }
 }
 
-fn of_origin(origin: &Origin, record: &Record<'_>, context: &Context<'_>, packets: &mut Packets) {
-    packets.event.terminating_flow_ids.extend(origin.flow.map(|flow| flow.0));
+fn of_origin<'a>(
+    origin: &Origin,
+    record: &Record<'_>,
+    context: &'a Context<'_>,
+    packets: &mut Packets<'a>,
+) {
+    origin.flow.into_iter().for_each(|flow| packets.end_flow(flow));
     packets.number("tid", record.thread.tid.host);
     for (name, call) in [("call", origin.cause), ("outermost_call", origin.root_cause)] {
         if let Some(function) =
             call.and_then(|call| context.definitions.functions.get(&call.function))
         {
-            packets.text(name, &function.name);
+            packets.argument(name, Value::Text(&function.name));
         }
     }
     if let Some(call) = origin.root_cause {
@@ -48,7 +53,7 @@ fn of_origin(origin: &Origin, record: &Record<'_>, context: &Context<'_>, packet
     stack(origin.stack, context, packets);
 }
 
-pub fn of_record(record: &Record<'_>, context: &Context<'_>, packets: &mut Packets) {
+pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
     packets.number("corr_id", record.correlation);
     if let Some(caveat) = record.caveat {
         packets.text("caveat", caveat);
@@ -56,14 +61,15 @@ pub fn of_record(record: &Record<'_>, context: &Context<'_>, packets: &mut Packe
     if let Some(origin) = record.event.origin() {
         of_origin(origin, record, context, packets);
     }
-    match (record.event, record.function) {
-        (Event::Call(call), Some(function)) => {
-            packets.event.flow_ids.extend(call.flows.iter().map(|flow| flow.0));
+    match record.event {
+        Event::Call(call) => {
+            let Some(function) = context.definitions.functions.get(&call.function) else { return };
+            call.flows.iter().for_each(|flow| packets.start_flow(*flow));
             arguments::of(call, function, context.definitions)
                 .for_each(|(name, value)| packets.argument(name, value));
             stack(call.stack, context, packets);
         }
-        (Event::Dispatch(it), _) => {
+        Event::Dispatch(it) => {
             agent("agent", it.agent, context, packets);
             packets.number("queue", it.queue);
             packets.number("dispatch_id", it.number);
@@ -75,19 +81,19 @@ pub fn of_record(record: &Record<'_>, context: &Context<'_>, packets: &mut Packe
                 packets.text("kernel", context.kernel_name(it.kernel));
             }
         }
-        (Event::Copy(it), _) => {
+        Event::Copy(it) => {
             packets.number("bytes", it.bytes);
             agent("src_agent", it.source, context, packets);
             agent("dst_agent", it.destination, context, packets);
             packets.argument("src", Value::Address(it.source_address));
             packets.argument("dst", Value::Address(it.destination_address));
         }
-        (Event::Allocation(it), _) => {
+        Event::Allocation(it) => {
             agent("agent", it.agent, context, packets);
             packets.number("bytes", it.bytes);
             packets.argument("address", Value::Address(it.address));
         }
-        (Event::Scratch(it), _) => {
+        Event::Scratch(it) => {
             packets.number("queue", it.queue);
             packets.number("bytes", it.bytes);
         }
@@ -95,7 +101,7 @@ pub fn of_record(record: &Record<'_>, context: &Context<'_>, packets: &mut Packe
     }
 }
 
-pub fn of_process(process: &Process, context: &Context<'_>, packets: &mut Packets) {
+pub fn of_process(process: &Process, context: &Context<'_>, packets: &mut Packets<'_>) {
     packets.text("command", &process.command.join(" "));
     packets.number("uid", process.uid);
     packets.number("pid", process.pid.host);

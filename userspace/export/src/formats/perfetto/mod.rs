@@ -1,6 +1,7 @@
 //! Perfetto's trace format: a slice for each record, and an arrow from a call to its GPU work.
 
 mod arguments;
+mod interner;
 mod packets;
 mod proto;
 
@@ -30,7 +31,7 @@ struct Rows {
 
 pub struct Perfetto<'a> {
     context: &'a Context<'a>,
-    packets: Packets,
+    packets: Packets<'a>,
     process_uuids: FxHashMap<ProcessId, u64>,
     rows: FxHashMap<(Option<ProcessId>, Track), Rows>,
     last_uuid: u64,
@@ -170,7 +171,7 @@ impl Exporter for Perfetto<'_> {
             && let Some(gpu) = context.agent(allocation.agent).filter(|agent| agent.is_gpu())
         {
             let uuid = self.uuid(process, Track::MemoryInUse(gpu.id), record.span)?;
-            self.packets.event.counter_value = Some(allocation.in_use as i64);
+            self.packets.counter_value(allocation.in_use);
             self.packets.emit(EventType::Counter, uuid, record.span.end())?;
         }
         Ok(())

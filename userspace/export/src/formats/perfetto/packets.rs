@@ -1,74 +1,94 @@
-//! Writes packets, and interns their strings.
+//! Writes packets. Events, which are nearly all of them, are encoded field by field as they are
+//! described: building each as a message first takes twice as long.
 
 use std::{
-    fmt::Write as _,
     fs::File,
     io::{self, Write},
 };
 
-use prost::{Message, encoding};
-use rocprof_bpf_model::{Time, arguments::Value};
-use rustc_hash::FxHashMap;
+use prost::{
+    Message,
+    encoding::{self, WireType},
+};
+use rocprof_bpf_model::{FlowId, Time, arguments::Value};
 
-use super::proto::{
-    self, AnnotationValue, DebugAnnotation, EventType, Interned, InternedData, TracePacket,
-    TrackEvent,
+use super::{
+    interner::Interner,
+    proto::{self, EventType, InternedData, TracePacket, annotation, event},
 };
 use crate::formats::BUFFER_BYTES;
 
-/// Past this much remembered text, strings are interned afresh, under new numbers.
-const MAX_REMEMBERED_BYTES: usize = 4 << 20;
+const SEQUENCE: u32 = 1;
+/// Room for an annotation, or for all of a packet but its strings and its event.
+const FEW_BYTES: usize = 32;
 
+/// A few fields, put together where no byte needs a check for room.
 #[derive(Default)]
-struct Interner {
-    numbers: FxHashMap<String, u64>,
-    remembered_bytes: usize,
-    last: u64,
-    unwritten: Vec<Interned>,
+struct Fields {
+    bytes: [u8; FEW_BYTES],
+    length: usize,
 }
 
-impl Interner {
-    fn number(&mut self, text: &str) -> u64 {
-        if let Some(number) = self.numbers.get(text) {
-            return *number;
+impl Fields {
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.bytes[self.length % FEW_BYTES] = byte;
+        self.length += 1;
+    }
+
+    #[inline(always)]
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.byte(value as u8 | 0x80);
+            value >>= 7;
         }
-        if self.remembered_bytes > MAX_REMEMBERED_BYTES {
-            (self.numbers, self.remembered_bytes) = Default::default();
+        self.byte(value as u8);
+    }
+
+    #[inline(always)]
+    fn add(&mut self, number: u32, wire: WireType, value: u64) {
+        self.varint((number << 3 | wire as u32).into());
+        match wire {
+            WireType::SixtyFourBit => value.to_le_bytes().into_iter().for_each(|it| self.byte(it)),
+            _ => self.varint(value),
         }
-        self.remembered_bytes += text.len() + 64;
-        self.last += 1;
-        self.numbers.insert(text.to_owned(), self.last);
-        self.unwritten.push(Interned { iid: self.last, text: text.to_owned() });
-        self.last
+    }
+
+    /// Copying all and cutting back is faster than a copy whose length varies.
+    #[inline(always)]
+    fn append_to(&self, output: &mut Vec<u8>) {
+        let end = output.len() + self.length;
+        output.extend_from_slice(&self.bytes);
+        output.truncate(end);
     }
 }
 
-pub struct Packets {
+#[inline(always)]
+fn field(number: u32, wire: WireType, value: u64, output: &mut Vec<u8>) {
+    let mut fields = Fields::default();
+    fields.add(number, wire, value);
+    fields.append_to(output);
+}
+
+pub struct Packets<'a> {
     file: File,
     buffer: Vec<u8>,
     /// Categories, names, argument names and argument values.
-    interners: [Interner; 4],
-    /// The event being put together. Its lists keep their capacity.
-    pub event: TrackEvent,
+    interners: [Interner<'a>; 4],
+    /// The encoded fields of the event being put together.
+    event: Vec<u8>,
+
     scratch: String,
-    /// The encoded fields that every event's packet has.
-    every_event: Vec<u8>,
-    head: Vec<u8>,
-    body: Vec<u8>,
 }
 
-impl Packets {
+impl<'a> Packets<'a> {
     pub fn new(file: File) -> Self {
-        let (buffer, interners, event, scratch, head, body) = Default::default();
-        let (trusted_packet_sequence_id, sequence_flags) = (1, proto::SEQUENCE_CONTINUES);
-        let every_event =
-            TracePacket { trusted_packet_sequence_id, sequence_flags, ..TracePacket::default() }
-                .encode_to_vec();
-        Self { file, buffer, interners, event, scratch, every_event, head, body }
+        let (buffer, interners, event, scratch) = Default::default();
+        Self { file, buffer, interners, event, scratch }
     }
 
     pub fn write(&mut self, packet: &mut TracePacket) -> io::Result<()> {
-        packet.trusted_packet_sequence_id = 1;
+        packet.trusted_packet_sequence_id = SEQUENCE;
         encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.buffer);
         if self.buffer.len() > BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
@@ -79,73 +99,98 @@ impl Packets {
         Ok(())
     }
 
-    pub fn name(&mut self, category: &str, name: &str) {
-        self.event.category_iid = self.interners[0].number(category);
-        self.event.name_iid = self.interners[1].number(name);
+    pub fn name(&mut self, category: &'a str, name: &str) {
+        let category = self.interners[0].number_of_lasting(category);
+        field(event::CATEGORY, WireType::Varint, category, &mut self.event);
+        field(event::NAME, WireType::Varint, self.interners[1].number(name), &mut self.event);
     }
 
-    pub fn argument(&mut self, name: &str, value: Value<'_>) {
-        let value = match value {
-            Value::Signed(number) => AnnotationValue::Signed(number),
-            Value::Unsigned(number) => AnnotationValue::Unsigned(number),
-            Value::Address(address) => AnnotationValue::Pointer(address),
-            Value::Text(text) => AnnotationValue::InternedText(self.interners[3].number(text)),
-            Value::Dim3(_) => {
-                self.scratch.clear();
-                let _ = write!(self.scratch, "{value}");
-                AnnotationValue::InternedText(self.interners[3].number(&self.scratch))
-            }
+    pub fn start_flow(&mut self, flow: FlowId) {
+        field(event::FLOW, WireType::SixtyFourBit, flow.0, &mut self.event);
+    }
+
+    pub fn end_flow(&mut self, flow: FlowId) {
+        field(event::TERMINATING_FLOW, WireType::SixtyFourBit, flow.0, &mut self.event);
+    }
+
+    pub fn counter_value(&mut self, value: u64) {
+        field(event::COUNTER_VALUE, WireType::Varint, value, &mut self.event);
+    }
+
+    #[inline(always)]
+    fn annotate(&mut self, name: u64, kind: u32, value: u64) {
+        let mut fields = Fields::default();
+        fields.add(event::ANNOTATION, WireType::LengthDelimited, 0);
+        fields.add(annotation::NAME, WireType::Varint, name);
+        fields.add(kind, WireType::Varint, value);
+        fields.bytes[1] = fields.length as u8 - 2;
+        fields.append_to(&mut self.event);
+    }
+
+    #[inline(always)]
+    pub fn argument(&mut self, name: &'a str, value: Value<'a>) {
+        let (kind, value) = match value {
+            Value::Signed(number) => (annotation::SIGNED, number as u64),
+            Value::Unsigned(number) => (annotation::UNSIGNED, number),
+            Value::Address(address) => (annotation::POINTER, address),
+            Value::Text(text) => (annotation::TEXT, self.interners[3].number_of_lasting(text)),
+            Value::Dim3(sizes) => (annotation::TEXT, self.number_of_sizes(sizes)),
         };
-        let name_iid = self.interners[2].number(name);
-        self.event.debug_annotations.push(DebugAnnotation { name_iid, value: Some(value) });
+        let name = self.interners[2].number_of_lasting(name);
+        self.annotate(name, kind, value);
     }
 
-    pub fn number(&mut self, name: &str, number: impl Into<u64>) {
+    fn number_of_sizes(&mut self, sizes: [u32; 3]) -> u64 {
+        self.scratch.clear();
+        for (size, separator) in sizes.into_iter().zip(["x", "x", ""]) {
+            self.scratch.extend([itoa::Buffer::new().format(size), separator]);
+        }
+        self.interners[3].number(&self.scratch)
+    }
+
+    #[inline]
+    pub fn number(&mut self, name: &'a str, number: impl Into<u64>) {
         self.argument(name, Value::Unsigned(number.into()));
     }
 
+    /// For text that does not last as long as the export.
     pub fn text(&mut self, name: &str, text: &str) {
-        self.argument(name, Value::Text(text));
+        let (name, text) = (self.interners[2].number(name), self.interners[3].number(text));
+        self.annotate(name, annotation::TEXT, text);
+    }
+
+    #[cold]
+    fn new_strings(&mut self) -> Vec<u8> {
+        let [event_categories, event_names, debug_annotation_names, debug_annotation_string_values] =
+            self.interners.each_mut().map(|interner| std::mem::take(&mut interner.unwritten));
+        let interned_data = Some(InternedData {
+            event_categories,
+            event_names,
+            debug_annotation_names,
+            debug_annotation_string_values,
+        });
+        TracePacket { interned_data, ..TracePacket::default() }.encode_to_vec()
     }
 
     /// Writes the event that has been put together, and starts an empty one.
     pub fn emit(&mut self, kind: EventType, track: u64, time: Time) -> io::Result<()> {
-        (self.event.r#type, self.event.track_uuid) = (kind as i32, track);
+        field(event::TYPE, WireType::Varint, kind as u64, &mut self.event);
+        field(event::TRACK, WireType::Varint, track, &mut self.event);
         let has_new_strings = self.interners.iter().any(|interner| !interner.unwritten.is_empty());
-        let interned_data = has_new_strings.then(|| {
-            let [
-                event_categories,
-                event_names,
-                debug_annotation_names,
-                debug_annotation_string_values,
-            ] = self.interners.each_mut().map(|interner| std::mem::take(&mut interner.unwritten));
-            InternedData {
-                event_categories,
-                event_names,
-                debug_annotation_names,
-                debug_annotation_string_values,
-            }
-        });
-        // Two encodings of a message, end to end, are one message. Joining them here spares prost
-        // from measuring the event again for each message around it.
-        self.body.clear();
-        self.event.encode_raw(&mut self.body);
-        self.event.clear();
-        self.head.clear();
-        encoding::uint64::encode(proto::TIMESTAMP_FIELD, &time.0, &mut self.head);
-        self.head.extend_from_slice(&self.every_event);
-        if interned_data.is_some() {
-            TracePacket { interned_data, ..TracePacket::default() }.encode_raw(&mut self.head);
+        let strings = if has_new_strings { self.new_strings() } else { Vec::new() };
+        let mut head = Fields::default();
+        head.add(proto::TIMESTAMP_FIELD, WireType::Varint, time.0);
+        head.add(proto::SEQUENCE_FIELD, WireType::Varint, SEQUENCE.into());
+        head.add(proto::FLAGS_FIELD, WireType::Varint, proto::SEQUENCE_CONTINUES.into());
+        head.add(proto::TRACK_EVENT_FIELD, WireType::LengthDelimited, self.event.len() as u64);
+        let bytes = strings.len() + head.length + self.event.len();
+        field(proto::PACKET_FIELD, WireType::LengthDelimited, bytes as u64, &mut self.buffer);
+        if has_new_strings {
+            // Two encodings of a message, end to end, are one message.
+            self.buffer.extend(strings);
         }
-        begin_message(proto::TRACK_EVENT_FIELD, self.body.len(), &mut self.head);
-        begin_message(proto::PACKET_FIELD, self.head.len() + self.body.len(), &mut self.buffer);
-        self.buffer.extend_from_slice(&self.head);
-        self.buffer.extend_from_slice(&self.body);
+        head.append_to(&mut self.buffer);
+        self.buffer.append(&mut self.event);
         if self.buffer.len() > BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
-}
-
-fn begin_message(field: u32, bytes: usize, output: &mut Vec<u8>) {
-    encoding::encode_key(field, encoding::WireType::LengthDelimited, output);
-    encoding::encode_varint(bytes as u64, output);
 }

@@ -6,7 +6,9 @@ use prost::Message;
 pub const PACKET_FIELD: u32 = 1;
 /// Fields of `TracePacket` that are written without the struct below.
 pub const TIMESTAMP_FIELD: u32 = 8;
+pub const SEQUENCE_FIELD: u32 = 10;
 pub const TRACK_EVENT_FIELD: u32 = 11;
+pub const FLAGS_FIELD: u32 = 13;
 pub const SEQUENCE_STARTS: u32 = 1;
 pub const SEQUENCE_CONTINUES: u32 = 2;
 pub const UNIT_BYTES: i32 = 3;
@@ -49,45 +51,25 @@ pub struct Clock {
     pub timestamp: u64,
 }
 
-#[derive(Message)]
-pub struct TrackEvent {
-    /// A repeated field, of which one is ever written.
-    #[prost(uint64, tag = "3")]
-    pub category_iid: u64,
-    #[prost(message, repeated, tag = "4")]
-    pub debug_annotations: Vec<DebugAnnotation>,
-    #[prost(int32, tag = "9")]
-    pub r#type: i32,
-    #[prost(uint64, tag = "10")]
-    pub name_iid: u64,
-    #[prost(uint64, tag = "11")]
-    pub track_uuid: u64,
-    #[prost(int64, optional, tag = "30")]
-    pub counter_value: Option<i64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub flow_ids: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "48")]
-    pub terminating_flow_ids: Vec<u64>,
+/// The fields of `TrackEvent`.
+pub mod event {
+    pub const CATEGORY: u32 = 3;
+    pub const ANNOTATION: u32 = 4;
+    pub const TYPE: u32 = 9;
+    pub const NAME: u32 = 10;
+    pub const TRACK: u32 = 11;
+    pub const COUNTER_VALUE: u32 = 30;
+    pub const FLOW: u32 = 47;
+    pub const TERMINATING_FLOW: u32 = 48;
 }
 
-#[derive(Clone, Copy, Message)]
-pub struct DebugAnnotation {
-    #[prost(uint64, tag = "1")]
-    pub name_iid: u64,
-    #[prost(oneof = "AnnotationValue", tags = "3, 4, 7, 17")]
-    pub value: Option<AnnotationValue>,
-}
-
-#[derive(Clone, Copy, prost::Oneof)]
-pub enum AnnotationValue {
-    #[prost(uint64, tag = "3")]
-    Unsigned(u64),
-    #[prost(int64, tag = "4")]
-    Signed(i64),
-    #[prost(uint64, tag = "7")]
-    Pointer(u64),
-    #[prost(uint64, tag = "17")]
-    InternedText(u64),
+/// The fields of `DebugAnnotation`.
+pub mod annotation {
+    pub const NAME: u32 = 1;
+    pub const UNSIGNED: u32 = 3;
+    pub const SIGNED: u32 = 4;
+    pub const POINTER: u32 = 7;
+    pub const TEXT: u32 = 17;
 }
 
 #[derive(Message)]
