@@ -16,6 +16,8 @@ use rocprof_bpf_model::{Enumeration, EnumerationId, Format, Parameter};
 use rocprof_bpf_records::maps::ArgumentSource;
 use rustc_hash::FxHashMap;
 
+use crate::actions::Action;
+
 const TABLE: &str = include_str!("../catalogue.tsv");
 
 fn rows(kind: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -80,6 +82,7 @@ pub struct Signature {
     /// It runs the application's code, which may throw through it.
     pub calls_back: bool,
     pub launches: bool,
+    pub action: Option<Action>,
 }
 
 impl Signature {
@@ -87,11 +90,12 @@ impl Signature {
     pub fn of(function: &str) -> Self {
         // HIP keeps the first version of a changed function under this suffix.
         let row = FUNCTIONS.get(function.strip_suffix("R0000").unwrap_or(function));
-        row.and_then(|row| Self::parse(row)).unwrap_or_else(|| {
+        let signature = row.and_then(|row| Self::parse(row)).unwrap_or_else(|| {
             let name = function.to_lowercase();
             let calls_back = ["iterate", "callback", "hostfunc"].iter().any(|it| name.contains(it));
             Self { calls_back, ..Self::default() }
-        })
+        });
+        Self { action: Action::of(function, &signature), ..signature }
     }
 
     fn parse(row: &str) -> Option<Self> {

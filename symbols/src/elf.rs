@@ -1,4 +1,4 @@
-//! The exported functions of a shared library, and the place to probe each.
+//! Reads parts of an ELF file.
 //!
 //! The file may come from any user, and is read as root: it is never mapped, and each read is
 //! bounded.
@@ -8,17 +8,18 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 use object::{
     LittleEndian as LE, elf,
     pod::{Pod, slice_from_all_bytes},
-    read::elf::{FileHeader, ProgramHeader, Sym},
+    read::elf::{FileHeader, ProgramHeader},
 };
-use rustc_hash::FxHashSet;
 
-use crate::prologue;
+pub(crate) const MAX_TABLE_BYTES: u64 = 16 << 20;
+const MAX_SEGMENTS: u16 = 128;
+const CHUNK_BYTES: u64 = 1 << 20;
+/// Code past this much, in one segment, is not searched.
+const MAX_SEARCHED_BYTES: u64 = 1 << 30;
 
-const MAX_TABLE_BYTES: u64 = 16 << 20;
-const MAX_FUNCTION_BYTES: u64 = 256 << 10;
-const MAX_NAME_BYTES: usize = 128;
-const MAX_SITES: usize = 2048;
-const PROLOGUE_BYTES: u64 = 64;
+pub(crate) type Segment = elf::ProgramHeader64<LE>;
+pub(crate) type Section = elf::SectionHeader64<LE>;
+pub(crate) type Symbol = elf::Sym64<LE>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ElfError {
@@ -26,26 +27,18 @@ pub enum ElfError {
     NotALibrary,
     #[error("it has no table of dynamic symbols")]
     NoSymbols,
-    #[error("it has a table over {} MiB, or over {MAX_SITES} API functions", MAX_TABLE_BYTES >> 20)]
+    #[error("it has a table over {} MiB", MAX_TABLE_BYTES >> 20)]
     TooLarge,
+    #[error("it has over {0} API functions")]
+    TooManyFunctions(usize),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub function: String,
-    /// In the file.
-    pub offset: u64,
-    /// Whether the kernel emulates the instruction there.
-    pub is_fast: bool,
-}
-
-pub struct SharedLibrary<'a> {
-    file: &'a File,
-    segments: Vec<elf::ProgramHeader64<LE>>,
-    symbols: Vec<elf::Sym64<LE>>,
-    names: Vec<u8>,
+pub struct Elf {
+    file: File,
+    header: elf::FileHeader64<LE>,
+    segments: Vec<Segment>,
 }
 
 fn read<T: Pod>(file: &File, offset: u64, bytes: u64) -> Result<Vec<T>, ElfError> {
@@ -64,91 +57,97 @@ fn read_array<T: Pod>(file: &File, offset: u64, count: u16) -> Result<Vec<T>, El
     read(file, offset, u64::from(count) * size_of::<T>() as u64)
 }
 
-/// `hipExtModuleLaunchKernel` and its twin are exported under their C++ names.
-fn plain_name(symbol: &str) -> Option<&str> {
-    let Some(mangled) = symbol.strip_prefix("_Z") else { return Some(symbol) };
-    let (length, rest) = mangled.split_at(mangled.find(|c: char| !c.is_ascii_digit())?);
-    rest.get(..length.parse().ok()?)
-}
-
-impl<'a> SharedLibrary<'a> {
-    pub fn read(file: &'a File) -> Result<Self, ElfError> {
-        let header = read_array::<elf::FileHeader64<LE>>(file, 0, 1)?[0];
+impl Elf {
+    pub fn new(file: File) -> Result<Self, ElfError> {
+        let header = read_array::<elf::FileHeader64<LE>>(&file, 0, 1)?[0];
         if !header.is_supported() || header.e_machine(LE) != elf::EM_X86_64 {
             return Err(ElfError::NotALibrary);
         }
-        let segments = read_array(file, header.e_phoff(LE), header.e_phnum(LE))?;
-        let sections: Vec<elf::SectionHeader64<LE>> =
-            read_array(file, header.e_shoff(LE), header.e_shnum(LE))?;
-        let symbols = sections.iter().find(|section| section.sh_type.get(LE) == elf::SHT_DYNSYM);
-        let symbols = symbols.ok_or(ElfError::NoSymbols)?;
-        let names = sections.get(symbols.sh_link.get(LE) as usize).ok_or(ElfError::NoSymbols)?;
-        Ok(Self {
-            file,
-            segments,
-            symbols: read(file, symbols.sh_offset.get(LE), symbols.sh_size.get(LE))?,
-            names: read(file, names.sh_offset.get(LE), names.sh_size.get(LE))?,
-        })
+        let segments = read_array(&file, header.e_phoff(LE), header.e_phnum(LE).min(MAX_SEGMENTS))?;
+        Ok(Self { file, header, segments })
     }
 
-    fn defined(&self) -> impl Iterator<Item = (&str, &elf::Sym64<LE>)> {
-        self.symbols.iter().filter(|symbol| !symbol.is_undefined(LE)).filter_map(|symbol| {
-            let from_start = self.names.get(symbol.st_name(LE) as usize..)?;
-            let length = from_start.iter().take(MAX_NAME_BYTES).position(|byte| *byte == 0)?;
-            Some((str::from_utf8(&from_start[..length]).ok()?, symbol))
-        })
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub(crate) fn read<T: Pod>(&self, offset: u64, bytes: u64) -> Result<Vec<T>, ElfError> {
+        read(&self.file, offset, bytes)
+    }
+
+    /// Empty if they were stripped.
+    pub(crate) fn sections(&self) -> Vec<Section> {
+        read_array(&self.file, self.header.e_shoff(LE), self.header.e_shnum(LE)).unwrap_or_default()
+    }
+
+    pub(crate) fn section_named(&self, name: &str) -> Option<Vec<u8>> {
+        let sections = self.sections();
+        let contents = |it: &Section| self.read(it.sh_offset.get(LE), it.sh_size.get(LE)).ok();
+        let names: Vec<u8> = contents(sections.get(usize::from(self.header.e_shstrndx(LE).0))?)?;
+        contents(sections.iter().find(|section| {
+            let from_start = names.get(section.sh_name.get(LE) as usize..).unwrap_or_default();
+            from_start.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+        })?)
+    }
+
+    pub(crate) fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(move |segment| segment.p_type(LE) == kind)
     }
 
     /// The bytes of the file from `address` to the end of its segment.
-    fn place_of(&self, address: u64) -> Option<Range<u64>> {
-        let mut loaded = self.segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD).take(64);
-        loaded.find_map(|segment| {
+    pub(crate) fn place_of(&self, address: u64) -> Option<Range<u64>> {
+        self.segments(elf::PT_LOAD).find_map(|segment| {
             let inside = address.checked_sub(segment.p_vaddr(LE))?;
             let (start, bytes) = segment.file_range(LE);
             (inside < bytes).then_some(start.checked_add(inside)?..start.checked_add(bytes)?)
         })
     }
 
-    pub fn offset_of(&self, name: &str) -> Option<u64> {
-        let (_, symbol) = self.defined().find(|(known, _)| *known == name)?;
-        Some(self.place_of(symbol.st_value(LE))?.start)
+    /// Fewer if its segment ends sooner.
+    pub(crate) fn bytes_at(&self, address: u64, bytes: u64) -> Option<Vec<u8>> {
+        let place = self.place_of(address)?;
+        self.read(place.start, bytes.min(place.end - place.start)).ok()
     }
 
-    /// One site for each address: where several names share one, the shortest is kept.
-    pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
-        let is_identifier =
-            |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        let mut functions: Vec<_> = self
-            .defined()
-            .filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC)
-            .filter_map(|(name, symbol)| Some((plain_name(name)?, symbol)))
-            .filter(|(name, _)| is_identifier(name) && is_wanted(name))
-            .take(MAX_SITES + 1)
-            .collect();
-        if functions.len() > MAX_SITES {
-            return Err(ElfError::TooLarge);
-        }
-        functions.sort_by_key(|(name, _)| (name.len(), *name));
-        let mut addresses = FxHashSet::default();
-        functions.retain(|(_, symbol)| addresses.insert(symbol.st_value(LE)));
-        functions
-            .into_iter()
-            .filter_map(|(name, symbol)| self.site(name, symbol).transpose())
-            .collect()
+    pub(crate) fn array_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        self.bytes_at(address, N as u64)?.try_into().ok()
     }
 
-    fn site(&self, name: &str, symbol: &elf::Sym64<LE>) -> Result<Option<Site>, ElfError> {
-        let Some(place) = self.place_of(symbol.st_value(LE)) else { return Ok(None) };
-        let bytes = symbol.st_size(LE).min(place.end - place.start);
-        let code = |bytes| read::<u8>(self.file, place.start, bytes);
-        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?) {
-            Some(0) => Some(0),
-            Some(offset) if bytes <= MAX_FUNCTION_BYTES => {
-                prologue::is_reached_only_from_entry(&code(bytes)?, offset).then_some(offset)
+    fn code_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments(elf::PT_LOAD).filter(|segment| segment.p_flags(LE).0 & elf::PF_X.0 != 0)
+    }
+
+    /// What a process adds to the file's addresses, if it has mapped code from `offset` at `start`.
+    pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
+        let segment = self.code_segments().find(|segment| {
+            let (first, bytes) = segment.file_range(LE);
+            (first & !0xfff..first.saturating_add(bytes)).contains(&offset)
+        })?;
+        let mapped = segment.p_vaddr(LE).wrapping_add(offset).wrapping_sub(segment.p_offset(LE));
+        Some(start.wrapping_sub(mapped))
+    }
+
+    /// Shows `visit` each place in the code where `pattern` begins: its address, and the bytes
+    /// before and from there, at least 64 of each where the segment has them.
+    pub(crate) fn search_code(&self, pattern: &[u8], mut visit: impl FnMut(u64, &[u8], &[u8])) {
+        const MARGIN: u64 = 64;
+        let finder = memchr::memmem::Finder::new(pattern);
+        for segment in self.code_segments().take(2) {
+            let size = segment.p_filesz(LE).min(MAX_SEARCHED_BYTES);
+            for inside in (0..size).step_by(CHUNK_BYTES as usize) {
+                let lead = inside.min(MARGIN);
+                let first = segment.p_vaddr(LE).wrapping_add(inside - lead);
+                let Some(bytes) = self.bytes_at(first, lead + CHUNK_BYTES + MARGIN) else { break };
+                let is_own = |at: &usize| (lead..lead + CHUNK_BYTES).contains(&(*at as u64));
+                for at in finder.find_iter(&bytes).filter(is_own) {
+                    visit(first.wrapping_add(at as u64), &bytes[..at], &bytes[at..]);
+                }
             }
-            _ => None,
-        };
-        let (offset, is_fast) = (place.start + moved.unwrap_or(0), moved.is_some());
-        Ok(Some(Site { function: name.to_owned(), offset, is_fast }))
+        }
     }
+}
+
+/// What the instruction that ends at `next` refers to, if `bytes` begin with its displacement.
+pub(crate) fn relative_to(next: u64, bytes: &[u8]) -> Option<u64> {
+    Some(next.wrapping_add_signed(i32::from_le_bytes(*bytes.first_chunk()?).into()))
 }

@@ -1,11 +1,24 @@
-//! What can be traced in a library, and where.
+//! What can be traced in a library, and what a process's addresses mean.
 //!
-//! - [`library`]: which files are ROCm libraries, and which of their exports are API.
-//! - [`catalogue`]: each function's arguments, result and traits.
-//! - [`elf`]: the exported functions of a file.
-//! - [`prologue`]: the cheapest safe place for a function's probe.
+//! - [`library`], [`catalogue`] and [`actions`]: which files are ROCm libraries, and what each
+//!   function takes and does.
+//! - [`files`] and [`elf`]: opening and reading what other users control.
+//! - [`exports`] and `prologue`: a file's functions, and the cheapest safe place for each probe.
+//! - [`unwind`], [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
+//! - [`kernel_handles`]: kernel names without the shim.
+//! - [`hip_hooks`] and [`sigreturn`]: what injecting the shim needs of HIP and of libc.
 
+pub mod actions;
 pub mod catalogue;
+pub mod debug_files;
 pub mod elf;
+pub mod exports;
+pub mod files;
+pub mod hip_hooks;
+pub mod kernel_handles;
 pub mod library;
 mod prologue;
+pub mod python;
+pub mod sigreturn;
+pub mod source_lines;
+pub mod unwind;

@@ -5,6 +5,9 @@ use rocprof_bpf_model::Domain;
 /// The shim's file name. It is how the collector knows the shim among a process's mappings.
 pub const SHIM_FILE_NAME: &str = "librocprof-bpf-shim.so";
 
+/// The name of the file in memory from which a running process is given the shim.
+pub const INJECTED_SHIM_NAME: &str = "injected/librocprof-bpf-shim.so";
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
     /// The file's name up to its version, its extension, or the hash that a wheel adds.
@@ -55,6 +58,10 @@ impl Library {
                 rest.starts_with(b".so") || (digits > 0 && hash[digits..].starts_with(b".so"))
             })
         })
+    }
+
+    pub fn is_hip(&self) -> bool {
+        self.domains().any(|domain| domain == Domain::HipRuntime)
     }
 
     pub fn is_shim(&self) -> bool {

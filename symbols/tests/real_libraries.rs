@@ -1,6 +1,6 @@
 use std::{fs::File, os::unix::fs::FileExt};
 
-use rocprof_bpf_symbols::{elf::SharedLibrary, library::Library};
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
 use testbed::Rocm;
 
 #[test]
@@ -8,7 +8,9 @@ fn nearly_every_hip_function_has_a_fast_site() {
     for rocm in Rocm::ALL {
         let file = File::open(rocm.libraries().join("libamdhip64.so")).unwrap();
         let hip = Library::of_file(b"libamdhip64.so").unwrap();
-        let sites = SharedLibrary::read(&file).unwrap().sites(|name| hip.domain_of(name).is_some());
+        let sites = Exports::of(&Elf::new(file).unwrap())
+            .unwrap()
+            .sites(|name| hip.domain_of(name).is_some());
         let sites = sites.unwrap();
         let fast = sites.iter().filter(|site| site.is_fast).count();
         assert!(sites.len() > 300 && fast * 100 > sites.len() * 90, "{fast} of {}", sites.len());
@@ -26,7 +28,9 @@ fn a_damaged_library_gives_an_error_or_sites_inside_the_file() {
     let mut refused = 0;
     for place in places.step_by(3) {
         file.write_all_at(&[0xff], place as u64).unwrap();
-        match SharedLibrary::read(&file).and_then(|it| it.sites(|name| name.starts_with("hsa_i"))) {
+        match Elf::new(file.try_clone().unwrap())
+            .and_then(|it| Exports::of(&it)?.sites(|name| name.starts_with("hsa_i")))
+        {
             Ok(sites) => assert!(sites.iter().all(|site| site.offset <= original.len() as u64)),
             Err(_) => refused += 1,
         }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::pt_regs,
-    helpers::{bpf_get_attach_cookie, bpf_probe_read_user, generated},
+    helpers::{bpf_get_attach_cookie, generated},
     macros::{map, uprobe, uretprobe},
     maps::Array,
     programs::{ProbeContext, RetProbeContext},
@@ -15,10 +15,13 @@ use crate::{
         ARGUMENT_REGISTERS, COOKIE_ENTRY_ONLY, Frame, FunctionSpec, MAX_DEPTH, MAX_FUNCTIONS,
         ThreadState, function_flag,
     },
+    native_stack,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
-    state::{self, Current},
-    task::{Task, now},
+    stacks::Registers,
+    state::{self, Current, STOPS},
+    task::{Task, now, setting},
+    user,
 };
 
 #[map]
@@ -26,14 +29,20 @@ static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0
 
 #[uprobe]
 pub fn call_entry(context: ProbeContext) -> u32 {
-    enter::<false>(&context);
+    enter::<false, false>(&context);
     0
 }
 
-/// For functions whose first argument is text. It may sleep, to bring the text's page in.
+#[uprobe]
+pub fn stack_entry(context: ProbeContext) -> u32 {
+    enter::<false, true>(&context);
+    0
+}
+
+/// For functions that take text. It may sleep, to bring the text's page in.
 #[uprobe(sleepable)]
 pub fn text_entry(context: ProbeContext) -> u32 {
-    enter::<true>(&context);
+    enter::<true, false>(&context);
     0
 }
 
@@ -50,18 +59,12 @@ fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
 }
 
 #[inline(always)]
-fn user_word(address: u64) -> Option<u64> {
-    // SAFETY: the helper checks the address.
-    unsafe { bpf_probe_read_user(address as *const u64) }.ok()
-}
-
-#[inline(always)]
 fn innermost(thread: &ThreadState) -> Option<&Frame> {
     thread.frames.get(usize::from(thread.depth).wrapping_sub(1))
 }
 
 #[inline(always)]
-fn enter<const HAS_TEXT: bool>(context: &ProbeContext) -> Option<()> {
+fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> Option<()> {
     let (cookie, registers) = cookie_and_registers(context.regs);
     let spec = FUNCTIONS.get(cookie as u32)?;
     let Current { thread, process } = Current::get(1)?;
@@ -74,11 +77,20 @@ fn enter<const HAS_TEXT: bool>(context: &ProbeContext) -> Option<()> {
         if outer.call.library == spec.library {
             return None;
         }
-        let outer_spec = FUNCTIONS.get(outer.call.function)?;
+        let outer_spec = FUNCTIONS.get(outer.call.function.into())?;
         let is_shown_hip =
             outer_spec.flags & function_flag::HIP != 0 && outer.call.flags & call_flag::QUIET == 0;
         flags = if is_shown_hip { call_flag::INSIDE_HIP } else { outer.call.flags };
         flags &= call_flag::INSIDE_HIP;
+    }
+
+    if setting!(may_stop) != 0
+        && thread.depth == 0
+        && spec.flags & function_flag::HIP != 0
+        && let Some(signal) = STOPS.get_ptr(state::keys().0)
+    {
+        // SAFETY: the value is live while the program runs. The thread ignores that signal.
+        unsafe { generated::bpf_send_signal_thread(*signal) };
     }
 
     let switches = spec.flags & (function_flag::PAUSES | function_flag::RESUMES) != 0;
@@ -103,9 +115,22 @@ fn enter<const HAS_TEXT: bool>(context: &ProbeContext) -> Option<()> {
         state::lose_call(thread);
         return None;
     }
-    if HAS_TEXT && !bytes::send_text(thread, registers.rdi) {
+    let is_third = spec.flags & function_flag::TEXT_IS_THIRD != 0;
+    let [first, third] = [&registers.rdi, &registers.rdx].map(|it| {
+        // SAFETY: it is a reference. The verifier refuses a choice between two places in a context.
+        unsafe { core::ptr::read_volatile(it) }
+    });
+    if HAS_TEXT && !bytes::send_text(thread, if is_third { third } else { first }) {
         state::lose_call(thread);
         return None;
+    }
+    let mut stack = 0;
+    // Inside another call, the way out is hidden behind that call's return probe.
+    if HAS_STACK && depth == 0 && thread.announced != 0 {
+        let pc = user::read(registers.rsp).unwrap_or(0);
+        let caller = Registers { pc, sp: registers.rsp + 8, bp: registers.rbp };
+        stack = native_stack::identify(thread, process, caller).unwrap_or(0);
+        flags |= if stack == 0 { call_flag::STACK_LOST } else { 0 };
     }
     let frame = &mut thread.frames[depth];
     frame.stack_pointer = registers.rsp;
@@ -114,9 +139,10 @@ fn enter<const HAS_TEXT: bool>(context: &ProbeContext) -> Option<()> {
         flags,
         depth: depth as u8,
         thread: thread.serial,
-        function: cookie as u32,
+        function: cookie as u16,
         library: spec.library,
-        argument_count: spec.argument_count.into(),
+        argument_count: spec.argument_count,
+        stack,
         correlation,
         start: now(),
         ..Call::default()
@@ -143,7 +169,7 @@ fn read_arguments(frame: &mut Frame, spec: &FunctionSpec, r: &pt_regs) {
         frame.arguments[index] = match in_registers.get(usize::from(word)) {
             Some(value) => *value,
             None => {
-                let value = user_word(stack + 8 * u64::from(word - ARGUMENT_REGISTERS));
+                let value = user::read(stack + 8 * u64::from(word - ARGUMENT_REGISTERS));
                 frame.call.unread |= u8::from(value.is_none()) << index;
                 value.unwrap_or(0)
             }
@@ -181,7 +207,7 @@ fn leave(context: *mut pt_regs) -> Option<()> {
     let depth = usize::from(thread.depth).wrapping_sub(1);
     let frame = thread.frames.get_mut(depth)?;
     // Otherwise this call began before the probes, or was passed over at its entry.
-    if frame.stack_pointer == stack_at_entry && frame.call.function == cookie as u32 {
+    if frame.stack_pointer == stack_at_entry && frame.call.function == cookie as u16 {
         frame.call.end = end;
         frame.call.result = registers.rax;
         read_pointees(frame, FUNCTIONS.get(cookie as u32)?);
@@ -198,7 +224,7 @@ fn close_abandoned(thread: &mut ThreadState, stack_pointer: u64) {
     let Some(frame) = innermost(thread) else { return };
     if frame.stack_pointer <= stack_pointer {
         // A tail call keeps its caller's stack pointer, and its caller's return probe with it.
-        let is_tail_call = user_word(stack_pointer) == Some(Task::current().return_trampoline());
+        let is_tail_call = user::read(stack_pointer) == Some(Task::current().return_trampoline());
         close_below(thread, stack_pointer + u64::from(!is_tail_call), call_flag::ABANDONED);
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! - [`calls`]: entry and return of API functions.
 //! - [`bytes`]: ROCTx text and the shim's batches.
+//! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`lifetime`]: the end of threads and processes.
-//! - [`state`], [`task`] and [`output`]: the maps, the kernel's structures and the ring buffer.
+//! - [`state`], [`task`], [`user`] and [`output`]: the maps, the kernel's structures, the process's
+//!   memory and the ring buffer.
 
 #![no_std]
 #![no_main]
@@ -20,12 +22,19 @@ mod maps;
 #[path = "../../records/src/ring.rs"]
 mod ring;
 
+#[allow(dead_code)]
+#[path = "../../records/src/stacks.rs"]
+mod stacks;
+
 mod bytes;
 mod calls;
 mod lifetime;
+mod native_stack;
 mod output;
+mod python_stack;
 mod state;
 mod task;
+mod user;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -23,6 +23,9 @@ pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX
 /// The serials of processes that the collector does not want.
 #[map]
 pub static IGNORED: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+/// Threads that the collector waits to stop at their next HIP call, and the signal for each.
+#[map]
+pub static STOPS: HashMap<u32, u32> = HashMap::with_max_entries(64, 0);
 #[map]
 static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 /// A thread's state is too large to build on the BPF stack.
@@ -107,7 +110,9 @@ pub fn lose_call(thread: &mut ThreadState) {
 fn remember(thread_key: u32, process_key: u32) -> bool {
     let serial = count(counter::LAST_SERIAL, 1) as u32;
     let paused = setting!(start_paused).into();
-    let fresh = ProcessState { serial, paused, ..ProcessState::default() };
+    let leader = Task::current().leader();
+    let (pid, parent) = (leader.ids().outer, leader.parent().ids().outer);
+    let fresh = ProcessState { serial, paused, pid, parent, ..ProcessState::default() };
     // Fails for all but the process's first thread.
     let _ = PROCESSES.insert(process_key, fresh, BPF_NOEXIST.into());
     let (Some(process), Some(blank)) = (process(process_key), BLANK_THREAD.get(0)) else {

@@ -87,6 +87,11 @@ impl Task {
         field::<u32>(signal, setting!(offsets.signal_live)) == 0
     }
 
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, setting!(offsets.task_thread_pointer))
+    }
+
     /// What the kernel puts in place of a return address to catch the return.
     #[inline(always)]
     pub fn return_trampoline(self) -> u64 {

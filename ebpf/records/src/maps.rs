@@ -20,9 +20,11 @@ pub struct Settings {
     pub ring_bytes: u64,
     /// The inode of the collector's PID namespace.
     pub pid_namespace: u32,
-    pub start_paused: u16,
-    /// Whether the map of ignored processes is in use.
-    pub may_ignore: u16,
+    pub start_paused: u8,
+    /// Whether the maps of ignored processes, and of threads to stop, are in use.
+    pub may_ignore: u8,
+    pub may_stop: u8,
+    pub padding: u8,
     pub offsets: KernelOffsets,
 }
 
@@ -38,6 +40,8 @@ pub struct KernelOffsets {
     pub task_signal: u32,
     pub task_exit_code: u32,
     pub task_memory: u32,
+    pub task_thread_pointer: u32,
+    pub padding: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -53,12 +57,14 @@ pub mod function_flag {
     pub const KEEPS_STATE: u8 = 1 << 2;
     pub const PAUSES: u8 = 1 << 3;
     pub const RESUMES: u8 = 1 << 4;
+    /// Its text is the third argument, not the first.
+    pub const TEXT_IS_THIRD: u8 = 1 << 5;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct FunctionSpec {
-    pub library: u16,
+    pub library: u8,
     pub flags: u8,
     pub argument_count: u8,
     pub arguments: [ArgumentSource; MAX_ARGUMENTS],
@@ -92,6 +98,8 @@ pub struct ThreadState {
     pub announced: u8,
     pub lost_last: u8,
     pub padding: u8,
+    /// Where its CPython thread state was last found.
+    pub python_state: u64,
     /// The last is where a call with no return probe is put together.
     pub frames: [Frame; MAX_DEPTH + 1],
     /// Call records sent so far. It is last, so that a copy of this state never has an older count
@@ -104,6 +112,9 @@ pub struct ThreadState {
 pub struct ProcessState {
     pub serial: u32,
     pub paused: u32,
+    /// As the collector sees them.
+    pub pid: u32,
+    pub parent: u32,
     pub threads: u64,
     pub last_correlation: u64,
     pub lost: Losses,
@@ -118,5 +129,6 @@ pub mod counter {
     pub const HOMELESS: u32 = 2;
     /// Set by the collector between collection periods.
     pub const SUSPENDED: u32 = 3;
-    pub const COUNT: u32 = 4;
+    pub const LAST_STACK: u32 = 4;
+    pub const COUNT: u32 = 5;
 }

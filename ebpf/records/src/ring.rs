@@ -13,6 +13,9 @@ pub mod kind {
     pub const THREAD_EXIT: u8 = 5;
     pub const PROCESS_EXIT: u8 = 6;
     pub const EXEC: u8 = 7;
+    pub const STACK: u8 = 8;
+    pub const STACK_PAGE: u8 = 9;
+    pub const PYTHON_CODE: u8 = 10;
 }
 
 pub mod call_flag {
@@ -27,6 +30,8 @@ pub mod call_flag {
     pub const INSIDE_HIP: u8 = 1 << 4;
     /// The thread's previous record was lost.
     pub const AFTER_LOSS: u8 = 1 << 5;
+    /// There was no room to send its stack.
+    pub const STACK_LOST: u8 = 1 << 6;
 }
 
 pub const MAX_ARGUMENTS: usize = 8;
@@ -42,9 +47,11 @@ pub struct Call {
     /// A bit for each argument that could not be read.
     pub unread: u8,
     pub thread: u32,
-    pub function: u32,
-    pub library: u16,
-    pub argument_count: u16,
+    pub function: u16,
+    pub library: u8,
+    pub argument_count: u8,
+    /// Zero for none.
+    pub stack: u32,
     pub correlation: u64,
     pub start: u64,
     pub end: u64,

@@ -9,6 +9,8 @@ use bytemuck::{Pod, Zeroable};
 pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 /// The counter that the kernel raises while that probe is attached.
 pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
+/// What the collector has a running process call, once it has loaded the shim.
+pub const JOIN_SYMBOL: &str = "rocprof_bpf_join";
 pub const VERSION: u16 = 1;
 pub const MAX_BATCH_BYTES: usize = 16384;
 pub const MAX_NAME_BYTES: usize = 16000;
@@ -24,6 +26,10 @@ pub mod state {
     pub const UNSAFE_QUEUES: u8 = 2;
     /// Some compute queue is of a kind that cannot be intercepted.
     pub const SOME_PLAIN_QUEUES: u8 = 3;
+    /// It was loaded into a running process, and passes on what HIP reports.
+    pub const INJECTED: u8 = 4;
+    /// A second copy of ROCr has started in the process. The shim stays with the first.
+    pub const SECOND_RUNTIME: u8 = 5;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -74,6 +80,7 @@ messages! {
     Completed = 5, false;
     Memory = 6, true;
     Scratch = 7, true;
+    Reported = 8, true;
 }
 
 pub const UNKNOWN_AGENT: u32 = u32::MAX;
@@ -101,6 +108,7 @@ pub struct Kernel {
     pub agent: u32,
     pub code_object: u32,
     pub argument_bytes: u32,
+    /// Zero if only its name is known.
     pub address: u64,
     /// From the kernel descriptor.
     pub lds_bytes: u32,
@@ -170,6 +178,29 @@ pub struct Completed {
     pub outcome: u64,
     pub start: u64,
     pub end: u64,
+}
+
+/// HIP names its commands as OpenCL does.
+pub mod copy_command {
+    pub const READ: u32 = 0x11f3;
+    pub const WRITE: u32 = 0x11f4;
+    pub const READ_RECTANGLE: u32 = 0x1201;
+    pub const WRITE_RECTANGLE: u32 = 0x1202;
+}
+
+/// A finished kernel or copy, as HIP reports it. Its origin is the entry of its API call.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Reported {
+    pub origin: Origin,
+    pub start: u64,
+    pub end: u64,
+    pub agent: u32,
+    pub queue: u32,
+    pub kernel: u32,
+    /// Zero for a kernel.
+    pub copy_command: u32,
+    pub bytes: u64,
 }
 
 pub mod memory_operation {

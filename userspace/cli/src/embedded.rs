@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rocprof_bpf_collector::host;
 use rocprof_bpf_symbols::library::SHIM_FILE_NAME;
 use rustix::process::geteuid;
 
-use crate::invoker::Invoker;
+use crate::{installation, invoker::Invoker};
 
 pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
@@ -42,7 +43,8 @@ pub fn shim_folders(invoker: &Invoker) -> Vec<PathBuf> {
     let users = [0].into_iter().chain(invoker.through_sudo.map(|(uid, _)| uid));
     let releases =
         users.flat_map(|uid| caches(invoker, uid)).filter_map(|cache| cache.read_dir().ok());
-    releases.flatten().flatten().map(|entry| entry.path()).collect()
+    let installed = host::roots().into_iter().map(|root| root.join(installation::FOLDER));
+    releases.flatten().flatten().map(|entry| entry.path()).chain(installed).collect()
 }
 
 /// Whoever can write to this folder chooses code that runs in the traced processes.

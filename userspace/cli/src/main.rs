@@ -3,11 +3,13 @@
 //! - [`request`]: flags, variables and job files become a `Request`.
 //! - [`commands`]: one file for each thing that the program does.
 //! - [`launch`]: running an application as its user, beside a collector that is root.
+//! - [`installation`]: giving the shim to everything that a host starts.
 //! - [`output`]: naming the files, writing them, and saying what was traced.
 //! - [`invoker`], [`embedded`] and [`logging`]: who asked, the libraries carried, and the log.
 
 mod commands;
 mod embedded;
+mod installation;
 mod invoker;
 mod launch;
 mod logging;
@@ -18,8 +20,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgMatches;
+use rocprof_bpf_collector::code::helper;
 use rocprof_bpf_model::names::printable;
 
+use installation::oci_hook;
 use invoker::Invoker;
 use request::{UsageError, flags};
 
@@ -30,6 +34,10 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Some(("doctor", _)) => Ok(commands::doctor::run(&invoker)),
         Some(("shim-env", _)) => commands::shim_env::run(&invoker),
         Some((launch::helper::COMMAND, matches)) => launch::helper::serve(matches),
+        Some((helper::COMMAND, _)) => Ok(helper::serve().map(|()| ExitCode::SUCCESS)?),
+        Some(("install", matches)) => commands::install::install(matches),
+        Some(("uninstall", matches)) => commands::install::uninstall(matches),
+        Some((oci_hook::COMMAND, _)) => Ok(oci_hook::run().map(|()| ExitCode::SUCCESS)?),
         _ => commands::trace::run(matches, invoker),
     }
 }

@@ -2,15 +2,21 @@
 
 use std::path::PathBuf;
 
-use rocprof_bpf_model::Domains;
+use rocprof_bpf_model::{Domain, Domains};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Period, host::process};
+use crate::{Error, Period, Selection, host::process};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Config {
     pub scope: Scope,
+    /// Narrows [`Scope::Host`].
+    pub selection: Selection,
     pub domains: Domains,
+    pub records_stacks: bool,
+    /// The shim to load into running processes that lack one.
+    #[serde(skip)]
+    pub shim_to_inject: Option<&'static [u8]>,
     pub omits_chatty_calls: bool,
     /// Leave out `__hipRegister*` and its undoing, as rocprofv2 did.
     pub omits_registration: bool,
@@ -31,6 +37,13 @@ pub enum Scope {
     Processes(Vec<u32>),
     /// The descendants of this process. They announce themselves through the loader hook.
     LaunchedBy(u32),
+}
+
+impl Config {
+    /// Whether a process with no shim needs its kernels named.
+    pub(crate) fn names_launches(&self) -> bool {
+        self.domains.contains(Domain::Kernel)
+    }
 }
 
 impl Scope {

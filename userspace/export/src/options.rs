@@ -13,6 +13,8 @@ pub enum Format {
     Perfetto,
     Otf2,
     Rocpd,
+    Folded,
+    Pprof,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -44,6 +44,8 @@ impl Tally {
 pub struct Survey {
     pub definitions: Definitions,
     pub processes: BTreeMap<ProcessId, Tally>,
+    /// How many traced processes each parent has, by its id on the host.
+    pub children: BTreeMap<u32, usize>,
     /// What is not any one process's.
     pub host: Tally,
     /// The end of the trace, or of the last event in a recording that was cut short.
@@ -76,7 +78,10 @@ impl Survey {
         match event {
             Event::Start(start) => (self.end, self.is_cut_short) = (start.time, true),
             Event::End(time) => (self.end, self.is_cut_short) = (*time, false),
-            Event::Process(process) => _ = self.tally(Some(process.id)),
+            Event::Process(process) if !self.processes.contains_key(&process.id) => {
+                self.processes.insert(process.id, Tally::default());
+                *self.children.entry(process.parent.host).or_default() += 1;
+            }
             Event::Call(call) => {
                 let tally = self.tally_at(call.thread, call.span.end());
                 tally.calls += 1;

@@ -120,9 +120,20 @@ pub enum WhyUntimed {
     SharedSignal,
     NoTimes,
     Destroyed,
+    NotReported,
 }
 
 impl Timing {
+    /// ROCr converts GPU time to within microseconds. A start further before the submission than
+    /// a millisecond is not this work's own.
+    pub fn after(self, submitted: Time) -> Self {
+        let Self::Ran(span) = self else { return self };
+        match submitted.since(span.start) {
+            0 => self,
+            1..=1_000_000 => Self::Ran(Span { start: submitted, ..span }),
+            _ => Self::Untimed(WhyUntimed::NoTimes),
+        }
+    }
     /// When it ran, or else the instant when it was submitted.
     pub fn span_or(self, submitted: Time) -> Span {
         match self {
@@ -140,6 +151,7 @@ impl Timing {
             Self::Untimed(WhyUntimed::SharedSignal) => "other work shares its completion signal",
             Self::Untimed(WhyUntimed::NoTimes) => "the runtime gave no valid times",
             Self::Untimed(WhyUntimed::Destroyed) => "its queue or signal was destroyed first",
+            Self::Untimed(WhyUntimed::NotReported) => "HIP had not reported it when last seen",
         })
     }
 }

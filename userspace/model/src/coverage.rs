@@ -58,6 +58,14 @@ pub enum GapReason {
     Paused,
     OutsidePeriod,
     NoReturnProbes,
+    Unidentified { pid: u32 },
+    SecondRuntime,
+    UndescribedLaunches { calls: u64 },
+    CaptureUnderWay,
+    NotInjected { reason: String },
+    BeforeInjection,
+    StacksLost { calls: u64 },
+    UnsupportedPython { version: String },
 }
 
 impl GapReason {
@@ -80,7 +88,7 @@ impl fmt::Display for GapReason {
                 f.write_str("the kernel dropped news of loaded libraries: one may have been probed late")
             }
             Self::NoShim => f.write_str(
-                "no GPU times: start the process with the variables from `rocprof-bpf shim-env`",
+                "no GPU times: start the process with the variables from `rocprof-bpf shim-env`, or add --inject",
             ),
             Self::UnknownTable { major } => {
                 write!(f, "no GPU times: this ROCm has an unknown HSA table (version {major})")
@@ -108,6 +116,22 @@ impl fmt::Display for GapReason {
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",
             ),
+            Self::Unidentified { pid } => {
+                write!(f, "process {pid} ended before its command and container could be read")
+            }
+            Self::SecondRuntime => f.write_str("it uses two copies of ROCr, and only the first has GPU times"),
+            Self::UndescribedLaunches { calls } => {
+                write!(f, "the kernels of {calls} graph or other indirect launches are missing: they need the shim")
+            }
+            Self::CaptureUnderWay => {
+                f.write_str("a graph was being captured as the trace began: the first launches may not have run")
+            }
+            Self::NotInjected { reason } => write!(f, "the shim was not injected: {reason}"),
+            Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
+            Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
+            Self::UnsupportedPython { version } => {
+                write!(f, "no Python frames: CPython is {version}, and 3.10 to 3.13 are supported")
+            }
         }
     }
 }

@@ -50,6 +50,19 @@ pub mod label {
 }
 
 impl Process {
+    /// The pod or container comes first, so that a list of processes reads by workload.
+    pub fn title(&self) -> String {
+        let id = self.label(label::CONTAINER_ID).map(|id| &id[..id.floor_char_boundary(12)]);
+        let place = [
+            self.label(label::NAMESPACE),
+            self.label(label::POD),
+            self.label(label::CONTAINER).or(id),
+        ];
+        let mut title =
+            place.into_iter().flatten().chain([&self.name[..]]).collect::<Vec<_>>().join("/");
+        title.extend(self.label(label::RANK).map(|rank| format!(" rank {rank}")));
+        title
+    }
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }

@@ -2,18 +2,20 @@
 //!
 //! Data flows from [`hooks`], which run on the application's threads and only take notes, through
 //! [`notes`], to [`report`], whose one background thread turns them into batches. [`runtime`] is
-//! ROCr as it was before the hooks.
+//! ROCr as it was before the hooks. ROCr enters here, and the collector at [`injected`].
 //!
 //! Nothing here panics or waits for the collector, and no queue ever waits for another.
 
 mod hooks;
+mod injected;
 mod notes;
+mod old_glibc;
 mod report;
 mod runtime;
 
 use std::sync::{
     Once,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use hsa_sys::table::{Root, Table};
@@ -21,20 +23,26 @@ use rocprof_bpf_records::shim::{BatchHeader, VERSION, state};
 
 static LOADED: AtomicBool = AtomicBool::new(false);
 
+/// False if the shim is at work already.
+fn begin() -> bool {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| old_glibc::at_exit_and_in_child(OnUnload, notes::disable_in_child));
+    !LOADED.swap(true, Ordering::AcqRel)
+}
+
 /// # Safety
 /// `root` is ROCr's API table, and no other thread is using the runtime yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn OnLoad(root: *const Root) -> bool {
+    static ROOT: AtomicUsize = AtomicUsize::new(0);
     // Named twice in HSA_TOOLS_LIB, the shim would take its own hooks for the runtime.
-    if LOADED.swap(true, Ordering::AcqRel) {
+    if !begin() {
+        if ROOT.load(Ordering::Relaxed) != root as usize {
+            report::note_shortfall(state::SECOND_RUNTIME);
+        }
         return true;
     }
-    static HANDLERS: Once = Once::new();
-    // SAFETY: both handlers stay mapped, since the library is never unloaded.
-    HANDLERS.call_once(|| unsafe {
-        libc::pthread_atfork(None, None, Some(notes::disable_in_child));
-        libc::atexit(OnUnload);
-    });
+    ROOT.store(root as usize, Ordering::Relaxed);
     let mut header = BatchHeader { version: VERSION, ..BatchHeader::default() };
     // SAFETY: by this function's contract.
     match unsafe { Table::recognize(root) } {
@@ -43,7 +51,7 @@ pub unsafe extern "C" fn OnLoad(root: *const Root) -> bool {
             report::start(header);
         }
         Ok(table) => {
-            runtime::adopt(&table);
+            runtime::adopt(hsa_sys::slot::Functions::read(&table));
             (header.table_major, header.table_step) = (table.major as u8, table.step as u16);
             header.has_scratch_events = hooks::scratch::is_offered(&table).into();
             if !table.has_safe_intercept_queues() {

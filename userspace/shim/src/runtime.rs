@@ -10,7 +10,6 @@ use std::{
 
 use hsa_sys::{
     slot::Functions,
-    table::Table,
     types::{
         Agent, DEVICE_CPU, DEVICE_GPU, Pool, SUCCESS, Signal, SignalBody, Status,
         TIMESTAMP_FREQUENCY, Times, agent_info,
@@ -53,9 +52,9 @@ pub fn get() -> &'static Runtime {
     unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(|| &NONE)
 }
 
-pub fn adopt(table: &Table) {
+pub fn adopt(functions: Functions) {
     let publish = |runtime| CURRENT.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
-    let functions = Functions::read(table);
+
     publish(Runtime { functions, ..Runtime::default() });
     let (mut handles, mut ticks_per_second) = (Vec::<Agent>::new(), 0u64);
     // SAFETY: each pointer is to a value of the type that the runtime or `collect` writes.

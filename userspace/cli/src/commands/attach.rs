@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use anyhow::Result;
-use rocprof_bpf_collector::{Collector, Error, Scope, host::process, kernel::Capabilities};
+use rocprof_bpf_collector::{Collector, Config, Error, Scope, host::process, kernel::Capabilities};
 use rocprof_bpf_export::Files;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -48,7 +48,8 @@ fn announce(request: &CollectRequest, libraries: usize) {
         Scope::Processes(pids) => {
             format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
         }
-        _ => "every ROCm process".into(),
+        _ if request.config.selection.is_empty() => "every ROCm process".into(),
+        _ => "the selected ROCm processes".into(),
     };
     let until = request
         .duration
@@ -81,8 +82,11 @@ async fn collect(request: &CollectRequest, place: &Place) -> Result<Result<usize
     Ok(collector.run(stop, None).await.map(|_| libraries))
 }
 
-fn why_empty(scope: &Scope, libraries: usize) -> &'static str {
-    match (scope, libraries) {
+fn why_empty(config: &Config, libraries: usize) -> &'static str {
+    match (&config.scope, libraries) {
+        _ if !config.selection.is_empty() => {
+            "no selected process made a traced call; --all-processes alone shows who uses ROCm"
+        }
         (Scope::Host, 0) => {
             "no ROCm library was found or loaded; `rocprof-bpf doctor` says where it looks"
         }
@@ -115,7 +119,7 @@ pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) ->
     // A second Ctrl-C gives up on exporting, and leaves the recording.
     // SAFETY: the default action is always a valid one.
     unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
-    let why_empty = why_empty(&collect.config.scope, *outcome.as_ref().unwrap_or(&1));
+    let why_empty = why_empty(&collect.config, *outcome.as_ref().unwrap_or(&1));
     let written =
         Writer { request: &output, files: &files, invoker, run: &run }.finish(&place, why_empty);
     outcome?;

@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
 use rocprof_bpf_collector::{
-    Error,
+    Config, Error,
     host::{libraries, process, topology},
     kernel::{Capabilities, Probes},
 };
 use rocprof_bpf_model::names::printable;
-use rocprof_bpf_symbols::elf::SharedLibrary;
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 
 use crate::{embedded, invoker::Invoker, request};
 
@@ -51,7 +51,7 @@ fn kernel(report: &mut Report) {
     }
     report.ok("privileges", "may load BPF programs");
     let loaded = if capabilities.has_uprobe_multi {
-        Probes::load(false, false).map(drop)
+        Probes::load(&Config { records_stacks: true, ..Config::default() }).map(drop)
     } else {
         Err(Error::OldKernel)
     };
@@ -89,7 +89,7 @@ fn rocm_libraries(report: &Report, invoker: &Invoker) {
             continue;
         }
         let sites = found.open().map_err(Into::into).and_then(|file| {
-            SharedLibrary::read(&file)?.sites(|name| found.library.domain_of(name).is_some())
+            Exports::of(&Elf::new(file)?)?.sites(|name| found.library.domain_of(name).is_some())
         });
         match sites {
             Ok(sites) => {
@@ -118,7 +118,7 @@ fn shim(report: &mut Report, invoker: &Invoker) {
     };
     let without: Vec<_> = process::all().filter(lacks_shim).map(|pid| pid.to_string()).collect();
     if !without.is_empty() {
-        let fix = "for GPU times, start a job with `env $(rocprof-bpf shim-env) JOB`";
+        let fix = "for GPU times, start a job with `env $(rocprof-bpf shim-env) JOB`, or trace with --inject";
         report.warn("shim", &format!("not loaded in pid {}: {fix}", without.join(", ")));
     }
 }

@@ -3,5 +3,6 @@
 pub mod attach;
 pub mod convert;
 pub mod doctor;
+pub mod install;
 pub mod shim_env;
 pub mod trace;

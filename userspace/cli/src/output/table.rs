@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_export::{Survey, Tally};
-use rocprof_bpf_model::{Process, label, names::printable};
+use rocprof_bpf_model::{Process, names::printable};
 
 const MAX_ROWS: usize = 40;
 const MAX_WARNINGS: usize = 12;
+const MAX_TITLE: usize = 48;
 
 fn title(process: &Process) -> String {
-    let place = process.label(label::POD).or(process.label(label::CONTAINER));
-    let title =
-        printable(&place.map_or(process.name.clone(), |place| format!("{place}/{}", process.name)));
-    title.chars().take(40).collect()
+    let title: Vec<char> = printable(&process.title()).chars().collect();
+    match title.len().checked_sub(MAX_TITLE) {
+        Some(excess @ 1..) => ['…'].iter().chain(&title[excess + 1..]).collect(),
+        _ => title.iter().collect(),
+    }
 }
 
 fn coverage(tally: &Tally) -> String {

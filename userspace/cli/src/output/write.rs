@@ -32,8 +32,7 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     fn prefix(&self, process: &Process, survey: &Survey) -> PathBuf {
-        let all = survey.definitions.processes.values();
-        let siblings = all.filter(|other| other.parent == process.parent).count().max(1);
+        let siblings = survey.children.get(&process.parent.host).map_or(1, |it| *it);
         self.request.template.expand(&Subject {
             process,
             siblings,

@@ -71,6 +71,18 @@ pub static GROUPS: &[Group] = &[
         one("duration", "TIME", "Stop after this long, such as 10s or 2m [default: until Ctrl-C or exit]"),
         one("attach-duration-msec", "MSEC", "The same, in milliseconds"),
     ]),
+    tracing("Which of the host's processes; each implies --all-processes", &[
+        many("container", "NAME|ID", "In these containers"),
+        many("pod", "[NAMESPACE/]NAME", "In these Kubernetes pods"),
+        many("cgroup", "PATH", "In or below these cgroups"),
+        many("user", "NAME|UID", "Of these users"),
+        many("comm", "NAME", "With these names"),
+        many("slurm-job", "ID", "Of these Slurm jobs"),
+    ]),
+    tracing("More detail", &[
+        switch("stacks", "Record who called each launch, copy, allocation and synchronization"),
+        switch("inject", "Load the shim into running processes that lack it, for GPU times"),
+    ]),
     tracing("What to trace [default: HIP calls but chatty ones, rocJPEG, markers, kernels and copies]", &[
         switch("sys-trace s", "Everything"),
         switch("runtime-trace r", "Everything but HSA and HIP compiler calls"),
@@ -99,7 +111,7 @@ pub static GROUPS: &[Group] = &[
     output("Output", &[
         one("output-directory d ROCPROF_OUTPUT_PATH", "DIR", "Write DIR/NAME_<kind> [default: the working folder]"),
         one("output-file o ROCPROF_OUTPUT_FILE_NAME", "NAME", "It and DIR may hold keys such as %pid% and %hostname%"),
-        many("output-format f ROCPROF_OUTPUT_FORMAT", "FORMAT", "pftrace, csv, json, otf2, rocpd, or rpb to keep the recording [default: pftrace]"),
+        many("output-format f ROCPROF_OUTPUT_FORMAT", "FORMAT", "pftrace, csv, json, otf2, rocpd, folded, pprof, or rpb to keep the recording [default: pftrace]"),
         one("dialect ROCPROF_BPF_DIALECT", "VERSION", "Spell as rocprofv3 6.2 or 7.0 does [default: 6.2]"),
         one("agent-index A ROCPROF_AGENT_INDEX", "KIND", "absolute, relative or type-relative; implies --dialect 7.0"),
         switch("group-by-queue ROCPROF_GROUP_BY_QUEUE", "A track for each queue; false for each HIP stream [default: true]"),
@@ -259,7 +271,9 @@ pub fn command() -> Command {
             Command::new("shim-env")
                 .about("Print the KEY=VALUE lines that give any process GPU times"),
         )
+        .subcommands(crate::commands::install::commands())
         .subcommand(helper::command())
+        .subcommand(Command::new(rocprof_bpf_collector::code::helper::COMMAND).hide(true))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod domains;
 pub mod flags;
 pub mod jobs;
+mod selection;
 pub mod settings;
 
 use std::{path::PathBuf, time::Duration};
@@ -13,6 +14,8 @@ use rocprof_bpf_collector::{Config, Period, Scope, host::libraries};
 use rocprof_bpf_export::{
     AgentIndex, Destination, Dialect, Format, KernelNames, Legacy, Options, Summary, Unit,
 };
+
+use rocprof_bpf_model::Domain;
 
 use crate::{embedded, invoker::Invoker, output::template::Template};
 use settings::{Settings, among};
@@ -111,7 +114,15 @@ impl CollectRequest {
     pub fn new(settings: &Settings, launches: bool) -> Result<Self, UsageError> {
         let pids =
             settings.each("pid", |text| text.parse::<u32>().map_err(|_| "give a process id"))?;
-        let scope = match (settings.is_on("all-processes"), pids.is_empty(), launches) {
+        let selection = selection::chosen(settings)?;
+        if !selection.is_empty() && (launches || !pids.is_empty()) {
+            let flags = "--container, --pod, --cgroup, --user, --comm and --slurm-job";
+            return Err(UsageError(format!(
+                "{flags} choose among the host's processes: remove --pid or -- APP"
+            )));
+        }
+        let is_host_wide = settings.is_on("all-processes") || !selection.is_empty();
+        let scope = match (is_host_wide, pids.is_empty(), launches) {
             (true, true, false) => Scope::Host,
             (false, false, false) => Scope::Processes(pids),
             (false, true, true) => Scope::LaunchedBy(std::process::id()),
@@ -139,6 +150,11 @@ impl CollectRequest {
         {
             return Err(UsageError("--preload needs an application to launch: add -- APP".into()));
         }
+        let injects = settings.is_on("inject");
+        if injects && (launches || !domains.contains_any(&[Domain::Kernel, Domain::Copy])) {
+            let fix = "--inject times the kernels and copies of running processes: use it with --pid or --all-processes, and trace one of those";
+            return Err(UsageError(fix.into()));
+        }
         settings.one("rocm-root", |root| {
             if PathBuf::from(root).is_dir() { Ok(()) } else { Err("there is no such folder") }
         })?;
@@ -146,7 +162,10 @@ impl CollectRequest {
             .map_or(1_000_000_000, |unit| unit.nanoseconds);
         let config = Config {
             scope,
+            selection,
             domains,
+            records_stacks: settings.is_on("stacks"),
+            shim_to_inject: injects.then_some(embedded::SHIM),
             omits_chatty_calls: is_default,
             omits_registration: settings.is_on("hip-api")
                 && !["sys-trace", "hip-trace", "hip-compiler-trace"]
@@ -211,6 +230,8 @@ impl OutputRequest {
             ("json", Some(Json)),
             ("otf2", Some(Otf2)),
             ("rocpd", Some(Rocpd)),
+            ("folded", Some(Folded)),
+            ("pprof", Some(Pprof)),
             ("rpb", None),
         ];
         let mut formats = settings.each("output-format", among(&names))?;

@@ -24,7 +24,7 @@ impl Setting {
     /// Spells values one way, so that two settings can be compared.
     pub fn new(flag: &Flag, mut values: Vec<String>, source: String) -> Result<Self, UsageError> {
         match (flag.takes, &values[..]) {
-            (Takes::Many(_), _) if matches!(flag.name(), "output-format" | "pid") => {
+            (Takes::Many(_), _) if matches!(flag.name(), "output-format" | "pid" | "slurm-job") => {
                 values = values
                     .iter()
                     .flat_map(|it| it.split([',', ' ', ';']))

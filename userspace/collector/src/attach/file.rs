@@ -7,11 +7,16 @@ use rocprof_bpf_records::{
     maps::COOKIE_ENTRY_ONLY,
     shim::{EMIT_SYMBOL, SEMAPHORE_SYMBOL},
 };
-use rocprof_bpf_symbols::{elf::SharedLibrary, library::Library};
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
+
+use rustc_hash::FxHashSet;
 
 use super::{functions::Functions, identity::Identity};
 use crate::{
-    host::{libraries::Found, process},
+    host::{
+        libraries::{self, Found},
+        process,
+    },
     kernel::{Link, Probes, Program, Target, now},
 };
 
@@ -54,6 +59,9 @@ pub struct ProbedFile {
     probes: Vec<Probe>,
     semaphore: Option<u64>,
     attachments: Vec<Attachment>,
+    /// The inode numbers under which processes see it: an overlay may give it its own.
+    inodes: FxHashSet<u64>,
+    last_user: Option<u32>,
 }
 
 impl ProbedFile {
@@ -64,7 +72,9 @@ impl ProbedFile {
         kernel: &mut Probes,
     ) -> io::Result<Self> {
         let library = found.library;
-        let elf = SharedLibrary::read(&identity.file).map_err(io::Error::other)?;
+        let elf = Elf::new(identity.file.try_clone()?).map_err(io::Error::other)?;
+        let elf = Exports::of(&elf).map_err(io::Error::other)?;
+        let records_stacks = functions.records_stacks;
         let (mut probes, mut semaphore) = (Vec::new(), None);
         if library.is_shim() {
             let offset_of = |name| {
@@ -84,8 +94,11 @@ impl ProbedFile {
                     continue;
                 };
                 let entry_only = if function.has_return_probe() { 0 } else { COOKIE_ENTRY_ONLY };
-                let entry =
-                    if function.takes_text() { Program::TextEntry } else { Program::CallEntry };
+                let entry = match function.signature.action {
+                    _ if function.takes_text() => Program::TextEntry,
+                    Some(action) if records_stacks && action.has_stack() => Program::StackEntry,
+                    _ => Program::CallEntry,
+                };
                 let cookie = u64::from(function.definition.id.0) | entry_only;
                 probes.push(Probe { offset: site.offset, cookie, entry });
             }
@@ -97,7 +110,24 @@ impl ProbedFile {
             probes,
             semaphore,
             attachments: Vec::new(),
+            inodes: FxHashSet::default(),
+            last_user: None,
         })
+    }
+
+    pub fn note_user(&mut self, pid: Option<u32>, inode: u64) {
+        self.last_user = pid.or(self.last_user);
+        self.inodes.insert(inode);
+    }
+
+    pub fn is_seen_as(&self, inode: u64) -> bool {
+        self.inodes.contains(&inode)
+    }
+
+    /// No new process can map it, and the last that did has let go. An earlier one may not have.
+    pub fn seems_abandoned(&self) -> bool {
+        let maps_it = |pid| libraries::mapped_by(pid).iter().any(|it| self.is_seen_as(it.inode));
+        !self.identity.is_reachable() && !self.last_user.is_some_and(maps_it)
     }
 
     pub fn since(&self, audience: Audience) -> Option<Time> {
@@ -121,9 +151,8 @@ impl ProbedFile {
             return Ok(since);
         }
         let mut links = Vec::new();
-        for program in
-            [Program::CallReturn, Program::CallEntry, Program::TextEntry, Program::ShimEmit]
-        {
+        use Program::{CallEntry, CallReturn, ShimEmit, StackEntry, TextEntry};
+        for program in [CallReturn, CallEntry, TextEntry, StackEntry, ShimEmit] {
             let all = self.probes.iter().filter_map(|probe| {
                 let cookie = probe.cookie | if with_returns { 0 } else { COOKIE_ENTRY_ONLY };
                 let returns = cookie & COOKIE_ENTRY_ONLY == 0 && probe.entry != Program::ShimEmit;

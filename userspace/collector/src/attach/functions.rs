@@ -5,6 +5,7 @@ use std::io;
 use rocprof_bpf_model::{Domain, Domains, Function, FunctionId};
 use rocprof_bpf_records::maps::{FunctionSpec, MAX_FUNCTIONS, function_flag};
 use rocprof_bpf_symbols::{
+    actions::Action,
     catalogue::{Role, Signature},
     library::{LIBRARIES, Library},
 };
@@ -36,6 +37,7 @@ impl Traced {
 
     pub fn takes_text(&self) -> bool {
         self.signature.role.is_some_and(Role::takes_text)
+            || self.signature.action == Some(Action::GetFunction)
     }
 
     fn spec(&self, library: &Library, is_quiet: bool) -> FunctionSpec {
@@ -46,9 +48,10 @@ impl Traced {
             (role.is_some_and(|role| role != Role::Mark), function_flag::KEEPS_STATE),
             (role == Some(Role::Pause), function_flag::PAUSES),
             (role == Some(Role::Resume), function_flag::RESUMES),
+            (self.signature.action == Some(Action::GetFunction), function_flag::TEXT_IS_THIRD),
         ];
         let mut spec = FunctionSpec {
-            library: LIBRARIES.iter().position(|known| known == library).unwrap_or(0) as u16,
+            library: LIBRARIES.iter().position(|known| known == library).unwrap_or(0) as u8,
             flags: flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
             argument_count: self.signature.sources.len() as u8,
             ..FunctionSpec::default()
@@ -64,6 +67,7 @@ pub struct Functions {
     quiet: Domains,
     omits_chatty_calls: bool,
     omits_registration: bool,
+    pub records_stacks: bool,
     numbers: FxHashMap<String, usize>,
     pub traced: Vec<Traced>,
 }
@@ -71,11 +75,16 @@ pub struct Functions {
 impl Functions {
     pub fn new(config: &Config) -> Self {
         let mut quiet = Domains::default();
-        quiet.set(Domain::HipRuntime, config.domains.contains_any(&[Domain::Kernel, Domain::Copy]));
+        let explained =
+            if config.records_stacks { &Domain::GPU[..] } else { &[Domain::Kernel, Domain::Copy] };
+        quiet.set(Domain::HipRuntime, config.domains.contains_any(explained));
         quiet.set(Domain::MarkerCore, config.needs_ranges);
         quiet.set(Domain::MarkerControl, config.starts_paused);
-        let Config { domains: shown, omits_chatty_calls, omits_registration, .. } = *config;
+        let Config {
+            domains: shown, omits_chatty_calls, omits_registration, records_stacks, ..
+        } = *config;
         Self {
+            records_stacks,
             shown,
             quiet,
             omits_chatty_calls,
@@ -104,15 +113,18 @@ impl Functions {
         }
         let Some(domain) = library.domain_of(name) else { return Ok(None) };
         let function = Traced::new(FunctionId(self.traced.len() as u32), domain, name);
-        let Signature { is_chatty, role, stream_word, .. } = function.signature;
+        let Signature { is_chatty, role, action, .. } = function.signature;
         let registers = name.starts_with("__hipRegister") || name.starts_with("__hipUnregister");
         let is_omitted =
             (is_chatty && self.omits_chatty_calls) || (registers && self.omits_registration);
         let is_shown = self.shown.contains(domain) && !is_omitted;
-        // Only the call that submits a kernel or a copy knows its stream.
-        let submits = ["Launch", "Memcpy", "Memset"].iter().any(|verb| name.contains(verb));
-        let explains =
-            role.is_some_and(|role| role != Role::Mark) || (submits && stream_word.is_some());
+        // Only the calls know the stream of a kernel or a copy, and without the shim, all else.
+        let is_needed = |action| match action {
+            Action::Allocate => self.records_stacks && self.shown.contains(Domain::Allocation),
+            Action::Synchronize | Action::Delegate => false,
+            _ => true,
+        };
+        let explains = role.is_some_and(|role| role != Role::Mark) || action.is_some_and(is_needed);
         if !(is_shown || (self.quiet.contains(domain) && explains)) {
             return Ok(None);
         }

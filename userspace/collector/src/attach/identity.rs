@@ -7,8 +7,10 @@ use std::{
     fs::{File, Metadata},
     io,
     os::unix::fs::{FileExt, MetadataExt},
+    path::PathBuf,
 };
 
+use rocprof_bpf_symbols::files;
 use rustix::mm;
 
 const PAGE_BYTES: usize = 4096;
@@ -16,6 +18,8 @@ const PAGE_BYTES: usize = 4096;
 pub struct Identity {
     pub file: File,
     seen: Metadata,
+    /// Its name on the host.
+    home: Option<PathBuf>,
 }
 
 fn contents_stamp(metadata: &Metadata) -> (u64, i64, i64) {
@@ -52,7 +56,17 @@ impl Drop for FirstPage {
 
 impl Identity {
     pub fn of(file: File) -> io::Result<Self> {
-        Ok(Self { seen: file.metadata()?, file })
+        Ok(Self { seen: file.metadata()?, file, home: None })
+    }
+
+    /// The same file, held through the first of these names that leads to it. Held through a
+    /// container's mount, it would keep that mount alive.
+    pub fn at_home(self, guesses: impl IntoIterator<Item = PathBuf>) -> Self {
+        let found = guesses.into_iter().find_map(|path| {
+            let other = Self::of(files::open_regular(&path).ok()?).ok()?;
+            self.is_same_file(&other).then_some(Self { home: Some(path), ..other })
+        });
+        found.unwrap_or(self)
     }
 
     pub fn inode(&self) -> u64 {
@@ -75,7 +89,9 @@ impl Identity {
         self.file.metadata().is_ok_and(|now| contents_stamp(&now) != contents_stamp(&self.seen))
     }
 
-    pub fn is_deleted(&self) -> bool {
-        self.file.metadata().map_or(true, |now| now.nlink() == 0)
+    /// Whether a process that starts later could map it.
+    pub fn is_reachable(&self) -> bool {
+        let there = self.home.as_ref().and_then(|home| home.metadata().ok());
+        there.is_some_and(|it| (it.dev(), it.ino()) == (self.seen.dev(), self.inode()))
     }
 }

@@ -8,7 +8,11 @@ mod file;
 pub mod functions;
 mod identity;
 
-use std::{collections::VecDeque, io, path::Path};
+use std::{
+    collections::VecDeque,
+    io,
+    path::{Path, PathBuf},
+};
 
 use rocprof_bpf_model::{GapReason, Span, Time};
 use rustc_hash::FxHashSet;
@@ -16,8 +20,9 @@ use rustc_hash::FxHashSet;
 use crate::{
     Config, Scope,
     host::{
+        self,
         libraries::{self, Found},
-        process,
+        mounts, process,
     },
     kernel::{Capabilities, Mapped, Probes, now},
 };
@@ -39,6 +44,7 @@ pub struct Shortfall {
 
 pub struct Attacher {
     scope: Scope,
+    roots: Vec<PathBuf>,
     return_probes_trip_seccomp: bool,
     pub functions: Functions,
     files: Vec<ProbedFile>,
@@ -53,6 +59,7 @@ impl Attacher {
         let (files, announced, awaiting_hook, shortfalls) = Default::default();
         Self {
             scope: config.scope.clone(),
+            roots: host::roots(),
             return_probes_trip_seccomp: capabilities.return_probes_trip_seccomp,
             functions: Functions::new(config),
             files,
@@ -62,15 +69,14 @@ impl Attacher {
         }
     }
 
-    /// Probes what the processes in scope have mapped already.
-    pub fn scan(&mut self, probes: &mut Probes) {
-        let pids: Vec<u32> = match &self.scope {
+    /// Probes what the processes in scope have mapped already. Returns those that use ROCm.
+    pub fn scan(&mut self, probes: &mut Probes) -> Vec<u32> {
+        let mut pids: Vec<u32> = match &self.scope {
             Scope::Processes(pids) => pids.clone(),
             _ => process::all().filter(|pid| self.is_in_scope(*pid)).collect(),
         };
-        for pid in pids {
-            self.cover_process(pid, probes);
-        }
+        pids.retain(|pid| !self.cover_process(*pid, probes).is_empty());
+        pids
     }
 
     pub fn cover_folder(&mut self, folder: &Path, probes: &mut Probes) {
@@ -86,7 +92,7 @@ impl Attacher {
         self.announced.extend(inodes.into_iter().map(|inode| (pid, inode)));
     }
 
-    fn is_in_scope(&self, pid: u32) -> bool {
+    pub fn is_in_scope(&self, pid: u32) -> bool {
         match &self.scope {
             Scope::Host => pid != 0,
             Scope::Processes(pids) => pids.contains(&pid),
@@ -132,6 +138,11 @@ impl Attacher {
                 return Err(io::Error::other(format!("{MAX_FILES} libraries are probed already")));
             }
             None => {
+                let in_mounts =
+                    pid.map(|pid| mounts::places_on_host(pid, &found.path, &self.roots));
+                let guesses =
+                    [found.path.clone().into()].into_iter().chain(in_mounts.into_iter().flatten());
+                let identity = identity.at_home(guesses);
                 self.files.push(ProbedFile::plan(identity, found, &mut self.functions, probes)?);
                 self.files.len() - 1
             }
@@ -144,6 +155,7 @@ impl Attacher {
             || audience.pid().is_none_or(|pid| process::status(pid, "Seccomp") != Some(0));
         let with_returns = !(self.return_probes_trip_seccomp && may_be_filtered());
         let file = &mut self.files[index];
+        file.note_user(pid, found.inode);
         if !with_returns && file.since(audience).is_none() {
             let reason = GapReason::NoReturnProbes;
             self.shortfalls.push(Shortfall { pid: audience.pid(), span: None, reason });
@@ -151,8 +163,9 @@ impl Attacher {
         file.attach(audience, with_returns, probes).map(Some)
     }
 
+    /// The process is in scope.
     pub fn mapped(&mut self, news: Mapped, probes: &mut Probes) {
-        if self.functions.wants(news.library) && self.is_in_scope(news.pid) {
+        if news.library.is_some_and(|library| self.functions.wants(library)) {
             match self.scope {
                 Scope::LaunchedBy(_) => self.awaiting_hook.push_back(news),
                 _ => self.catch_up_with(news, probes),
@@ -171,7 +184,7 @@ impl Attacher {
             Ok(since) => since,
             // It has been unmapped already. All that is left to go by is its inode's number.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let same = self.files.iter().filter(|file| file.identity.inode() == inode);
+                let same = self.files.iter().filter(|file| file.is_seen_as(inode));
                 Some(same.filter_map(|file| file.since_for(pid)).min().unwrap_or_else(now))
             }
             Err(error) => return self.failed(pid, &path, &error),
@@ -196,17 +209,20 @@ impl Attacher {
         }
     }
 
-    /// Lets go of the links of processes that have ended, and of deleted files that nobody maps.
+    /// Lets go of the links of processes that have ended, and of files that nobody can use.
     pub fn tidy(&mut self) {
         self.files.iter_mut().for_each(ProbedFile::forget_ended_processes);
         if self.awaiting_hook.is_empty() {
             self.announced.retain(|(pid, _)| process::start_ticks(*pid).is_some());
         }
-        if self.files.iter().any(|file| file.identity.is_deleted()) {
-            let in_use: FxHashSet<u64> =
-                process::all().flat_map(libraries::mapped_by).map(|found| found.inode).collect();
-            self.files.retain(|file| {
-                !file.identity.is_deleted() || in_use.contains(&file.identity.inode())
+        if self.files.iter().any(ProbedFile::seems_abandoned) {
+            let inodes_of =
+                |pid| libraries::mapped_by(pid).into_iter().map(move |it| (pid, it.inode));
+            let uses: Vec<_> = process::all().flat_map(inodes_of).collect();
+            self.files.retain_mut(|file| {
+                let user = uses.iter().find(|(_, inode)| file.is_seen_as(*inode));
+                user.inspect(|(pid, inode)| file.note_user(Some(*pid), *inode)).is_some()
+                    || file.identity.is_reachable()
             });
         }
     }

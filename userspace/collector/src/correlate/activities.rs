@@ -2,17 +2,13 @@
 
 use std::collections::VecDeque;
 
-use rocprof_bpf_model::{
-    AgentId, Direction, Dispatch, Event, FlowId, MemoryCopy, Time, Timing, WhyUntimed,
-};
+use rocprof_bpf_model::{AgentId, Direction, Dispatch, Event, FlowId, MemoryCopy, Time, Timing};
 use rocprof_bpf_records::shim::{self, REPEAT_NS, UNKNOWN_AGENT};
 use rustc_hash::FxHashMap;
 
 use super::{batches::Shim, calls::HeldCall, output::Output, process::ProcessTrace};
 
 const MAX_OPEN: usize = 1 << 17;
-/// ROCr converts GPU time to within microseconds. A start further before the launch is not its own.
-const CLOCK_TOLERANCE_NS: u64 = 1_000_000;
 
 /// The shim's own numbers for what an activity refers to.
 #[derive(Clone, Copy)]
@@ -24,6 +20,7 @@ pub struct Names {
 }
 
 impl Names {
+    pub const NONE: Self = Self { kernel: 0, agents: [UNKNOWN_AGENT; 2] };
     fn are_known(self, shim: &Shim) -> bool {
         (self.kernel == 0 || shim.kernels.contains_key(&self.kernel))
             && self
@@ -61,7 +58,8 @@ impl Activity {
         let is_gpu = |id: Option<AgentId>| Some(output.known_agent(id?)?.is_gpu());
         match &mut self.event {
             Event::Dispatch(it) => {
-                (it.agent, it.kernel) = (to, shim.kernels.get(&self.names.kernel).copied())
+                (it.agent, it.kernel) =
+                    (to, shim.kernels.get(&self.names.kernel).copied().or(it.kernel))
             }
             Event::Copy(it) => {
                 (it.source, it.destination) = (from, to);
@@ -70,7 +68,7 @@ impl Activity {
                     Some((false, true)) => Direction::HostToDevice,
                     Some((true, false)) => Direction::DeviceToHost,
                     Some((true, true)) => Direction::DeviceToDevice,
-                    None => Direction::Unknown,
+                    None => it.direction,
                 };
             }
             Event::Allocation(it) => it.agent = to,
@@ -132,15 +130,39 @@ impl Activities {
         self.update(key, shim, output, |activity| {
             activity.awaits_times = false;
             let Some((timing, submitted)) = activity.timing() else { return };
-            *timing = reported;
-            if let Timing::Ran(span) = timing {
-                match submitted.since(span.start) {
-                    0 => {}
-                    1..=CLOCK_TOLERANCE_NS => span.start = submitted,
-                    _ => *timing = Timing::Untimed(WhyUntimed::NoTimes),
-                }
+            *timing = reported.after(submitted);
+        })
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn dispatch_mut(&mut self, key: u64) -> Option<&mut Dispatch> {
+        match &mut self.open.get_mut(&key)?.event {
+            Event::Dispatch(dispatch) => Some(dispatch),
+            _ => None,
+        }
+    }
+
+    /// With nothing to replace it by, it is complete as it stands.
+    pub fn replace(
+        &mut self,
+        key: u64,
+        by: Option<(Event, Names)>,
+        shim: &Shim,
+        output: &mut Output,
+    ) -> Option<()> {
+        self.update(key, shim, output, |activity| {
+            activity.awaits_times = false;
+            if let Some(by) = by {
+                (activity.event, activity.names) = by;
             }
         })
+    }
+
+    pub fn forget(&mut self, key: u64) {
+        self.open.remove(&key);
     }
 
     pub fn awaits_names(&self) -> bool {
@@ -188,7 +210,22 @@ impl ProcessTrace {
         shim_id: Option<u64>,
         from: shim::Origin,
         output: &mut Output,
-    ) -> Option<()> {
+    ) -> Option<u64> {
+        let key = self.open_activity(event, names, from, output)?;
+        self.activities.key_of_shim_id.extend(shim_id.map(|id| (id, key)));
+        self.activities
+            .update(key, &self.shim, output, |it| it.awaits_times = shim_id.is_some())?;
+        Some(key)
+    }
+
+    /// It awaits its times. Returns its key.
+    pub fn open_activity(
+        &mut self,
+        event: Event,
+        names: Names,
+        from: shim::Origin,
+        output: &mut Output,
+    ) -> Option<u64> {
         let time = event.origin()?.submitted;
         let thread = self.threads.get_mut(&from.tid)?;
         let waiting = thread.waiting.len().max(self.activities.open.len());
@@ -197,8 +234,7 @@ impl ProcessTrace {
             return None;
         }
         let key = output.next_activity();
-        let mut activity =
-            Activity { event, names, awaits_call: false, awaits_times: shim_id.is_some() };
+        let mut activity = Activity { event, names, awaits_call: false, awaits_times: true };
         if from.is_certain != 0 {
             for calls in thread.held.iter_mut().rev() {
                 let first_to_end_later = calls.partition_point(|held| held.call.span.end() < time);
@@ -214,8 +250,7 @@ impl ProcessTrace {
             let place = thread.waiting.partition_point(|(other, _)| *other <= time);
             thread.waiting.insert(place, (time, key));
         }
-        self.activities.key_of_shim_id.extend(shim_id.map(|id| (id, key)));
         self.activities.open.insert(key, activity);
-        self.activities.update(key, &self.shim, output, |_| {})
+        Some(key)
     }
 }

@@ -8,7 +8,7 @@ use rocprof_bpf_model::{
 use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, outcome};
 use rustc_hash::FxHashMap;
 
-use super::{activities::Names, output::Output, process::ProcessTrace, split, text_of};
+use super::{ShimKind, activities::Names, output::Output, process::ProcessTrace, split, text_of};
 
 /// How long calls wait for a shim that has not spoken yet, and for one that has fallen behind.
 const FIRST_WAIT_NS: u64 = 500_000_000;
@@ -19,7 +19,13 @@ const MAX_AGENTS: usize = 1024;
 /// What a process's shim has said so far.
 #[derive(Default)]
 pub struct Shim {
+    /// By the process's mappings.
+    pub kind: Option<ShimKind>,
+    /// When it was injected, if that was during the trace.
+    pub since: Time,
     pub is_heard: bool,
+    /// It has left the runtime's queues alone.
+    pub is_blind: bool,
     pub has_said_goodbye: bool,
     pub watermark: Time,
     pub agents: FxHashMap<u32, AgentId>,
@@ -28,7 +34,18 @@ pub struct Shim {
     early_names: FxHashMap<u64, (ThreadId, String)>,
 }
 
+pub fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
+    // A GPU's clock is never a whole second off, so such times are not this work's.
+    match start <= end && Time(end) < arrived.plus(1_000_000_000) {
+        true => Timing::Ran(Span::between(Time(start), Time(end))),
+        false => Timing::Untimed(WhyUntimed::NoTimes),
+    }
+}
+
 impl Shim {
+    pub fn watches_queues(&self) -> bool {
+        !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::FromStart)
+    }
     /// Calls that ended before this have submitted nothing more that will be reported.
     pub fn horizon(&self, now: Time) -> Time {
         if self.is_heard && !self.has_said_goodbye {
@@ -94,7 +111,7 @@ fn registers(kernel: &shim::Kernel, target: &str) -> (u32, u32, u32) {
 }
 
 impl ProcessTrace {
-    fn host_time(&self, own: u64) -> Time {
+    pub fn host_time(&self, own: u64) -> Time {
         Time(own.saturating_add_signed(self.clock_offset.saturating_neg()))
     }
 
@@ -127,6 +144,7 @@ impl ProcessTrace {
             shim::Completed::KIND => self.completed(split(body)?.0, time, output),
             shim::Memory::KIND => self.memory(split(body)?.0, time, output),
             shim::Scratch::KIND => self.scratch(split(body)?.0, time, output),
+            shim::Reported::KIND => self.reported(split(body)?.0, time, output),
             _ => None,
         }
     }
@@ -146,7 +164,7 @@ impl ProcessTrace {
         // Without its agent, the definition is of no use yet. Both will be repeated.
         let target = &output.known_agent(*self.shim.agents.get(&message.agent)?)?.name;
         let (vector_registers, accumulation_registers, scalar_registers) =
-            registers(&message, target);
+            if message.address == 0 { (0, 0, 0) } else { registers(&message, target) };
         let id = KernelId(output.next_id());
         self.shim.kernels.insert(message.id, id);
         output.push(Event::Kernel(Kernel {
@@ -166,7 +184,7 @@ impl ProcessTrace {
     }
 
     /// `None` if the submission is not wanted in the trace.
-    fn origin(
+    pub fn origin(
         &mut self,
         domain: Domain,
         from: shim::Origin,
@@ -206,7 +224,7 @@ impl ProcessTrace {
             lds_bytes,
         };
         let names = Names { kernel: message.kernel, agents: [message.agent; 2] };
-        self.submit(Event::Dispatch(dispatch), names, Some(id), message.origin, output)
+        self.submit(Event::Dispatch(dispatch), names, Some(id), message.origin, output).map(drop)
     }
 
     fn copy(&mut self, message: shim::Copy, time: Time, output: &mut Output) -> Option<()> {
@@ -221,7 +239,7 @@ impl ProcessTrace {
             bytes: message.bytes,
         };
         let names = Names { kernel: 0, agents: [message.source_agent, message.destination_agent] };
-        self.submit(Event::Copy(copy), names, Some(message.id), message.origin, output)
+        self.submit(Event::Copy(copy), names, Some(message.id), message.origin, output).map(drop)
     }
 
     fn completed(
@@ -230,13 +248,8 @@ impl ProcessTrace {
         time: Time,
         output: &mut Output,
     ) -> Option<()> {
-        // A GPU's clock is never a whole second off, so such times are not this work's.
-        let is_plausible =
-            message.start <= message.end && Time(message.end) < time.plus(1_000_000_000);
         let timing = match message.outcome {
-            outcome::TIMED if is_plausible => {
-                Some(Timing::Ran(Span::between(Time(message.start), Time(message.end))))
-            }
+            outcome::TIMED => Some(timing_of(message.start, message.end, time)),
             outcome::SHARED_SIGNAL => Some(Timing::Untimed(WhyUntimed::SharedSignal)),
             outcome::DESTROYED => Some(Timing::Untimed(WhyUntimed::Destroyed)),
             outcome::REJECTED => None,
@@ -255,7 +268,7 @@ impl ProcessTrace {
         let allocation =
             Allocation { origin, span, operation, agent: None, address, bytes, in_use };
         let names = Names { kernel: 0, agents: [message.agent; 2] };
-        self.submit(Event::Allocation(allocation), names, None, message.origin, output)
+        self.submit(Event::Allocation(allocation), names, None, message.origin, output).map(drop)
     }
 
     fn scratch(&mut self, message: shim::Scratch, time: Time, output: &mut Output) -> Option<()> {
@@ -266,7 +279,7 @@ impl ProcessTrace {
         let span = Span::between(origin.submitted, self.host_time(message.end).min(time));
         let scratch = Scratch { origin, span, operation, agent: None, queue, flags, bytes };
         let names = Names { kernel: 0, agents: [message.agent; 2] };
-        self.submit(Event::Scratch(scratch), names, None, message.origin, output)
+        self.submit(Event::Scratch(scratch), names, None, message.origin, output).map(drop)
     }
 }
 

@@ -1,7 +1,7 @@
 //! API calls, held until the shim has said what they submitted.
 
 use rocprof_bpf_model::{
-    Call, CallRef, Correlation, Domain, Ending, Event, FlowId, Origin, Span, Time,
+    Call, CallRef, Correlation, Domain, Ending, Event, FlowId, Origin, Span, StackId, Time,
 };
 use rocprof_bpf_records::{
     maps::ThreadState,
@@ -66,6 +66,9 @@ impl ProcessTrace {
         function: &Traced,
         output: &mut Output,
     ) -> Option<()> {
+        let stack = (record.stack != 0)
+            .then(|| output.stack_aliases.remove(&record.stack).unwrap_or(StackId(record.stack)));
+        self.stacks_lost += u64::from(record.flags & call_flag::STACK_LOST != 0);
         let tid = *self.tid_of_serial.get(&record.thread)?;
         let thread = self.threads.get_mut(&tid)?;
         thread.records_received += 1;
@@ -91,6 +94,7 @@ impl ProcessTrace {
             ending: ending_of(record),
             arguments: words.map(|word| u64::from_le_bytes(*word)).collect(),
             unread: record.unread,
+            stack,
             ..Call::default()
         };
         if let Some(role) = function.signature.role {
@@ -106,6 +110,9 @@ impl ProcessTrace {
         self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
         let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
         self.launches += u64::from(function.signature.launches && succeeded);
+        if succeeded && output.traces_gpu() {
+            self.act(tid, &call, function, output);
+        }
         let stream = self.stream_of(&call, function);
         let may_start_flow = record.flags & call_flag::INSIDE_HIP == 0;
         self.hold(
@@ -186,12 +193,15 @@ impl ProcessTrace {
         {
             self.activities.explained(key, &self.shim, output);
         }
+        if thread.reports.has_early() {
+            self.match_reports(tid, time, output);
+        }
     }
 
     pub fn threads_to_peek(&self) -> impl Iterator<Item = u32> {
         self.threads
             .values()
-            .filter(|thread| !thread.waiting.is_empty())
+            .filter(|thread| !thread.waiting.is_empty() || thread.reports.has_early())
             .filter_map(|thread| thread.key)
     }
 

@@ -6,7 +6,7 @@ use rocprof_bpf_records::{
     shim::{self, BatchHeader, state},
 };
 
-use super::{output::Output, process::ProcessTrace};
+use super::{ShimKind, output::Output, process::ProcessTrace};
 
 const MAX_LASTING_GAPS: usize = 64;
 /// A dormant shim looks for a collector ten times a second.
@@ -61,6 +61,11 @@ impl ProcessTrace {
         output: &mut Output,
     ) -> bool {
         self.has_had_shim = true;
+        self.shim.is_blind |= header.version > shim::VERSION
+            || [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES].contains(&header.state);
+        if header.state == state::INJECTED {
+            self.shim.kind = Some(ShimKind::Injected);
+        }
         if header.version > shim::VERSION {
             self.shortfall(None, GapReason::NewerShim { version: header.version.into() }, output);
             return false;
@@ -77,6 +82,7 @@ impl ProcessTrace {
                 Some(GapReason::UnsafeQueues { step: header.table_step.into() })
             }
             state::SOME_PLAIN_QUEUES if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
+            state::SECOND_RUNTIME => Some(GapReason::SecondRuntime),
             _ => None,
         };
         let lacks_scratch =
@@ -86,6 +92,15 @@ impl ProcessTrace {
             self.shortfall(None, reason, output);
         }
         true
+    }
+
+    pub fn shim_mapped(&mut self, kind: ShimKind, time: Time, output: &mut Output) {
+        if kind == ShimKind::Injected && self.shim.kind.is_none() {
+            self.shim.since = time;
+            let span = Span::between(self.definition.started, time);
+            output.gap(Some(self.definition.id), span, GapReason::BeforeInjection);
+        }
+        self.shim.kind.get_or_insert(kind);
     }
 
     pub fn awaits_shim(&self, output: &Output) -> bool {
@@ -116,7 +131,9 @@ impl ProcessTrace {
             matches!(reason, UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. })
         });
         let has_times = self.has_had_shim && !is_blind;
-        if output.traces_gpu() && !self.has_had_shim && self.uses_runtime {
+        let is_explained =
+            self.lasting_gaps.iter().any(|it| matches!(it, GapReason::NotInjected { .. }));
+        if output.traces_gpu() && !self.has_had_shim && self.uses_runtime && !is_explained {
             self.lasting_gaps.push(GapReason::NoShim);
         }
         if has_times
@@ -126,7 +143,20 @@ impl ProcessTrace {
         {
             self.lasting_gaps.push(GapReason::NoDispatches { launches: self.launches });
         }
-        let level = if has_times { Level::GpuTimes } else { Level::Calls };
+        let counted = [
+            (
+                self.launches_seen.undescribed,
+                GapReason::UndescribedLaunches { calls: self.launches_seen.undescribed },
+            ),
+            (self.stacks_lost, GapReason::StacksLost { calls: self.stacks_lost }),
+        ];
+        self.lasting_gaps
+            .extend(counted.into_iter().filter(|(count, _)| *count > 0).map(|(_, reason)| reason));
+        let level = match (has_times, self.launches_seen.are_recorded) {
+            (true, _) => Level::GpuTimes,
+            (false, true) => Level::Launches,
+            (false, false) => Level::Calls,
+        };
         output.push(Event::Coverage(Coverage { process, span, level }));
         self.lasting_gaps.drain(..).for_each(|reason| output.gap(Some(process), span, reason));
     }

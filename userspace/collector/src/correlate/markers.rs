@@ -48,6 +48,10 @@ impl ThreadMarkers {
         self.history.push_back((time, self.nested.last().map(|open| open.marker.message.clone())));
     }
 
+    pub fn take_text(&mut self) -> Option<Arc<str>> {
+        self.text.take().map(|(text, _)| text)
+    }
+
     pub fn range_at(&self, time: Time) -> Option<Arc<str>> {
         let later = self.history.partition_point(|(since, _)| *since <= time);
         self.history.get(later.checked_sub(1)?)?.1.clone()

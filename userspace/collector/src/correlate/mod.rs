@@ -6,24 +6,29 @@
 //!
 //! - `process`: everything about one process, spread over the modules below.
 //! - `calls`, `markers`, `batches`: what each kind of record does to it.
+//! - `launches`, `reports`: kernels without the shim, and with one that was injected.
 //! - `activities`: submissions that wait for their call, their times or their names.
 //! - `coverage`: what is missing, and why.
 //! - `output`: the events, and the ids that span processes.
+//! - `outside`: what it asks of the rest of the collector.
 
 mod activities;
 mod batches;
 mod calls;
 mod coverage;
+mod launches;
 mod markers;
 mod output;
+mod outside;
 mod process;
+mod reports;
 #[cfg(test)]
 mod tests;
 
 use std::collections::hash_map::Entry;
 
 use bytemuck::Pod;
-use rocprof_bpf_model::{Agent, Event, Gap, GapReason, Loss, Span, Start, Time};
+use rocprof_bpf_model::{Agent, Event, Gap, GapReason, Loss, Span, Stack, StackId, Start, Time};
 use rocprof_bpf_records::{
     maps::ThreadState,
     ring::{self, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
@@ -32,24 +37,11 @@ use rustc_hash::FxHashMap;
 
 use crate::attach::functions::Traced;
 use output::Output;
+pub use outside::{Describe, Description, ShimKind, Verdict, Wish};
 use process::ProcessTrace;
 
 /// How long a shortfall waits for the probes to meet its process, before it is put on the host.
 const UNCLAIMED_NS: u64 = 30_000_000_000;
-
-/// What the probes cannot see of a process.
-#[derive(Default)]
-pub struct Description {
-    pub command: Vec<String>,
-    pub labels: Vec<(String, String)>,
-    /// How far its `CLOCK_BOOTTIME` is ahead of the host's, in nanoseconds.
-    pub clock_offset: i64,
-}
-
-pub trait Describe {
-    /// `None` if the process is not to be traced.
-    fn describe(&mut self, seen: &ThreadSeen) -> Option<Description>;
-}
 
 struct Unclaimed {
     pid: Option<u32>,
@@ -60,12 +52,12 @@ struct Unclaimed {
 }
 
 pub struct Correlator<D> {
-    describer: D,
+    pub describer: D,
     output: Output,
     /// By the probes' serials.
     processes: FxHashMap<u32, ProcessTrace>,
     process_of_thread: FxHashMap<u32, u32>,
-    verdicts: Vec<(u32, bool)>,
+
     unclaimed: Vec<Unclaimed>,
     homeless: u64,
 }
@@ -82,18 +74,43 @@ fn text_of(bytes: &[u8]) -> String {
 
 impl<D: Describe> Correlator<D> {
     pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>, describer: D) -> Self {
-        let (processes, process_of_thread, verdicts, unclaimed) = Default::default();
+        let (processes, process_of_thread, unclaimed) = Default::default();
         let output = Output::new(start, starts_paused, agents);
-        Self { describer, output, processes, process_of_thread, verdicts, unclaimed, homeless: 0 }
+        Self { describer, output, processes, process_of_thread, unclaimed, homeless: 0 }
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
         self.output.events.drain(..)
     }
 
-    /// Serials of processes that the probes should begin, or cease, to ignore.
-    pub fn take_verdicts(&mut self) -> impl Iterator<Item = (u32, bool)> {
-        self.verdicts.drain(..)
+    pub fn has_wishes(&self) -> bool {
+        !self.output.wishes.is_empty()
+    }
+
+    pub fn take_wishes(&mut self) -> Vec<Wish> {
+        std::mem::take(&mut self.output.wishes)
+    }
+
+    /// The probes have sent a stack under the number `sent`. If `id` is another, it is not new.
+    pub fn stack(&mut self, sent: u32, id: StackId) {
+        if id.0 == sent {
+            self.output.push(Event::Stack(Stack { id, frames: Vec::new(), is_cut: true }));
+        } else {
+            self.output.stack_aliases.insert(sent, id);
+        }
+    }
+
+    pub fn shim_mapped(&mut self, pid: u32, kind: ShimKind, time: Time) {
+        if let Some(process) = self.processes.values_mut().find(|it| it.pid() == pid) {
+            process.shim_mapped(kind, time, &mut self.output);
+        }
+    }
+
+    /// The process's addresses may no longer mean what they did.
+    pub fn remapped(&mut self, pid: u32) {
+        if let Some(process) = self.processes.values_mut().find(|it| it.pid() == pid) {
+            process.launches_seen.kernels.clear();
+        }
     }
 
     fn owner(&mut self, thread: u32) -> Option<(&mut ProcessTrace, &mut Output)> {
@@ -133,8 +150,18 @@ impl<D: Describe> Correlator<D> {
         let process = match self.processes.entry(seen.process) {
             Entry::Occupied(known) if !known.get().has_new_image => known.into_mut(),
             entry => {
-                let Some(description) = self.describer.describe(seen) else {
-                    return self.verdicts.push((seen.process, true));
+                let (pid, verdict) = (seen.pid.outer, self.describer.describe(seen));
+                if let Verdict::Gone { .. } = verdict {
+                    let span = Span::between(Time(seen.process_start), Time(seen.time).plus(1));
+                    self.output.gap(None, span, GapReason::Unidentified { pid });
+                }
+                let description = match verdict {
+                    Verdict::Wanted(description) => description,
+                    Verdict::Gone { is_wanted: true } => Description::default(),
+                    _ => {
+                        self.unclaimed.retain(|it| it.pid != Some(pid));
+                        return self.output.wishes.push(Wish::Ignore(seen.process, true));
+                    }
                 };
                 let process = entry.or_insert_with(|| ProcessTrace::new(seen, &mut self.output));
                 process.introduce(seen, description, &mut self.output);
@@ -151,7 +178,7 @@ impl<D: Describe> Correlator<D> {
     fn process_change(&mut self, change: &ProcessChange) {
         let Entry::Occupied(mut process) = self.processes.entry(change.process) else {
             // It may have been ignored only after the probes forgot it.
-            return self.verdicts.push((change.process, false));
+            return self.output.wishes.push(Wish::Ignore(change.process, false));
         };
         let time = Time(change.time);
         process.get_mut().lost(
@@ -174,6 +201,7 @@ impl<D: Describe> Correlator<D> {
     ) {
         match self.processes.values_mut().find(|process| Some(process.pid()) == pid) {
             Some(process) => process.shortfall(span, reason, &mut self.output),
+            None if pid.is_some_and(|pid| !self.describer.may_want(pid)) => {}
             None if self.unclaimed.iter().any(|it| it.pid == pid && it.reason == reason) => {}
             None => self.unclaimed.push(Unclaimed { pid, span, reason, noted: time }),
         }

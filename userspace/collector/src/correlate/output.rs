@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use rocprof_bpf_model::{
     Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
-    ProcessId, Span, Start, Time,
+    ProcessId, Span, StackId, Start, Time,
 };
 use rocprof_bpf_symbols::catalogue;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Wish;
 
 /// A process can claim any agents, so their number is bounded.
 const MAX_AGENTS: usize = 1024;
@@ -43,6 +45,9 @@ impl Blackouts {
 
 pub struct Output {
     pub events: Vec<Event>,
+    pub wishes: Vec<Wish>,
+    /// Stacks that the probes sent again under a new id, until the call that names each arrives.
+    pub stack_aliases: FxHashMap<u32, StackId>,
     pub start: Time,
     pub stop: Time,
     pub last_tick: Time,
@@ -66,6 +71,8 @@ impl Output {
             last_tick: start.time,
             domains: start.domains,
             events: vec![Event::Start(start)],
+            wishes: Vec::new(),
+            stack_aliases: FxHashMap::default(),
             starts_paused,
             suspensions: Blackouts::default(),
             held_calls: 0,

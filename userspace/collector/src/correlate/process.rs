@@ -12,12 +12,14 @@ use rocprof_bpf_records::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Description,
+    Description, Wish,
     activities::Activities,
     batches::Shim,
     calls::HeldCall,
+    launches::Launches,
     markers::{FreeRanges, ThreadMarkers},
     output::{Blackouts, Output},
+    reports::ThreadReports,
     text_of,
 };
 
@@ -40,6 +42,7 @@ pub struct ThreadTrace {
     /// The times and keys of submissions after `settled`, oldest first.
     pub waiting: VecDeque<(Time, u64)>,
     pub markers: ThreadMarkers,
+    pub reports: ThreadReports,
 }
 
 impl ThreadTrace {
@@ -82,6 +85,8 @@ pub struct ProcessTrace {
     pub activities: Activities,
     pub uses_runtime: bool,
     pub launches: u64,
+    pub launches_seen: Launches,
+    pub stacks_lost: u64,
     pub dispatches: u64,
     pub has_had_shim: bool,
     pub losses_reported: Losses,
@@ -111,7 +116,11 @@ impl ProcessTrace {
     }
 
     pub fn introduce(&mut self, seen: &ThreadSeen, description: Description, output: &mut Output) {
-        let Description { command, labels, clock_offset } = description;
+        let Description { command, labels, clock_offset, shim } = description;
+        self.shim.kind = shim;
+        output
+            .wishes
+            .push(Wish::Mappings { pid: self.pid(), has_shim: self.shim.watches_queues() });
         let (uid, name) = (seen.uid, text_of(&seen.process_name));
         self.definition = Process { uid, name, command, labels, ..self.definition };
         (self.clock_offset, self.has_new_image) = (clock_offset, false);
@@ -151,17 +160,20 @@ impl ProcessTrace {
     }
 
     pub fn tick(&mut self, time: Time, output: &mut Output) {
+        self.tick_reports(time, output);
         self.release_calls(self.shim.horizon(time), output);
         self.activities.give_up_on_names(time, &self.shim, output);
         let is_in_use = |thread: &ThreadTrace| {
             let is_recent = time.since(thread.last_heard) < 10_000_000_000;
-            thread.key.is_some() || is_recent || thread.held.iter().any(|calls| !calls.is_empty())
+            let is_idle = thread.held.iter().all(VecDeque::is_empty) && thread.reports.is_empty();
+            thread.key.is_some() || is_recent || !is_idle
         };
         self.threads.retain(|_, thread| is_in_use(thread));
     }
 
     /// The program ends here: by `exec`, by exit, or with the trace.
     pub fn end_image(&mut self, time: Time, has_ended: bool, output: &mut Output) {
+        self.tick_reports(Time(u64::MAX), output);
         self.release_calls(Time(u64::MAX), output);
         self.activities.finish_all(time.min(output.stop), &self.shim, output);
         for (_, mut thread) in self.threads.drain() {
@@ -171,6 +183,7 @@ impl ProcessTrace {
         self.note_unreported_tail(time, has_ended, output);
         self.tid_of_serial.clear();
         self.streams.clear();
+        self.launches_seen.kernels.clear();
         (self.shim, self.has_new_image) = (Shim::default(), true);
     }
 

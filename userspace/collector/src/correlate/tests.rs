@@ -5,14 +5,18 @@ use rocprof_bpf_records::{
     shim::{self, BatchHeader, Message, Prefix},
 };
 
-use super::{Correlator, Describe, Description};
+use super::{Correlator, Describe, Description, ShimKind, Verdict};
 use crate::attach::functions::Traced;
 
 struct Anyone;
 
 impl Describe for Anyone {
-    fn describe(&mut self, _: &ThreadSeen) -> Option<Description> {
-        Some(Description::default())
+    fn may_want(&self, _: u32) -> bool {
+        true
+    }
+
+    fn describe(&mut self, _: &ThreadSeen) -> Verdict {
+        Verdict::Wanted(Description { shim: Some(ShimKind::FromStart), ..Description::default() })
     }
 }
 
@@ -108,7 +112,7 @@ fn any_bytes_from_one_process_leave_another_right() {
     let mut random = fastrand::Rng::with_seed(11);
     let mut records = vec![launch(1, 10, 20)];
     for _ in 0..20_000 {
-        let prefix = Prefix { kind: random.u16(..9), length: random.u16(..200) };
+        let prefix = Prefix { kind: random.u16(..10), length: random.u16(..200) };
         let body: Vec<u8> =
             (0..200).map(|_| [0, 0, 1, 255, random.u8(..)][random.usize(..5)]).collect();
         records.push(batch(2, random.u8(..), &[bytes_of(&prefix), &body].concat()));

@@ -2,12 +2,14 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader},
-    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    io,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use rocprof_bpf_symbols::library::Library;
+use rocprof_bpf_symbols::{files, library::Library};
+
+use super::maps;
 
 /// Far more ROCm libraries than any real process maps.
 const MAX_PER_PROCESS: usize = 64;
@@ -23,36 +25,18 @@ pub struct Found {
 
 impl Found {
     pub fn open(&self) -> io::Result<File> {
-        // Opening a device or a pipe can have effects, so only a regular file is opened to read.
-        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(&self.location)?;
-        if !handle.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle)))
+        files::open_regular(&self.location)
     }
-}
-
-fn parse(pid: u32, line: &[u8]) -> Option<Found> {
-    let library = Library::of_file(line)?;
-    let line = String::from_utf8_lossy(line);
-    let [range, access, _, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let (start, end) = range.split_once('-')?;
-    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-    access.contains('x').then_some(Found {
-        library,
-        path: path.trim_start().to_owned(),
-        inode: inode.parse().ok()?,
-        location: format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
-    })
 }
 
 /// Empty if the process has gone.
 pub fn mapped_by(pid: u32) -> Vec<Found> {
-    let Ok(maps) = File::open(format!("/proc/{pid}/maps")) else { return Vec::new() };
-    let lines = BufReader::with_capacity(64 << 10, maps).split(b'\n').map_while(Result::ok);
-    lines.filter_map(|line| parse(pid, &line)).take(MAX_PER_PROCESS).collect()
+    let libraries = maps::code_of(pid).filter_map(|mapping| {
+        let (library, location) =
+            (Library::of_file(mapping.path.as_bytes())?, mapping.location(pid));
+        Some(Found { library, path: mapping.path, inode: mapping.inode, location })
+    });
+    libraries.take(MAX_PER_PROCESS).collect()
 }
 
 pub fn in_folder(folder: &Path) -> Vec<Found> {

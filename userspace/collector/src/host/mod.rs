@@ -1,6 +1,30 @@
 //! What `/proc` and `/sys` say about processes and GPUs.
 
+pub mod describer;
+
 pub mod libraries;
+pub mod maps;
+pub mod mounts;
 pub mod process;
 pub mod topology;
 pub mod workload;
+
+use std::{
+    fs::{self, File},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::PathBuf,
+};
+
+/// The collector's own root folder and then, if it runs in a container, the host's.
+pub fn roots() -> Vec<PathBuf> {
+    let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let is_apart = identity("/proc/1/root").is_some_and(|host| Some(host) != identity("/"));
+    ["/"].into_iter().chain(is_apart.then_some("/proc/1/root")).map(PathBuf::from).collect()
+}
+
+/// From a container's own cgroup namespace, the paths of other cgroups lack their beginnings.
+pub fn see_cgroups_as_the_host_does() {
+    if let Ok(namespace) = File::open("/proc/1/ns/cgroup") {
+        let _ = rustix::thread::move_into_link_name_space(namespace.as_fd(), None);
+    }
+}

@@ -18,14 +18,14 @@ use rustix::mm;
 const PAGE_BYTES: usize = 4096;
 const DATA_BYTES: usize = 16 * PAGE_BYTES;
 
-/// A ROCm library that a process has mapped.
+/// A file that a process has mapped as code.
 #[derive(Debug)]
 pub struct Mapped {
     pub pid: u32,
     pub time: Time,
     pub inode: u64,
     pub path: String,
-    pub library: &'static Library,
+    pub library: Option<&'static Library>,
 }
 
 /// `PERF_RECORD_MMAP2`. The path follows, and the time ends the record.
@@ -146,6 +146,7 @@ fn parse(record: &[u8]) -> Option<Mapped> {
     let Record { pid, inode, .. } = bytemuck::pod_read_unaligned(fixed);
     let (padded_path, time) = rest.split_last_chunk()?;
     let path = padded_path.split(|byte| *byte == 0).next()?;
-    let (library, time) = (Library::of_file(path)?, Time(u64::from_le_bytes(*time)));
-    Some(Mapped { pid, time, inode, path: String::from_utf8_lossy(path).into_owned(), library })
+    let (library, time) = (Library::of_file(path), Time(u64::from_le_bytes(*time)));
+    let path = String::from_utf8_lossy(path).into_owned();
+    (inode != 0).then_some(Mapped { pid, time, inode, path, library })
 }

@@ -35,6 +35,8 @@ pub fn read() -> Result<KernelOffsets, Error> {
         task_signal: offset("task_struct", "signal")?,
         task_exit_code: offset("task_struct", "exit_code")?,
         task_memory: offset("task_struct", "mm")?,
+        task_thread_pointer: offset("task_struct", "thread")? + offset("thread_struct", "fsbase")?,
+        padding: 0,
         signal_live: offset("signal_struct", "live")?,
         pid_level: offset("pid", "level")?,
         pid_numbers: offset("pid", "numbers")?,

@@ -15,13 +15,16 @@ use aya::{
     programs::RawTracePoint,
 };
 use aya_log::EbpfLogger;
-use rocprof_bpf_records::maps::{FunctionSpec, ProcessState, Settings, ThreadState, counter};
+use rocprof_bpf_records::{
+    maps::{FunctionSpec, ProcessState, Settings, ThreadState, counter},
+    stacks::{MAX_REMEMBERED, Rule, RuleKey, Space},
+};
 
 use super::{
     offsets,
     uprobe_multi::{self, Link, Target},
 };
-use crate::Error;
+use crate::{Config, Error, Scope};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
 
@@ -31,10 +34,13 @@ pub enum Program {
     CallEntry,
     TextEntry,
     ShimEmit,
+    /// Last, since it takes the verifier a while, and is loaded only if it is needed.
+    StackEntry,
 }
 
 /// In the order of [`Program`].
-const PROGRAM_NAMES: [&str; 4] = ["call_return", "call_entry", "text_entry", "shim_emit"];
+const PROGRAM_NAMES: [&str; 5] =
+    ["call_return", "call_entry", "text_entry", "shim_emit", "stack_entry"];
 
 /// Lets aya move any plain structure in and out of a map.
 #[derive(Clone, Copy)]
@@ -51,6 +57,9 @@ pub struct Probes {
     threads: HashMap<MapData, u32, Plain<ThreadState>>,
     processes: HashMap<MapData, u32, Plain<ProcessState>>,
     ignored: HashMap<MapData, u32, u8>,
+    stops: HashMap<MapData, u32, i32>,
+    spaces: HashMap<MapData, u32, Plain<Space>>,
+    rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Holds the tracepoints' links.
     _loaded: Ebpf,
@@ -70,12 +79,19 @@ fn take<T: TryFrom<Map, Error: std::error::Error>>(
     map.try_into().map_err(Error::refused)
 }
 
+fn put<K: aya::Pod, V: aya::Pod>(map: &mut HashMap<MapData, K, V>, key: K, value: Option<V>) {
+    let _ = match value {
+        Some(value) => map.insert(key, value, 0),
+        None => map.remove(&key),
+    };
+}
+
 /// aya has made the maps. The same object is relocated again here, against their descriptors.
-fn load_uprobes(loaded: &Ebpf) -> Result<Vec<OwnedFd>, Error> {
+fn load_uprobes(loaded: &Ebpf, with_stacks: bool) -> Result<Vec<OwnedFd>, Error> {
     let mut object = aya_obj::Object::parse(OBJECT).map_err(Error::refused)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = loaded.maps().filter_map(|(name, map)| match map {
-        Map::Array(data) | Map::HashMap(data) | Map::RingBuf(data) => {
+        Map::Array(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => {
             Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?))
         }
         _ => None,
@@ -87,27 +103,36 @@ fn load_uprobes(loaded: &Ebpf) -> Result<Vec<OwnedFd>, Error> {
         let code = &object.functions[&object.programs[name].function_key()].instructions;
         uprobe_multi::load(name, code, name == "text_entry").map_err(Error::refused)
     };
-    PROGRAM_NAMES.into_iter().map(load).collect()
+    PROGRAM_NAMES
+        .into_iter()
+        .take(Program::StackEntry as usize + usize::from(with_stacks))
+        .map(load)
+        .collect()
 }
 
 impl Probes {
-    pub fn load(start_paused: bool, may_ignore: bool) -> Result<(Self, RingBuf<MapData>), Error> {
+    pub fn load(config: &Config) -> Result<(Self, RingBuf<MapData>), Error> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(Error::system("read /proc"))?;
         let settings = Plain(Settings {
             ring_bytes: ring_bytes().into(),
             pid_namespace: namespace.ino() as u32,
-            start_paused: start_paused.into(),
-            may_ignore: may_ignore.into(),
+            start_paused: config.starts_paused.into(),
+            may_ignore: (config.scope == Scope::Host).into(),
+            may_stop: config.shim_to_inject.is_some().into(),
+            padding: 0,
             offsets: offsets::read()?,
         });
+        let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };
         let mut loaded = EbpfLoader::new()
+            .map_max_entries("RULES", remembered)
+            .map_max_entries("SENT", remembered)
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("RING", ring_bytes())
             .load(OBJECT)
             .map_err(Error::refused)?;
-        let programs = load_uprobes(&loaded)?;
+        let programs = load_uprobes(&loaded, config.records_stacks)?;
         for (name, event) in
             [("thread_exit", "sched_process_exit"), ("process_exec", "sched_process_exec")]
         {
@@ -123,6 +148,9 @@ impl Probes {
             threads: take(&mut loaded, "THREADS")?,
             processes: take(&mut loaded, "PROCESSES")?,
             ignored: take(&mut loaded, "IGNORED")?,
+            stops: take(&mut loaded, "STOPS")?,
+            spaces: take(&mut loaded, "SPACES")?,
+            rules: take(&mut loaded, "RULES")?,
             logger: EbpfLogger::init(&mut loaded).map_err(Error::refused)?,
             _loaded: loaded,
         };
@@ -160,8 +188,21 @@ impl Probes {
 
     /// If the map is full, the process's records still arrive, and are dropped here instead.
     pub fn set_ignored(&mut self, serial: u32, ignored: bool) {
-        let _ =
-            if ignored { self.ignored.insert(serial, 1, 0) } else { self.ignored.remove(&serial) };
+        put(&mut self.ignored, serial, ignored.then_some(1));
+    }
+
+    /// The thread gets this signal each time that it enters HIP.
+    pub fn set_stop(&mut self, thread_key: u32, signal: Option<i32>) {
+        put(&mut self.stops, thread_key, signal);
+    }
+
+    /// If the map is full, the process's stacks are sent raw.
+    pub fn set_space(&mut self, pid: u32, space: Option<Space>) {
+        put(&mut self.spaces, pid, space.map(Plain));
+    }
+
+    pub fn add_rule(&mut self, key: RuleKey, rule: Rule) {
+        put(&mut self.rules, Plain(key), Some(Plain(rule)));
     }
 
     pub fn flush_log(&mut self) {

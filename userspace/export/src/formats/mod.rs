@@ -2,6 +2,7 @@
 
 mod agents;
 mod csv;
+mod flames;
 mod json;
 mod legacy;
 mod otf2;
@@ -39,6 +40,7 @@ pub fn exporters<'a>(
             Format::Perfetto => Box::new(perfetto::Perfetto::new(context, set)?),
             Format::Otf2 => Box::new(otf2::Otf2::new(context, set)?),
             Format::Rocpd => Box::new(rocpd::Rocpd::new(context, set)?),
+            Format::Folded | Format::Pprof => Box::new(flames::Flames::new(context, set, *format)),
         });
     }
     if options.statistics || options.summary.is_wanted() {

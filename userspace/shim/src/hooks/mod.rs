@@ -1,10 +1,11 @@
-//! The functions that take the place of ROCr's in its API table.
+//! The functions that take the place of ROCr's in its API table, and the one that HIP calls.
 //!
 //! The runtime calls each with the application's arguments. That is the safety contract of every
 //! hook: its arguments are valid for the function that it replaces.
 
 mod copies;
 mod executables;
+pub mod hip_activity;
 mod memory;
 mod packets;
 mod queues;

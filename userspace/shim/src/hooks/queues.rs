@@ -11,6 +11,8 @@ use hsa_sys::{
     },
 };
 
+use rocprof_bpf_records::shim::state;
+
 use super::{packets, replace};
 use crate::{
     notes::{self, queue},
@@ -77,7 +79,7 @@ unsafe extern "C" fn create(
         }
         let status = call!(hsa_queue_create(gpu, size, kind, on_error, data, scratch, lds, out));
         if status == SUCCESS {
-            report::note_plain_queue();
+            report::note_shortfall(state::SOME_PLAIN_QUEUES);
         }
         status
     }
@@ -119,7 +121,7 @@ unsafe extern "C" fn create_each(gpu: Agent, requests: *mut QueueRequest, count:
     // SAFETY: the hook's contract. A request of another version is not read past that field.
     unsafe {
         if requests.is_null() || count == 0 || (*requests).version != QUEUE_REQUEST_VERSION {
-            report::note_plain_queue();
+            report::note_shortfall(state::SOME_PLAIN_QUEUES);
             return call!(hsa_amd_queue_create(gpu, requests, count));
         }
         let mut first_error = SUCCESS;
@@ -129,7 +131,7 @@ unsafe extern "C" fn create_each(gpu: Agent, requests: *mut QueueRequest, count:
             }
             let status = call!(hsa_amd_queue_create(gpu, request, 1));
             if status == SUCCESS && request.engine == ENGINE_COMPUTE {
-                report::note_plain_queue();
+                report::note_shortfall(state::SOME_PLAIN_QUEUES);
             }
             if first_error == SUCCESS {
                 first_error = status;

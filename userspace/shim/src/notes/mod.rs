@@ -34,6 +34,7 @@ pub enum Event {
     Copy(shim::Copy),
     Memory(shim::Memory),
     Scratch(shim::Scratch),
+    Reported(shim::Reported, Option<std::sync::Arc<kernels::Kernel>>),
 }
 
 /// A forked child has no reporting thread, and its copies of the locks may be held for ever.
@@ -69,15 +70,14 @@ pub fn has_room(waiting: usize) -> bool {
 
 pub fn add_event(event: Event) -> bool {
     let mut events = lock(&EVENTS);
-    // HIP frees its memory from a destructor that runs after the shim's exit handler.
-    if let (Event::Memory(memory), true) = (&event, FINISHED.load(Ordering::Acquire)) {
-        outlet::emit_late(0, Some(memory));
-        return true;
+    // HIP frees its memory, and reports its last work, after the shim's exit handler.
+    match (&event, FINISHED.load(Ordering::Acquire)) {
+        (Event::Memory(memory), true) => outlet::emit_late(0, Some(memory)),
+        (Event::Reported(reported, _), true) => outlet::emit_late(0, Some(reported)),
+        _ if has_room(events.len()) => events.push(event),
+        _ => return false,
     }
-    has_room(events.len()) && {
-        events.push(event);
-        true
-    }
+    true
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

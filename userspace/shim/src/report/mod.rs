@@ -11,13 +11,13 @@ mod reporter;
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicU8, Ordering},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use rocprof_bpf_records::shim::BatchHeader;
+use rocprof_bpf_records::shim::{BatchHeader, state};
 
 use crate::notes::{self, FINISHED, kernels::KERNELS, lock, outlet, queue, watched};
 use reporter::Reporter;
@@ -30,7 +30,7 @@ const LAST_WAIT: Duration = Duration::from_millis(200);
 
 static REPORTER: Mutex<Option<Reporter>> = Mutex::new(None);
 static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
-static HAS_PLAIN_QUEUE: AtomicBool = AtomicBool::new(false);
+static SHORTFALL: AtomicU8 = AtomicU8::new(state::INTERCEPTING);
 
 /// Whether the thread started.
 pub fn start(header: BatchHeader) -> bool {
@@ -63,13 +63,13 @@ fn run() {
 
 /// Reports all that is noted. Says whether there was, or still is, work under way.
 pub fn catch_up() -> bool {
-    let has_plain_queue = HAS_PLAIN_QUEUE.load(Ordering::Relaxed);
-    lock(&REPORTER).as_mut().is_some_and(|reporter| reporter.round(has_plain_queue))
+    let shortfall = SHORTFALL.load(Ordering::Relaxed);
+    lock(&REPORTER).as_mut().is_some_and(|reporter| reporter.round(shortfall))
 }
 
-/// The process has a compute queue whose packets the shim does not see.
-pub fn note_plain_queue() {
-    HAS_PLAIN_QUEUE.store(true, Ordering::Relaxed);
+/// The process has queues whose packets the shim does not see, for the reason in this [`state`].
+pub fn note_shortfall(state: u8) {
+    SHORTFALL.store(state, Ordering::Relaxed);
 }
 
 /// Stops all reading of the runtime's queue, which is about to go.

@@ -51,7 +51,7 @@ impl Reporter {
     }
 
     /// Says whether there was, or still is, work under way.
-    pub fn round(&mut self, has_plain_queue: bool) -> bool {
+    pub fn round(&mut self, shortfall: u8) -> bool {
         let now = notes::now();
         let has_listener = outlet::has_listener();
         if !has_listener {
@@ -61,8 +61,8 @@ impl Reporter {
             self.repeat_definitions();
             self.next_repeat = now + REPEAT_NS;
         }
-        if has_plain_queue && self.batch.header.state == state::INTERCEPTING {
-            self.batch.header.state = state::SOME_PLAIN_QUEUES;
+        if self.batch.header.state == state::INTERCEPTING {
+            self.batch.header.state = shortfall;
         }
         for queue in lock(&LIVE).iter() {
             self.flight(queue);
@@ -107,28 +107,40 @@ impl Reporter {
     fn send_dispatches(&mut self, flight: &mut Flight) {
         mem::swap(&mut self.fresh, &mut lock(&flight.queue.shared).fresh);
         let mut kernels = lock(&KERNELS);
-        for Submitted { mut dispatch, kernel_object, signal } in self.fresh.drain(..) {
+        let mut fresh = mem::take(&mut self.fresh);
+        for Submitted { mut dispatch, kernel_object, signal } in fresh.drain(..) {
             if let Some(kernel) = kernels.find(kernel_object, dispatch.agent) {
                 dispatch.kernel = kernel.description.id;
-                self.used_since_repeat.entry(dispatch.kernel).or_insert_with(|| kernel.clone());
-                if self.described.insert(dispatch.kernel) {
-                    self.batch.push_with_text(&kernel.description, &kernel.name);
-                }
+                self.describe(kernel);
             }
             self.batch.push(&dispatch);
             flight.running.extend(signal.map(|signal| (dispatch.id, signal)));
+        }
+        self.fresh = fresh;
+    }
+
+    fn describe(&mut self, kernel: &Arc<Kernel>) {
+        self.used_since_repeat.entry(kernel.description.id).or_insert_with(|| kernel.clone());
+        if self.described.insert(kernel.description.id) {
+            self.batch.push_with_text(&kernel.description, &kernel.name);
         }
     }
 
     fn send_events(&mut self) {
         mem::swap(&mut self.events, &mut lock(&EVENTS));
-        for event in self.events.drain(..) {
+        let mut events = mem::take(&mut self.events);
+        for event in events.drain(..) {
             match event {
                 Event::Copy(copy) => self.batch.push(&copy),
                 Event::Memory(memory) => self.batch.push(&memory),
                 Event::Scratch(scratch) => self.batch.push(&scratch),
+                Event::Reported(reported, kernel) => {
+                    kernel.iter().for_each(|kernel| self.describe(kernel));
+                    self.batch.push(&reported);
+                }
             }
         }
+        self.events = events;
     }
 
     fn send_results(&mut self) {
@@ -149,7 +161,7 @@ impl Reporter {
     }
 
     pub fn say_goodbye(mut self) {
-        self.round(false);
+        self.round(state::INTERCEPTING);
         self.repeat_definitions();
         self.batch.header.goodbye = 1;
         self.batch.send();

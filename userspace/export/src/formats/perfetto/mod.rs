@@ -7,7 +7,7 @@ mod proto;
 
 use std::io;
 
-use rocprof_bpf_model::{Ending, Event, MarkerKind, Process, ProcessId, Span, label};
+use rocprof_bpf_model::{Ending, Event, MarkerKind, ProcessId, Span, label};
 use rustc_hash::FxHashMap;
 
 use super::{Exporter, tracks::Track};
@@ -37,16 +37,6 @@ pub struct Perfetto<'a> {
     last_uuid: u64,
 }
 
-/// The pod or container comes first, so that a list of processes reads by workload.
-fn process_title(process: &Process) -> String {
-    let place = [label::NAMESPACE, label::POD, label::CONTAINER]
-        .iter()
-        .filter_map(|key| process.label(key));
-    let mut title = place.chain([process.name.as_str()]).collect::<Vec<_>>().join("/");
-    title.extend(process.label(label::RANK).map(|rank| format!(" rank {rank}")));
-    title
-}
-
 impl<'a> Perfetto<'a> {
     pub fn new(context: &'a Context<'a>, set: &FileSet) -> io::Result<Self> {
         let packets = Packets::new(context.files.create(&set.path("results.pftrace"))?);
@@ -69,12 +59,15 @@ impl<'a> Perfetto<'a> {
             let descriptor = ProcessDescriptor {
                 pid: process.pid.host,
                 cmdline: process.command.clone(),
-                process_name: process_title(process),
-                process_labels: process
-                    .label(label::SLURM_JOB)
-                    .map(|job| format!("Slurm job {job}"))
-                    .into_iter()
-                    .collect(),
+                process_name: process.title(),
+                process_labels: [
+                    ("Slurm job", label::SLURM_JOB),
+                    ("image", label::IMAGE),
+                    ("user", label::USER),
+                ]
+                .iter()
+                .filter_map(|(words, key)| Some(format!("{words} {}", process.label(key)?)))
+                .collect(),
             };
             let uuid = this.describe(TrackDescriptor {
                 process: Some(descriptor),

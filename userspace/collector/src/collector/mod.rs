@@ -1,30 +1,32 @@
 //! The loop that drives attaching, the ring buffer and correlation.
 
+mod processes;
+mod waiting;
+
 use std::{
-    future::{Future, pending},
     io,
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixListener,
-    },
+    os::{fd::AsFd, unix::net::UnixListener},
     pin::pin,
     time::{Duration, SystemTime},
 };
 
 use aya::maps::{MapData, RingBuf};
-use rocprof_bpf_model::{Event, GapReason, Span, Start, Time};
+use rocprof_bpf_model::{Event, Span, Start, Time};
 use rocprof_bpf_records::maps::counter;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::{io::unix::AsyncFd, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     Config, Error, Scope,
     attach::{Attacher, Shortfall},
+    code::{Namer, Spaces, Stacks},
     correlate::Correlator,
-    host::{process::Procfs, topology},
+    host::{self, describer::Procfs, topology},
+    inject::Injector,
     kernel::{Capabilities, MappingWatch, Probes, now},
     periods,
 };
+use waiting::{announcement, any_readable, watch};
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_FLUSH: u64 = 10;
@@ -47,13 +49,20 @@ pub struct Collector<S> {
     probes: Probes,
     ring: RingBuf<MapData>,
     mappings: MappingWatch,
+    config: Config,
     correlator: Correlator<Procfs>,
+    spaces: Spaces,
+    stacks: Stacks,
+    namer: Namer,
+    injector: Option<Injector>,
     sink: S,
     /// The times at which collecting is next resumed, suspended, resumed, and so on.
     period_edges: std::iter::Peekable<Box<dyn Iterator<Item = Time>>>,
     is_suspended: bool,
     losses_seen: u64,
     last_tick: Time,
+    /// Every record sent before this has been read.
+    read_until: Time,
     ticks: u64,
 }
 
@@ -81,26 +90,35 @@ impl<S: Sink> Collector<S> {
         descriptors.current = descriptors.maximum;
         let _ = setrlimit(Resource::Nofile, descriptors);
 
-        let (mut probes, ring) = Probes::load(config.starts_paused, config.scope == Scope::Host)?;
+        let (mut probes, ring) = Probes::load(config)?;
+        host::see_cgroups_as_the_host_does();
         let mappings = MappingWatch::start().map_err(Error::system("watch for new libraries"))?;
         // Libraries are attached one by one, and the trace begins for all at once.
         probes.suspend(true).map_err(Error::system("set up the probes"))?;
-        attacher.scan(&mut probes);
+        let running = attacher.scan(&mut probes);
+        let mut spaces = Spaces::new(config.records_stacks);
+        for pid in running.into_iter().filter(|_| config.records_stacks) {
+            spaces.look_at(pid, &mut probes);
+        }
         if config.scope == Scope::Host {
             config
                 .library_folders
                 .iter()
                 .for_each(|folder| attacher.cover_folder(folder, &mut probes));
         }
-        let is_suspended = !config.periods.is_empty();
+        let (is_suspended, start) = (!config.periods.is_empty(), start_event(config));
         probes.suspend(is_suspended).map_err(Error::system("set up the probes"))?;
-        let start = start_event(config);
 
         let windows = periods::windows(config.periods.clone(), start.time);
         let edges: Box<dyn Iterator<Item = Time>> =
             Box::new(windows.flat_map(|it| [it.start, it.end()]));
         let last_tick = start.time;
-        let mut correlator = Correlator::new(start, config.starts_paused, topology::read(), Procfs);
+        let mut correlator = Correlator::new(
+            start,
+            config.starts_paused,
+            topology::read(),
+            Procfs::new(config.selection.clone()),
+        );
         correlator.suspend(is_suspended, last_tick);
         let (period_edges, losses_seen, ticks) = (edges.peekable(), 0, 0);
         Ok(Self {
@@ -108,7 +126,13 @@ impl<S: Sink> Collector<S> {
             probes,
             ring,
             mappings,
+            config: config.clone(),
             correlator,
+            spaces,
+            stacks: Stacks::default(),
+            namer: Namer::start().map_err(Error::system("start a thread"))?,
+            injector: config.shim_to_inject.map(Injector::new),
+            read_until: last_tick,
             sink,
             period_edges,
             is_suspended,
@@ -151,6 +175,7 @@ impl<S: Sink> Collector<S> {
                 pid = announcement(hook.as_ref()) => {
                     let (pid, _connection_that_holds_it) = pid;
                     self.attacher.announce(pid, &mut self.probes);
+                    self.expect_calls(pid);
                 }
                 _ = ticks.tick() => self.tick()?,
                 () = any_readable(&mappings) => self.follow_mappings(),
@@ -172,22 +197,6 @@ impl<S: Sink> Collector<S> {
         self.probes.suspend(self.is_suspended).map_err(Error::system("pause the probes"))
     }
 
-    fn follow_mappings(&mut self) {
-        let (news, some_were_dropped) = self.mappings.take();
-        for mapped in news {
-            self.attacher.mapped(mapped, &mut self.probes);
-        }
-        if some_were_dropped {
-            let before = self.attacher.attachment_count();
-            self.attacher.scan(&mut self.probes);
-            if self.attacher.attachment_count() != before {
-                let (span, reason) =
-                    (Some(Span::between(self.last_tick, now())), GapReason::MissedMappings);
-                self.attacher.shortfalls.push(Shortfall { pid: None, span, reason });
-            }
-        }
-    }
-
     /// Says whether the ring is now empty.
     fn drain(&mut self) -> Result<bool, Error> {
         let mut is_empty = false;
@@ -196,13 +205,20 @@ impl<S: Sink> Collector<S> {
                 is_empty = true;
                 break;
             };
-            self.correlator.record(&record, &self.attacher.functions.traced);
+            if !Stacks::takes(&record) {
+                self.correlator.record(&record, &self.attacher.functions.traced);
+            } else if let Some(stack) =
+                self.stacks.record(&record, &mut self.spaces, &mut self.probes)
+            {
+                self.correlator.stack(stack.sent, stack.id);
+            }
             drop(record);
             self.deliver()?;
+            if self.correlator.has_wishes() {
+                self.grant_wishes();
+            }
         }
-        for (serial, is_ignored) in self.correlator.take_verdicts() {
-            self.probes.set_ignored(serial, is_ignored);
-        }
+        self.stacks.pass_on(now(), &self.namer);
         Ok(is_empty)
     }
 
@@ -215,6 +231,7 @@ impl<S: Sink> Collector<S> {
 
     fn catch_up(&mut self) -> Result<(), Error> {
         let time = now();
+        self.poll_injections();
         for Shortfall { pid, span, reason } in self.attacher.shortfalls.drain(..) {
             self.correlator.shortfall(pid, span, reason, time);
         }
@@ -238,9 +255,11 @@ impl<S: Sink> Collector<S> {
         // With a backlog, the batches that would explain the held calls are still in the ring.
         if was_emptied {
             self.correlator.tick(time);
+            self.read_until = time;
         }
         self.last_tick = time;
-        self.deliver()
+        self.deliver()?;
+        self.namer.answers().try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
     }
 
     fn tick(&mut self) -> Result<(), Error> {
@@ -248,7 +267,7 @@ impl<S: Sink> Collector<S> {
         self.attacher.tick(now(), &mut self.probes);
         self.catch_up()?;
         if self.ticks.is_multiple_of(TICKS_PER_TIDY) {
-            self.attacher.tidy();
+            self.tidy();
         }
         if self.ticks.is_multiple_of(TICKS_PER_FLUSH) {
             self.probes.flush_log();
@@ -260,6 +279,12 @@ impl<S: Sink> Collector<S> {
     async fn finish(mut self) -> Result<S, Error> {
         let end = now();
         self.correlator.stop_at(end);
+        while self.injector.as_mut().is_some_and(Injector::wind_down) {
+            sleep(Duration::from_millis(1)).await;
+            self.follow_mappings();
+            self.poll_injections();
+        }
+        self.injector = None;
         self.follow_mappings();
         self.attacher.tick(Time(u64::MAX), &mut self.probes);
         self.probes.suspend(true).map_err(Error::system("stop the probes"))?;
@@ -273,49 +298,15 @@ impl<S: Sink> Collector<S> {
         while !self.drain()? {}
         self.losses_seen = u64::MAX;
         self.catch_up()?;
+        self.stacks.pass_on(Time(u64::MAX), &self.namer);
+        self.namer
+            .last_answers()
+            .try_for_each(|event| self.sink.write(event))
+            .map_err(Error::Output)?;
         self.correlator.finish(&open_threads, &self.attacher.functions.traced);
         self.deliver()?;
         self.probes.flush_log();
         self.sink.flush().map_err(Error::Output)?;
         Ok(self.sink)
     }
-}
-
-/// A launched process that has loaded a library or forked. It waits until the connection closes.
-async fn announcement(
-    hook: Option<&(tokio::net::UnixListener, u32)>,
-) -> (u32, tokio::net::UnixStream) {
-    let Some((listener, uid)) = hook else { return pending().await };
-    loop {
-        match listener.accept().await {
-            Ok((connection, _)) => {
-                let peer =
-                    connection.peer_cred().ok().filter(|peer| [0, *uid].contains(&peer.uid()));
-                if let Some(pid) = peer.and_then(|peer| peer.pid()).filter(|pid| *pid > 0) {
-                    return (pid as u32, connection);
-                }
-            }
-            Err(_) => sleep(TICK).await,
-        }
-    }
-}
-
-fn watch(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
-    let own = descriptor.try_clone_to_owned()?;
-    // SAFETY: the descriptor is owned, so it stays open and the same while it is registered.
-    Ok(unsafe { AsyncFd::register_with_interest(own, tokio::io::Interest::READABLE) }?)
-}
-
-async fn any_readable(descriptors: &[AsyncFd<OwnedFd>]) {
-    std::future::poll_fn(|context| {
-        let mut outcome = std::task::Poll::Pending;
-        for descriptor in descriptors {
-            if let std::task::Poll::Ready(Ok(mut ready)) = descriptor.poll_read_ready(context) {
-                ready.clear_ready();
-                outcome = std::task::Poll::Ready(());
-            }
-        }
-        outcome
-    })
-    .await;
 }

@@ -1,0 +1,129 @@
+//! Walks the calling thread's stack, and sends it if it is new.
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_RB_FORCE_WAKEUP},
+    macros::map,
+    maps::{HashMap, LruHashMap},
+};
+
+use crate::{
+    maps::{MAX_PROCESSES, ProcessState, ThreadState, counter},
+    output::{self, RING, Share},
+    python_stack,
+    ring::kind,
+    stacks::{
+        MAX_NATIVE_FRAMES, MAX_PAGES, PAGE_BYTES, Page, Registers, Rule, RuleKey, Space, Stack,
+        StackHead, base, walk,
+    },
+    state,
+    user::{self, mix},
+};
+
+#[map]
+static SPACES: HashMap<u32, Space> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+/// The collector sets the sizes of these two.
+#[map]
+static RULES: LruHashMap<RuleKey, Rule> = LruHashMap::with_max_entries(1, 0);
+/// The ids of stacks by their hashes, and the keys of CPython's code objects.
+#[map]
+pub static SENT: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
+
+/// Returns the hash of the frames. With a `record`, also writes them there.
+#[inline(never)]
+fn walk_native(head: &mut StackHead, record: *mut Stack) -> u64 {
+    let mut hash = head.space;
+    head.outcome = walk::CUT;
+    for index in 0..MAX_NATIVE_FRAMES {
+        let pc = head.last.pc;
+        hash = mix(hash, pc);
+        head.native_count = index as u32 + 1;
+        if !record.is_null() {
+            // SAFETY: a record that is not null is reserved room for a `Stack`.
+            unsafe { (*record).native[index] = pc };
+        }
+        // SAFETY: the value is copied at once.
+        let Some(&rule) = (unsafe { RULES.get(RuleKey { space: head.space, pc }) }) else {
+            head.outcome = walk::NEEDS_RULE;
+            break;
+        };
+        let Some(caller) = rule.caller(head.last, user::read) else {
+            head.outcome = if rule.base == base::OUTERMOST { walk::WHOLE } else { walk::CUT };
+            break;
+        };
+        head.last = caller;
+    }
+    hash
+}
+
+/// False if there was no room.
+#[inline(never)]
+fn send_pages(thread: u32, from: u64) -> bool {
+    for index in 0..MAX_PAGES {
+        let address = (from & !(PAGE_BYTES as u64 - 1)) + index * PAGE_BYTES as u64;
+        if user::read::<u8>(address).is_none() {
+            break;
+        }
+        let Some(flags) = output::admit(Share::Stacks, size_of::<Page>() as u64) else {
+            return false;
+        };
+        let Some(mut entry) = RING.reserve::<Page>(0) else { return false };
+        // SAFETY: the entry is reserved, and any bytes are a `Page`.
+        let page = unsafe { &mut *entry.as_mut_ptr() };
+        (page.kind, page.thread, page.address) = (kind::STACK_PAGE.into(), thread, address);
+        user::copy(&mut page.bytes, address, u64::MAX);
+        entry.submit(flags);
+    }
+    true
+}
+
+/// The id of the stack that begins with `caller`. `None` if there was no room to send it.
+#[inline(always)]
+pub fn identify(
+    thread: &mut ThreadState,
+    process: &ProcessState,
+    caller: Registers,
+) -> Option<u32> {
+    // SAFETY: the collector only replaces whole values.
+    let (own, inherited) = unsafe { (SPACES.get(process.pid), SPACES.get(process.parent)) };
+    let mut head = StackHead {
+        kind: kind::STACK,
+        thread: thread.serial,
+        pid: process.pid,
+        space: own.map_or(0, |space| space.id),
+        last: caller,
+        ..StackHead::default()
+    };
+    // A fork has its parent's interpreter, and in any other child no thread is found there.
+    let python = own.or(inherited).filter(|space| space.interpreter != 0);
+    let frame = python.map_or(0, |space| python_stack::innermost_frame(space, thread));
+
+    let mut hash = walk_native(&mut head, core::ptr::null_mut());
+    if let Some(space) = python {
+        hash = mix(hash, python_stack::hash(space, frame));
+    }
+    if head.outcome == walk::NEEDS_RULE {
+        send_pages(thread.serial, head.last.sp).then_some(())?;
+    // SAFETY: the value is copied at once.
+    } else if let Some(&id) = unsafe { SENT.get(hash) } {
+        return Some(id);
+    }
+    let is_settled = head.outcome != walk::NEEDS_RULE;
+
+    output::admit(Share::Stacks, size_of::<Stack>() as u64)?;
+    let mut entry = RING.reserve::<Stack>(0)?;
+    // SAFETY: the entry is reserved, and any bytes are a `Stack`.
+    let record = unsafe { &mut *entry.as_mut_ptr() };
+    (head.id, head.last) = (state::count(counter::LAST_STACK, 1) as u32, caller);
+    walk_native(&mut head, record);
+    record.head = head;
+    let is_described = python.is_none_or(|space| python_stack::write(space, frame, record));
+    if !is_described {
+        entry.discard(0);
+        return None;
+    }
+    entry.submit(BPF_RB_FORCE_WAKEUP.into());
+    if is_settled {
+        let _ = SENT.insert(hash, head.id, BPF_ANY.into());
+    }
+    Some(head.id)
+}

@@ -1,0 +1,152 @@
+//! Walks the calling thread's CPython frames.
+
+use aya_ebpf::bindings::BPF_ANY;
+
+use crate::{
+    maps::ThreadState,
+    native_stack::SENT,
+    output::{self, RING, Share},
+    ring::kind,
+    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text},
+    task::Task,
+    user::{self, mix},
+};
+
+const MAX_THREADS: u32 = 256;
+const THREAD_NEXT: u16 = 8;
+const OBJECT_LENGTH: u16 = 16;
+const STRING_STATE: u16 = 32;
+const BYTES_HEADER: u64 = 32;
+const OWNED_BY_C_STACK: u8 = 3;
+
+/// Zero where it cannot be read.
+#[inline(always)]
+fn word(base: u64, offset: impl Into<u64>) -> u64 {
+    user::read(base.wrapping_add(offset.into())).unwrap_or(0)
+}
+
+#[inline(always)]
+fn frame_of(state: u64, layout: &PythonLayout, own_id: u64) -> u64 {
+    if word(state, layout.thread_id) != own_id {
+        return 0;
+    }
+    let pointer = word(state, layout.thread_frame);
+    match layout.minor {
+        11 => word(pointer, 8u16),
+        12 => word(pointer, 0u16),
+        _ => pointer,
+    }
+}
+
+/// Zero if the thread is not running Python. It need not hold the interpreter's lock.
+#[inline(never)]
+pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
+    // CPython knows a thread by `pthread_self`, which is its thread pointer.
+    let (layout, own_id) = (&space.python, Task::current().thread_pointer());
+    if thread.python_state != 0 {
+        let frame = frame_of(thread.python_state, layout, own_id);
+        if frame != 0 {
+            return frame;
+        }
+    }
+    let mut state = word(word(space.interpreter, 0u16), layout.interpreter_threads);
+    for _ in 0..MAX_THREADS {
+        if state == 0 || word(state, layout.thread_id) == own_id {
+            break;
+        }
+        state = word(state, THREAD_NEXT);
+    }
+    thread.python_state = state;
+    frame_of(state, layout, own_id)
+}
+
+/// Returns the address of its code object.
+#[inline(never)]
+fn describe(space: &Space, frame: u64, described: &mut PythonFrame) -> u64 {
+    let layout = &space.python;
+    let kind = word(frame, layout.frame_kind) as u8;
+    if layout.minor > 11 && kind == OWNED_BY_C_STACK {
+        *described = PythonFrame { code: 0, position: 0, ends_run: 1 };
+        return 0;
+    }
+    let (code, position) = (word(frame, layout.frame_code), word(frame, layout.frame_position));
+    // Another code object may later have the same address, but hardly the same parts as well.
+    let parts: [u64; 4] = user::read(code + u64::from(layout.code_file)).unwrap_or_default();
+    let first_line = word(code, layout.code_first_line) as u32;
+    let place = mix(mix(space.id, code), first_line.into());
+    described.code = mix(mix(mix(place, parts[0]), parts[1]), parts[2] ^ parts[3].rotate_left(32));
+    (described.position, described.ends_run) = match layout.minor {
+        10 => ((position as u32).wrapping_mul(2), 1),
+        minor => (
+            position.wrapping_sub(code + u64::from(layout.code_instructions)) as u32,
+            if minor == 11 { kind.into() } else { 0 },
+        ),
+    };
+    code
+}
+
+#[inline(never)]
+pub fn hash(space: &Space, mut frame: u64) -> u64 {
+    let (mut hash, mut described) = (0, PythonFrame::default());
+    for _ in 0..MAX_PYTHON_FRAMES {
+        if frame == 0 {
+            break;
+        }
+        describe(space, frame, &mut described);
+        hash = mix(mix(hash, described.code), described.position.into());
+        frame = word(frame, space.python.frame_previous);
+    }
+    hash
+}
+
+/// False if there was no room for a code object.
+#[inline(never)]
+pub fn write(space: &Space, mut frame: u64, record: &mut Stack) -> bool {
+    for index in 0..MAX_PYTHON_FRAMES {
+        if frame == 0 {
+            return true;
+        }
+        let code = describe(space, frame, &mut record.python[index]);
+        if code != 0 && !send_code(space, code, record.python[index].code) {
+            return false;
+        }
+        record.head.python_count = index as u32 + 1;
+        frame = word(frame, space.python.frame_previous);
+    }
+    record.head.python_is_cut = (frame != 0).into();
+    true
+}
+
+#[inline(always)]
+fn copy_string(text: &mut Text, string: u64, layout: &PythonLayout) {
+    let state = word(string, STRING_STATE);
+    let [ascii, other] = layout.string_headers.map(u64::from);
+    let header = other - (state >> 6 & 1) * (other - ascii);
+    text.width = (state >> 2 & 7) as u32;
+    let bytes = word(string, OBJECT_LENGTH) * u64::from(text.width);
+    text.length = user::copy(&mut text.bytes, string + header, bytes);
+}
+
+/// It is copied now, since the process may have ended by the time the collector could look.
+#[inline(never)]
+fn send_code(space: &Space, code: u64, key: u64) -> bool {
+    if SENT.get_ptr(key).is_some() {
+        return true;
+    }
+    let Some(flags) = output::admit(Share::Stacks, size_of::<Code>() as u64) else { return false };
+    let Some(mut entry) = RING.reserve::<Code>(0) else { return false };
+    // SAFETY: the entry is reserved, and any bytes are a `Code`.
+    let record = unsafe { &mut *entry.as_mut_ptr() };
+    let layout = &space.python;
+    (record.kind, record.minor) = (kind::PYTHON_CODE, layout.minor as u8);
+    (record.key, record.space) = (key, space.id);
+    record.first_line = word(code, layout.code_first_line) as u32;
+    copy_string(&mut record.name, word(code, layout.code_name), layout);
+    copy_string(&mut record.file, word(code, layout.code_file), layout);
+    let lines = word(code, layout.code_lines);
+    record.lines_length =
+        user::copy(&mut record.lines, lines + BYTES_HEADER, word(lines, OBJECT_LENGTH)) as u16;
+    entry.submit(flags);
+    let _ = SENT.insert(key, 0, BPF_ANY.into());
+    true
+}

@@ -1,0 +1,27 @@
+//! Reads the traced process's memory.
+
+use aya_ebpf::helpers::{bpf_probe_read_user, generated};
+use bytemuck::Pod;
+
+#[inline(always)]
+pub fn read<T: Pod>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+}
+
+/// Copies as many of `bytes` as fit, and returns how many. None if they cannot be read.
+#[inline(always)]
+pub fn copy<const N: usize>(to: &mut [u8; N], address: u64, bytes: u64) -> u32 {
+    let bytes = bytes.min(N as u64) as u32;
+    // SAFETY: `to` has room, and the helper checks the address.
+    let failed =
+        unsafe { generated::bpf_probe_read_user(to.as_mut_ptr().cast(), bytes, address as _) };
+    if failed == 0 { bytes } else { 0 }
+}
+
+/// One step of a hash of what was read.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}

@@ -1,0 +1,153 @@
+//! The exports of a shared library, and the place to probe each function.
+
+use object::{
+    LittleEndian as LE, elf,
+    read::elf::{ProgramHeader, Sym},
+};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    elf::{Elf, ElfError, Symbol},
+    prologue,
+};
+
+const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_SITES: usize = 2048;
+const PROLOGUE_BYTES: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub function: String,
+    /// In the file.
+    pub offset: u64,
+    /// Whether the kernel emulates the instruction there.
+    pub is_fast: bool,
+}
+
+pub struct Exports<'a> {
+    elf: &'a Elf,
+    symbols: Vec<Symbol>,
+    names: Vec<u8>,
+}
+
+/// The offset and size of the dynamic symbols, and of their names.
+type Tables = [(u64, u64); 2];
+
+fn tables_by_section(elf: &Elf) -> Option<Tables> {
+    let sections = elf.sections();
+    let symbols = sections.iter().find(|section| section.sh_type.get(LE) == elf::SHT_DYNSYM)?;
+    let names = sections.get(symbols.sh_link.get(LE) as usize)?;
+    Some([symbols, names].map(|it| (it.sh_offset.get(LE), it.sh_size.get(LE))))
+}
+
+/// The hash table's last chain ends at the last symbol.
+fn count_by_gnu_hash(elf: &Elf, table: u64) -> Option<u64> {
+    let words = |address, count: u64| {
+        let bytes = elf.bytes_at(address, 4 * count)?;
+        let words = bytes.as_chunks::<4>().0.iter().map(|it| u64::from(u32::from_le_bytes(*it)));
+        Some(words.collect::<Vec<_>>())
+    };
+    let [buckets, first, filter_words] = words(table, 3)?[..] else { return None };
+    let after_filter = table.checked_add(16 + 8 * filter_words)?;
+    let last_chain = words(after_filter, buckets)?.into_iter().max()?;
+    let chain = after_filter.checked_add(4 * (buckets + last_chain.checked_sub(first)?))?;
+    Some(last_chain + 1 + words(chain, 4096)?.iter().position(|hash| hash & 1 != 0)? as u64)
+}
+
+/// As the loader finds them, for a file whose section table was stripped.
+fn tables_by_segment(elf: &Elf) -> Option<Tables> {
+    let (offset, bytes) = elf.segments(elf::PT_DYNAMIC).next()?.file_range(LE);
+    let entries: Vec<elf::Dyn64<LE>> = elf.read(offset, bytes).ok()?;
+    let value = |tag| Some(entries.iter().find(|it| it.d_tag.get(LE) == tag)?.d_val.get(LE));
+    let place = |tag| Some(elf.place_of(value(tag)?)?.start);
+    let count = match value(elf::DT_HASH) {
+        Some(table) => u32::from_le_bytes(elf.array_at(table.checked_add(4)?)?).into(),
+        None => count_by_gnu_hash(elf, value(elf::DT_GNU_HASH)?)?,
+    };
+    let symbols = (place(elf::DT_SYMTAB)?, count * size_of::<Symbol>() as u64);
+    Some([symbols, (place(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?)])
+}
+
+/// `hipExtModuleLaunchKernel` and its twin are exported under their C++ names.
+fn plain_name(symbol: &str) -> Option<&str> {
+    let Some(mangled) = symbol.strip_prefix("_Z") else { return Some(symbol) };
+    let (length, rest) = mangled.split_at(mangled.find(|c: char| !c.is_ascii_digit())?);
+    rest.get(..length.parse().ok()?)
+}
+
+impl<'a> Exports<'a> {
+    pub fn of(elf: &'a Elf) -> Result<Self, ElfError> {
+        let tables = tables_by_section(elf).or_else(|| tables_by_segment(elf));
+        let [symbols, names] = tables.ok_or(ElfError::NoSymbols)?;
+        Ok(Self {
+            elf,
+            symbols: elf.read(symbols.0, symbols.1)?,
+            names: elf.read(names.0, names.1)?,
+        })
+    }
+
+    fn defined(&self) -> impl Iterator<Item = (&str, &Symbol)> {
+        self.symbols.iter().filter(|symbol| !symbol.is_undefined(LE)).filter_map(|symbol| {
+            let from_start = self.names.get(symbol.st_name(LE) as usize..)?;
+            let length = from_start.iter().take(MAX_NAME_BYTES).position(|byte| *byte == 0)?;
+            Some((str::from_utf8(&from_start[..length]).ok()?, symbol))
+        })
+    }
+
+    /// The file's own.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(self.defined().find(|(known, _)| *known == name)?.1.st_value(LE))
+    }
+
+    pub fn offset_of(&self, name: &str) -> Option<u64> {
+        Some(self.elf.place_of(self.address_of(name)?)?.start)
+    }
+
+    /// The function that begins at most `bytes` before `address`, and is long enough to hold it.
+    pub fn function_just_before(&self, address: u64, bytes: u64) -> Option<&str> {
+        let holds = |symbol: &Symbol| {
+            let inside = address.wrapping_sub(symbol.st_value(LE));
+            symbol.st_type() == elf::STT_FUNC && inside <= bytes && inside < symbol.st_size(LE)
+        };
+        self.defined().find(|(_, symbol)| holds(symbol)).and_then(|(name, _)| plain_name(name))
+    }
+
+    /// One site for each address: where several names share one, the shortest is kept.
+    pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
+        let is_identifier =
+            |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        let mut functions: Vec<_> = self
+            .defined()
+            .filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC)
+            .filter_map(|(name, symbol)| Some((plain_name(name)?, symbol)))
+            .filter(|(name, _)| is_identifier(name) && is_wanted(name))
+            .take(MAX_SITES + 1)
+            .collect();
+        if functions.len() > MAX_SITES {
+            return Err(ElfError::TooManyFunctions(MAX_SITES));
+        }
+        functions.sort_by_key(|(name, _)| (name.len(), *name));
+        let mut addresses = FxHashSet::default();
+        functions.retain(|(_, symbol)| addresses.insert(symbol.st_value(LE)));
+        functions
+            .into_iter()
+            .filter_map(|(name, symbol)| self.site(name, symbol).transpose())
+            .collect()
+    }
+
+    fn site(&self, name: &str, symbol: &Symbol) -> Result<Option<Site>, ElfError> {
+        let Some(place) = self.elf.place_of(symbol.st_value(LE)) else { return Ok(None) };
+        let bytes = symbol.st_size(LE).min(place.end - place.start);
+        let code = |bytes| self.elf.read::<u8>(place.start, bytes);
+        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?) {
+            Some(0) => Some(0),
+            Some(offset) if bytes <= MAX_FUNCTION_BYTES => {
+                prologue::is_reached_only_from_entry(&code(bytes)?, offset).then_some(offset)
+            }
+            _ => None,
+        };
+        let (offset, is_fast) = (place.start + moved.unwrap_or(0), moved.is_some());
+        Ok(Some(Site { function: name.to_owned(), offset, is_fast }))
+    }
+}

@@ -1,0 +1,160 @@
+//! CPython 3.10 to 3.13: where it keeps its frames, and how it encodes their lines.
+
+use rocprof_bpf_records::stacks::{Code, PythonLayout, Text};
+
+use crate::{elf::Elf, exports::Exports};
+
+/// The function that runs Python frames. Those of a native stack stand for them.
+pub const LOOP_FUNCTION: &str = "_PyEval_EvalFrameDefault";
+
+const V3_10: PythonLayout = PythonLayout {
+    minor: 10,
+    interpreter_threads: 8,
+    thread_id: 176,
+    thread_frame: 24,
+    frame_previous: 24,
+    frame_code: 32,
+    frame_position: 96,
+    frame_kind: 0,
+    code_file: 104,
+    code_name: 112,
+    code_lines: 120,
+    code_first_line: 40,
+    code_instructions: 0,
+    string_headers: [48, 72],
+};
+const V3_11: PythonLayout = PythonLayout {
+    minor: 11,
+    interpreter_threads: 16,
+    thread_id: 152,
+    thread_frame: 56,
+    frame_previous: 48,
+    frame_position: 56,
+    frame_kind: 68,
+    code_file: 112,
+    code_name: 128,
+    code_lines: 136,
+    code_first_line: 72,
+    code_instructions: 184,
+    ..V3_10
+};
+const V3_12: PythonLayout = PythonLayout {
+    minor: 12,
+    interpreter_threads: 72,
+    thread_id: 136,
+    frame_previous: 8,
+    frame_code: 0,
+    frame_kind: 70,
+    code_first_line: 68,
+    code_instructions: 192,
+    string_headers: [40, 56],
+    ..V3_11
+};
+const V3_13: PythonLayout =
+    PythonLayout { minor: 13, thread_id: 152, thread_frame: 72, code_instructions: 200, ..V3_12 };
+
+pub struct Interpreter {
+    /// The file's own address of the pointer to the main interpreter.
+    pub main: u64,
+    pub layout: PythonLayout,
+}
+
+pub fn may_be_interpreter(file_name: &str) -> bool {
+    file_name.strip_prefix("lib").unwrap_or(file_name).starts_with("python")
+}
+
+/// From 3.13 the runtime begins with a table of offsets, for debuggers.
+fn described_by_itself(elf: &Elf, runtime: u64) -> Option<Interpreter> {
+    let word = |offset| elf.array_at(runtime.wrapping_add(offset)).map(u64::from_le_bytes);
+    let (is_free_threaded, first_interpreter) = (word(16)? != 0, word(40)?);
+    let layout = PythonLayout { interpreter_threads: word(72)? as u32, ..V3_13 };
+    let main = runtime.wrapping_add(first_interpreter).wrapping_add(8);
+    (!is_free_threaded).then_some(Interpreter { main, layout })
+}
+
+/// `None` if the file is no interpreter. The error names a version that is not supported.
+pub fn recognize(elf: &Elf) -> Option<Result<Interpreter, String>> {
+    let exports = Exports::of(elf).ok()?;
+    let runtime = exports.address_of("_PyRuntime")?;
+    let stated = exports.address_of("Py_Version").and_then(|it| elf.array_at::<4>(it));
+    // 3.10 does not state its version, and is the first to have this function.
+    let minor =
+        stated.map(|[_, _, minor, _]| minor).or(exports.address_of("Py_NewRef").map(|_| 10));
+    let fixed = |offset, layout| Ok(Interpreter { main: runtime.wrapping_add(offset), layout });
+    Some(match minor {
+        Some(10) => fixed(40, V3_10),
+        Some(11) => fixed(48, V3_11),
+        Some(12) => fixed(48, V3_12),
+        Some(13) => described_by_itself(elf, runtime).ok_or("3.13t".into()),
+        Some(other) => Err(format!("3.{other}")),
+        None => Err("3.9 or older".into()),
+    })
+}
+
+pub struct CodeObject {
+    pub name: String,
+    pub file: String,
+    minor: u8,
+    first_line: u32,
+    lines: Vec<u8>,
+}
+
+fn decode(text: &Text) -> String {
+    let bytes = text.bytes.get(..text.length as usize).unwrap_or_default();
+    let numbers = bytes.chunks_exact(text.width.clamp(1, 4) as usize);
+    let numbers = numbers.map(|it| it.iter().rfold(0, |sum, byte| sum << 8 | u32::from(*byte)));
+    numbers.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+}
+
+/// A run of bytecode: its length, how far the line moves, and whether it has a line at all.
+type Run = (u32, i32, bool);
+
+fn runs_of_3_10(table: &[u8]) -> Vec<Run> {
+    let run = |&[bytes, step]: &[u8; 2]| match step as i8 {
+        i8::MIN => (bytes.into(), 0, false),
+        step => (bytes.into(), step.into(), true),
+    };
+    table.as_chunks().0.iter().map(run).collect()
+}
+
+/// Each entry's first byte, and no other, has its top bit set.
+fn runs_from_3_11(table: &[u8]) -> Vec<Run> {
+    let run = |entry: &[u8]| {
+        let (form, bytes) = (entry[0] >> 3 & 15, 2 * u32::from((entry[0] & 7) + 1));
+        let digits = entry[1..].split_inclusive(|byte| byte & 64 == 0).next().unwrap_or_default();
+        let number = digits.iter().take(5).rfold(0, |sum, digit| sum << 6 | i32::from(digit & 63));
+        let step = match form {
+            10..=12 => i32::from(form) - 10,
+            13 | 14 if number & 1 != 0 => -(number >> 1),
+            13 | 14 => number >> 1,
+            _ => 0,
+        };
+        (bytes, step, form != 15)
+    };
+    table.chunk_by(|_, next| next & 0x80 == 0).map(run).collect()
+}
+
+impl CodeObject {
+    pub fn new(record: &Code) -> Self {
+        let lines = record.lines.get(..record.lines_length.into()).unwrap_or_default().to_vec();
+        let Code { minor, first_line, .. } = *record;
+        Self { name: decode(&record.name), file: decode(&record.file), minor, first_line, lines }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.name.len() + self.file.len() + self.lines.len()
+    }
+
+    /// `position` is in bytes of bytecode.
+    pub fn line_at(&self, position: u32) -> Option<u32> {
+        let runs = if self.minor == 10 { runs_of_3_10 } else { runs_from_3_11 }(&self.lines);
+        let (mut end, mut line) = (0, self.first_line);
+        for (bytes, step, has_line) in runs {
+            (end, line) = (end + bytes, line.wrapping_add_signed(step));
+            if position < end {
+                return has_line.then_some(line);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,208 @@
+//! Puts files in place and takes them away, under any root.
+//!
+//! The record of what will change is written first, so that an interrupted run can be undone.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use rocprof_bpf_symbols::files;
+use serde::{Deserialize, Serialize};
+
+use super::{FOLDER, contents::NewFile};
+
+/// No program that reads these folders takes notice of such a name.
+const SET_ASIDE: &str = ".before-rocprof-bpf";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    /// The checksums that each file may have: during an upgrade, the old and the new.
+    files: BTreeMap<String, Vec<u32>>,
+    /// Outermost first.
+    folders: Vec<String>,
+}
+
+/// No link leads out of it.
+pub struct Root {
+    handle: File,
+    path: PathBuf,
+    pub is_dry_run: bool,
+}
+
+fn record_path() -> String {
+    format!("{FOLDER}/installed.json")
+}
+
+impl Root {
+    pub fn new(path: &Path, is_dry_run: bool) -> Result<Self> {
+        let handle = files::handle(&path.join("."))
+            .with_context(|| format!("--root {} is no folder", path.display()))?;
+        Ok(Self { handle, path: path.into(), is_dry_run })
+    }
+
+    pub fn open(&self, path: &str) -> io::Result<File> {
+        files::open_within(&self.handle, path.as_ref())
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries =
+            self.at(&format!("{folder}/."), |it| it.read_dir()).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    /// Acts on the last part of `path` itself, even if it is a link.
+    fn at<T>(&self, path: &str, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let folder = files::handle_within(&self.handle, folder.as_ref())?;
+        act(&files::path_of(&folder).join(name))
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.at(path, |it| it.symlink_metadata()).is_ok()
+    }
+
+    fn checksum(&self, path: &str) -> Option<u32> {
+        let mut bytes = Vec::new();
+        self.open(path)
+            .and_then(|mut it| it.read_to_end(&mut bytes))
+            .ok()
+            .map(|_| crc32fast::hash(&bytes))
+    }
+
+    fn change(&self, path: &str, act: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+        let hint = |error: &io::Error| {
+            if error.kind() == io::ErrorKind::PermissionDenied { " without sudo" } else { "" }
+        };
+        let outcome = if self.is_dry_run { Ok(()) } else { self.at(path, act) };
+        outcome.map_err(|error| {
+            anyhow::anyhow!(
+                "cannot change {}{}: {error}",
+                self.path.join(path).display(),
+                hint(&error)
+            )
+        })
+    }
+
+    fn tell(&self, verb: &str, path: &str, purpose: &str) {
+        let _ = writeln!(
+            io::stdout(),
+            "{}",
+            format!("{verb:<8} {}  {purpose}", self.path.join(path).display()).trim_end()
+        );
+    }
+
+    /// By renaming: writing in place would corrupt the processes that have it loaded.
+    fn write(&self, path: &str, bytes: &[u8], mode: u32) -> Result<()> {
+        self.change(path, |place| {
+            let mut file = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(place))?;
+            file.write_all(bytes)?;
+            file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+            file.as_file().sync_all()?;
+            file.persist(place).map(drop).map_err(|it| it.error)
+        })
+    }
+
+    fn save(&self, record: &Record) -> Result<()> {
+        self.write(&record_path(), &serde_json::to_vec_pretty(record)?, 0o644)
+    }
+
+    /// `None` if nothing is installed.
+    fn record(&self) -> Result<Option<Record>> {
+        let Ok(file) = self.open(&record_path()) else { return Ok(None) };
+        let record: Record = serde_json::from_reader(io::BufReader::new(file))
+            .with_context(|| format!("{} is damaged", self.path.join(record_path()).display()))?;
+        for (path, checksums) in &record.files {
+            let is_ours = self.checksum(path).is_some_and(|it| checksums.contains(&it));
+            if self.has(path) && !is_ours && !checksums.is_empty() {
+                bail!(
+                    "{} was edited since it was installed: move it away, and try again",
+                    self.path.join(path).display()
+                );
+            }
+        }
+        Ok(Some(record))
+    }
+
+    fn make_folders(&self, folders: &[String]) -> Result<()> {
+        let make = |it: &Path| {
+            fs::create_dir(it)
+                .and_then(|()| fs::set_permissions(it, fs::Permissions::from_mode(0o755)))
+        };
+        folders.iter().filter(|it| !self.has(it)).try_for_each(|folder| self.change(folder, make))
+    }
+
+    pub fn install(&self, new: &[NewFile]) -> Result<()> {
+        let mut record = self.record()?.unwrap_or_default();
+        for path in new.iter().map(|it| &it.path) {
+            for folder in path.match_indices('/').map(|(end, _)| path[..end].to_owned()) {
+                if !self.has(&folder) && !record.folders.contains(&folder) {
+                    record.folders.push(folder);
+                }
+            }
+            record.files.entry(path.clone()).or_default();
+        }
+        let own: Vec<_> =
+            record.folders.iter().filter(|it| Path::new(FOLDER).starts_with(it)).cloned().collect();
+        self.make_folders(&own)?;
+        self.save(&record)?;
+        self.make_folders(&record.folders)?;
+        for NewFile { path, purpose, bytes, mode } in new {
+            let (checksum, known) =
+                (crc32fast::hash(bytes), record.files.entry(path.clone()).or_default());
+            let verb = match (self.has(path), known.is_empty()) {
+                (false, _) => "create",
+                (true, true) => "replace",
+                _ if self.checksum(path) == Some(checksum) => "keep",
+                _ => "update",
+            };
+            if verb == "replace" {
+                self.change(path, |it| fs::rename(it, format!("{}{SET_ASIDE}", it.display())))?;
+            }
+            if verb != "keep" {
+                known.push(checksum);
+                self.save(&record)?;
+                self.write(path, bytes, *mode)?;
+            }
+            self.tell(verb, path, purpose);
+        }
+        // What the host no longer calls for.
+        let unwanted: Vec<_> =
+            record.files.extract_if(.., |path, _| new.iter().all(|it| it.path != *path)).collect();
+        unwanted.iter().try_for_each(|(path, checksums)| self.take_away(path, checksums))?;
+        self.save(&record)
+    }
+
+    fn take_away(&self, path: &str, checksums: &[u32]) -> Result<()> {
+        if self.has(&format!("{path}{SET_ASIDE}")) {
+            self.change(path, |it| fs::rename(format!("{}{SET_ASIDE}", it.display()), it))?;
+            self.tell("restore", path, "");
+        } else if self.has(path) && !checksums.is_empty() {
+            self.change(path, |it| fs::remove_file(it))?;
+            self.tell("remove", path, "");
+        }
+        Ok(())
+    }
+
+    /// False if nothing is installed.
+    pub fn uninstall(&self) -> Result<bool> {
+        let Some(mut record) = self.record()? else { return Ok(false) };
+        // By name, so that the files under /etc go before those that they refer to.
+        while let Some((path, checksums)) = record.files.pop_first() {
+            self.take_away(&path, &checksums)?;
+            self.save(&record)?;
+        }
+        self.change(&record_path(), |it| fs::remove_file(it))?;
+        // One that has gained other files stays.
+        record
+            .folders
+            .iter()
+            .rev()
+            .for_each(|folder| _ = self.change(folder, |it| fs::remove_dir(it)));
+        Ok(true)
+    }
+}

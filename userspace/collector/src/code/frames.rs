@@ -1,0 +1,72 @@
+//! Names the frames of a stack, and puts CPython's among the native ones.
+
+use std::sync::Arc;
+
+use rocprof_bpf_model::{Frame, Stack, StackId};
+use rocprof_bpf_records::stacks::PythonFrame;
+use rocprof_bpf_symbols::python::{self, CodeObject};
+
+use super::spaces::{Module, Space};
+
+pub struct RawPythonFrame {
+    pub frame: PythonFrame,
+    pub code: Option<Arc<CodeObject>>,
+}
+
+/// Innermost frames first.
+pub struct RawStack {
+    pub id: StackId,
+    pub space: Option<Arc<Space>>,
+    /// Return addresses.
+    pub native: Vec<u64>,
+    pub python: Vec<RawPythonFrame>,
+    pub is_cut: bool,
+}
+
+fn python_frames(run: &[RawPythonFrame]) -> impl Iterator<Item = Frame> {
+    run.iter().filter(|it| it.frame.code != 0).map(|it| match &it.code {
+        Some(code) => Frame {
+            function: code.name.clone(),
+            file: code.file.clone(),
+            line: code.line_at(it.frame.position),
+        },
+        None => Frame { function: "(unknown)".into(), file: "Python".into(), line: None },
+    })
+}
+
+/// `source` gives the frames at an address of a file's own.
+pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Vec<Frame>) -> Stack {
+    let mut runs = stack.python.split_inclusive(|it| it.frame.ends_run != 0);
+    let (mut frames, mut after_last_run) = (Vec::new(), None);
+    for call in stack.native.iter().map(|address| address.wrapping_sub(1)) {
+        let Some((space, module)) =
+            stack.space.as_ref().and_then(|it| Some((it, it.module_at(call)?)))
+        else {
+            frames.push(Frame {
+                function: format!("{call:#x}"),
+                file: "unknown".into(),
+                line: None,
+            });
+            continue;
+        };
+        let (own, library) = (call.wrapping_sub(module.bias), module.mapping.file_name());
+        let mut named = source(space, module, own);
+        // The interpreter's own frames say nothing that the Python frames do not.
+        if !stack.python.is_empty() && python::may_be_interpreter(library) {
+            if named.last().is_some_and(|it| it.function.starts_with(python::LOOP_FUNCTION)) {
+                frames.extend(runs.next().into_iter().flat_map(python_frames));
+            }
+            after_last_run = Some(frames.len());
+            continue;
+        }
+        if named.is_empty() {
+            named.push(Frame { function: format!("{library}+{own:#x}"), ..Frame::default() });
+        }
+        named.iter_mut().filter(|it| it.file.is_empty()).for_each(|it| it.file = library.into());
+        frames.append(&mut named);
+    }
+    // The native stack was cut, or the interpreter's loop could not be told by name.
+    let rest = after_last_run.filter(|_| !stack.is_cut).unwrap_or(frames.len());
+    frames.splice(rest..rest, runs.flat_map(python_frames));
+    Stack { id: stack.id, frames, is_cut: stack.is_cut }
+}

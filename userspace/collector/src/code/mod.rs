@@ -1,0 +1,14 @@
+//! What a process's addresses mean: its call stacks, and the names of its kernels.
+//!
+//! - `spaces`: the files that each process has mapped, held open so that they outlast it.
+//! - `stacks`: the probes' records become stacks of addresses, and rules for the probes.
+//! - `naming`: a thread that turns addresses into names, and `frames`, how it names a stack.
+//! - [`helper`]: a process that reads debug information for that thread.
+
+mod frames;
+pub mod helper;
+mod naming;
+mod spaces;
+mod stacks;
+
+pub(crate) use {naming::Namer, spaces::Spaces, stacks::Stacks};

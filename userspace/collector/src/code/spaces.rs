@@ -1,0 +1,180 @@
+//! The files that each process has mapped, held open so that they outlast it.
+
+use std::{
+    fs::File,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Weak},
+};
+
+use rocprof_bpf_model::Time;
+use rocprof_bpf_records::stacks::{self, Rule};
+use rocprof_bpf_symbols::{elf::Elf, files, python, unwind};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    host::{
+        maps::{self, Mapping},
+        process,
+    },
+    kernel::{Probes, now},
+};
+
+const MAX_MODULES: usize = 4096;
+const MAX_OPEN_FILES: usize = 16384;
+/// How long records may still name a space that is no more.
+const GRACE_NS: u64 = 1_000_000_000;
+
+#[derive(Clone)]
+pub struct Module {
+    pub mapping: Mapping,
+    pub bias: u64,
+    pub elf: Arc<Elf>,
+}
+
+pub struct Space {
+    pub id: u64,
+    pub pid: u32,
+    start_ticks: u64,
+    pub root: Option<File>,
+    /// In order of address.
+    modules: Vec<Module>,
+}
+
+impl Space {
+    /// The file whose code begins last before `address`. Its data follows its code.
+    pub fn module_before(&self, address: u64) -> Option<&Module> {
+        let after = self.modules.partition_point(|it| it.mapping.addresses.start <= address);
+        self.modules.get(after.checked_sub(1)?)
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Module> {
+        self.module_before(address).filter(|it| it.mapping.addresses.contains(&address))
+    }
+
+    pub fn rule_for(&self, return_address: u64) -> Option<Rule> {
+        let call = return_address.checked_sub(1)?;
+        let module = self.module_at(call)?;
+        unwind::rule_at(&module.elf, call.wrapping_sub(module.bias))
+    }
+}
+
+/// What a new look at a process showed.
+#[derive(Default)]
+pub struct News {
+    /// Some address now means something else.
+    pub is_remapped: bool,
+    pub unsupported_python: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Spaces {
+    walks_stacks: bool,
+    current: FxHashMap<u32, (Arc<Space>, stacks::Space)>,
+    past: Vec<(Time, Arc<Space>)>,
+    /// By device, inode and time of change, so that processes share a descriptor.
+    files: FxHashMap<(u64, u64, i64), Weak<Elf>>,
+    last_id: u64,
+}
+
+impl Spaces {
+    pub fn new(walks_stacks: bool) -> Self {
+        Self { walks_stacks, ..Self::default() }
+    }
+
+    pub fn follows(&self, pid: u32) -> bool {
+        self.current.contains_key(&pid)
+    }
+
+    /// `id` is zero if the probes did not know it.
+    pub fn find(&self, pid: u32, id: u64) -> Option<&Arc<Space>> {
+        let current = self.current.get(&pid).map(|(space, _)| space);
+        let past = self.past.iter().rev().map(|(_, space)| space).filter(|it| it.pid == pid);
+        current.into_iter().chain(past).find(|space| id == 0 || space.id == id)
+    }
+
+    fn module(&mut self, pid: u32, mapping: Mapping) -> Option<Module> {
+        let handle = files::handle(&mapping.location(pid)).ok()?;
+        let key = handle.metadata().ok().map(|it| (it.dev(), it.ino(), it.mtime_nsec()))?;
+        let elf = match self.files.get(&key).and_then(Weak::upgrade) {
+            Some(shared) => shared,
+            None if self.files.len() >= MAX_OPEN_FILES => return None,
+            None => Arc::new(Elf::new(files::open_handle(&handle).ok()?).ok()?),
+        };
+        self.files.insert(key, Arc::downgrade(&elf));
+        Some(Module { bias: elf.bias(mapping.addresses.start, mapping.offset)?, mapping, elf })
+    }
+
+    /// Looks at the process's mappings again. `None` if it has gone.
+    pub fn look_at(&mut self, pid: u32, probes: &mut Probes) -> Option<News> {
+        let start_ticks = process::start_ticks(pid)?;
+        let mappings: Vec<_> = maps::code_of(pid).take(MAX_MODULES).collect();
+        let root = files::handle(format!("/proc/{pid}/root").as_ref()).ok();
+        // A process that is exiting shows fewer and fewer.
+        maps::code_of(pid).next()?;
+        let (old, mut told) = self.current.remove(&pid).unzip();
+        let mut news = News::default();
+        let kept = |mapping: &Mapping| {
+            let module = old.as_ref()?.module_at(mapping.addresses.start)?;
+            let place = |it: &Mapping| (it.inode, it.addresses.start.wrapping_sub(it.offset));
+            let is_same = place(&module.mapping) == place(mapping)
+                && old.as_ref()?.start_ticks == start_ticks;
+            is_same.then(|| Module { mapping: mapping.clone(), ..module.clone() })
+        };
+        let modules: Vec<_> = mappings
+            .into_iter()
+            .filter_map(|it| kept(&it).or_else(|| self.module(pid, it)))
+            .collect();
+        let mut space = Space { id: told.map_or(0, |it| it.id), pid, start_ticks, root, modules };
+        let is_still_there = |old: &Module| {
+            let new = space.module_at(old.mapping.addresses.start);
+            new.is_some_and(|new| Arc::ptr_eq(&new.elf, &old.elf) && new.bias == old.bias)
+        };
+        if let Some(old) = old.filter(|old| !old.modules.iter().all(is_still_there)) {
+            self.past.push((now(), old));
+            (told, news.is_remapped) = (None, true);
+        }
+        let mut told = told.unwrap_or_else(|| {
+            self.last_id += 1;
+            stacks::Space { id: self.last_id, ..stacks::Space::default() }
+        });
+        space.id = told.id;
+        if self.walks_stacks {
+            let candidates = space.modules.iter().filter(|it| {
+                told.interpreter == 0 && python::may_be_interpreter(it.mapping.file_name())
+            });
+            match candidates.take(4).find_map(|it| Some((python::recognize(&it.elf)?, it.bias))) {
+                Some((Ok(found), bias)) => {
+                    (told.interpreter, told.python) = (found.main.wrapping_add(bias), found.layout)
+                }
+                Some((Err(version), _)) => news.unsupported_python = Some(version),
+                None => {}
+            }
+            probes.set_space(pid, Some(told));
+        }
+        self.current.insert(pid, (Arc::new(space), told));
+        Some(news)
+    }
+
+    pub fn forget(&mut self, pid: u32, probes: &mut Probes) {
+        self.past.extend(self.current.remove(&pid).map(|(space, _)| (now(), space)));
+        probes.set_space(pid, None);
+    }
+
+    /// Every record sent before `time` has been read. Returns the ids of the spaces let go.
+    pub fn tidy(&mut self, time: Time, probes: &mut Probes) -> Vec<u64> {
+        let has_ended =
+            |space: &&Arc<Space>| process::start_ticks(space.pid) != Some(space.start_ticks);
+        let ended: Vec<_> = self
+            .current
+            .values()
+            .map(|(space, _)| space)
+            .filter(has_ended)
+            .map(|it| it.pid)
+            .collect();
+        ended.into_iter().for_each(|pid| self.forget(pid, probes));
+        let released = self.past.extract_if(.., |(since, _)| time.since(*since) > GRACE_NS);
+        let released = released.map(|(_, space)| space.id).collect();
+        self.files.retain(|_, file| file.strong_count() > 0);
+        released
+    }
+}

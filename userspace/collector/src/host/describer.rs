@@ -1,0 +1,111 @@
+//! Describes the processes that the probes meet, and says which are wanted.
+
+use std::path::PathBuf;
+
+use rocprof_bpf_model::{Time, label};
+use rocprof_bpf_records::ring::ThreadSeen;
+use rustc_hash::FxHashMap;
+
+use super::{libraries, process, workload};
+use crate::{
+    Selection,
+    correlate::{Describe, Description, ShimKind, Verdict},
+    kernel::now,
+    selection::Candidate,
+};
+
+const MAX_COMMAND_BYTES: u64 = 8 << 10;
+const MAX_PREVIEWS: usize = 1024;
+const PREVIEW_NS: u64 = 30_000_000_000;
+
+#[derive(Clone)]
+struct Snapshot {
+    start_ticks: u64,
+    taken: Time,
+    /// `None` if it is not selected.
+    description: Option<Description>,
+}
+
+pub struct Procfs {
+    selection: Selection,
+    roots: Vec<PathBuf>,
+    /// For a process that ends before its first record is read.
+    previews: FxHashMap<u32, Snapshot>,
+}
+
+/// How far the process's `CLOCK_BOOTTIME` is ahead of the host's.
+fn clock_offset(pid: u32) -> Option<i64> {
+    let offsets = process::read(pid, "timens_offsets", 4096);
+    let mut numbers =
+        offsets.lines().find_map(|line| line.strip_prefix("boottime"))?.split_whitespace();
+    let (seconds, nanoseconds): (i64, i64) =
+        (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
+}
+
+impl Procfs {
+    pub fn new(selection: Selection) -> Self {
+        Self { selection, roots: super::roots(), previews: FxHashMap::default() }
+    }
+
+    /// `None` unless the process was whole from the first read to the last.
+    fn snapshot(&self, pid: u32) -> Option<Snapshot> {
+        let (start_ticks, uid) = (process::start_ticks(pid)?, process::status(pid, "Uid")?);
+        let mut labels = workload::labels(pid, uid, &self.roots);
+        for (label, key) in [(label::PROCESS_GROUP, "NSpgid"), (label::SESSION, "NSsid")] {
+            labels.extend(process::status(pid, key).map(|id| (label, id.to_string())));
+        }
+        let (name, cgroups) = (process::read(pid, "comm", 64), workload::cgroups(pid));
+        let shim = libraries::mapped_by(pid).iter().find_map(|it| ShimKind::of_file(&it.path));
+        let clock_offset = clock_offset(pid).unwrap_or(0);
+        // It is empty from the moment that a process begins to exit.
+        let command = process::read(pid, "cmdline", MAX_COMMAND_BYTES);
+        if command.is_empty() || process::start_ticks(pid)? != start_ticks {
+            return None;
+        }
+        let command: Vec<_> = command.split_terminator('\0').map(String::from).collect();
+        let (name, program) = (name.trim_end_matches('\n'), command[0].as_str());
+        let is_wanted = self.selection.admits(&Candidate {
+            uid,
+            name,
+            program,
+            cgroups: &cgroups,
+            labels: &labels,
+        });
+        let labels = labels.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        let description = is_wanted.then_some(Description { command, labels, clock_offset, shim });
+        Some(Snapshot { start_ticks, taken: now(), description })
+    }
+
+    /// The process has loaded a ROCm library, and may soon call it.
+    pub fn preview(&mut self, pid: u32) {
+        let time = now();
+        self.previews.retain(|_, known| time.since(known.taken) < PREVIEW_NS);
+        if self.previews.len() < MAX_PREVIEWS {
+            let snapshot = self.snapshot(pid);
+            self.previews.extend(snapshot.map(|it| (pid, it)));
+        }
+    }
+}
+
+impl Describe for Procfs {
+    fn may_want(&self, pid: u32) -> bool {
+        let snapshot = || self.snapshot(pid).or_else(|| self.previews.get(&pid).cloned());
+        self.selection.is_empty() || snapshot().is_none_or(|it| it.description.is_some())
+    }
+    fn describe(&mut self, seen: &ThreadSeen) -> Verdict {
+        let pid = seen.pid.outer;
+        // Zero is a process outside the collector's PID namespace.
+        if pid == 0 {
+            return Verdict::Unwanted;
+        }
+        let ticks = seen.process_start / (1_000_000_000 / rustix::param::clock_ticks_per_second());
+        let is_it = |snapshot: &Snapshot| snapshot.start_ticks == ticks;
+        let preview = self.previews.remove(&pid).filter(is_it);
+        match self.snapshot(pid).filter(is_it).or(preview) {
+            Some(Snapshot { description: Some(description), .. }) => Verdict::Wanted(description),
+            Some(_) => Verdict::Unwanted,
+            None => Verdict::Gone { is_wanted: self.selection.is_empty() },
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The files that a process has mapped as code.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    ops::Range,
+    path::PathBuf,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    /// As its process names it.
+    pub path: String,
+}
+
+impl Mapping {
+    /// Leads to the very file that is mapped, whatever has become of its name.
+    pub fn location(&self, pid: u32) -> PathBuf {
+        format!("/proc/{pid}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end).into()
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default()
+    }
+}
+
+fn number(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
+}
+
+fn range_of(text: &str) -> Option<Range<u64>> {
+    let (start, end) = text.split_once('-')?;
+    Some(number(start)?..number(end)?)
+}
+
+fn parse(line: &[u8]) -> Option<Mapping> {
+    let access = line.split(|byte| *byte == b' ').nth(1)?;
+    let line = String::from_utf8_lossy(Some(line).filter(|_| access.contains(&b'x'))?);
+    let [range, _, offset, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(Mapping {
+        addresses: range_of(range)?,
+        offset: number(offset)?,
+        inode: inode.parse().ok().filter(|inode| *inode != 0)?,
+        path: path.trim_start().to_owned(),
+    })
+}
+
+/// In order of address. Empty if the process has gone.
+pub fn code_of(pid: u32) -> impl Iterator<Item = Mapping> {
+    let maps = File::open(format!("/proc/{pid}/maps")).into_iter();
+    let lines = maps.flat_map(|maps| BufReader::new(maps).split(b'\n').map_while(Result::ok));
+    lines.filter_map(|line| parse(&line))
+}
+
+/// How far below `sp` the thread's stack reaches, at least.
+pub fn stack_room(pid: u32, sp: u64) -> Option<u64> {
+    let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
+    maps.split(b'\n').map_while(Result::ok).find_map(|line| {
+        let line = String::from_utf8_lossy(&line);
+        let addresses = range_of(line.split(' ').next()?).filter(|it| it.contains(&sp))?;
+        // The first thread's grows on demand, up to its limit.
+        let limit = line.ends_with(" [stack]").then(|| stack_limit(pid)).flatten();
+        Some(limit.unwrap_or(addresses.end - addresses.start).saturating_sub(addresses.end - sp))
+    })
+}
+
+fn stack_limit(pid: u32) -> Option<u64> {
+    let limits = super::process::read(pid, "limits", 4096);
+    let row = limits.lines().find_map(|line| line.strip_prefix("Max stack size"))?;
+    Some(row.split_whitespace().next()?.parse().unwrap_or(u64::MAX))
+}

@@ -1,0 +1,110 @@
+//! Which of a host's processes to trace.
+
+use std::path::Path;
+
+use rocprof_bpf_model::label;
+use serde::{Deserialize, Serialize};
+
+use crate::host::workload::Labels;
+
+/// The kernel keeps this much of a process's name.
+const NAME_BYTES: usize = 15;
+/// A shorter word, such as `db`, is meant as a name.
+const MIN_ID_DIGITS: usize = 6;
+
+/// A process must match one entry of each list that has any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// Names, or the beginnings of ids.
+    pub containers: Vec<String>,
+    /// `NAME`, `NAMESPACE/NAME` or a uid.
+    pub pods: Vec<String>,
+    /// With all that lies below them.
+    pub cgroups: Vec<String>,
+    pub users: Vec<u32>,
+    pub names: Vec<String>,
+    pub slurm_jobs: Vec<u64>,
+}
+
+pub struct Candidate<'a> {
+    pub uid: u32,
+    pub name: &'a str,
+    /// The first word of its command.
+    pub program: &'a str,
+    pub cgroups: &'a [String],
+    pub labels: &'a Labels,
+}
+
+fn any_or_none<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn admits(&self, it: &Candidate<'_>) -> bool {
+        let is = |key, text: &str| it.labels.get(key).is_some_and(|value| value == text);
+        let container = |text: &String| {
+            let id = it.labels.get(label::CONTAINER_ID).filter(|_| text.len() >= MIN_ID_DIGITS);
+            is(label::CONTAINER, text)
+                || is(label::CONTAINER_ID, text)
+                || id.is_some_and(|id| id.len() == 64 && id.starts_with(text))
+        };
+        let pod = |text: &String| match text.split_once('/') {
+            Some((namespace, name)) => is(label::NAMESPACE, namespace) && is(label::POD, name),
+            None => is(label::POD, text) || is(label::POD_UID, text),
+        };
+        let cgroup = |text: &String| {
+            text == "/" || it.cgroups.iter().any(|path| Path::new(path).starts_with(text))
+        };
+        let name = |text: &String| {
+            it.name == &text[..text.floor_char_boundary(NAME_BYTES)]
+                || it.program.rsplit('/').next() == Some(text)
+        };
+        any_or_none(&self.containers, container)
+            && any_or_none(&self.pods, pod)
+            && any_or_none(&self.cgroups, cgroup)
+            && any_or_none(&self.users, |uid| *uid == it.uid)
+            && any_or_none(&self.names, name)
+            && any_or_none(&self.slurm_jobs, |job| is(label::SLURM_JOB, &job.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_whole_names_and_every_kind_at_once() {
+        let pairs = [
+            (label::CONTAINER_ID, &"db".repeat(32)[..]),
+            (label::POD, "web-0"),
+            (label::NAMESPACE, "ml"),
+        ]
+        .map(|(key, value)| (key, value.to_owned()));
+        let (labels, cgroups) = (&pairs.into(), &["/pods/web-0/a".into()]);
+        let it =
+            Candidate { uid: 7, name: "a-very-long-nam", program: "/bin/python", cgroups, labels };
+        let admits = |set: fn(&mut Selection) -> &mut Vec<String>, text: &str| {
+            let mut selection = Selection { users: vec![1, 7], ..Selection::default() };
+            set(&mut selection).push(text.into());
+            selection.admits(&it)
+        };
+        assert!(
+            admits(|it| &mut it.containers, "dbdbdb") && !admits(|it| &mut it.containers, "db")
+        );
+        assert!(admits(|it| &mut it.pods, "ml/web-0") && !admits(|it| &mut it.pods, "ops/web-0"));
+        assert!(
+            admits(|it| &mut it.cgroups, "/pods/web-0")
+                && !admits(|it| &mut it.cgroups, "/pods/web")
+        );
+        assert!(
+            admits(|it| &mut it.names, "a-very-long-name") && admits(|it| &mut it.names, "python")
+        );
+        assert!(
+            !Selection { users: vec![7], slurm_jobs: vec![1], ..Selection::default() }.admits(&it)
+        );
+    }
+}
