@@ -5,7 +5,7 @@
 use std::{ffi::OsStr, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Rocm, paths};
+use testbed::{Rocm, paths, python};
 use xshell::{Cmd, Shell, cmd};
 
 const BPF_LINKER_VERSION: &str = "0.13.0";
@@ -75,6 +75,13 @@ pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
         Rocm::V5_2 => Ok(()),
         Rocm::V6_3 => conda(sh, &rocm.prefix(), &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"]),
     }
+}
+
+pub fn pythons_and_old_glibc(sh: &Shell) -> Result<()> {
+    for version in python::FROM_CONDA {
+        conda(sh, &python::prefix(version), &[&format!("python={version}")])?;
+    }
+    conda(sh, &python::old_glibc_prefix(), &["sysroot_linux-64=2.28"])
 }
 
 fn rustc_says(sh: &Shell, key: &str) -> Result<String> {

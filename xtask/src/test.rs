@@ -7,7 +7,15 @@ use xshell::{Shell, cmd};
 use crate::{lint, probes, setup};
 
 pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
-    setup::debian(sh, &["chromium", "otf2-tools", "sqlite3", "sudo"])?;
+    let readers = [
+        "chromium",
+        "golang-github-google-pprof-dev",
+        "otf2-tools",
+        "protobuf-compiler",
+        "sqlite3",
+    ];
+    setup::debian(sh, &[&readers[..], &["runc", "sudo", "systemd"]].concat())?;
+    setup::pythons_and_old_glibc(sh)?;
     setup::python(sh, "test.txt")?;
     for rocm in Rocm::ALL {
         setup::rocm(sh, rocm)?;

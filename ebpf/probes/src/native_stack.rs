@@ -107,7 +107,7 @@ pub fn identify(
     } else if let Some(&id) = unsafe { SENT.get(hash) } {
         return Some(id);
     }
-    let is_settled = head.outcome != walk::NEEDS_RULE;
+    head.is_remembered = (head.outcome != walk::NEEDS_RULE).into();
 
     output::admit(Share::Stacks, size_of::<Stack>() as u64)?;
     let mut entry = RING.reserve::<Stack>(0)?;
@@ -122,7 +122,7 @@ pub fn identify(
         return None;
     }
     entry.submit(BPF_RB_FORCE_WAKEUP.into());
-    if is_settled {
+    if head.is_remembered != 0 {
         let _ = SENT.insert(hash, head.id, BPF_ANY.into());
     }
     Some(head.id)

@@ -125,7 +125,9 @@ pub mod walk {
 pub struct StackHead {
     pub kind: u8,
     pub outcome: u8,
-    pub python_is_cut: u16,
+    pub python_is_cut: u8,
+    /// Later calls will name it too.
+    pub is_remembered: u8,
     pub thread: u32,
     /// What calls name it by.
     pub id: u32,

@@ -1,15 +1,17 @@
 //! The plumbing of the end-to-end tests.
 //!
 //! - [`Stage`]: a folder in which to start workloads and the tracer.
-//! - [`Running`]: a process that was started there.
+//! - [`Running`]: a process that was started there, perhaps in a [`Container`].
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
+mod container;
 pub mod device_log;
 pub mod readers;
 mod recording;
 mod running;
 mod stage;
 
+pub use container::{Container, Image};
 pub use recording::Recording;
 pub use running::{Finished, Running};
 pub use stage::Stage;

@@ -106,6 +106,12 @@ pub fn otf2(stage: &Stage, name: &str) -> Vec<Slice> {
     slices
 }
 
+/// As text, decoded by `protoc` with pprof's own schema.
+pub fn pprof(stage: &Stage, name: &str) -> String {
+    let decode = "protoc --decode perftools.profiles.Profile -I /usr/share/gocode/src/github.com/google/pprof/proto profile.proto";
+    output(stage.command("sh").args(["-c", &format!("gzip -dc {name}_results.pprof | {decode}")]))
+}
+
 /// Each row as an object.
 pub fn sqlite(stage: &Stage, name: &str, query: &str) -> Vec<Value> {
     let text =

@@ -50,6 +50,13 @@ impl Stage {
         programs::workload(self.rocm, workload).unwrap().display().to_string()
     }
 
+    /// The command line of the Python workload.
+    pub fn python_line(&self, interpreter: &Path) -> String {
+        let (script, kernels) =
+            (programs::workload_sources().join("trains.py"), programs::code_object().unwrap());
+        format!("{} -B {} {}", interpreter.display(), script.display(), kernels.display())
+    }
+
     /// Two GPUs, whose clock runs fast. Nothing on a machine that has a GPU of its own.
     pub fn device_variables(&self) -> Vec<(&'static str, String)> {
         if device::has_real_gpu() {

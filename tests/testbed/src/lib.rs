@@ -2,12 +2,14 @@
 //!
 //! - [`paths`]: where things are in the checkout.
 //! - [`Rocm`]: the ROCm installations that tests run on.
+//! - [`python`]: the CPythons that they run on.
 //! - [`device`]: the simulated device and its KFD topology.
 //! - [`programs`]: compiling workloads and stand-in libraries.
 
 pub mod device;
 pub mod paths;
 pub mod programs;
+pub mod python;
 mod rocm;
 mod topology;
 

@@ -28,11 +28,11 @@ pub fn compiler_flags() -> Vec<String> {
     includes.chain(["-std=c++17", "-D__HIP_PLATFORM_AMD__"].map(String::from)).collect()
 }
 
-fn compile(source: &Path, object: &Path) -> Result<()> {
+fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
     let sh = Shell::new()?;
     let target = (!device::has_real_gpu()).then_some("--offload-arch=gfx906");
     let flags = compiler_flags();
-    cmd!(sh, "hipcc {target...} {flags...} -O2 -g -fPIC -c {source} -o {object}")
+    cmd!(sh, "hipcc {target...} {flags...} -O2 -g -fPIC {mode} {source} -o {object}")
         // Without this, hipcc asks the machine which GPUs it has, and complains if none.
         .envs(target.map(|_| ("HCC_AMDGPU_TARGET", "gfx906")))
         .quiet()
@@ -55,7 +55,7 @@ fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()
 pub fn build(rocm: Rocm, source: &Path, executable: &Path) -> Result<()> {
     let scratch = Shell::new()?.create_temp_dir()?;
     let object = scratch.path().join("program.o");
-    compile(source, &object)?;
+    compile(source, &object, "-c")?;
     link(rocm, &object, executable, &[])
 }
 
@@ -68,7 +68,7 @@ fn object_of(source: &Path) -> Result<PathBuf> {
     }
     if paths::is_stale(&object, &inputs) {
         std::fs::create_dir_all(paths::built().join("objects"))?;
-        compile(source, &object)?;
+        compile(source, &object, "-c")?;
     }
     Ok(object)
 }
@@ -101,7 +101,18 @@ pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     build_cached(rocm, &source, name, &flags)
 }
 
+/// The kernels of `streams`, for loading as a module.
+pub fn code_object() -> Result<PathBuf> {
+    let (source, output) =
+        (workload_sources().join("streams.cpp"), paths::built().join("streams.hsaco"));
+    if paths::is_stale(&output, &[object_of(&source)?]) {
+        compile(&source, &output, "--genco")?;
+    }
+    Ok(output)
+}
+
 pub fn build_all(rocm: Rocm) -> Result<()> {
+    code_object()?;
     for source in paths::files_in(&workload_sources(), &["cpp"])? {
         workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;
     }

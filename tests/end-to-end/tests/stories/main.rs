@@ -1,10 +1,14 @@
 //! Each test is a user's story: start these workloads, run this command, expect this trace.
 
 mod command_line;
+mod containers;
 mod formats;
 mod gpu_work;
 mod harmless;
 mod host_wide;
+mod installing;
 mod launching;
 mod markers;
 mod scenarios;
+mod stacks;
+mod unprepared;

@@ -15,6 +15,7 @@ use std::{
 };
 
 use rocprof_bpf_model::{GapReason, Span, Time};
+use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -189,7 +190,10 @@ impl Attacher {
             }
             Err(error) => return self.failed(pid, &path, &error),
         };
-        if let Some(since) = since.filter(|since| *since > time) {
+        // An injected shim is started only once it is probed.
+        if let Some(since) =
+            since.filter(|since| *since > time && !path.contains(INJECTED_SHIM_NAME))
+        {
             let (span, reason) =
                 (Some(Span::between(time, since)), GapReason::NewLibrary { path, pid });
             self.shortfalls.push(Shortfall { pid: Some(pid), span, reason });

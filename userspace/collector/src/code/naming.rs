@@ -68,7 +68,10 @@ fn name_in_function_object(pid: u32, object: u64) -> Option<String> {
             word(address.checked_add(8)?).filter(|it| (1..=MAX_NAME_BYTES as u64).contains(it))?;
         let mut bytes = vec![0; length as usize + 1];
         memory.read_exact_at(&mut bytes, word(address)?).ok()?;
-        (bytes.pop() == Some(0) && !bytes.contains(&0)).then_some(bytes)
+        bytes.pop_if(|last| *last == 0)?;
+        // The kernel's copy counts a terminator as part of the text.
+        bytes.pop_if(|last| *last == 0);
+        (!bytes.is_empty() && !bytes.contains(&0)).then_some(bytes)
     };
     let fields = |object: u64| (object..object.saturating_add(FUNCTION_OBJECT_BYTES)).step_by(8);
     let is_confirmed = |field: u64, name: &Vec<u8>| {

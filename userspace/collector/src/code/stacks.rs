@@ -25,6 +25,7 @@ use super::{
 use crate::kernel::{Probes, now};
 
 const MAX_CODE_BYTES: usize = 64 << 20;
+const MAX_LASTING_ALIASES: usize = 1 << 18;
 const MAX_THREADS_SENDING: usize = 256;
 /// How long a stack waits for the code objects that follow it in the ring.
 const CODE_WAIT_NS: u64 = 1_000_000_000;
@@ -33,6 +34,8 @@ const CODE_WAIT_NS: u64 = 1_000_000_000;
 pub struct Sighting {
     pub sent: u32,
     pub id: StackId,
+    /// Otherwise only one call names it.
+    pub lasts: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ pub struct Stacks {
     /// Stacks that were sent raw, by their hashes. Until it has its rules, one comes again and again.
     unwound: FxHashMap<u64, StackId>,
     hasher: RandomState,
+    lasting_aliases: usize,
     /// With their spaces.
     codes: FxHashMap<u64, (u64, Arc<CodeObject>)>,
     code_bytes: usize,
@@ -137,12 +141,15 @@ impl Stacks {
         stack.is_cut |= head.python_is_cut != 0;
         let hash =
             self.hasher.hash_one((stack.space.as_ref().map(|it| it.id), &stack.native, &python));
-        let id =
+        let first =
             *bounded(&mut self.unwound, MAX_REMEMBERED as usize).entry(hash).or_insert(stack.id);
+        let lasts = head.is_remembered != 0;
+        self.lasting_aliases += usize::from(lasts && first != stack.id);
+        let id = if lasts && self.lasting_aliases > MAX_LASTING_ALIASES { stack.id } else { first };
         if id == stack.id {
             self.awaiting_code.push_back((now(), stack, python));
         }
-        Some(Sighting { sent: head.id, id })
+        Some(Sighting { sent: head.id, id, lasts })
     }
 
     /// Hands on the stacks whose code objects have come, or will not.

@@ -20,7 +20,7 @@ use crate::{
     Config, Error, Scope,
     attach::{Attacher, Shortfall},
     code::{Namer, Spaces, Stacks},
-    correlate::Correlator,
+    correlate::{Correlator, Describe},
     host::{self, describer::Procfs, topology},
     inject::Injector,
     kernel::{Capabilities, MappingWatch, Probes, now},
@@ -97,8 +97,12 @@ impl<S: Sink> Collector<S> {
         probes.suspend(true).map_err(Error::system("set up the probes"))?;
         let running = attacher.scan(&mut probes);
         let mut spaces = Spaces::new(config.records_stacks);
-        for pid in running.into_iter().filter(|_| config.records_stacks) {
-            spaces.look_at(pid, &mut probes);
+        let mut describer = Procfs::new(config.selection.clone());
+        for pid in running {
+            describer.preview(pid);
+            if config.records_stacks && describer.may_want(pid) {
+                spaces.look_at(pid, &mut probes);
+            }
         }
         if config.scope == Scope::Host {
             config
@@ -113,12 +117,8 @@ impl<S: Sink> Collector<S> {
         let edges: Box<dyn Iterator<Item = Time>> =
             Box::new(windows.flat_map(|it| [it.start, it.end()]));
         let last_tick = start.time;
-        let mut correlator = Correlator::new(
-            start,
-            config.starts_paused,
-            topology::read(),
-            Procfs::new(config.selection.clone()),
-        );
+        let mut correlator =
+            Correlator::new(start, config.starts_paused, topology::read(), describer);
         correlator.suspend(is_suspended, last_tick);
         let (period_edges, losses_seen, ticks) = (edges.peekable(), 0, 0);
         Ok(Self {
@@ -210,7 +210,7 @@ impl<S: Sink> Collector<S> {
             } else if let Some(stack) =
                 self.stacks.record(&record, &mut self.spaces, &mut self.probes)
             {
-                self.correlator.stack(stack.sent, stack.id);
+                self.correlator.stack(stack.sent, stack.id, stack.lasts);
             }
             drop(record);
             self.deliver()?;

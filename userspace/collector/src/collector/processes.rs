@@ -27,6 +27,7 @@ impl<S: Sink> Collector<S> {
 
     /// The process has ROCm loaded. Its first call may be its last.
     pub(super) fn expect_calls(&mut self, pid: u32) {
+        self.correlator.describer.preview(pid);
         if self.config.records_stacks && self.correlator.describer.may_want(pid) {
             self.look_at(pid);
         }
@@ -48,12 +49,10 @@ impl<S: Sink> Collector<S> {
         }
         for pid in changed {
             if newly_rocm.contains(&pid) {
-                self.correlator.describer.preview(pid);
+                self.expect_calls(pid);
             }
             if self.spaces.follows(pid) {
                 self.look_at(pid);
-            } else if newly_rocm.contains(&pid) {
-                self.expect_calls(pid);
             }
         }
         if some_were_dropped {
@@ -114,6 +113,7 @@ impl<S: Sink> Collector<S> {
     /// Lets go of what only processes that have ended could need.
     pub(super) fn tidy(&mut self) {
         self.attacher.tidy();
+        self.correlator.describer.tidy(self.read_until);
         self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, &mut self.probes));
         if let Some(injector) = &mut self.injector {
             injector.tidy();

@@ -1,7 +1,7 @@
 //! API calls, held until the shim has said what they submitted.
 
 use rocprof_bpf_model::{
-    Call, CallRef, Correlation, Domain, Ending, Event, FlowId, Origin, Span, StackId, Time,
+    Call, CallRef, Correlation, Domain, Ending, Event, FlowId, Origin, Span, Time,
 };
 use rocprof_bpf_records::{
     maps::ThreadState,
@@ -66,8 +66,7 @@ impl ProcessTrace {
         function: &Traced,
         output: &mut Output,
     ) -> Option<()> {
-        let stack = (record.stack != 0)
-            .then(|| output.stack_aliases.remove(&record.stack).unwrap_or(StackId(record.stack)));
+        let stack = (record.stack != 0).then(|| output.stack_id(record.stack));
         self.stacks_lost += u64::from(record.flags & call_flag::STACK_LOST != 0);
         let tid = *self.tid_of_serial.get(&record.thread)?;
         let thread = self.threads.get_mut(&tid)?;

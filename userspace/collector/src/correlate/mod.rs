@@ -92,11 +92,11 @@ impl<D: Describe> Correlator<D> {
     }
 
     /// The probes have sent a stack under the number `sent`. If `id` is another, it is not new.
-    pub fn stack(&mut self, sent: u32, id: StackId) {
+    pub fn stack(&mut self, sent: u32, id: StackId, lasts: bool) {
         if id.0 == sent {
             self.output.push(Event::Stack(Stack { id, frames: Vec::new(), is_cut: true }));
         } else {
-            self.output.stack_aliases.insert(sent, id);
+            self.output.stack_aliases.insert(sent, (id, lasts));
         }
     }
 

@@ -46,8 +46,8 @@ impl Blackouts {
 pub struct Output {
     pub events: Vec<Event>,
     pub wishes: Vec<Wish>,
-    /// Stacks that the probes sent again under a new id, until the call that names each arrives.
-    pub stack_aliases: FxHashMap<u32, StackId>,
+    /// Stacks that the probes sent again under a new id, and whether more than one call will use it.
+    pub stack_aliases: FxHashMap<u32, (StackId, bool)>,
     pub start: Time,
     pub stop: Time,
     pub last_tick: Time,
@@ -97,6 +97,15 @@ impl Output {
         if span.nanoseconds > 0 {
             self.push(Event::Gap(Gap { process, span, reason }));
         }
+    }
+
+    /// Of the stack that a call names.
+    pub fn stack_id(&mut self, sent: u32) -> StackId {
+        let Some(&(id, lasts)) = self.stack_aliases.get(&sent) else { return StackId(sent) };
+        if !lasts {
+            self.stack_aliases.remove(&sent);
+        }
+        id
     }
 
     pub fn traces_gpu(&self) -> bool {

@@ -34,6 +34,7 @@ struct Awaited {
     direction: Direction,
     /// Source and destination.
     addresses: [u64; 2],
+    bytes: Option<u64>,
 }
 
 #[derive(Default)]
@@ -63,7 +64,9 @@ fn copy_of(report: &Reported, origin: Origin, timing: Timing, call: Option<Await
         _ => call.map_or(Direction::Unknown, |call| call.direction),
     };
     let [source_address, destination_address] = call.map_or([0; 2], |call| call.addresses);
-    let (source, destination, bytes) = (None, None, report.bytes);
+    // HIP 6.3 reports a wrong size for a copy from pinned memory.
+    let (source, destination, bytes) =
+        (None, None, call.and_then(|call| call.bytes).unwrap_or(report.bytes));
     MemoryCopy {
         origin,
         timing,
@@ -90,10 +93,18 @@ impl ProcessTrace {
         let by_name = DIRECTIONS.iter().find(|(name, _)| function.definition.name.contains(name));
         let direction = by_kind.or(by_name).map_or(Direction::Unknown, |(_, direction)| *direction);
         let addresses = ["src", "dst"].map(|name| word(name).unwrap_or(0));
+        let bytes = word("sizeBytes");
         let key = self.open_activity(Event::Dispatch(stand_in), Names::NONE, from, output)?;
         let action = function.signature.action?;
         let reports = &mut self.threads.get_mut(&from.tid)?.reports;
-        reports.awaited.push_back(Awaited { call: call.span, key, action, direction, addresses });
+        reports.awaited.push_back(Awaited {
+            call: call.span,
+            key,
+            action,
+            direction,
+            addresses,
+            bytes,
+        });
         if self.activities.open_count() > MAX_AWAITED || reports.awaited.len() > MAX_AWAITED {
             self.give_up_on_oldest(from.tid, output);
         }

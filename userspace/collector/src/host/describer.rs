@@ -15,13 +15,14 @@ use crate::{
 };
 
 const MAX_COMMAND_BYTES: u64 = 8 << 10;
-const MAX_PREVIEWS: usize = 1024;
-const PREVIEW_NS: u64 = 30_000_000_000;
+const MAX_REMEMBERED: usize = 8192;
 
 #[derive(Clone)]
 struct Snapshot {
     start_ticks: u64,
-    taken: Time,
+    name: String,
+    /// When it was found to have ended.
+    ended: Option<Time>,
     /// `None` if it is not selected.
     description: Option<Description>,
 }
@@ -29,8 +30,8 @@ struct Snapshot {
 pub struct Procfs {
     selection: Selection,
     roots: Vec<PathBuf>,
-    /// For a process that ends before its first record is read.
-    previews: FxHashMap<u32, Snapshot>,
+    /// Of each ROCm process, in case it or a fork of it ends before its first record is read.
+    remembered: FxHashMap<u32, Snapshot>,
 }
 
 /// How far the process's `CLOCK_BOOTTIME` is ahead of the host's.
@@ -45,7 +46,7 @@ fn clock_offset(pid: u32) -> Option<i64> {
 
 impl Procfs {
     pub fn new(selection: Selection) -> Self {
-        Self { selection, roots: super::roots(), previews: FxHashMap::default() }
+        Self { selection, roots: super::roots(), remembered: FxHashMap::default() }
     }
 
     /// `None` unless the process was whole from the first read to the last.
@@ -74,23 +75,31 @@ impl Procfs {
         });
         let labels = labels.into_iter().map(|(key, value)| (key.into(), value)).collect();
         let description = is_wanted.then_some(Description { command, labels, clock_offset, shim });
-        Some(Snapshot { start_ticks, taken: now(), description })
+        Some(Snapshot { start_ticks, name: name.into(), ended: None, description })
     }
 
     /// The process has loaded a ROCm library, and may soon call it.
     pub fn preview(&mut self, pid: u32) {
-        let time = now();
-        self.previews.retain(|_, known| time.since(known.taken) < PREVIEW_NS);
-        if self.previews.len() < MAX_PREVIEWS {
+        if self.remembered.len() < MAX_REMEMBERED || self.remembered.contains_key(&pid) {
             let snapshot = self.snapshot(pid);
-            self.previews.extend(snapshot.map(|it| (pid, it)));
+            self.remembered.extend(snapshot.map(|it| (pid, it)));
         }
+    }
+
+    /// Every record sent before `time` has been read.
+    pub fn tidy(&mut self, time: Time) {
+        self.remembered.retain(|pid, known| {
+            if known.ended.is_none() && process::start_ticks(*pid) != Some(known.start_ticks) {
+                known.ended = Some(now());
+            }
+            known.ended.is_none_or(|ended| ended > time)
+        });
     }
 }
 
 impl Describe for Procfs {
     fn may_want(&self, pid: u32) -> bool {
-        let snapshot = || self.snapshot(pid).or_else(|| self.previews.get(&pid).cloned());
+        let snapshot = || self.remembered.get(&pid).cloned().or_else(|| self.snapshot(pid));
         self.selection.is_empty() || snapshot().is_none_or(|it| it.description.is_some())
     }
     fn describe(&mut self, seen: &ThreadSeen) -> Verdict {
@@ -100,9 +109,17 @@ impl Describe for Procfs {
             return Verdict::Unwanted;
         }
         let ticks = seen.process_start / (1_000_000_000 / rustix::param::clock_ticks_per_second());
-        let is_it = |snapshot: &Snapshot| snapshot.start_ticks == ticks;
-        let preview = self.previews.remove(&pid).filter(is_it);
-        match self.snapshot(pid).filter(is_it).or(preview) {
+        self.preview(pid);
+        let own = self.remembered.get(&pid).filter(|it| it.start_ticks == ticks).cloned();
+        // After an `exec` it would have loaded ROCm itself, and have a name of its own.
+        let of_parent = || {
+            let parent = self.remembered.get(&seen.parent.outer)?;
+            (seen.process_name.starts_with(parent.name.as_bytes())).then(|| parent.clone())
+        };
+        match own
+            .or_else(|| self.snapshot(pid).filter(|it| it.start_ticks == ticks))
+            .or_else(of_parent)
+        {
             Some(Snapshot { description: Some(description), .. }) => Verdict::Wanted(description),
             Some(_) => Verdict::Unwanted,
             None => Verdict::Gone { is_wanted: self.selection.is_empty() },

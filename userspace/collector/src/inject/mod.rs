@@ -81,7 +81,10 @@ impl Injector {
         let started = process::start_ticks(pid);
         match outcome {
             Ok(()) => log::info!("injected the shim into process {pid}"),
-            Err(Failure::Refused(reason)) if started.is_some() => self.refusals.push((pid, reason)),
+            Err(Failure::Refused(reason)) if started.is_some() => {
+                log::info!("left process {pid} alone: {reason}");
+                self.refusals.push((pid, reason));
+            }
             Err(_) => return,
         }
         self.settled.insert(pid, started);

@@ -64,6 +64,8 @@ impl<'a> Flames<'a> {
 
     fn samples(&self) -> Vec<Sample> {
         let (definitions, mut samples) = (self.context.definitions, Vec::new());
+        // Stacks that differ only in addresses, as in an unrolled loop, are one sample.
+        let mut places = FxHashMap::default();
         for ((process, stack), leaves) in self.weights.iter().collect::<BTreeMap<_, _>>() {
             let stack = stack.and_then(|id| definitions.stacks.get(&id));
             let mut callers = stack.map(|it| it.frames.clone()).unwrap_or_default();
@@ -75,10 +77,16 @@ impl<'a> Flames<'a> {
                 None => callers.push(heading("(no stack)".into())),
             }
             callers.extend(definitions.processes.get(process).map(|it| heading(it.title())));
-            samples.extend(leaves.iter().map(|(name, weight)| Sample {
-                frames: [&[heading(name.clone())], &callers[..]].concat(),
-                weight: *weight,
-            }));
+            for (name, weight) in leaves {
+                let frames = [&[heading(name.clone())], &callers[..]].concat();
+                let place = *places.entry(frames.clone()).or_insert_with(|| {
+                    samples.push(Sample { frames, weight: Weight::default() });
+                    samples.len() - 1
+                });
+                let sum = &mut samples[place].weight;
+                sum.count += weight.count;
+                sum.nanoseconds = sum.nanoseconds.saturating_add(weight.nanoseconds);
+            }
         }
         samples
     }
