@@ -1,8 +1,8 @@
 // call_paths COUNT [DEPTH]: launches kernels by two paths through code with no frame pointers, and
-// makes COUNT cheap calls that have stacks at the end of a third. Prints the nanoseconds of each.
+// makes COUNT cheap calls at the end of a third.
 #include "kernels.h"
 
-#include <chrono>
+
 
 static uint64_t count;
 
@@ -31,12 +31,11 @@ __attribute__((noinline)) void descend(uint64_t depth) {
         asm volatile("");
         return;
     }
-    const auto start = std::chrono::steady_clock::now();
+    
     for (uint64_t i = 0; i < count; i++) {
         CHECK(hipFree(nullptr));
     }
-    const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    printf("%.1f\n", taken.count() / static_cast<double>(count));
+    
 }
 
 int main(int argc, char **argv) {

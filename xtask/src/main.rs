@@ -26,8 +26,14 @@ enum Chore {
         /// Skip the lints, and run only the tests whose names contain this
         filter: Option<String>,
     },
-    /// Measure collecting and exporting at scale
-    Bench,
+    /// Measure what tracing costs, beside other tracers
+    Bench {
+        /// Only these: calls, dispatches, collector, lifetime, export, soak [default: all but soak]
+        parts: Vec<String>,
+        /// Another tool's HSA_TOOLS_LIB library, to measure beside the shim
+        #[arg(long, value_name = "PATH")]
+        peer_shim: Option<PathBuf>,
+    },
     /// Run every lint
     Lint,
     /// Print the KEY=VALUE lines that put a program on the simulated device
@@ -65,7 +71,7 @@ fn main() -> Result<()> {
         Chore::Build => build(&sh),
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
-        Chore::Bench => test::bench(&sh),
+        Chore::Bench { parts, peer_shim } => test::bench(&sh, &parts, peer_shim),
         Chore::Lint => lint::run(&sh),
         Chore::SimEnv { rocm, gpus } => {
             setup::rocm(&sh, rocm)?;

@@ -1,6 +1,8 @@
 //! Every lint and test, after setting up what they need.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
 use testbed::{Rocm, device, programs};
 use xshell::{Shell, cmd};
 
@@ -44,10 +46,16 @@ fn as_root() -> Option<(&'static str, &'static str)> {
         .then_some(("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env"))
 }
 
-pub fn bench(sh: &Shell) -> Result<()> {
+pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result<()> {
+    let peer_shim = peer_shim
+        .map(|it| it.canonicalize().context("there is no such --peer-shim"))
+        .transpose()?;
+    setup::debian(sh, &["bpftrace", "ltrace", "strace", "uftrace"])?;
     setup::rocm(sh, Rocm::V6_3)?;
     crate::build(sh)?;
     programs::build_all(Rocm::V6_3)?;
     device::environment(Rocm::V6_3, 2)?;
-    Ok(cmd!(sh, "cargo bench --locked --workspace --bench scale").envs(as_root()).run()?)
+    programs::stand_in(Rocm::V6_3, "pass-through")?;
+    let bench = cmd!(sh, "cargo bench --locked --workspace --bench costs -- {parts...}");
+    Ok(bench.envs(peer_shim.map(|it| ("BENCH_PEER_SHIM", it))).envs(as_root()).run()?)
 }

@@ -2,8 +2,10 @@
 //!
 //! - [`Stage`]: a folder in which to start workloads and the tracer.
 //! - [`Running`]: a process that was started there, perhaps in a [`Container`].
+//! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
+mod bursts;
 mod container;
 pub mod device_log;
 pub mod readers;
@@ -11,6 +13,7 @@ mod recording;
 mod running;
 mod stage;
 
+pub use bursts::Bursts;
 pub use container::{Container, Image};
 pub use recording::Recording;
 pub use running::{Finished, Running};

@@ -4,7 +4,7 @@ mod capabilities;
 mod mappings;
 mod offsets;
 mod probes;
-mod uprobe_multi;
+pub mod uprobe_multi;
 
 pub use capabilities::Capabilities;
 pub use mappings::{Mapped, MappingWatch};

@@ -1,0 +1,94 @@
+//! What the shim adds to a launch, and what a whole trace adds to a job.
+
+use std::time::Duration;
+
+use end_to_end::{Bursts, Running, Stage};
+use rustix::process::Signal;
+use testbed::programs;
+
+use crate::{
+    samples::{Samples, interleave},
+    table::Table,
+};
+
+/// Few enough for HIP never to wait for room in its queue or for its arguments.
+const BURST: u64 = 200;
+
+fn with_tool(stage: &Stage, library: &str) -> Bursts {
+    // rocm-trace-lite times every dispatch only in this mode.
+    Bursts::start(
+        stage.workload("@bursts").env("HSA_TOOLS_LIB", library).env("RTL_MODE", "standard"),
+    )
+}
+
+/// Those of the launching thread, other than for its orders and its waits between bursts.
+fn system_calls_per_launch(stage: &Stage, workload: &mut Bursts) -> f64 {
+    let [many, one] = [BURST, 1].map(|count| {
+        let mut strace = Running::start(stage.command("strace").args([
+            "-o",
+            "calls",
+            "-p",
+            &workload.pid().to_string(),
+        ]));
+        strace.wait_for_stderr("strace: Process");
+        (0..50).for_each(|_| _ = workload.nanoseconds("launch", count));
+        strace.signal(Signal::INT);
+        strace.finish();
+        stage.read("calls").lines().count() as f64
+    });
+    (many - one) / (50 * BURST) as f64
+}
+
+fn shims(stage: &Stage, table: &mut Table) {
+    let pass_through =
+        programs::stand_in(stage.rocm, "pass-through").unwrap().display().to_string();
+    let with_shim = || Bursts::start(&mut stage.workload_with_shim("@bursts"));
+    let mut workloads =
+        vec![with_tool(stage, ""), with_tool(stage, &pass_through), with_shim(), with_shim()];
+    workloads.extend(std::env::var("BENCH_PEER_SHIM").map(|peer| with_tool(stage, &peer)));
+    // This wakes the shim, which then times every dispatch, and probes no call.
+    let tracer = stage.start_tracing(&format!(
+        "--pid {} --scratch-memory-trace -f rpb -o shim",
+        workloads[3].pid()
+    ));
+    let times = interleave(401, workloads.len(), |index| {
+        std::thread::sleep(Duration::from_millis(1));
+        workloads[index].nanoseconds("launch", BURST)
+    });
+    table.row("`hipLaunchKernel`, plain queue", "ns", times[0].clone());
+    table.row("through a pass-through intercept queue", "ns", times[1].clone());
+    table.row("dormant shim, added to that", "ns", times[2].minus(&times[1])).at_most(100.0);
+    table.row("active shim, added to that", "ns", times[3].minus(&times[1])).at_most(300.0);
+    if let Some(peer) = times.get(4) {
+        table.row("the peer's shim, added to that", "ns", peer.minus(&times[1]));
+        table
+            .row("launch with the active shim, over the peer's", "×", times[3].over(peer))
+            .at_most(1.0);
+    }
+    let allocations =
+        |workload: &mut Bursts| Samples::of(21, || workload.measure("launch", BURST).1);
+    let added = allocations(&mut workloads[3]).minus(&allocations(&mut workloads[1]));
+    table.row("active shim's allocations a launch", "", added).at_most(0.0);
+    let added = Samples::of(3, || {
+        system_calls_per_launch(stage, &mut workloads[3])
+            - system_calls_per_launch(stage, &mut workloads[1])
+    });
+    table.row("active shim's system calls a launch", "", added).at_most(0.01);
+    tracer.interrupt();
+}
+
+fn job(stage: &Stage, table: &mut Table) {
+    let mut workloads = [stage.workload("@bursts"), stage.workload_with_shim("@bursts")]
+        .map(|mut it| Bursts::start(&mut it));
+    let tracer = stage.start_tracing(&format!("--pid {} -f rpb -o job", workloads[1].pid()));
+    let times = interleave(21, 2, |index| workloads[index].nanoseconds("job", 5000));
+    tracer.interrupt();
+    assert!(stage.recording("job").complete().dispatches.len() >= 22 * 5000);
+    let longer = times[1].over(&times[0]).map(|ratio| 100.0 * (ratio - 1.0));
+    table.row("job of 10,000 kernels a second, longer by", "%", longer).at_most(1.0);
+}
+
+pub fn run(stage: &Stage, table: &mut Table) {
+    shims(stage, table);
+    job(stage, table);
+}

@@ -1,0 +1,67 @@
+//! The export of ten million events.
+
+use std::{fs::File, time::Instant};
+
+use end_to_end::{Running, Stage};
+use rocprof_bpf_model::{Event, recording::Writer};
+
+use crate::{resources, samples::Samples, table::Table};
+
+const EVENTS: u64 = 10_000_000;
+
+/// Repeats the calls, kernels and copies of a real trace, later each time.
+fn write_long_recording(stage: &Stage) {
+    stage.run("-f rpb -o seed -- @streams 20").succeeded();
+    let seed = stage.recording("seed");
+    let mut writer = Writer::new(File::create(stage.path("long.rpb")).unwrap()).unwrap();
+    let Some((Event::End(end), others)) = seed.others.split_last() else { panic!("no end") };
+    others.iter().for_each(|event| writer.write(event.clone()).unwrap());
+    let dispatches = seed.dispatches.into_iter().map(Event::Dispatch);
+    let calls = seed.calls.into_iter().map(Event::Call);
+    let round: Vec<_> =
+        calls.chain(dispatches).chain(seed.copies.into_iter().map(Event::Copy)).collect();
+    let length = end.since(seed.definitions.start.time);
+    for (index, mut event) in (0..EVENTS).zip(round.iter().cloned().cycle()) {
+        use rocprof_bpf_model::{Dispatch, MemoryCopy, Timing::Ran};
+        let shift = index / round.len() as u64 * length;
+        match &mut event {
+            Event::Call(call) => call.span.start.0 += shift,
+            Event::Dispatch(Dispatch { timing: Ran(span), origin, .. })
+            | Event::Copy(MemoryCopy { timing: Ran(span), origin, .. }) => {
+                span.start.0 += shift;
+                origin.submitted.0 += shift;
+            }
+            _ => {}
+        }
+        writer.write(event).unwrap();
+    }
+    writer.write(Event::End(end.plus(EVENTS / round.len() as u64 * length))).unwrap();
+    writer.flush().unwrap();
+}
+
+pub fn run(stage: &Stage, table: &mut Table) {
+    write_long_recording(stage);
+    let mut peak = 0f64;
+    for (format, has_target) in
+        [("csv", true), ("pftrace", true), ("json", false), ("otf2", false), ("rocpd", false)]
+    {
+        let rates = Samples::of(if has_target { 3 } else { 1 }, || {
+            let began = Instant::now();
+            let mut convert =
+                Running::start(&mut stage.tracer(&format!("convert long.rpb -d out -f {format}")));
+            while !convert.has_ended() {
+                peak = peak.max(resources::status_mib(convert.pid(), "VmHWM:").unwrap_or(0.0));
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+            convert.finish().succeeded();
+            let rate = EVENTS as f64 / began.elapsed().as_secs_f64() / 1e6;
+            std::fs::remove_dir_all(stage.path("out")).unwrap();
+            rate
+        });
+        table.row(&format!("events a second, `convert` to {format}"), "million", rates);
+        if has_target {
+            table.at_least(1.0);
+        }
+    }
+    table.row("peak of any of those, for 10,000,000 events", "MiB", peak).at_most(200.0);
+}

@@ -1,0 +1,40 @@
+//! `cargo xtask bench`. `docs/performance.md` has the method, and a part's file has its details.
+
+mod calls;
+mod collector;
+mod dispatches;
+mod export;
+mod lifetime;
+mod resources;
+mod samples;
+mod table;
+
+use end_to_end::{Rocm, Stage};
+use table::Table;
+
+type Part = fn(&Stage, &mut Table);
+
+const PARTS: [(&str, Part); 6] = [
+    ("calls", calls::run),
+    ("dispatches", dispatches::run),
+    ("collector", collector::run),
+    ("lifetime", lifetime::run),
+    ("export", export::run),
+    ("soak", lifetime::soak),
+];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if let Some(unknown) = chosen.iter().find(|word| PARTS.iter().all(|(name, _)| name != word)) {
+        eprintln!("there is no part {unknown}: choose from {}", PARTS.map(|it| it.0).join(", "));
+        std::process::exit(2);
+    }
+    let mut table = Table::default();
+    for (name, part) in PARTS {
+        if chosen.iter().any(|it| it == name) || (chosen.is_empty() && name != "soak") {
+            eprintln!("measuring {name}");
+            part(&Stage::new(Rocm::V6_3), &mut table);
+        }
+    }
+    table.print();
+}

@@ -1,0 +1,50 @@
+//! What a process holds and has used, from `/proc`.
+
+use std::fs;
+
+fn number(text: &str, key: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+}
+
+/// `None` once the process has ended.
+pub fn status_mib(pid: u32, key: &str) -> Option<f64> {
+    Some(number(&fs::read_to_string(format!("/proc/{pid}/status")).ok()?, key)? / 1024.0)
+}
+
+fn each_in(pid: u32, folder: &str, file: &str) -> Vec<String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().flatten();
+    entries
+        .filter_map(|it| fs::read_to_string(format!("{}{file}", it.path().display())).ok())
+        .collect()
+}
+
+pub fn descriptors(pid: u32) -> f64 {
+    each_in(pid, "fdinfo", "").len() as f64
+}
+
+pub fn links(pid: u32) -> f64 {
+    each_in(pid, "fdinfo", "").iter().filter(|it| it.contains("link_id:")).count() as f64
+}
+
+/// Its own pages, and each BPF map and program once. The ring is mapped twice over, and so is
+/// counted as a map and not by its pages.
+pub fn memory_mib(pid: u32) -> f64 {
+    let infos = each_in(pid, "fdinfo", "");
+    let objects = infos.iter().filter_map(|it| {
+        Some((
+            it.lines().find(|it| it.starts_with("map_id") || it.starts_with("prog_id"))?,
+            number(it, "memlock:")?,
+        ))
+    });
+    let in_kernel: f64 = objects.collect::<std::collections::BTreeMap<_, _>>().values().sum();
+    let (mut is_ring, mut own) = (false, 0.0);
+    for line in fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap().lines() {
+        is_ring = line.ends_with("bpf-map") || (is_ring && !line.starts_with("VmFlags"));
+        own += number(line, "Rss:").filter(|_| !is_ring).unwrap_or(0.0);
+    }
+    own / 1024.0 + in_kernel / 1024.0 / 1024.0
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    each_in(pid, "task", "/schedstat").iter().filter_map(|it| number(it, "")).sum::<f64>() / 1e9
+}
