@@ -21,8 +21,17 @@ pub struct Site {
     pub function: String,
     /// In the file.
     pub offset: u64,
-    /// Whether the kernel emulates the instruction there.
-    pub is_fast: bool,
+    pub first: FirstInstruction,
+}
+
+/// The one that the probe displaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstInstruction {
+    /// By the kernel.
+    Emulated,
+    /// The probe can run it, where the kernel allows that.
+    LoadOfRax,
+    SingleStepped,
 }
 
 pub struct Exports<'a> {
@@ -140,14 +149,21 @@ impl<'a> Exports<'a> {
         let Some(place) = self.elf.place_of(symbol.st_value(LE)) else { return Ok(None) };
         let bytes = symbol.st_size(LE).min(place.end - place.start);
         let code = |bytes| self.elf.read::<u8>(place.start, bytes);
-        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?) {
-            Some(0) => Some(0),
-            Some(offset) if bytes <= MAX_FUNCTION_BYTES => {
-                prologue::is_reached_only_from_entry(&code(bytes)?, offset).then_some(offset)
+        let start = code(bytes.min(PROLOGUE_BYTES))?;
+        let emulated =
+            prologue::candidate(&start).map(|offset| (offset, FirstInstruction::Emulated));
+        let (offset, first) = match emulated
+            .or(prologue::load_of_rax(&start).map(|it| (it, FirstInstruction::LoadOfRax)))
+        {
+            Some((0, first)) => (0, first),
+            Some((offset, first))
+                if bytes <= MAX_FUNCTION_BYTES
+                    && prologue::is_reached_only_from_entry(&code(bytes)?, offset) =>
+            {
+                (offset, first)
             }
-            _ => None,
+            _ => (0, FirstInstruction::SingleStepped),
         };
-        let (offset, is_fast) = (place.start + moved.unwrap_or(0), moved.is_some());
-        Ok(Some(Site { function: name.to_owned(), offset, is_fast }))
+        Ok(Some(Site { function: name.to_owned(), offset: place.start + offset, first }))
     }
 }

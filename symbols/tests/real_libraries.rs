@@ -1,6 +1,10 @@
 use std::{fs::File, os::unix::fs::FileExt};
 
-use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
+use rocprof_bpf_symbols::{
+    elf::Elf,
+    exports::{Exports, FirstInstruction},
+    library::Library,
+};
 use testbed::Rocm;
 
 #[test]
@@ -12,7 +16,7 @@ fn nearly_every_hip_function_has_a_fast_site() {
             .unwrap()
             .sites(|name| hip.domain_of(name).is_some());
         let sites = sites.unwrap();
-        let fast = sites.iter().filter(|site| site.is_fast).count();
+        let fast = sites.iter().filter(|site| site.first == FirstInstruction::Emulated).count();
         assert!(sites.len() > 300 && fast * 100 > sites.len() * 90, "{fast} of {}", sites.len());
         assert!(sites.iter().any(|site| site.function == "hipExtModuleLaunchKernel"));
     }

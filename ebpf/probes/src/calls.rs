@@ -12,14 +12,15 @@ use aya_log_ebpf::debug;
 use crate::{
     bytes,
     maps::{
-        ARGUMENT_REGISTERS, COOKIE_ENTRY_ONLY, Frame, FunctionSpec, MAX_DEPTH, MAX_FUNCTIONS,
-        ThreadState, function_flag,
+        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, MAX_FUNCTIONS, ThreadState, cookie,
+        function_flag,
     },
     native_stack,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
     stacks::Registers,
     state::{self, Current, STOPS},
+    stepping,
     task::{Task, now, setting},
     user,
 };
@@ -29,21 +30,18 @@ static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0
 
 #[uprobe]
 pub fn call_entry(context: ProbeContext) -> u32 {
-    enter::<false, false>(&context);
-    0
+    probe_entry::<false, false>(&context)
 }
 
 #[uprobe]
 pub fn stack_entry(context: ProbeContext) -> u32 {
-    enter::<false, true>(&context);
-    0
+    probe_entry::<false, true>(&context)
 }
 
 /// For functions that take text. It may sleep, to bring the text's page in.
 #[uprobe(sleepable)]
 pub fn text_entry(context: ProbeContext) -> u32 {
-    enter::<true, false>(&context);
-    0
+    probe_entry::<true, false>(&context)
 }
 
 #[uretprobe]
@@ -64,11 +62,50 @@ fn innermost(thread: &ThreadState) -> Option<&Frame> {
 }
 
 #[inline(always)]
-fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> Option<()> {
+fn probe_entry<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> u32 {
     let (cookie, registers) = cookie_and_registers(context.regs);
+    enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers);
+    if cookie & cookie::LOADS_RAX != 0 {
+        // SAFETY: these are the thread's registers, and `registers` is not used again.
+        stepping::load_rax(unsafe { &mut *context.regs });
+    }
+    0
+}
+
+/// Around the replacement of a link. Says whether the other link has seen this very call.
+#[inline(always)]
+fn meet_other_generation(
+    thread: &mut ThreadState,
+    cookie: u64,
+    stack_pointer: u64,
+) -> Option<bool> {
+    let (frame, generation) = (innermost(thread)?, cookie >> cookie::GENERATION_SHIFT);
+    if generation == 0 || frame.generation == generation {
+        return None;
+    }
+    if frame.stack_pointer == stack_pointer && frame.call.function == cookie as u16 {
+        return Some(true);
+    }
+    // Left open, it would hide every later call into its library from deeper in the stack.
+    let (open, own) = (FUNCTIONS.get(frame.call.function.into())?, FUNCTIONS.get(cookie as u32)?);
+    if open.flags & function_flag::WAS_DROPPED != 0 && open.library == own.library {
+        close_below(thread, frame.stack_pointer + 1, call_flag::ABANDONED);
+    }
+    None
+}
+
+#[inline(always)]
+fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
+    context: &ProbeContext,
+    cookie: u64,
+    registers: &pt_regs,
+) -> Option<()> {
     let spec = FUNCTIONS.get(cookie as u32)?;
     let Current { thread, process } = Current::get(1)?;
     if thread.depth != 0 {
+        if meet_other_generation(thread, cookie, registers.rsp) == Some(true) {
+            return None;
+        }
         close_abandoned(thread, registers.rsp);
     }
     let mut flags = 0;
@@ -109,7 +146,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) ->
     }
 
     let depth = usize::from(thread.depth);
-    let entry_only = cookie & COOKIE_ENTRY_ONLY != 0;
+    let entry_only = cookie & cookie::ENTRY_ONLY != 0;
     if depth > MAX_DEPTH || (depth == MAX_DEPTH && !entry_only) {
         debug!(context, "thread {} nests its calls too deeply", state::keys().0);
         state::lose_call(thread);
@@ -133,7 +170,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) ->
         flags |= if stack == 0 { call_flag::STACK_LOST } else { 0 };
     }
     let frame = &mut thread.frames[depth];
-    frame.stack_pointer = registers.rsp;
+    (frame.stack_pointer, frame.generation) = (registers.rsp, cookie >> cookie::GENERATION_SHIFT);
     frame.call = Call {
         kind: kind::CALL,
         flags,

@@ -3,8 +3,9 @@
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_RB_FORCE_WAKEUP},
     macros::map,
-    maps::{HashMap, LruHashMap},
+    maps::{HashMap, LruHashMap, PerCpuArray},
 };
+use core::ptr::null_mut;
 
 use crate::{
     maps::{MAX_PROCESSES, ProcessState, ThreadState, counter},
@@ -28,9 +29,35 @@ static RULES: LruHashMap<RuleKey, Rule> = LruHashMap::with_max_entries(1, 0);
 #[map]
 pub static SENT: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
 
+#[map]
+static WINDOW: PerCpuArray<Window> = PerCpuArray::with_max_entries(1, 0);
+
+/// A copy of one page of the stack. It costs little more than reading one word does.
+#[repr(C)]
+struct Window {
+    /// A program can be preempted by another, which then does without.
+    users: u64,
+    page: u64,
+    words: [u64; PAGE_BYTES / 8],
+}
+
+#[inline(never)]
+fn stack_word(window: *mut Window, address: u64) -> u64 {
+    if window.is_null() {
+        return user::read(address).unwrap_or(0);
+    }
+    // SAFETY: it is a live map value, and this program is its only user.
+    let (window, page) = (unsafe { &mut *window }, address & !(PAGE_BYTES as u64 - 1));
+    if window.page != page {
+        window.page = page;
+        user::copy::<PAGE_BYTES>(bytemuck::cast_mut(&mut window.words), page, u64::MAX);
+    }
+    window.words[address as usize % PAGE_BYTES / 8]
+}
+
 /// Returns the hash of the frames. With a `record`, also writes them there.
 #[inline(never)]
-fn walk_native(head: &mut StackHead, record: *mut Stack) -> u64 {
+fn walk_native(head: &mut StackHead, record: *mut Stack, window: *mut Window) -> u64 {
     let mut hash = head.space;
     head.outcome = walk::CUT;
     for index in 0..MAX_NATIVE_FRAMES {
@@ -46,10 +73,14 @@ fn walk_native(head: &mut StackHead, record: *mut Stack) -> u64 {
             head.outcome = walk::NEEDS_RULE;
             break;
         };
-        let Some(caller) = rule.caller(head.last, user::read) else {
+        let Some(caller) = rule.caller(head.last, |address| Some(stack_word(window, address)))
+        else {
             head.outcome = if rule.base == base::OUTERMOST { walk::WHOLE } else { walk::CUT };
             break;
         };
+        if caller.pc == 0 {
+            break;
+        }
         head.last = caller;
     }
     hash
@@ -97,7 +128,17 @@ pub fn identify(
     let python = own.or(inherited).filter(|space| space.interpreter != 0);
     let frame = python.map_or(0, |space| python_stack::innermost_frame(space, thread));
 
-    let mut hash = walk_native(&mut head, core::ptr::null_mut());
+    let window = WINDOW.get_ptr_mut(0)?;
+    // SAFETY: it is a live map value, and only its one user writes to it.
+    let mut hash = unsafe {
+        let is_free = state::add(&raw mut (*window).users, 1) == 1;
+        if is_free {
+            (*window).page = u64::MAX;
+        }
+        let hash = walk_native(&mut head, null_mut(), if is_free { window } else { null_mut() });
+        state::add(&raw mut (*window).users, 1u64.wrapping_neg());
+        hash
+    };
     if let Some(space) = python {
         hash = mix(hash, python_stack::hash(space, frame));
     }
@@ -114,7 +155,7 @@ pub fn identify(
     // SAFETY: the entry is reserved, and any bytes are a `Stack`.
     let record = unsafe { &mut *entry.as_mut_ptr() };
     (head.id, head.last) = (state::count(counter::LAST_STACK, 1) as u32, caller);
-    walk_native(&mut head, record);
+    walk_native(&mut head, record, null_mut());
     record.head = head;
     let is_described = python.is_none_or(|space| python_stack::write(space, frame, record));
     if !is_described {

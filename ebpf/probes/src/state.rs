@@ -3,7 +3,7 @@
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::{
-    bindings::BPF_NOEXIST,
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid},
     macros::map,
     maps::{Array, HashMap},
@@ -17,7 +17,8 @@ use crate::{
 };
 
 #[map]
-pub static THREADS: HashMap<u32, ThreadState> = HashMap::with_max_entries(MAX_THREADS, 0);
+pub static THREADS: HashMap<u32, ThreadState> =
+    HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
 #[map]
 pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// The serials of processes that the collector does not want.

@@ -10,8 +10,15 @@ pub const MAX_PROCESSES: u32 = 8192;
 /// Calls into different libraries that may be open at once on one thread.
 pub const MAX_DEPTH: usize = 5;
 
-/// In a probe's cookie, above the function's index: no return probe goes with this entry.
-pub const COOKIE_ENTRY_ONLY: u64 = 1 << 32;
+/// What a probe's cookie holds above the function's index.
+pub mod cookie {
+    /// No return probe goes with this entry.
+    pub const ENTRY_ONLY: u64 = 1 << 32;
+    /// The probe displaced `mov rax, [rip + …]`, and is to run it.
+    pub const LOADS_RAX: u64 = 1 << 33;
+    /// Tells a link from the one that replaces it. Zero for one that is never replaced.
+    pub const GENERATION_SHIFT: u32 = 40;
+}
 
 /// Fixed when the probes are loaded.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -24,7 +31,7 @@ pub struct Settings {
     /// Whether the maps of ignored processes, and of threads to stop, are in use.
     pub may_ignore: u8,
     pub may_stop: u8,
-    pub padding: u8,
+    pub may_set_registers: u8,
     pub offsets: KernelOffsets,
 }
 
@@ -59,6 +66,8 @@ pub mod function_flag {
     pub const RESUMES: u8 = 1 << 4;
     /// Its text is the third argument, not the first.
     pub const TEXT_IS_THIRD: u8 = 1 << 5;
+    /// A call of it may have lost its return probe.
+    pub const WAS_DROPPED: u8 = 1 << 6;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -88,6 +97,8 @@ pub struct Frame {
     pub call: Call,
     pub arguments: [u64; MAX_ARGUMENTS],
     pub stack_pointer: u64,
+    /// Of the link that saw it begin.
+    pub generation: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -86,9 +86,11 @@ impl Running {
 
     #[track_caller]
     pub fn wait_for_stderr(&mut self, start: &str) {
-        self.wait_until(start, |it| {
-            text_of(&it.stderr).lines().any(|line| line.starts_with(start))
-        });
+        self.wait_until(start, |it| it.has_said(start));
+    }
+
+    pub fn has_said(&self, start: &str) -> bool {
+        text_of(&self.stderr).lines().any(|line| line.starts_with(start))
     }
 
     pub fn resume(&mut self) {

@@ -14,6 +14,8 @@ pub struct Config {
     pub selection: Selection,
     pub domains: Domains,
     pub records_stacks: bool,
+    /// The share of a thread's time that probes may take.
+    pub max_overhead: Option<f64>,
     /// The shim to load into running processes that lack one.
     #[serde(skip)]
     pub shim_to_inject: Option<&'static [u8]>,

@@ -66,6 +66,7 @@ pub enum GapReason {
     BeforeInjection,
     StacksLost { calls: u64 },
     UnsupportedPython { version: String },
+    OverBudget { function: String, pid: u32 },
 }
 
 impl GapReason {
@@ -127,6 +128,10 @@ impl fmt::Display for GapReason {
                 f.write_str("a graph was being captured as the trace began: the first launches may not have run")
             }
             Self::NotInjected { reason } => write!(f, "the shim was not injected: {reason}"),
+            Self::OverBudget { function, pid } => write!(
+                f,
+                "{function} was not traced for a while: process {pid} calls it too fast for --max-overhead"
+            ),
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {

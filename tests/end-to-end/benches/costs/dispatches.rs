@@ -81,9 +81,9 @@ fn job(stage: &Stage, table: &mut Table) {
     let mut workloads = [stage.workload("@bursts"), stage.workload_with_shim("@bursts")]
         .map(|mut it| Bursts::start(&mut it));
     let tracer = stage.start_tracing(&format!("--pid {} -f rpb -o job", workloads[1].pid()));
-    let times = interleave(21, 2, |index| workloads[index].nanoseconds("job", 5000));
+    let times = interleave(101, 2, |index| workloads[index].nanoseconds("job", 2000));
     tracer.interrupt();
-    assert!(stage.recording("job").complete().dispatches.len() >= 22 * 5000);
+    assert!(stage.recording("job").complete().dispatches.len() >= 102 * 2000);
     let longer = times[1].over(&times[0]).map(|ratio| 100.0 * (ratio - 1.0));
     table.row("job of 10,000 kernels a second, longer by", "%", longer).at_most(1.0);
 }

@@ -97,7 +97,7 @@ fn four_processes_are_traced_exactly(stage: Stage) {
         |index: usize| stage.workload_with_shim(&format!("@streams {STEPS} {}", index % gpus));
     let mut workloads: Vec<_> =
         (0..2).map(|index| Running::paused_at(&mut workload(index), "ready")).collect();
-    let tracer = stage.start_tracing("--all-processes -o host -f rpb pftrace");
+    let tracer = stage.start_tracing("--all-processes --max-overhead 90% -o host -f rpb pftrace");
     workloads.iter_mut().for_each(Running::resume);
     workloads.extend((2..4).map(|index| Running::start(&mut workload(index))));
     let pids: Vec<_> = workloads.into_iter().map(|it| it.finish().succeeded().pid).collect();

@@ -1,5 +1,6 @@
 //! Each test is a user's story: start these workloads, run this command, expect this trace.
 
+mod budget;
 mod command_line;
 mod containers;
 mod formats;

@@ -79,8 +79,9 @@ pub static GROUPS: &[Group] = &[
         many("comm", "NAME", "With these names"),
         many("slurm-job", "ID", "Of these Slurm jobs"),
     ]),
-    tracing("More detail", &[
+    tracing("Detail and cost", &[
         switch("stacks", "Record who called each launch, copy, allocation and synchronization"),
+        one("max-overhead", "PERCENT", "Stop probing, for a while, a function that costs a thread more; or off [default: 2% host-wide with no domain flag, else off]"),
         switch("inject", "Load the shim into running processes that lack it, for GPU times"),
     ]),
     tracing("What to trace [default: HIP calls but chatty ones, rocJPEG, markers, kernels and copies]", &[

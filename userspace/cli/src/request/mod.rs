@@ -70,6 +70,16 @@ fn period(text: &str, unit_ns: u64) -> Result<Period, &'static str> {
     }
 }
 
+/// As a share. `None` is off.
+fn overhead(text: &str) -> Result<Option<f64>, &'static str> {
+    let percent = text.strip_suffix('%').and_then(|it| it.trim().parse::<f64>().ok());
+    match percent.filter(|it| *it > 0.0 && *it <= 100.0) {
+        Some(percent) => Ok(Some(percent / 100.0)),
+        None if text.eq_ignore_ascii_case("off") => Ok(None),
+        None => Err("give a percentage such as 2%, or off"),
+    }
+}
+
 /// A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -160,7 +170,9 @@ impl CollectRequest {
         })?;
         let unit_ns = unit(settings, "collection-period-unit")?
             .map_or(1_000_000_000, |unit| unit.nanoseconds);
+        let usual_overhead = (scope == Scope::Host && is_default).then_some(0.02);
         let config = Config {
+            max_overhead: settings.one("max-overhead", overhead)?.unwrap_or(usual_overhead),
             scope,
             selection,
             domains,

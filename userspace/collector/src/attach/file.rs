@@ -2,22 +2,30 @@
 
 use std::{io, os::fd::AsFd};
 
-use rocprof_bpf_model::Time;
+use rocprof_bpf_model::{FunctionId, Time};
 use rocprof_bpf_records::{
-    maps::COOKIE_ENTRY_ONLY,
+    maps::cookie,
     shim::{EMIT_SYMBOL, SEMAPHORE_SYMBOL},
 };
-use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
+use rocprof_bpf_symbols::{
+    elf::Elf,
+    exports::{Exports, FirstInstruction},
+    library::Library,
+};
 
 use rustc_hash::FxHashSet;
 
-use super::{functions::Functions, identity::Identity};
+use super::{
+    functions::Functions,
+    identity::Identity,
+    links::{self, Place, Probe},
+};
 use crate::{
     host::{
         libraries::{self, Found},
         process,
     },
-    kernel::{Link, Probes, Program, Target, now},
+    kernel::{Link, Probes, Program, now},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,17 +47,24 @@ impl Audience {
     }
 }
 
-struct Probe {
-    offset: u64,
-    cookie: u64,
-    entry: Program,
-}
-
 struct Attachment {
     audience: Audience,
     since: Time,
-    /// In the order in which they must go: entries before returns, or a call would stay open.
-    _links: Vec<Link>,
+    with_returns: bool,
+    fixed: Vec<Link>,
+    replaceable: Vec<Link>,
+    /// Each with the process that called it too fast.
+    dropped: Vec<(FunctionId, u32)>,
+}
+
+impl Attachment {
+    fn covers(&self, pid: u32) -> bool {
+        self.audience.pid().is_none_or(|only| only == pid)
+    }
+
+    fn into_links(self) -> Vec<Link> {
+        self.fixed.into_iter().chain(self.replaceable).collect()
+    }
 }
 
 pub struct ProbedFile {
@@ -74,7 +89,7 @@ impl ProbedFile {
         let library = found.library;
         let elf = Elf::new(identity.file.try_clone()?).map_err(io::Error::other)?;
         let elf = Exports::of(&elf).map_err(io::Error::other)?;
-        let records_stacks = functions.records_stacks;
+        let Functions { records_stacks, has_budget, may_set_registers, .. } = *functions;
         let (mut probes, mut semaphore) = (Vec::new(), None);
         if library.is_shim() {
             let offset_of = |name| {
@@ -85,6 +100,7 @@ impl ProbedFile {
                 offset: offset_of(EMIT_SYMBOL)?,
                 cookie: 0,
                 entry: Program::ShimEmit,
+                may_be_dropped: false,
             });
         } else {
             for site in
@@ -93,14 +109,19 @@ impl ProbedFile {
                 let Some(function) = functions.select(library, &site.function, kernel)? else {
                     continue;
                 };
-                let entry_only = if function.has_return_probe() { 0 } else { COOKIE_ENTRY_ONLY };
+                let entry_only = if function.has_return_probe() { 0 } else { cookie::ENTRY_ONLY };
+                let loads_rax = may_set_registers && site.first == FirstInstruction::LoadOfRax;
+                function.is_stepped |= site.first != FirstInstruction::Emulated && !loads_rax;
                 let entry = match function.signature.action {
                     _ if function.takes_text() => Program::TextEntry,
                     Some(action) if records_stacks && action.has_stack() => Program::StackEntry,
                     _ => Program::CallEntry,
                 };
-                let cookie = u64::from(function.definition.id.0) | entry_only;
-                probes.push(Probe { offset: site.offset, cookie, entry });
+                let cookie = u64::from(function.definition.id.0)
+                    | entry_only
+                    | if loads_rax { cookie::LOADS_RAX } else { 0 };
+                let may_be_dropped = has_budget && function.may_be_dropped();
+                probes.push(Probe { offset: site.offset, cookie, entry, may_be_dropped });
             }
         }
         Ok(Self {
@@ -135,9 +156,16 @@ impl ProbedFile {
     }
 
     pub fn since_for(&self, pid: u32) -> Option<Time> {
-        let covering =
-            self.attachments.iter().find(|it| it.audience.pid().is_none_or(|only| only == pid));
-        covering.map(|attachment| attachment.since)
+        self.attachments.iter().find(|it| it.covers(pid)).map(|it| it.since)
+    }
+
+    fn place(&self, audience: Audience, with_returns: bool) -> Place<'_> {
+        Place {
+            file: self.identity.file.as_fd(),
+            semaphore: self.semaphore,
+            process: audience.pid(),
+            with_returns,
+        }
     }
 
     /// Returns since when it has been attached.
@@ -150,27 +178,68 @@ impl ProbedFile {
         if let Some(since) = self.since(audience) {
             return Ok(since);
         }
-        let mut links = Vec::new();
-        use Program::{CallEntry, CallReturn, ShimEmit, StackEntry, TextEntry};
-        for program in [CallReturn, CallEntry, TextEntry, StackEntry, ShimEmit] {
-            let all = self.probes.iter().filter_map(|probe| {
-                let cookie = probe.cookie | if with_returns { 0 } else { COOKIE_ENTRY_ONLY };
-                let returns = cookie & COOKIE_ENTRY_ONLY == 0 && probe.entry != Program::ShimEmit;
-                let is_wanted =
-                    program == probe.entry || (program == Program::CallReturn && returns);
-                is_wanted.then_some((probe.offset, cookie))
-            });
-            let probes = &all.collect::<Vec<_>>();
-            if !probes.is_empty() {
-                let (file, semaphore) = (self.identity.file.as_fd(), self.semaphore);
-                let target = Target { file, probes, semaphore, process: audience.pid() };
-                links.insert(0, kernel.attach(program, target).map_err(gone_is_not_found)?);
-            }
-        }
-        let since = now();
+        let make = |may_be_dropped: bool| {
+            let probes = self.probes.iter().filter(|it| it.may_be_dropped == may_be_dropped);
+            links::make(probes, self.place(audience, with_returns), kernel)
+        };
+        let (fixed, replaceable, since) = (make(false)?, make(true)?, now());
         log::info!("probed {} in {} places", self.path, self.probes.len());
-        self.attachments.push(Attachment { audience, since, _links: links });
+        self.attachments.push(Attachment {
+            audience,
+            since,
+            with_returns,
+            fixed,
+            replaceable,
+            dropped: Vec::new(),
+        });
         Ok(since)
+    }
+
+    /// Says whether that could be done.
+    fn relink(&mut self, index: usize, dropped: Vec<(FunctionId, u32)>, kernel: &Probes) -> bool {
+        let is_kept = |it: &&Probe| {
+            it.may_be_dropped && !dropped.iter().any(|(function, _)| it.is_of(*function))
+        };
+        let place = self.place(self.attachments[index].audience, true);
+        match links::make(self.probes.iter().filter(is_kept), place, kernel) {
+            Ok(new) => links::close_meanwhile(std::mem::replace(
+                &mut self.attachments[index].replaceable,
+                new,
+            )),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(_) => return false,
+        }
+        self.attachments[index].dropped = dropped;
+        true
+    }
+
+    /// Says whether a probe went.
+    pub fn drop_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
+        let has_it = |it: &Attachment| {
+            it.covers(pid) && it.with_returns && it.dropped.iter().all(|it| it.0 != function)
+        };
+        let index = self
+            .attachments
+            .iter()
+            .position(has_it)
+            .filter(|_| self.probes.iter().any(|it| it.is_of(function)));
+        index.is_some_and(|index| {
+            self.relink(
+                index,
+                [&self.attachments[index].dropped[..], &[(function, pid)]].concat(),
+                kernel,
+            )
+        })
+    }
+
+    /// Says whether the probe is there again, if it went for this process's sake.
+    pub fn restore_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
+        let index = self.attachments.iter().position(|it| it.dropped.contains(&(function, pid)));
+        index.is_none_or(|index| {
+            let others =
+                self.attachments[index].dropped.iter().copied().filter(|it| *it != (function, pid));
+            self.relink(index, others.collect(), kernel)
+        })
     }
 
     pub fn attachment_count(&self) -> usize {
@@ -178,13 +247,15 @@ impl ProbedFile {
     }
 
     pub fn forget_ended_processes(&mut self) {
-        let is_live = |audience: Audience| {
-            audience.pid().is_none_or(|pid| Audience::process(pid) == Some(audience))
+        let has_ended = |it: &mut Attachment| {
+            it.audience.pid().is_some_and(|pid| Audience::process(pid) != Some(it.audience))
         };
-        self.attachments.retain(|attachment| is_live(attachment.audience));
+        self.attachments
+            .extract_if(.., has_ended)
+            .for_each(|it| links::close_meanwhile(it.into_links()));
     }
-}
 
-fn gone_is_not_found(error: io::Error) -> io::Error {
-    if error.raw_os_error() == Some(libc::ESRCH) { io::ErrorKind::NotFound.into() } else { error }
+    pub fn into_links(self) -> impl Iterator<Item = Link> {
+        self.attachments.into_iter().flat_map(Attachment::into_links)
+    }
 }

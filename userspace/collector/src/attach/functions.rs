@@ -11,11 +11,17 @@ use rocprof_bpf_symbols::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{Config, kernel::Probes};
+use crate::{
+    Config,
+    kernel::{Capabilities, Probes},
+};
 
 pub struct Traced {
     pub definition: Function,
     pub signature: Signature,
+    /// In some file, the kernel single-steps its first instruction.
+    pub is_stepped: bool,
+    spec: FunctionSpec,
 }
 
 impl Traced {
@@ -25,7 +31,17 @@ impl Traced {
         Self {
             definition: Function { id, domain, name: name.into(), parameters, returns },
             signature,
+            is_stepped: false,
+            spec: FunctionSpec::default(),
         }
+    }
+
+    /// Nothing else in the trace depends on seeing every call of it.
+    pub fn may_be_dropped(&self) -> bool {
+        use Action::{BeginCapture, EndCapture, GetFunction};
+        let keeps_state =
+            matches!(self.signature.action, Some(BeginCapture | EndCapture | GetFunction));
+        self.has_return_probe() && self.signature.role.is_none() && !keeps_state
     }
 
     /// A return probe replaces the return address, so no exception may unwind through one.
@@ -68,12 +84,14 @@ pub struct Functions {
     omits_chatty_calls: bool,
     omits_registration: bool,
     pub records_stacks: bool,
+    pub has_budget: bool,
+    pub may_set_registers: bool,
     numbers: FxHashMap<String, usize>,
     pub traced: Vec<Traced>,
 }
 
 impl Functions {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, capabilities: Capabilities) -> Self {
         let mut quiet = Domains::default();
         let explained =
             if config.records_stacks { &Domain::GPU[..] } else { &[Domain::Kernel, Domain::Copy] };
@@ -85,6 +103,8 @@ impl Functions {
         } = *config;
         Self {
             records_stacks,
+            has_budget: config.max_overhead.is_some(),
+            may_set_registers: capabilities.may_set_registers,
             shown,
             quiet,
             omits_chatty_calls,
@@ -107,12 +127,12 @@ impl Functions {
         library: &Library,
         name: &str,
         probes: &mut Probes,
-    ) -> io::Result<Option<&Traced>> {
+    ) -> io::Result<Option<&mut Traced>> {
         if let Some(number) = self.numbers.get(name) {
-            return Ok(self.traced.get(*number));
+            return Ok(self.traced.get_mut(*number));
         }
         let Some(domain) = library.domain_of(name) else { return Ok(None) };
-        let function = Traced::new(FunctionId(self.traced.len() as u32), domain, name);
+        let mut function = Traced::new(FunctionId(self.traced.len() as u32), domain, name);
         let Signature { is_chatty, role, action, .. } = function.signature;
         let registers = name.starts_with("__hipRegister") || name.starts_with("__hipUnregister");
         let is_omitted =
@@ -131,9 +151,16 @@ impl Functions {
         if self.traced.len() >= MAX_FUNCTIONS as usize {
             return Err(io::Error::other(format!("{MAX_FUNCTIONS} functions are probed already")));
         }
-        probes.define_function(function.definition.id.0, function.spec(library, !is_shown))?;
+        function.spec = function.spec(library, !is_shown);
+        probes.define_function(function.definition.id.0, function.spec)?;
         self.numbers.insert(name.into(), self.traced.len());
         self.traced.push(function);
-        Ok(self.traced.last())
+        Ok(self.traced.last_mut())
+    }
+
+    pub fn note_dropped(&mut self, function: FunctionId, probes: &mut Probes) {
+        let spec = &mut self.traced[function.0 as usize].spec;
+        spec.flags |= function_flag::WAS_DROPPED;
+        let _ = probes.define_function(function.0, *spec);
     }
 }

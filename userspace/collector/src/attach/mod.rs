@@ -1,12 +1,15 @@
 //! Which files are probed, for whom, and since when.
 //!
 //! - [`functions`]: which functions are wanted, and their numbers.
-//! - `file`: one library on disk, and its links.
+//! - `file` and [`links`]: one library on disk, and its links.
+//! - `drops`: functions that are not probed for a while.
 //! - `identity`: telling whether two files are one.
 
+mod drops;
 mod file;
 pub mod functions;
 mod identity;
+pub(crate) mod links;
 
 use std::{
     collections::VecDeque,
@@ -52,6 +55,7 @@ pub struct Attacher {
     /// Processes and the inodes that they have announced, while news of those may still come.
     announced: FxHashSet<(u32, u64)>,
     awaiting_hook: VecDeque<Mapped>,
+    dropped: Vec<drops::Dropped>,
     pub shortfalls: Vec<Shortfall>,
 }
 
@@ -62,7 +66,8 @@ impl Attacher {
             scope: config.scope.clone(),
             roots: host::roots(),
             return_probes_trip_seccomp: capabilities.return_probes_trip_seccomp,
-            functions: Functions::new(config),
+            functions: Functions::new(config, capabilities),
+            dropped: Vec::new(),
             files,
             announced,
             awaiting_hook,
@@ -223,12 +228,19 @@ impl Attacher {
             let inodes_of =
                 |pid| libraries::mapped_by(pid).into_iter().map(move |it| (pid, it.inode));
             let uses: Vec<_> = process::all().flat_map(inodes_of).collect();
-            self.files.retain_mut(|file| {
+            let is_abandoned = |file: &mut ProbedFile| {
                 let user = uses.iter().find(|(_, inode)| file.is_seen_as(*inode));
-                user.inspect(|(pid, inode)| file.note_user(Some(*pid), *inode)).is_some()
-                    || file.identity.is_reachable()
-            });
+                user.inspect(|(pid, inode)| file.note_user(Some(*pid), *inode)).is_none()
+                    && !file.identity.is_reachable()
+            };
+            for file in self.files.extract_if(.., is_abandoned) {
+                links::close_meanwhile(file.into_links().collect());
+            }
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.awaiting_hook.is_empty()
     }
 
     pub fn library_count(&self) -> usize {
@@ -239,12 +251,8 @@ impl Attacher {
         self.files.iter().map(ProbedFile::attachment_count).sum()
     }
 
-    /// Each link waits for the kernel as it goes, so they go side by side.
+    /// No call may begin any more.
     pub fn detach(&mut self) {
-        std::thread::scope(|scope| {
-            for file in self.files.drain(..) {
-                scope.spawn(move || drop(file));
-            }
-        });
+        links::close_side_by_side(self.files.drain(..).flat_map(ProbedFile::into_links));
     }
 }

@@ -18,19 +18,24 @@ use tokio::time::sleep;
 
 use crate::{
     Config, Error, Scope,
-    attach::{Attacher, Shortfall},
+    attach::{Attacher, Shortfall, links},
     code::{Namer, Spaces, Stacks},
-    correlate::{Correlator, Describe},
+    correlate::{Budget, Correlator, Describe},
     host::{self, describer::Procfs, topology},
     inject::Injector,
-    kernel::{Capabilities, MappingWatch, Probes, now},
+    kernel::{Capabilities, MappingWatch, Probes, now, trap_cost},
     periods,
 };
 use waiting::{announcement, any_readable, watch};
 
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_FLUSH: u64 = 10;
-const TICKS_PER_TIDY: u64 = 20;
+/// While no process is traced. A new one wakes the loop by itself.
+const IDLE_TICK: Duration = Duration::from_millis(500);
+const FLUSH_NS: u64 = 1_000_000_000;
+const TIDY_NS: u64 = 2_000_000_000;
+/// What the real programs cost, in empty ones, and with a stack, in those without.
+const OVER_EMPTY_PROBES: f64 = 1.25;
+const WITH_STACK: f64 = 2.5;
 /// So that a flood of records cannot keep the loop from its timers and signals.
 const RECORDS_PER_TURN: usize = 1 << 16;
 /// How long the end of a trace waits for the shims' last batches.
@@ -63,7 +68,8 @@ pub struct Collector<S> {
     last_tick: Time,
     /// Every record sent before this has been read.
     read_until: Time,
-    ticks: u64,
+    last_flush: Time,
+    last_tidy: Time,
 }
 
 fn start_event(config: &Config) -> Start {
@@ -76,6 +82,16 @@ fn start_event(config: &Config) -> Start {
         domains: config.domains,
         omits_chatty_calls: config.omits_chatty_calls,
     }
+}
+
+fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
+    let ([emulated, stepped], links) =
+        trap_cost::measure().map_err(Error::system("measure what a probe costs"))?;
+    links::close_meanwhile(links);
+    let (call_ns, stack_factor) =
+        (emulated * OVER_EMPTY_PROBES, if config.records_stacks { WITH_STACK } else { 1.0 });
+    log::info!("a traced call costs about {call_ns:.0} ns here");
+    Ok(Budget { share, call_ns, stepped_call_ns: stepped - emulated + call_ns, stack_factor })
 }
 
 impl<S: Sink> Collector<S> {
@@ -92,6 +108,7 @@ impl<S: Sink> Collector<S> {
 
         let (mut probes, ring) = Probes::load(config)?;
         host::see_cgroups_as_the_host_does();
+        let budget = config.max_overhead.map(|share| budget(share, config)).transpose()?;
         let mappings = MappingWatch::start().map_err(Error::system("watch for new libraries"))?;
         // Libraries are attached one by one, and the trace begins for all at once.
         probes.suspend(true).map_err(Error::system("set up the probes"))?;
@@ -120,7 +137,10 @@ impl<S: Sink> Collector<S> {
         let mut correlator =
             Correlator::new(start, config.starts_paused, topology::read(), describer);
         correlator.suspend(is_suspended, last_tick);
-        let (period_edges, losses_seen, ticks) = (edges.peekable(), 0, 0);
+        budget.into_iter().for_each(|budget| correlator.set_budget(budget));
+        let (period_edges, losses_seen) = (edges.peekable(), 0);
+        // SAFETY: it only gives back what was freed: the kernel's types, for the most part.
+        unsafe { libc::malloc_trim(0) };
         Ok(Self {
             attacher,
             probes,
@@ -138,7 +158,8 @@ impl<S: Sink> Collector<S> {
             is_suspended,
             losses_seen,
             last_tick,
-            ticks,
+            last_flush: last_tick,
+            last_tidy: last_tick,
         })
     }
 
@@ -162,10 +183,15 @@ impl<S: Sink> Collector<S> {
         let hook = hook.transpose().map_err(Error::system("listen for launched processes"))?;
         let mappings = self.mappings.descriptors().map(watch).collect::<io::Result<Vec<_>>>();
         let mappings = mappings.map_err(Error::system("watch for new libraries"))?;
-        let mut ticks = tokio::time::interval(TICK);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+
         let mut stop = pin!(stop);
         loop {
+            let tick =
+                if self.correlator.is_idle() && self.attacher.is_idle() { IDLE_TICK } else { TICK };
+            let until_tick = tick.saturating_sub(Duration::from_nanos(now().since(self.last_tick)));
+            if until_tick.is_zero() {
+                self.tick()?;
+            }
             let until_edge =
                 self.period_edges.peek().map(|edge| Duration::from_nanos(edge.since(now())));
             tokio::select! {
@@ -177,13 +203,14 @@ impl<S: Sink> Collector<S> {
                     self.attacher.announce(pid, &mut self.probes);
                     self.expect_calls(pid);
                 }
-                _ = ticks.tick() => self.tick()?,
+
                 () = any_readable(&mappings) => self.follow_mappings(),
                 Ok(mut ready) = records.readable() => {
                     if self.drain()? {
                         ready.clear_ready();
                     }
                 }
+                () = sleep(until_tick) => {}
             }
         }
         drop((hook, mappings, records));
@@ -263,13 +290,18 @@ impl<S: Sink> Collector<S> {
     }
 
     fn tick(&mut self) -> Result<(), Error> {
-        self.ticks += 1;
         self.attacher.tick(now(), &mut self.probes);
         self.catch_up()?;
-        if self.ticks.is_multiple_of(TICKS_PER_TIDY) {
+        let time = self.last_tick;
+        self.correlator.check_budget(&self.attacher.functions.traced, time);
+        self.grant_wishes();
+        self.attacher.restore_functions(time, Some(&self.probes));
+        if time.since(self.last_tidy) >= TIDY_NS {
+            self.last_tidy = time;
             self.tidy();
         }
-        if self.ticks.is_multiple_of(TICKS_PER_FLUSH) {
+        if time.since(self.last_flush) >= FLUSH_NS {
+            self.last_flush = time;
             self.probes.flush_log();
             self.sink.flush().map_err(Error::Output)?;
         }
@@ -285,6 +317,7 @@ impl<S: Sink> Collector<S> {
             self.poll_injections();
         }
         self.injector = None;
+        self.attacher.restore_functions(end, None);
         self.follow_mappings();
         self.attacher.tick(Time(u64::MAX), &mut self.probes);
         self.probes.suspend(true).map_err(Error::system("stop the probes"))?;

@@ -94,6 +94,11 @@ impl<S: Sink> Collector<S> {
                         self.namer.name_compiled_kernel(kernel, space, handle);
                     }
                 }
+                Wish::Drop { pid, function } => {
+                    if self.attacher.drop_function(function, pid, &mut self.probes) {
+                        self.correlator.dropped(function, now());
+                    }
+                }
                 Wish::Shim { pid, tid, key } => {
                     if let Some(injector) = &mut self.injector {
                         injector.consider(pid, tid, key, &mut self.probes);

@@ -14,6 +14,7 @@ use crate::attach::functions::Traced;
 /// Past these, the oldest calls leave without waiting, and their kernels get no cause.
 const MAX_HELD_PER_PROCESS: usize = 1 << 17;
 const MAX_HELD: usize = 1 << 18;
+const DROP_TAKES_NS: u64 = 1_000_000_000;
 const MAX_STREAMS: usize = 1 << 16;
 
 pub struct HeldCall {
@@ -71,7 +72,20 @@ impl ProcessTrace {
         let tid = *self.tid_of_serial.get(&record.thread)?;
         let thread = self.threads.get_mut(&tid)?;
         thread.records_received += 1;
-        let (start, end) = (Time(record.start), Time(record.end));
+        let (start, mut end, mut ending) =
+            (Time(record.start), Time(record.end), ending_of(record));
+        if output.budget.is_some() {
+            thread.spending.count(function.definition.id, start);
+            // It may well have returned, with no probe there to see it.
+            if matches!(ending, Ending::Abandoned | Ending::Unfinished)
+                && output
+                    .drops
+                    .get(&function.definition.id)
+                    .is_some_and(|it| start < it.plus(DROP_TAKES_NS))
+            {
+                (end, ending) = (start, Ending::EntryOnly);
+            }
+        }
         if record.flags & call_flag::AFTER_LOSS != 0 {
             thread.markers.abandon_ranges(start, output);
         }
@@ -90,7 +104,7 @@ impl ProcessTrace {
             function: function.definition.id,
             correlation: Correlation(record.correlation),
             span: Span::between(start, end),
-            ending: ending_of(record),
+            ending,
             arguments: words.map(|word| u64::from_le_bytes(*word)).collect(),
             unread: record.unread,
             stack,

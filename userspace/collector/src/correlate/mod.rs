@@ -8,12 +8,14 @@
 //! - `calls`, `markers`, `batches`: what each kind of record does to it.
 //! - `launches`, `reports`: kernels without the shim, and with one that was injected.
 //! - `activities`: submissions that wait for their call, their times or their names.
+//! - `budget`: which functions cost too much.
 //! - `coverage`: what is missing, and why.
 //! - `output`: the events, and the ids that span processes.
 //! - `outside`: what it asks of the rest of the collector.
 
 mod activities;
 mod batches;
+mod budget;
 mod calls;
 mod coverage;
 mod launches;
@@ -28,7 +30,9 @@ mod tests;
 use std::collections::hash_map::Entry;
 
 use bytemuck::Pod;
-use rocprof_bpf_model::{Agent, Event, Gap, GapReason, Loss, Span, Stack, StackId, Start, Time};
+use rocprof_bpf_model::{
+    Agent, Event, FunctionId, Gap, GapReason, Loss, Span, Stack, StackId, Start, Time,
+};
 use rocprof_bpf_records::{
     maps::ThreadState,
     ring::{self, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
@@ -36,6 +40,7 @@ use rocprof_bpf_records::{
 use rustc_hash::FxHashMap;
 
 use crate::attach::functions::Traced;
+pub use budget::Budget;
 use output::Output;
 pub use outside::{Describe, Description, ShimKind, Verdict, Wish};
 use process::ProcessTrace;
@@ -104,6 +109,31 @@ impl<D: Describe> Correlator<D> {
         if let Some(process) = self.processes.values_mut().find(|it| it.pid() == pid) {
             process.shim_mapped(kind, time, &mut self.output);
         }
+    }
+
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.output.budget = Some(budget);
+    }
+
+    /// Wishes away the functions that cost too much.
+    pub fn check_budget(&mut self, functions: &[Traced], time: Time) {
+        let Some(budget) = self.output.budget else { return };
+        for process in self.processes.values_mut() {
+            let pid = process.pid();
+            let excess = process
+                .threads
+                .values_mut()
+                .flat_map(|it| it.spending.excess(&budget, functions, time));
+            self.output.wishes.extend(excess.map(|function| Wish::Drop { pid, function }));
+        }
+    }
+
+    pub fn dropped(&mut self, function: FunctionId, time: Time) {
+        self.output.drops.insert(function, time);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.processes.is_empty()
     }
 
     /// The process's addresses may no longer mean what they did.
@@ -202,7 +232,11 @@ impl<D: Describe> Correlator<D> {
         match self.processes.values_mut().find(|process| Some(process.pid()) == pid) {
             Some(process) => process.shortfall(span, reason, &mut self.output),
             None if pid.is_some_and(|pid| !self.describer.may_want(pid)) => {}
-            None if self.unclaimed.iter().any(|it| it.pid == pid && it.reason == reason) => {}
+            None if let (None, Some(span)) = (pid, span) => self.output.gap(None, span, reason),
+            None if self
+                .unclaimed
+                .iter()
+                .any(|it| (it.pid, it.span, &it.reason) == (pid, span, &reason)) => {}
             None => self.unclaimed.push(Unclaimed { pid, span, reason, noted: time }),
         }
     }

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
-    ProcessId, Span, StackId, Start, Time,
+    Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, FunctionId, Gap,
+    GapReason, ProcessId, Span, StackId, Start, Time,
 };
 use rocprof_bpf_symbols::catalogue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Wish;
+use super::{Budget, Wish};
 
 /// A process can claim any agents, so their number is bounded.
 const MAX_AGENTS: usize = 1024;
@@ -53,6 +53,9 @@ pub struct Output {
     pub last_tick: Time,
     pub domains: Domains,
     pub starts_paused: bool,
+    pub budget: Option<Budget>,
+    /// When each function's probe was last dropped.
+    pub drops: FxHashMap<FunctionId, Time>,
     pub suspensions: Blackouts,
     /// Calls that wait for a shim, in all processes.
     pub held_calls: usize,
@@ -74,6 +77,8 @@ impl Output {
             wishes: Vec::new(),
             stack_aliases: FxHashMap::default(),
             starts_paused,
+            budget: None,
+            drops: FxHashMap::default(),
             suspensions: Blackouts::default(),
             held_calls: 0,
             agents: Vec::new(),

@@ -1,6 +1,6 @@
 //! What correlating asks of the rest of the collector, which may do I/O.
 
-use rocprof_bpf_model::Kernel;
+use rocprof_bpf_model::{FunctionId, Kernel};
 use rocprof_bpf_records::ring::ThreadSeen;
 use rocprof_bpf_symbols::library::{INJECTED_SHIM_NAME, Library};
 
@@ -52,6 +52,8 @@ pub enum Wish {
     Mappings { pid: u32, has_shim: bool },
     /// This definition has no name yet.
     KernelName { pid: u32, handle: u64, is_compiled_in: bool, kernel: Kernel },
+    /// The process calls this too fast for the budget.
+    Drop { pid: u32, function: FunctionId },
     /// The process has no shim, and this thread has just called HIP.
     Shim { pid: u32, tid: u32, key: u32 },
 }

@@ -15,6 +15,7 @@ use super::{
     Description, Wish,
     activities::Activities,
     batches::Shim,
+    budget::Spending,
     calls::HeldCall,
     launches::Launches,
     markers::{FreeRanges, ThreadMarkers},
@@ -43,6 +44,7 @@ pub struct ThreadTrace {
     pub waiting: VecDeque<(Time, u64)>,
     pub markers: ThreadMarkers,
     pub reports: ThreadReports,
+    pub spending: Spending,
 }
 
 impl ThreadTrace {

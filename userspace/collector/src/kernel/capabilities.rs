@@ -1,6 +1,6 @@
 //! What this kernel lets the collector do, found by trying.
 
-use std::{fs::File, io, os::fd::AsFd};
+use std::{fs::File, io, os::fd::AsFd, sync::LazyLock};
 
 use super::uprobe_multi::{self, Target};
 use crate::{Error, Scope};
@@ -13,10 +13,17 @@ pub struct Capabilities {
     pub has_process_filter: bool,
     /// Linux 6.11 to 6.13 could catch returns with a system call that seccomp filters reject.
     pub return_probes_trip_seccomp: bool,
+    /// A probe may run the instruction that it displaced.
+    pub may_set_registers: bool,
 }
 
 impl Capabilities {
     pub fn detect() -> Self {
+        static FOUND: LazyLock<Capabilities> = LazyLock::new(Capabilities::try_each);
+        *FOUND
+    }
+
+    fn try_each() -> Self {
         let program = uprobe_multi::load_empty();
         let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         // A folder cannot be probed, and the error shows how far the kernel got.
@@ -27,6 +34,7 @@ impl Capabilities {
             uprobe_multi::attach(program.as_fd(), target, false).err()?.raw_os_error()
         };
         Self {
+            may_set_registers: uprobe_multi::may_set_registers(),
             is_privileged: !program.as_ref().is_err_and(is_denied),
             has_uprobe_multi: error_for(None) == Some(libc::EBADF),
             // The fix for the filter also began to reject negative ids.

@@ -4,6 +4,8 @@ mod capabilities;
 mod mappings;
 mod offsets;
 mod probes;
+pub(crate) mod trap_cost;
+mod types;
 pub mod uprobe_multi;
 
 pub use capabilities::Capabilities;

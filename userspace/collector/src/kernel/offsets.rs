@@ -1,30 +1,19 @@
 //! Where the running kernel keeps the fields that the probes read.
 
-use btf_rs::{Btf, Type};
 use rocprof_bpf_records::maps::KernelOffsets;
 
+use super::types::Types;
 use crate::Error;
 
-/// Looks through anonymous structs and unions too, as C does.
-fn find(btf: &Btf, outer: &Type, field: &str) -> Option<u32> {
-    let (Type::Struct(outer) | Type::Union(outer)) = outer else { return None };
-    outer.members.iter().find_map(|member| {
-        let inside = match btf.resolve_name(member).unwrap_or_default().as_str() {
-            "" => find(btf, &btf.resolve_chained_type(member).ok()?, field)?,
-            name if name == field => 0,
-            _ => return None,
-        };
-        Some(member.bit_offset() / 8 + inside)
-    })
-}
-
 pub fn read() -> Result<KernelOffsets, Error> {
-    let btf = Btf::from_file("/sys/kernel/btf/vmlinux");
-    let btf = btf.map_err(|error| Error::NoKernelTypes(error.to_string()))?;
+    let bytes = std::fs::read("/sys/kernel/btf/vmlinux")
+        .map_err(|error| Error::NoKernelTypes(error.to_string()))?;
+    let types =
+        Types::parse(&bytes).ok_or_else(|| Error::NoKernelTypes("it is cut short".into()))?;
     let offset = |structure: &str, field: &str| {
-        let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
-        let found = candidates.iter().find_map(|candidate| find(&btf, candidate, field));
-        found.ok_or_else(|| Error::NoKernelTypes(format!("{structure} has no {field}")))
+        types
+            .offset(structure, field)
+            .ok_or_else(|| Error::NoKernelTypes(format!("{structure} has no {field}")))
     };
     Ok(KernelOffsets {
         task_pid: offset("task_struct", "thread_pid")?,

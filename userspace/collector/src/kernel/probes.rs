@@ -21,7 +21,7 @@ use rocprof_bpf_records::{
 };
 
 use super::{
-    offsets,
+    Capabilities, offsets,
     uprobe_multi::{self, Link, Target},
 };
 use crate::{Config, Error, Scope};
@@ -91,9 +91,11 @@ fn load_uprobes(loaded: &Ebpf, with_stacks: bool) -> Result<Vec<OwnedFd>, Error>
     let mut object = aya_obj::Object::parse(OBJECT).map_err(Error::refused)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = loaded.maps().filter_map(|(name, map)| match map {
-        Map::Array(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => {
-            Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?))
-        }
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::RingBuf(data) => Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?)),
         _ => None,
     });
     let code_sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
@@ -103,24 +105,28 @@ fn load_uprobes(loaded: &Ebpf, with_stacks: bool) -> Result<Vec<OwnedFd>, Error>
         let code = &object.functions[&object.programs[name].function_key()].instructions;
         uprobe_multi::load(name, code, name == "text_entry").map_err(Error::refused)
     };
-    PROGRAM_NAMES
-        .into_iter()
-        .take(Program::StackEntry as usize + usize::from(with_stacks))
-        .map(load)
-        .collect()
+    let names = &PROGRAM_NAMES[..Program::StackEntry as usize + usize::from(with_stacks)];
+    std::thread::scope(|scope| {
+        let verifiers: Vec<_> = names.iter().map(|name| scope.spawn(|| load(name))).collect();
+        verifiers
+            .into_iter()
+            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
 }
 
 impl Probes {
     pub fn load(config: &Config) -> Result<(Self, RingBuf<MapData>), Error> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(Error::system("read /proc"))?;
+
         let settings = Plain(Settings {
             ring_bytes: ring_bytes().into(),
             pid_namespace: namespace.ino() as u32,
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
             may_stop: config.shim_to_inject.is_some().into(),
-            padding: 0,
+            may_set_registers: Capabilities::detect().may_set_registers.into(),
             offsets: offsets::read()?,
         });
         let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };

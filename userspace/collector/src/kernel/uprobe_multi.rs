@@ -11,6 +11,8 @@ use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 const SLEEPABLE: u32 = 1 << 4;
 const AT_RETURN: u32 = 1 << 0;
+const SET_RESULT_TO_ZERO: u8 = 0xb7;
+const EXIT: u8 = 0x95;
 
 /// The probes stay attached until this is dropped, or the collector dies.
 pub type Link = OwnedFd;
@@ -63,12 +65,27 @@ pub fn load(name: &str, code: &[bpf_insn], sleepable: bool) -> io::Result<OwnedF
     })
 }
 
-/// A program that does nothing, for finding out what the kernel can do.
-pub fn load_empty() -> io::Result<OwnedFd> {
+fn instruction(code: u8) -> bpf_insn {
     // SAFETY: an instruction is plain integers.
-    let instruction = |code| bpf_insn { code, ..unsafe { std::mem::zeroed() } };
-    let (set_result_to_zero, exit) = (instruction(0xb7), instruction(0x95));
-    load_with_log("empty", &[set_result_to_zero, exit], false, &mut [])
+    bpf_insn { code, ..unsafe { std::mem::zeroed() } }
+}
+
+/// A program that does nothing, for finding out what the kernel can do, and at what cost.
+pub fn load_empty() -> io::Result<OwnedFd> {
+    load_with_log("empty", &[SET_RESULT_TO_ZERO, EXIT].map(instruction), false, &mut [])
+}
+
+/// Whether the verifier accepts a program that changes a register.
+pub fn may_set_registers() -> bool {
+    let mut store_to_context = instruction(0x7a);
+    store_to_context.set_dst_reg(1);
+    load_with_log(
+        "writes",
+        &[store_to_context, instruction(SET_RESULT_TO_ZERO), instruction(EXIT)],
+        false,
+        &mut [],
+    )
+    .is_ok()
 }
 
 #[derive(Clone, Copy)]
