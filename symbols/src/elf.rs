@@ -117,6 +117,18 @@ impl Elf {
         self.segments(elf::PT_LOAD).filter(|segment| segment.p_flags(LE).0 & elf::PF_X.0 != 0)
     }
 
+    /// The addresses of all its code, if that is in one piece.
+    pub(crate) fn code(&self) -> Option<Range<u64>> {
+        let [only] = self.code_segments().collect::<Vec<_>>()[..] else { return None };
+        Some(only.p_vaddr(LE)..only.p_vaddr(LE).checked_add(only.p_filesz(LE))?)
+    }
+
+    pub(crate) fn dynamic_value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        let (offset, bytes) = self.segments(elf::PT_DYNAMIC).next()?.file_range(LE);
+        let entries: Vec<elf::Dyn64<LE>> = self.read(offset, bytes).ok()?;
+        Some(entries.iter().find(|it| it.d_tag.get(LE) == tag)?.d_val.get(LE))
+    }
+
     /// What a process adds to the file's addresses, if it has mapped code from `offset` at `start`.
     pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
         let segment = self.code_segments().find(|segment| {

@@ -1,15 +1,18 @@
 //! The exports of a shared library, and the place to probe each function.
 
-use object::{
-    LittleEndian as LE, elf,
-    read::elf::{ProgramHeader, Sym},
-};
-use rustc_hash::FxHashSet;
+use object::{LittleEndian as LE, elf, read::elf::Sym};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     elf::{Elf, ElfError, Symbol},
+    hsa_tables::{Stub, Tables},
     prologue,
 };
+
+/// Of the functions that the shim knows, these it passes on every call of, and never calls for
+/// itself. The rest can be told from the application's calls only at their stubs.
+const PASSED_ON_BY_SHIM: [&str; 3] =
+    ["_write_index_", "hsa_signal_store_", "hsa_signal_silent_store_"];
 
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 const MAX_NAME_BYTES: usize = 128;
@@ -21,17 +24,10 @@ pub struct Site {
     pub function: String,
     /// In the file.
     pub offset: u64,
-    pub first: FirstInstruction,
-}
-
-/// The one that the probe displaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FirstInstruction {
-    /// By the kernel.
-    Emulated,
-    /// The probe can run it, where the kernel allows that.
-    LoadOfRax,
-    SingleStepped,
+    /// Whether the kernel emulates the instruction there.
+    pub is_fast: bool,
+    /// Set if the library's own calls come here too: its code, in bytes before and after the site.
+    pub own_code: Option<(u64, u64)>,
 }
 
 pub struct Exports<'a> {
@@ -41,9 +37,9 @@ pub struct Exports<'a> {
 }
 
 /// The offset and size of the dynamic symbols, and of their names.
-type Tables = [(u64, u64); 2];
+type Places = [(u64, u64); 2];
 
-fn tables_by_section(elf: &Elf) -> Option<Tables> {
+fn tables_by_section(elf: &Elf) -> Option<Places> {
     let sections = elf.sections();
     let symbols = sections.iter().find(|section| section.sh_type.get(LE) == elf::SHT_DYNSYM)?;
     let names = sections.get(symbols.sh_link.get(LE) as usize)?;
@@ -65,10 +61,8 @@ fn count_by_gnu_hash(elf: &Elf, table: u64) -> Option<u64> {
 }
 
 /// As the loader finds them, for a file whose section table was stripped.
-fn tables_by_segment(elf: &Elf) -> Option<Tables> {
-    let (offset, bytes) = elf.segments(elf::PT_DYNAMIC).next()?.file_range(LE);
-    let entries: Vec<elf::Dyn64<LE>> = elf.read(offset, bytes).ok()?;
-    let value = |tag| Some(entries.iter().find(|it| it.d_tag.get(LE) == tag)?.d_val.get(LE));
+fn tables_by_segment(elf: &Elf) -> Option<Places> {
+    let value = |tag| elf.dynamic_value(tag);
     let place = |tag| Some(elf.place_of(value(tag)?)?.start);
     let count = match value(elf::DT_HASH) {
         Some(table) => u32::from_le_bytes(elf.array_at(table.checked_add(4)?)?).into(),
@@ -122,7 +116,7 @@ impl<'a> Exports<'a> {
         self.defined().find(|(_, symbol)| holds(symbol)).and_then(|(name, _)| plain_name(name))
     }
 
-    /// One site for each address: where several names share one, the shortest is kept.
+    /// One site for each address: where several names share one, the shortest current one is kept.
     pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
         let is_identifier =
             |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
@@ -136,34 +130,65 @@ impl<'a> Exports<'a> {
         if functions.len() > MAX_SITES {
             return Err(ElfError::TooManyFunctions(MAX_SITES));
         }
-        functions.sort_by_key(|(name, _)| (name.len(), *name));
+        let is_deprecated =
+            |name: &str| ["_acquire", "_release", "_acq_rel"].iter().any(|it| name.ends_with(it));
+        functions.sort_by_key(|(name, _)| (is_deprecated(name), name.len(), *name));
         let mut addresses = FxHashSet::default();
         functions.retain(|(_, symbol)| addresses.insert(symbol.st_value(LE)));
-        functions
-            .into_iter()
-            .filter_map(|(name, symbol)| self.site(name, symbol).transpose())
-            .collect()
+        let mut behind_stubs = self.sites_behind_stubs(&functions).unwrap_or_default();
+        let site = |(name, symbol)| {
+            behind_stubs.remove(name).map(Ok).or_else(|| self.site(name, symbol).transpose())
+        };
+        functions.into_iter().filter_map(site).collect()
+    }
+
+    fn stub(&self, symbol: &Symbol) -> Option<Stub> {
+        Stub::of(&self.elf.bytes_at(symbol.st_value(LE), PROLOGUE_BYTES)?, symbol.st_value(LE))
+    }
+
+    fn sites_behind_stubs<'n>(
+        &self,
+        functions: &[(&'n str, &Symbol)],
+    ) -> Option<FxHashMap<&'n str, Site>> {
+        functions.iter().find(|(name, _)| name.starts_with("hsa_"))?;
+        let all = self.defined().filter(|(name, _)| name.starts_with("hsa_")).take(MAX_SITES);
+        let stubs: FxHashMap<_, _> =
+            all.filter_map(|(_, it)| Some((it.st_value(LE), self.stub(it)?))).collect();
+        let (tables, code) = (Tables::of(self.elf, &self.symbols)?, self.elf.code()?);
+        let site = |(name, symbol): &(&'n str, &Symbol)| {
+            let is_the_shims = hsa_sys::slot::ALL.iter().any(|(known, _)| known == name);
+            let stub = self.stub(symbol).filter(|_| {
+                !is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))
+            })?;
+            // Two stubs for the same entry could not be told apart.
+            (stubs.values().filter(|other| **other == stub).count() == 1).then_some(())?;
+            let entries =
+                stubs.values().filter(|it| it.table == stub.table).map(|it| it.index + 1).max()?;
+            let function =
+                *tables.with_room_for(entries)?.get(stub.index).filter(|it| **it != 0)?;
+            let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?)?;
+            let address = tables.is_only_called(function, inside).then_some(function + inside)?;
+            let (offset, own_code) = (
+                self.elf.place_of(address)?.start,
+                Some((address - code.start, code.end - address)),
+            );
+            Some((*name, Site { function: (*name).to_owned(), offset, is_fast: true, own_code }))
+        };
+        Some(functions.iter().filter_map(site).collect())
     }
 
     fn site(&self, name: &str, symbol: &Symbol) -> Result<Option<Site>, ElfError> {
         let Some(place) = self.elf.place_of(symbol.st_value(LE)) else { return Ok(None) };
         let bytes = symbol.st_size(LE).min(place.end - place.start);
         let code = |bytes| self.elf.read::<u8>(place.start, bytes);
-        let start = code(bytes.min(PROLOGUE_BYTES))?;
-        let emulated =
-            prologue::candidate(&start).map(|offset| (offset, FirstInstruction::Emulated));
-        let (offset, first) = match emulated
-            .or(prologue::load_of_rax(&start).map(|it| (it, FirstInstruction::LoadOfRax)))
-        {
-            Some((0, first)) => (0, first),
-            Some((offset, first))
-                if bytes <= MAX_FUNCTION_BYTES
-                    && prologue::is_reached_only_from_entry(&code(bytes)?, offset) =>
-            {
-                (offset, first)
+        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?) {
+            Some(0) => Some(0),
+            Some(offset) if bytes <= MAX_FUNCTION_BYTES => {
+                prologue::is_reached_only_from_entry(&code(bytes)?, offset).then_some(offset)
             }
-            _ => (0, FirstInstruction::SingleStepped),
+            _ => None,
         };
-        Ok(Some(Site { function: name.to_owned(), offset: place.start + offset, first }))
+        let (offset, is_fast) = (place.start + moved.unwrap_or(0), moved.is_some());
+        Ok(Some(Site { function: name.to_owned(), offset, is_fast, own_code: None }))
     }
 }

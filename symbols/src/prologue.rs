@@ -48,15 +48,6 @@ pub fn candidate(start_of_function: &[u8]) -> Option<u64> {
     is_emulated(&stop).then_some(stop.ip())
 }
 
-/// The offset of a leading `mov rax, [rip + …]`, with which each of HSA's stubs begins.
-pub fn load_of_rax(start_of_function: &[u8]) -> Option<u64> {
-    let first = decode(start_of_function).find(|it| it.code() != Code::Endbr64)?;
-    start_of_function
-        .get(first.ip() as usize..)?
-        .starts_with(&[0x48, 0x8b, 0x05])
-        .then_some(first.ip())
-}
-
 /// Whether the function runs the instruction at `offset` just once, on its way in.
 pub fn is_reached_only_from_entry(function: &[u8], offset: u64) -> bool {
     decode(function).all(|it| !it.is_invalid() && !(1..=offset).contains(&it.near_branch_target()))

@@ -66,6 +66,8 @@ int main() {
     CHECK(hipInit(0));
     hipEvent_t event = nullptr;
     CHECK(hipEventCreate(&event));
+    hsa_signal_t zero{};
+    CHECK(hsa_signal_create(0, 0, nullptr, &zero));
     uint16_t version = 0;
     std::string what;
     for (uint64_t count = 0; std::cin >> what >> count;) {
@@ -74,6 +76,8 @@ int main() {
         } else if (what == "poll") {
             measure(count, [&] { return hipEventQuery(event); });
         } else if (what == "hsa") {
+            measure(count, [&] { return hsa_signal_load_scacquire(zero); });
+        } else if (what == "stub") {
             measure(count, [&] { return hsa_system_get_info(HSA_SYSTEM_INFO_VERSION_MAJOR, &version); });
         } else if (what == "push" || what == "endbr") {
             measure(count, what == "push" ? rocDecPushFirst : rocDecEndbrFirst);

@@ -20,7 +20,6 @@ use crate::{
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
     stacks::Registers,
     state::{self, Current, STOPS},
-    stepping,
     task::{Task, now, setting},
     user,
 };
@@ -64,12 +63,20 @@ fn innermost(thread: &ThreadState) -> Option<&Frame> {
 #[inline(always)]
 fn probe_entry<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> u32 {
     let (cookie, registers) = cookie_and_registers(context.regs);
-    enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers);
-    if cookie & cookie::LOADS_RAX != 0 {
-        // SAFETY: these are the thread's registers, and `registers` is not used again.
-        stepping::load_rax(unsafe { &mut *context.regs });
+    if !is_librarys_own(cookie, registers) {
+        enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers);
     }
     0
+}
+
+#[inline(always)]
+fn is_librarys_own(cookie: u64, registers: &pt_regs) -> bool {
+    let [pages, before] = [cookie::OWN_PAGES_SHIFT, cookie::OWN_PAGES_BEFORE_SHIFT]
+        .map(|at| cookie >> at & cookie::PAGES_MASK);
+    let first_page = (registers.rip >> 12) - before;
+    pages != 0
+        && user::read::<u64>(registers.rsp)
+            .is_some_and(|caller| (caller >> 12).wrapping_sub(first_page) < pages)
 }
 
 /// Around the replacement of a link. Says whether the other link has seen this very call.
@@ -87,7 +94,8 @@ fn meet_other_generation(
         return Some(true);
     }
     // Left open, it would hide every later call into its library from deeper in the stack.
-    let (open, own) = (FUNCTIONS.get(frame.call.function.into())?, FUNCTIONS.get(cookie as u32)?);
+    let (open, own) =
+        (FUNCTIONS.get(frame.call.function.into())?, FUNCTIONS.get((cookie as u16).into())?);
     if open.flags & function_flag::WAS_DROPPED != 0 && open.library == own.library {
         close_below(thread, frame.stack_pointer + 1, call_flag::ABANDONED);
     }
@@ -100,7 +108,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
     cookie: u64,
     registers: &pt_regs,
 ) -> Option<()> {
-    let spec = FUNCTIONS.get(cookie as u32)?;
+    let spec = FUNCTIONS.get((cookie as u16).into())?;
     let Current { thread, process } = Current::get(1)?;
     if thread.depth != 0 {
         if meet_other_generation(thread, cookie, registers.rsp) == Some(true) {
@@ -247,7 +255,7 @@ fn leave(context: *mut pt_regs) -> Option<()> {
     if frame.stack_pointer == stack_at_entry && frame.call.function == cookie as u16 {
         frame.call.end = end;
         frame.call.result = registers.rax;
-        read_pointees(frame, FUNCTIONS.get(cookie as u32)?);
+        read_pointees(frame, FUNCTIONS.get((cookie as u16).into())?);
         // In this order: the collector takes a lower depth to mean that the record is out.
         send(thread, depth, 0);
         thread.depth = depth as u8;

@@ -1,7 +1,7 @@
 //! The eBPF programs.
 //!
 //! - [`calls`]: entry and return of API functions.
-//! - [`stepping`]: running the instruction that a probe displaced.
+
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`lifetime`]: the end of threads and processes.
@@ -34,7 +34,7 @@ mod native_stack;
 mod output;
 mod python_stack;
 mod state;
-mod stepping;
+
 mod task;
 mod user;
 

@@ -10,14 +10,17 @@ pub const MAX_PROCESSES: u32 = 8192;
 /// Calls into different libraries that may be open at once on one thread.
 pub const MAX_DEPTH: usize = 5;
 
-/// What a probe's cookie holds above the function's index.
+/// What a probe's cookie holds above the function's index, which is its low 16 bits.
 pub mod cookie {
     /// No return probe goes with this entry.
-    pub const ENTRY_ONLY: u64 = 1 << 32;
-    /// The probe displaced `mov rax, [rip + …]`, and is to run it.
-    pub const LOADS_RAX: u64 = 1 << 33;
+    pub const ENTRY_ONLY: u64 = 1 << 16;
+    /// A call from the library's own code is not an API call. That code is so many pages long, and
+    /// begins so many before the probe's.
+    pub const OWN_PAGES_SHIFT: u32 = 18;
+    pub const OWN_PAGES_BEFORE_SHIFT: u32 = 32;
+    pub const PAGES_MASK: u64 = (1 << 14) - 1;
     /// Tells a link from the one that replaces it. Zero for one that is never replaced.
-    pub const GENERATION_SHIFT: u32 = 40;
+    pub const GENERATION_SHIFT: u32 = 46;
 }
 
 /// Fixed when the probes are loaded.
@@ -31,7 +34,7 @@ pub struct Settings {
     /// Whether the maps of ignored processes, and of threads to stop, are in use.
     pub may_ignore: u8,
     pub may_stop: u8,
-    pub may_set_registers: u8,
+    pub padding: u8,
     pub offsets: KernelOffsets,
 }
 

@@ -62,8 +62,6 @@ slots! {
     Core 6 hsa_agent_get_info(Agent, u32, Out) -> Status;
     Core 7 hsa_queue_create(Agent, u32, u32, QueueErrorHandler, *mut c_void, u32, u32, *mut *mut Queue) -> Status;
     Core 9 hsa_queue_destroy(*mut Queue) -> Status;
-    Core 11 hsa_queue_load_read_index_scacquire(*const Queue) -> u64;
-    Core 13 hsa_queue_load_write_index_scacquire(*const Queue) -> u64;
     Core 15 hsa_queue_store_write_index_relaxed(*const Queue, u64);
     Core 16 hsa_queue_store_write_index_screlease(*const Queue, u64);
     Core 17 hsa_queue_cas_write_index_scacq_screl(*const Queue, u64, u64) -> u64;

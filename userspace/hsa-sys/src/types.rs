@@ -32,6 +32,16 @@ pub struct Queue {
     pub id: u64,
 }
 
+/// What every [`Queue`] of AMD's is the beginning of.
+#[repr(C)]
+pub struct AmdQueue {
+    pub queue: Queue,
+    before_write_index: [u64; 2],
+    pub write_index: core::sync::atomic::AtomicU64,
+    before_read_index: [u64; 8],
+    pub read_index: core::sync::atomic::AtomicU64,
+}
+
 /// Laid out as a kernel dispatch. Every kind has its header and completion signal in these places.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]

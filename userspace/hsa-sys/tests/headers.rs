@@ -68,6 +68,8 @@ fn layouts() -> Vec<(String, u64)> {
         SignalBody.value = amd_signal_t.value,
         Queue.size = hsa_queue_t.size,
         Queue.id = hsa_queue_t.id,
+        AmdQueue.write_index = amd_queue_t.write_dispatch_id,
+        AmdQueue.read_index = amd_queue_t.read_dispatch_id,
         Packet.workgroup = hsa_kernel_dispatch_packet_t.workgroup_size_x,
         Packet.grid = hsa_kernel_dispatch_packet_t.grid_size_x,
         Packet.scratch_bytes = hsa_kernel_dispatch_packet_t.private_segment_size,

@@ -135,6 +135,8 @@ pub fn run(stage: &Stage, table: &mut Table) {
         (9, "hip"),
         (0, "hsa"),
         (2, "hsa"),
+        (0, "stub"),
+        (2, "stub"),
         (8, "hsa"),
         (2, "push"),
         (2, "endbr"),
@@ -148,7 +150,8 @@ pub fn run(stage: &Stage, table: &mut Table) {
             [("ltrace", 100), ("printing", 2000)].iter().find(|it| names.get(index) == Some(&it.0));
         // So that no collector is still at work on the burst before.
         std::thread::sleep(Duration::from_millis(3));
-        workloads[index].nanoseconds(what, count.map_or(10_000, |it| it.1))
+        workloads[index]
+            .nanoseconds(what, count.map_or(if what == "stub" { 2000 } else { 10_000 }, |it| it.1))
     });
     let time = |case| &measured[cases.iter().position(|it| *it == case).unwrap()];
     let added = |index, what| time((index, what)).minus(time((0, what)));
@@ -172,6 +175,9 @@ pub fn run(stage: &Stage, table: &mut Table) {
         .row("`endbr64` first, over `push` first", "×", time((2, "endbr")).over(time((2, "push"))))
         .at_most(1.02);
     table.row("traced HSA call, over a HIP call", "×", added(2, "hsa").over(&ours)).at_most(2.0);
+    table
+        .row("the same, for one that must be probed at its stub", "×", added(2, "stub").over(&ours))
+        .at_most(2.0);
     table
         .row("`--stacks` at 30 frames, over none", "×", added(7, "deep").over(&added(2, "deep")))
         .at_most(3.0);

@@ -8,7 +8,10 @@ use rocprof_bpf_collector::{
     correlate::{Correlator, Describe, Description, ShimKind, Verdict},
 };
 use rocprof_bpf_model::{Domain, Event, FunctionId, Start, Time, recording::Writer};
-use rocprof_bpf_records::ring::{self, Ids, ThreadSeen, kind};
+use rocprof_bpf_records::{
+    ring::{self, Ids, ThreadSeen, kind},
+    shim::BatchHeader,
+};
 
 use crate::{resources, samples::Samples, table::Table};
 
@@ -26,6 +29,19 @@ impl Describe for Anyone {
     fn may_want(&self, _: u32) -> bool {
         true
     }
+}
+
+/// The batch with which a busy shim says how far it has reported.
+fn heartbeat(thread: u32, time: u64) -> Vec<u8> {
+    let header = BatchHeader { version: 1, watermark: time, ..BatchHeader::default() };
+    let record = ring::Bytes {
+        kind: kind::BATCH,
+        thread,
+        length: size_of_val(&header) as u16,
+        time,
+        unreadable: 0,
+    };
+    [bytemuck::bytes_of(&record), bytemuck::bytes_of(&header)].concat()
 }
 
 /// Launches and waits from eight processes, through correlation into a compressed recording.
@@ -88,6 +104,11 @@ fn replay() -> f64 {
         let record =
             rest.split_off(..size_of_val(call) + 8 * usize::from(call.argument_count)).unwrap();
         correlator.record(record, &functions);
+        if (index * RECORD_NS).is_multiple_of(2_000_000) {
+            (1..=THREADS as u32).for_each(|it| {
+                _ = correlator.record(&heartbeat(it, index * RECORD_NS), &functions)
+            });
+        }
         if (index * RECORD_NS).is_multiple_of(100_000_000) {
             correlator.tick(Time(index * RECORD_NS));
         }

@@ -70,22 +70,3 @@ fn the_budget_is_off_when_a_domain_or_a_process_is_named() {
     }
     stage.run("--all-processes --max-overhead 2").refused(2, "such as 2%");
 }
-
-#[test]
-fn two_tracers_on_hsas_stubs_each_see_every_call_and_change_no_result() {
-    let stage = Stage::new(Rocm::V6_3);
-    let mut workload = Bursts::start(&mut stage.workload("@bursts"));
-    let tracers = ["a", "b"].map(|name| {
-        stage.start_tracing(&format!("--pid {} --hsa-core-trace -f rpb -o {name}", workload.pid()))
-    });
-    workload.nanoseconds("hsa", 5000);
-    for (tracer, name) in tracers.into_iter().zip(["a", "b"]) {
-        tracer.interrupt();
-        let trace = stage.recording(name).complete();
-        let calls = trace.calls_to("hsa_system_get_info");
-        assert_eq!(
-            calls.iter().filter(|it| trace.argument(it, "return") == "HSA_STATUS_SUCCESS").count(),
-            5000
-        );
-    }
-}

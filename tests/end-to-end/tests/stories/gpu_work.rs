@@ -9,6 +9,7 @@ on_each_rocm!(
     a_graph_of_1000_kernels_replayed_300_times_gives_300_000,
     each_kind_of_hsa_copy_is_traced,
     hip_events_still_time_kernels_that_are_traced,
+    probes_behind_hsas_stubs_see_what_probes_on_them_would,
 );
 
 fn rocminfo_lists_the_gpus(stage: Stage) {
@@ -65,6 +66,30 @@ fn each_kind_of_hsa_copy_is_traced(stage: Stage) {
         ("copy", Direction::HostToDevice, 200, Some(WhyUntimed::SharedSignal)),
     ];
     assert_eq!(found.collect::<Vec<_>>(), expected);
+}
+
+/// Neither ROCr's calls to itself nor the shim's may show.
+fn probes_behind_hsas_stubs_see_what_probes_on_them_would(stage: Stage) {
+    let mut workload = end_to_end::Bursts::start(&mut stage.workload_with_shim("@bursts"));
+    let tracer = stage.start_tracing(&format!(
+        "--pid {} --hsa-trace --kernel-trace -f rpb -o hsa",
+        workload.pid()
+    ));
+    workload.nanoseconds("hsa", 5000);
+    workload.nanoseconds("stub", 10);
+    workload.nanoseconds("launch", 100);
+    tracer.interrupt();
+    let trace = stage.recording("hsa").complete();
+    assert!(
+        trace.calls.iter().all(|it| trace.definitions.threads[&it.thread].name != "rocprof-bpf")
+    );
+    let calls = counts(trace.calls.iter().map(|it| trace.name(it)));
+    let near =
+        |name, count: usize| assert!((count..count + 20).contains(&calls[name]), "{calls:?}");
+    near("hsa_signal_load_scacquire", 5000);
+    near("hsa_system_get_info", 10);
+    near("hsa_queue_add_write_index_screlease", 100);
+    near("hsa_signal_store_screlease", 100);
 }
 
 fn hip_events_still_time_kernels_that_are_traced(stage: Stage) {

@@ -7,11 +7,7 @@ use rocprof_bpf_records::{
     maps::cookie,
     shim::{EMIT_SYMBOL, SEMAPHORE_SYMBOL},
 };
-use rocprof_bpf_symbols::{
-    elf::Elf,
-    exports::{Exports, FirstInstruction},
-    library::Library,
-};
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
 
 use rustc_hash::FxHashSet;
 
@@ -89,7 +85,7 @@ impl ProbedFile {
         let library = found.library;
         let elf = Elf::new(identity.file.try_clone()?).map_err(io::Error::other)?;
         let elf = Exports::of(&elf).map_err(io::Error::other)?;
-        let Functions { records_stacks, has_budget, may_set_registers, .. } = *functions;
+        let Functions { records_stacks, has_budget, .. } = *functions;
         let (mut probes, mut semaphore) = (Vec::new(), None);
         if library.is_shim() {
             let offset_of = |name| {
@@ -110,16 +106,14 @@ impl ProbedFile {
                     continue;
                 };
                 let entry_only = if function.has_return_probe() { 0 } else { cookie::ENTRY_ONLY };
-                let loads_rax = may_set_registers && site.first == FirstInstruction::LoadOfRax;
-                function.is_stepped |= site.first != FirstInstruction::Emulated && !loads_rax;
+                function.is_stepped |= !site.is_fast;
                 let entry = match function.signature.action {
                     _ if function.takes_text() => Program::TextEntry,
                     Some(action) if records_stacks && action.has_stack() => Program::StackEntry,
                     _ => Program::CallEntry,
                 };
-                let cookie = u64::from(function.definition.id.0)
-                    | entry_only
-                    | if loads_rax { cookie::LOADS_RAX } else { 0 };
+                let cookie =
+                    u64::from(function.definition.id.0) | entry_only | links::own_code_bits(&site);
                 let may_be_dropped = has_budget && function.may_be_dropped();
                 probes.push(Probe { offset: site.offset, cookie, entry, may_be_dropped });
             }

@@ -11,10 +11,7 @@ use rocprof_bpf_symbols::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{
-    Config,
-    kernel::{Capabilities, Probes},
-};
+use crate::{Config, kernel::Probes};
 
 pub struct Traced {
     pub definition: Function,
@@ -85,13 +82,13 @@ pub struct Functions {
     omits_registration: bool,
     pub records_stacks: bool,
     pub has_budget: bool,
-    pub may_set_registers: bool,
+
     numbers: FxHashMap<String, usize>,
     pub traced: Vec<Traced>,
 }
 
 impl Functions {
-    pub fn new(config: &Config, capabilities: Capabilities) -> Self {
+    pub fn new(config: &Config) -> Self {
         let mut quiet = Domains::default();
         let explained =
             if config.records_stacks { &Domain::GPU[..] } else { &[Domain::Kernel, Domain::Copy] };
@@ -104,7 +101,7 @@ impl Functions {
         Self {
             records_stacks,
             has_budget: config.max_overhead.is_some(),
-            may_set_registers: capabilities.may_set_registers,
+
             shown,
             quiet,
             omits_chatty_calls,

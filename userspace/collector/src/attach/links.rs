@@ -12,6 +12,8 @@ use std::{
 use rocprof_bpf_model::FunctionId;
 use rocprof_bpf_records::maps::cookie;
 
+use rocprof_bpf_symbols::exports::Site;
+
 use crate::kernel::{Link, Probes, Program, Target};
 
 pub struct Probe {
@@ -21,9 +23,18 @@ pub struct Probe {
     pub may_be_dropped: bool,
 }
 
+/// What the cookie says of the code around a site that the library calls itself.
+pub fn own_code_bits(site: &Site) -> u64 {
+    let Some((before, after)) = site.own_code else { return 0 };
+    // A file's offsets and its addresses lie alike within a page.
+    let (page, first, last) =
+        (site.offset >> 12, (site.offset - before) >> 12, (site.offset + after - 1) >> 12);
+    (last - first + 1) << cookie::OWN_PAGES_SHIFT | (page - first) << cookie::OWN_PAGES_BEFORE_SHIFT
+}
+
 impl Probe {
     pub fn is_of(&self, function: FunctionId) -> bool {
-        self.may_be_dropped && self.cookie as u32 == function.0
+        self.may_be_dropped && u32::from(self.cookie as u16) == function.0
     }
 }
 

@@ -66,7 +66,7 @@ impl Attacher {
             scope: config.scope.clone(),
             roots: host::roots(),
             return_probes_trip_seccomp: capabilities.return_probes_trip_seccomp,
-            functions: Functions::new(config, capabilities),
+            functions: Functions::new(config),
             dropped: Vec::new(),
             files,
             announced,

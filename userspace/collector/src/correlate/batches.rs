@@ -13,6 +13,8 @@ use super::{ShimKind, activities::Names, output::Output, process::ProcessTrace, 
 /// How long calls wait for a shim that has not spoken yet, and for one that has fallen behind.
 const FIRST_WAIT_NS: u64 = 500_000_000;
 const LONGEST_WAIT_NS: u64 = 5_000_000_000;
+/// And for news that a shim was loaded during one of them.
+const MAPPING_WAIT_NS: u64 = 100_000_000;
 const MAX_KERNELS: usize = 1 << 20;
 const MAX_AGENTS: usize = 1024;
 
@@ -51,7 +53,7 @@ impl Shim {
         if self.is_heard && !self.has_said_goodbye {
             self.watermark.max(now.minus(LONGEST_WAIT_NS))
         } else {
-            now.minus(FIRST_WAIT_NS)
+            now.minus(if self.kind.is_some() { FIRST_WAIT_NS } else { MAPPING_WAIT_NS })
         }
     }
 

@@ -183,12 +183,17 @@ impl ProcessTrace {
                 self.activities.explain(*key, &mut held);
             }
             let calls = thread.held.get_mut(depth)?;
+            // Now rather than at the next tick, so that few are held, and those are in the cache.
+            let horizon = self.shim.horizon(span.end());
+            let mut is_full =
+                self.held_calls >= MAX_HELD_PER_PROCESS || output.held_calls >= MAX_HELD;
             calls.push_back(held);
-            if self.held_calls >= MAX_HELD_PER_PROCESS || output.held_calls >= MAX_HELD {
-                calls.pop_front()?.release(output);
-            } else {
-                self.held_calls += 1;
-                output.held_calls += 1;
+            (self.held_calls, output.held_calls) = (self.held_calls + 1, output.held_calls + 1);
+            while let Some(oldest) = calls
+                .pop_front_if(|it| std::mem::take(&mut is_full) || it.call.span.end() < horizon)
+            {
+                oldest.release(output);
+                (self.held_calls, output.held_calls) = (self.held_calls - 1, output.held_calls - 1);
             }
         }
         if depth == 0 {

@@ -13,8 +13,6 @@ pub struct Capabilities {
     pub has_process_filter: bool,
     /// Linux 6.11 to 6.13 could catch returns with a system call that seccomp filters reject.
     pub return_probes_trip_seccomp: bool,
-    /// A probe may run the instruction that it displaced.
-    pub may_set_registers: bool,
 }
 
 impl Capabilities {
@@ -34,7 +32,6 @@ impl Capabilities {
             uprobe_multi::attach(program.as_fd(), target, false).err()?.raw_os_error()
         };
         Self {
-            may_set_registers: uprobe_multi::may_set_registers(),
             is_privileged: !program.as_ref().is_err_and(is_denied),
             has_uprobe_multi: error_for(None) == Some(libc::EBADF),
             // The fix for the filter also began to reject negative ids.

@@ -21,7 +21,7 @@ use rocprof_bpf_records::{
 };
 
 use super::{
-    Capabilities, offsets,
+    offsets,
     uprobe_multi::{self, Link, Target},
 };
 use crate::{Config, Error, Scope};
@@ -126,7 +126,7 @@ impl Probes {
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
             may_stop: config.shim_to_inject.is_some().into(),
-            may_set_registers: Capabilities::detect().may_set_registers.into(),
+            padding: 0,
             offsets: offsets::read()?,
         });
         let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };

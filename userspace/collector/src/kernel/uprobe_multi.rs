@@ -75,19 +75,6 @@ pub fn load_empty() -> io::Result<OwnedFd> {
     load_with_log("empty", &[SET_RESULT_TO_ZERO, EXIT].map(instruction), false, &mut [])
 }
 
-/// Whether the verifier accepts a program that changes a register.
-pub fn may_set_registers() -> bool {
-    let mut store_to_context = instruction(0x7a);
-    store_to_context.set_dst_reg(1);
-    load_with_log(
-        "writes",
-        &[store_to_context, instruction(SET_RESULT_TO_ZERO), instruction(EXIT)],
-        false,
-        &mut [],
-    )
-    .is_ok()
-}
-
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub file: BorrowedFd<'a>,

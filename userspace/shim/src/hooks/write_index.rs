@@ -1,6 +1,12 @@
 //! Notes which thread takes each slot of a queue.
 
-use hsa_sys::{slot, table::Table, types::Queue};
+use std::sync::atomic::Ordering;
+
+use hsa_sys::{
+    slot,
+    table::Table,
+    types::{AmdQueue, Queue},
+};
 
 use super::replace;
 use crate::{
@@ -46,7 +52,7 @@ macro_rules! hooks {
             // SAFETY: the hook's contract.
             unsafe {
                 reserve(queue, || {
-                    let first: u64 = call!(hsa_queue_load_write_index_scacquire(queue));
+                    let first = (*queue.cast::<AmdQueue>()).write_index.load(Ordering::Acquire);
                     (runtime::get().functions.$store.map(|store| store(queue, value)), first..value)
                 });
             }

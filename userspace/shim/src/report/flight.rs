@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use hsa_sys::types::{self as hsa, Signal};
+use hsa_sys::types::{AmdQueue, Signal};
 use rocprof_bpf_records::shim::{Completed, outcome};
 
 use crate::{
@@ -43,12 +43,11 @@ impl Flight {
         if self.is_released {
             return now;
         }
-        let address = self.queue.address as *const hsa::Queue;
+        // Not through the runtime, where a probe would take it for the application's call.
         // SAFETY: the queue is live until it is released.
-        let (read, written): (u64, u64) = unsafe {
-            let read = call!(hsa_queue_load_read_index_scacquire(address));
-            (read, call!(hsa_queue_load_write_index_scacquire(address)))
-        };
+        let queue = unsafe { &*(self.queue.address as *const AmdQueue) };
+        let [read, written] =
+            [&queue.read_index, &queue.write_index].map(|it| it.load(Ordering::Acquire));
         if read >= written {
             self.watermark = now;
         } else if let Some(oldest) = self.queue.reservations.origin(read) {
