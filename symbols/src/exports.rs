@@ -152,18 +152,16 @@ impl<'a> Exports<'a> {
     ) -> Option<FxHashMap<&'n str, Site>> {
         functions.iter().find(|(name, _)| name.starts_with("hsa_"))?;
         let all = self.defined().filter(|(name, _)| name.starts_with("hsa_")).take(MAX_SITES);
-        let stubs: FxHashMap<_, _> =
-            all.filter_map(|(_, it)| Some((it.st_value(LE), self.stub(it)?))).collect();
+        let stubs: Vec<_> = all.filter_map(|(_, symbol)| self.stub(symbol)).collect();
         let (tables, code) = (Tables::of(self.elf, &self.symbols)?, self.elf.code()?);
+        let mut taken = FxHashSet::default();
         let site = |(name, symbol): &(&'n str, &Symbol)| {
             let is_the_shims = hsa_sys::slot::ALL.iter().any(|(known, _)| known == name);
-            let stub = self.stub(symbol).filter(|_| {
-                !is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))
-            })?;
-            // Two stubs for the same entry could not be told apart.
-            (stubs.values().filter(|other| **other == stub).count() == 1).then_some(())?;
+            // Of two stubs for one entry, the other keeps its probe, inside which this one is silent.
+            let stub = self.stub(symbol).filter(|stub| taken.insert(*stub))?;
+            (!is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))).then_some(())?;
             let entries =
-                stubs.values().filter(|it| it.table == stub.table).map(|it| it.index + 1).max()?;
+                stubs.iter().filter(|it| it.table == stub.table).map(|it| it.index + 1).max()?;
             let function =
                 *tables.with_room_for(entries)?.get(stub.index).filter(|it| **it != 0)?;
             let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?)?;

@@ -78,13 +78,16 @@ int main() {
         } else if (what == "hsa") {
             measure(count, [&] { return hsa_signal_load_scacquire(zero); });
         } else if (what == "stub") {
-            measure(count, [&] { return hsa_system_get_info(HSA_SYSTEM_INFO_VERSION_MAJOR, &version); });
+            measure(count,
+                    [&] { return hsa_system_get_info(HSA_SYSTEM_INFO_VERSION_MAJOR, &version); });
         } else if (what == "push" || what == "endbr") {
             measure(count, what == "push" ? rocDecPushFirst : rocDecEndbrFirst);
         } else if (what == "deep") {
             free_at_depth(count, depth);
         } else {
-            measure(count, [is_job = what == "job"] { return launch(is_job ? 100000 : 0); }, what == "job");
+            measure(
+                count, [is_job = what == "job"] { return launch(is_job ? 100000 : 0); },
+                what == "job");
         }
     }
 }

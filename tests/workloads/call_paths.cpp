@@ -2,8 +2,6 @@
 // makes COUNT cheap calls at the end of a third.
 #include "kernels.h"
 
-
-
 static uint64_t count;
 
 static inline __attribute__((always_inline)) void inlined_launch(uint64_t kernel_ns) {
@@ -31,11 +29,10 @@ __attribute__((noinline)) void descend(uint64_t depth) {
         asm volatile("");
         return;
     }
-    
+
     for (uint64_t i = 0; i < count; i++) {
         CHECK(hipFree(nullptr));
     }
-    
 }
 
 int main(int argc, char **argv) {

@@ -6,26 +6,34 @@ use xshell::{Shell, cmd};
 
 use crate::{probes, setup};
 
-pub fn run(sh: &Shell) -> Result<()> {
+const DENY: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn workspace(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    // In the profile that is built anyway, so that no build script runs a second time.
+    Ok(cmd!(sh, "cargo clippy --quiet --release --locked --workspace --all-targets {DENY...}")
+        .run()?)
+}
+
+pub fn outside_the_workspace(sh: &Shell) -> Result<()> {
     setup::rocm(sh, Rocm::V5_2)?;
     setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
     setup::python(sh, "test.txt")?;
-    rust(sh)?;
+    rust_without_std(sh)?;
     c_and_cpp(sh)?;
     python(sh)
 }
 
-fn rust(sh: &Shell) -> Result<()> {
-    let deny = ["--", "-D", "warnings"];
-    for manifest in ["Cargo.toml", "ebpf/probes/Cargo.toml", "userspace/hook/Cargo.toml"] {
+fn rust_without_std(sh: &Shell) -> Result<()> {
+    for manifest in ["ebpf/probes/Cargo.toml", "userspace/hook/Cargo.toml"] {
         cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
     }
-    cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {deny...}").run()?;
+
     cmd!(sh, "cargo clippy --quiet --locked --manifest-path userspace/hook/Cargo.toml")
         .args(["--target-dir", "target/hook"])
-        .args(deny)
+        .args(DENY)
         .run()?;
-    Ok(probes::cargo(sh, "clippy")?.args(["--quiet", "--locked"]).args(deny).run()?)
+    Ok(probes::cargo(sh, "clippy")?.args(["--quiet", "--locked"]).args(DENY).run()?)
 }
 
 fn c_and_cpp(sh: &Shell) -> Result<()> {

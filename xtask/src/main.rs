@@ -61,6 +61,10 @@ enum Chore {
 
 fn build(sh: &Shell) -> Result<()> {
     probes::refresh(sh)?;
+    compile(sh)
+}
+
+fn compile(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --release --locked --workspace --exclude xtask").run()?)
 }
 
@@ -72,7 +76,7 @@ fn main() -> Result<()> {
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
         Chore::Bench { parts, peer_shim } => test::bench(&sh, &parts, peer_shim),
-        Chore::Lint => lint::run(&sh),
+        Chore::Lint => lint::workspace(&sh).and_then(|()| lint::outside_the_workspace(&sh)),
         Chore::SimEnv { rocm, gpus } => {
             setup::rocm(&sh, rocm)?;
             for (key, value) in device::environment(rocm, gpus)? {

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use testbed::{Rocm, device, programs};
+use testbed::{Rocm, device, paths, programs};
 use xshell::{Shell, cmd};
 
 use crate::{lint, probes, setup};
 
-pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
+/// All but compiling the workspace. Most of it waits for the network, or uses one core.
+fn prepare(with_lints: bool) -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(paths::root());
     let readers = [
         "chromium",
         "golang-github-google-pprof-dev",
@@ -22,11 +25,10 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
     for rocm in Rocm::ALL {
         setup::rocm(sh, rocm)?;
     }
-    if filter.is_none() {
+    if with_lints {
         probes::verify(sh)?;
-        lint::run(sh)?;
+        lint::outside_the_workspace(sh)?;
     }
-    crate::build(sh)?;
     // Built here, as the user, so that the tests leave no file of root's in the checkout.
     for rocm in Rocm::ALL {
         programs::build_all(rocm)?;
@@ -34,9 +36,25 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
     for gpus in [1, 2] {
         device::environment(Rocm::V6_3, gpus)?;
     }
+    Ok(())
+}
+
+pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    let cargo_test = || cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast");
+    if filter.is_some() {
+        probes::refresh(sh)?;
+    }
+    std::thread::scope(|scope| {
+        let prepared = scope.spawn(|| prepare(filter.is_none()));
+        crate::compile(sh)?;
+        cargo_test().arg("--no-run").run()?;
+        if filter.is_none() {
+            lint::workspace(sh)?;
+        }
+        prepared.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
     // One at a time: a host-wide trace sees the workloads of every other test.
-    let tests =
-        cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast -- --test-threads=1");
+    let tests = cargo_test().args(["--", "--test-threads=1"]);
     Ok(tests.args(filter).envs(as_root()).run()?)
 }
 

@@ -290,6 +290,7 @@ mod tests {
     fn the_manual_lists_every_flag() {
         let manual = concat!(
             include_str!("../../../../docs/rocprofv3.md"),
+            include_str!("../../../../docs/containers.md"),
             include_str!("../../../../docs/tracing.md")
         );
         for (flag, _) in all() {

@@ -42,6 +42,7 @@ impl HeldCall {
         }
     }
 
+    #[inline(always)]
     fn release(self, output: &mut Output) {
         if !self.is_quiet {
             output.push(Event::Call(self.call));
@@ -123,7 +124,7 @@ impl ProcessTrace {
         self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
         let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
         self.launches += u64::from(function.signature.launches && succeeded);
-        if succeeded && output.traces_gpu() {
+        if succeeded && !self.shim.watches_queues() && output.traces_gpu() {
             self.act(tid, &call, function, output);
         }
         let stream = self.stream_of(&call, function);
@@ -136,12 +137,14 @@ impl ProcessTrace {
         )
     }
 
+    #[inline]
     pub fn stream_number(&mut self, handle: u64) -> Option<u32> {
         if handle == 0 {
             return Some(0);
         }
-        if self.streams.len() >= MAX_STREAMS {
-            return self.streams.get(&handle).copied();
+        let known = self.streams.get(&handle).copied();
+        if known.is_some() || self.streams.len() >= MAX_STREAMS {
+            return known;
         }
         Some(*self.streams.entry(handle).or_insert_with(|| {
             self.last_stream += 1;
@@ -159,6 +162,7 @@ impl ProcessTrace {
         self.stream_number(handle)
     }
 
+    #[inline(always)]
     fn hold(
         &mut self,
         tid: u32,
@@ -196,7 +200,9 @@ impl ProcessTrace {
                 (self.held_calls, output.held_calls) = (self.held_calls - 1, output.held_calls - 1);
             }
         }
-        if depth == 0 {
+        if depth == 0 && thread.waiting.is_empty() && !thread.reports.has_early() {
+            thread.settled = thread.settled.max(span.end());
+        } else if depth == 0 {
             self.settle(tid, span.end(), output);
         }
         Some(())

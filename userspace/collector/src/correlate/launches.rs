@@ -54,7 +54,7 @@ fn stream_of(tid: u32, call: &Call, function: &Traced) -> Option<Handle> {
 }
 
 impl ProcessTrace {
-    /// The call succeeded.
+    /// The call succeeded, and no shim watches the queues.
     pub fn act(
         &mut self,
         tid: u32,
@@ -63,7 +63,7 @@ impl ProcessTrace {
         output: &mut Output,
     ) -> Option<()> {
         let action = function.signature.action?;
-        if self.shim.watches_queues() || function.definition.domain != Domain::HipRuntime {
+        if function.definition.domain != Domain::HipRuntime {
             return None;
         }
         self.ask_for_shim(tid, call.span.end(), output);

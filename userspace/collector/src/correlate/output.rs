@@ -93,6 +93,7 @@ impl Output {
         output
     }
 
+    #[inline(always)]
     pub fn push(&mut self, event: Event) {
         self.events.push(event);
     }

@@ -4,6 +4,7 @@
 //! [`Event`](crate::Event)s in postcard's encoding. It is readable without any later one, so a
 //! recording that was cut short still opens.
 
+mod calls;
 mod deltas;
 mod reader;
 mod writer;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{CHUNK_BYTES, MAGIC, VERSION, deltas::Deltas};
+use super::{CHUNK_BYTES, MAGIC, VERSION, calls, deltas::Deltas};
 use crate::Event;
 
 pub struct Writer<W: Write> {
@@ -12,6 +12,15 @@ pub struct Writer<W: Write> {
     compressor: zstd::bulk::Compressor<'static>,
 }
 
+/// Not generic, so that it is compiled in this crate, in one piece with all that it calls.
+fn encode(event: &mut Event, deltas: &mut Deltas, chunk: &mut Vec<u8>) -> postcard::Result<()> {
+    deltas.encode(event);
+    if !matches!(event, Event::Call(call) if calls::append(call, chunk)) {
+        *chunk = postcard::to_extend(event, std::mem::take(chunk))?;
+    }
+    Ok(())
+}
+
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
@@ -19,10 +28,9 @@ impl<W: Write> Writer<W> {
         Ok(Self { output, chunk: Vec::new(), deltas: Deltas::default(), compressor })
     }
 
+    #[inline]
     pub fn write(&mut self, mut event: Event) -> io::Result<()> {
-        self.deltas.encode(&mut event);
-        let chunk = std::mem::take(&mut self.chunk);
-        self.chunk = postcard::to_extend(&event, chunk).map_err(io::Error::other)?;
+        encode(&mut event, &mut self.deltas, &mut self.chunk).map_err(io::Error::other)?;
         if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 

@@ -1,0 +1,86 @@
+//! Writes a call as postcard does, several times faster. Calls are nearly all of a recording.
+
+use crate::{Call, Ending};
+
+/// Of `Event::Call`.
+const VARIANT: u64 = 9;
+/// Room for every field at its longest, with no flows.
+const ROOM: usize = 256;
+
+struct Numbers {
+    bytes: [u8; ROOM],
+    length: u8,
+}
+
+impl Numbers {
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.bytes[usize::from(self.length)] = byte;
+        self.length = self.length.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn number(&mut self, number: impl Into<u64>) {
+        let mut rest = number.into();
+        while rest >= 0x80 {
+            self.byte(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.byte(rest as u8);
+    }
+}
+
+/// Says whether the call was simple enough.
+#[inline]
+pub fn append(call: &Call, chunk: &mut Vec<u8>) -> bool {
+    let Call { thread, function, correlation, span, ending, arguments, unread, flows, stack } =
+        call;
+    let (Ending::Returned(result), 0..=1) = (ending, flows.len()) else { return false };
+    let mut out = Numbers { bytes: [0; ROOM], length: 0 };
+    let fixed = [
+        VARIANT,
+        thread.0.into(),
+        function.0.into(),
+        correlation.0,
+        span.start.0,
+        span.nanoseconds,
+    ];
+    fixed.into_iter().chain([0, *result, arguments.len() as u64]).for_each(|it| out.number(it));
+    arguments.iter().for_each(|word| out.number(*word));
+    out.byte(*unread);
+    for optional in [flows.first().map(|it| it.0), stack.map(|it| it.0.into())] {
+        out.byte(optional.is_some().into());
+        optional.into_iter().for_each(|it| out.number(it));
+    }
+    chunk.extend_from_slice(&out.bytes[..out.length.into()]);
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Correlation, Event, FlowId, FunctionId, Span, StackId, ThreadId, Time};
+
+    #[test]
+    fn gives_postcards_own_bytes() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for round in 0..20_000 {
+            let mut number =
+                || if round == 0 { u64::MAX } else { random.u64(..) >> random.u32(..64) };
+            let call = Call {
+                thread: ThreadId(number() as u32),
+                function: FunctionId(number() as u32),
+                correlation: Correlation(number()),
+                span: Span { start: Time(number()), nanoseconds: number() },
+                ending: Ending::Returned(number()),
+                arguments: (0..8 - round % 9).map(|_| number()).collect(),
+                unread: number() as u8,
+                flows: (0..1 - round % 2).map(|_| FlowId(number())).collect(),
+                stack: (round % 5 < 2).then(|| StackId(number() as u32)),
+            };
+            let mut ours = Vec::new();
+            assert!(append(&call, &mut ours));
+            assert_eq!(ours, postcard::to_stdvec(&Event::Call(call)).unwrap());
+        }
+    }
+}
