@@ -9,6 +9,7 @@
 #include <string.h>
 
 enum { PACKET_BYTES = 64, DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
+enum { ENTRY_OFFSET_WORD = 2 };
 
 static amd_queue_t *descriptor_of(const struct queue *queue) {
     return (amd_queue_t *)((char *)queue->read_index - offsetof(amd_queue_t, read_dispatch_id));
@@ -42,11 +43,13 @@ static void complete(const struct queue *queue, uint64_t handle, uint64_t start,
 static bool finish_kernels(struct queue *queue, uint64_t now) {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < queue->running_count; i++) {
+        sampling_see(queue, &queue->running[i], now);
         struct running_kernel kernel = queue->running[i];
         if (kernel.end_ns > now) {
             queue->running[kept++] = kernel;
             continue;
         }
+        profiling_see(queue->gpu, &kernel);
         if (kernel.total) {
             *kernel.total += kernel.tag;
         }
@@ -83,13 +86,17 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         memcpy(&job, packet->kernarg_address, sizeof job);
     } else {
         job.duration_ns = DEFAULT_KERNEL_NS;
+        blit_run(packet->kernarg_address, packet->grid_size_x);
     }
     uint64_t now = now_ns();
+    const uint64_t *descriptor = (const uint64_t *)packet->kernel_object;
     queue->running[queue->running_count++] = (struct running_kernel){
         .start_ns = now,
         .end_ns = now + job.duration_ns,
         .signal = packet->completion_signal.handle,
         .tag = job.tag,
+        .entry = job.tag ? packet->kernel_object + descriptor[ENTRY_OFFSET_WORD] : 0,
+        .slot = *queue->read_index % (queue->ring_bytes / PACKET_BYTES),
         .total = job.total ? host_address((uint64_t)job.total) : NULL,
         .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
         .workgroup = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
@@ -131,6 +138,9 @@ static bool take_packet(struct queue *queue) {
     } else if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC ||
                barrier_is_open(packet, type == HSA_PACKET_TYPE_BARRIER_AND)) {
         signal = ((hsa_barrier_and_packet_t *)packet)->completion_signal.handle;
+        if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC) {
+            pm4_run(queue, packet);
+        }
     } else {
         return false;
     }

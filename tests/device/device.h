@@ -9,7 +9,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 // The generated topology gives GPU `n` the id FIRST_GPU_ID + n.
-enum { FIRST_GPU_ID = 1000 };
+enum { FIRST_GPU_ID = 1000, MAX_GPUS = 16 };
 
 // clock.c
 uint64_t now_ns(void);
@@ -37,6 +37,7 @@ enum { MAX_RUNNING = 8 };
 
 struct running_kernel {
     uint64_t start_ns, end_ns, signal, tag;
+    uint64_t entry, slot, last_sample_ns;
     uint64_t *total;
     uint32_t grid[3], scratch_bytes, lds_bytes;
     uint16_t workgroup[3];
@@ -44,7 +45,7 @@ struct running_kernel {
 
 struct queue {
     bool live, is_aql;
-    uint32_t serial, gpu;
+    uint32_t serial, gpu, doorbell;
     uint8_t *ring;
     uint64_t ring_bytes;
     uint64_t *read_index, *write_index;
@@ -63,3 +64,21 @@ int queue_destroy(uint32_t id);
 // aql.c and sdma.c: each does what it can without waiting and says whether that was anything.
 bool aql_step(struct queue *queue);
 bool sdma_step(struct queue *queue);
+
+// blit.c: does the work of ROCr's own copy kernels, if these are the arguments of one.
+void blit_run(const void *arguments, uint32_t work_items);
+
+// pm4.c: runs the commands that a vendor's packet points at.
+void pm4_run(const struct queue *queue, const uint32_t *packet);
+
+// profiling.c
+struct profiling_command;
+void profiling_run(uint32_t gpu, const struct profiling_command *command);
+void profiling_see(uint32_t gpu, const struct running_kernel *kernel);
+
+// sampling.c
+enum { PC_SAMPLE_IOCTL = 0x85 };
+bool sampling_is_offered(void);
+int sampling_ioctl(void *args);
+void sampling_set_trap_memory(const struct kfd_ioctl_set_trap_handler_args *args);
+void sampling_see(const struct queue *queue, struct running_kernel *kernel, uint64_t now);

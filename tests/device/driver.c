@@ -1,4 +1,4 @@
-// The ioctls of /dev/kfd, interface version 1.11.
+// The ioctls of /dev/kfd, interface version 1.11, or 1.16 with PC sampling.
 #include "device.h"
 
 #include <errno.h>
@@ -42,7 +42,13 @@ static int map_everywhere(struct kfd_ioctl_map_memory_to_gpu_args *args) {
 int driver_ioctl(unsigned long request, void *args) {
     switch (_IOC_NR(request)) {
     case _IOC_NR(AMDKFD_IOC_GET_VERSION):
-        *(struct kfd_ioctl_get_version_args *)args = (struct kfd_ioctl_get_version_args){1, 11};
+        *(struct kfd_ioctl_get_version_args *)args =
+            (struct kfd_ioctl_get_version_args){1, sampling_is_offered() ? 16 : 11};
+        return 0;
+    case PC_SAMPLE_IOCTL:
+        return sampling_ioctl(args);
+    case _IOC_NR(AMDKFD_IOC_SET_TRAP_HANDLER):
+        sampling_set_trap_memory(args);
         return 0;
     case _IOC_NR(AMDKFD_IOC_GET_PROCESS_APERTURES_NEW):
         return get_apertures(args);

@@ -55,6 +55,7 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
             .live = true,
             .is_aql = args->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
             .serial = queues_created,
+            .doorbell = slot,
             .gpu = args->gpu_id - FIRST_GPU_ID,
             .ring = (uint8_t *)args->ring_base_address,
             .ring_bytes = args->ring_size,

@@ -7,6 +7,10 @@
 #include <thread>
 #include <vector>
 
+// For hsa_kernels, which loads this file's code object.
+extern "C" __global__ void addD(job work) { run(work); }
+extern "C" __global__ void copyD(job work) { run(work); }
+
 constexpr uint32_t THREADS = 4;
 constexpr uint32_t STREAMS = 2;
 constexpr size_t BUFFER_BYTES = 2 << 20;

@@ -5,6 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::order::Piece;
+
 /// The function that the collector probes: `(batch, bytes, activities)`.
 pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 /// The counter that the kernel raises while that probe is attached.
@@ -30,6 +32,8 @@ pub mod state {
     pub const INJECTED: u8 = 4;
     /// A second copy of ROCr has started in the process. The shim stays with the first.
     pub const SECOND_RUNTIME: u8 = 5;
+    /// The batch holds findings, and its header says nothing else.
+    pub const FINDINGS: u8 = 6;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -81,6 +85,7 @@ messages! {
     Memory = 6, true;
     Scratch = 7, true;
     Reported = 8, true;
+    Piece = 9, true;
 }
 
 pub const UNKNOWN_AGENT: u32 = u32::MAX;
@@ -141,7 +146,8 @@ pub struct Dispatch {
     pub kernel: u32,
     pub grid: [u32; 3],
     pub workgroup: [u16; 3],
-    pub padding: u16,
+    /// Findings about it will follow.
+    pub is_chosen: u16,
     pub scratch_bytes: u32,
     pub lds_bytes: u32,
 }

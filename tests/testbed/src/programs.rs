@@ -62,7 +62,8 @@ pub fn build(rocm: Rocm, source: &Path, executable: &Path) -> Result<()> {
 fn object_of(source: &Path) -> Result<PathBuf> {
     let name = source.file_name().context("a source file has no name")?;
     let object = paths::built().join("objects").join(name).with_added_extension("o");
-    let mut inputs = vec![source.to_owned(), device::sources().join("job.h")];
+    let mut inputs = vec![source.to_owned()];
+    inputs.extend(["job.h", "profiling.h"].map(|it| device::sources().join(it)));
     for folder in [workload_sources(), stand_in_sources()] {
         inputs.extend(paths::files_in(&folder, &["h"])?);
     }
@@ -111,8 +112,19 @@ pub fn code_object() -> Result<PathBuf> {
     Ok(output)
 }
 
+/// The same, as the bare ELF file that HSA loads.
+pub fn bare_code_object() -> Result<PathBuf> {
+    let (bundle, output) = (std::fs::read(code_object()?)?, paths::built().join("streams.elf"));
+    let start = bundle.windows(4).position(|it| it == b"\x7fELF").context("the bundle is empty")?;
+    std::fs::write(&output, &bundle[start..])?;
+    Ok(output)
+}
+
 pub fn build_all(rocm: Rocm) -> Result<()> {
-    code_object()?;
+    bare_code_object()?;
+    for library in ["hsa-amd-aqlprofile64", "rocprof-trace-decoder"] {
+        stand_in(rocm, library)?;
+    }
     for source in paths::files_in(&workload_sources(), &["cpp"])? {
         workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;
     }

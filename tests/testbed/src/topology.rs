@@ -5,6 +5,7 @@ use std::{fmt::Write as _, fs, io, path::Path};
 /// `FIRST_GPU_ID` in the device's `device.h`.
 const FIRST_GPU_ID: u64 = 1000;
 const DOORBELL_TYPE_2: u64 = 2 << 12;
+const FIRMWARE_FOR_DEBUGGING: u64 = 1 << 29;
 
 pub fn write(root: &Path, gpus: u64) -> io::Result<()> {
     let topology = root.join("sys/devices/virtual/kfd/kfd/topology");
@@ -63,7 +64,7 @@ fn write_gpu(node: &Path, gpu: u64) -> io::Result<()> {
         ("num_cp_queues", 24),
         ("max_engine_clk_fcompute", 1725),
         ("fw_version", 472),
-        ("capability", DOORBELL_TYPE_2),
+        ("capability", DOORBELL_TYPE_2 | FIRMWARE_FOR_DEBUGGING),
         ("sdma_fw_version", 145),
         ("unique_id", 0x5100 + gpu),
         ("num_xcc", 1),

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ArgMatches;
 use rocprof_bpf_collector::code::helper;
+use rocprof_bpf_export::inspect::helper as decoding;
 use rocprof_bpf_model::names::printable;
 
 use installation::oci_hook;
@@ -35,6 +36,7 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Some(("shim-env", _)) => commands::shim_env::run(&invoker),
         Some((launch::helper::COMMAND, matches)) => launch::helper::serve(matches),
         Some((helper::COMMAND, _)) => Ok(helper::serve().map(|()| ExitCode::SUCCESS)?),
+        Some((decoding::COMMAND, _)) => Ok(decoding::serve().map(|()| ExitCode::SUCCESS)?),
         Some(("install", matches)) => commands::install::install(matches),
         Some(("uninstall", matches)) => commands::install::uninstall(matches),
         Some((oci_hook::COMMAND, _)) => Ok(oci_hook::run().map(|()| ExitCode::SUCCESS)?),

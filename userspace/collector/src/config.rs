@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rocprof_bpf_model::{Domain, Domains};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Period, Selection, host::process};
+use crate::{Error, Period, Selection, host::process, inspection::Plan};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Config {
@@ -14,6 +14,8 @@ pub struct Config {
     pub selection: Selection,
     pub domains: Domains,
     pub records_stacks: bool,
+    /// Not for [`Scope::Host`].
+    pub inspection: Option<Plan>,
     /// The share of a thread's time that probes may take.
     pub max_overhead: Option<f64>,
     /// The shim to load into running processes that lack one.

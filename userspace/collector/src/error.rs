@@ -21,6 +21,8 @@ pub enum Error {
     NoSuchProcess(u32),
     #[error("{0} is a thread of process {1}: give --pid {1}")]
     NotAProcess(u32, u32),
+    #[error("cannot look inside the kernels of process {0}: {1}")]
+    NotInspectable(u32, String),
     #[error("the kernel refused the probes: {0}")]
     Refused(String),
     #[error("cannot {0}: {1}")]

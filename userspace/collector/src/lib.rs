@@ -6,6 +6,7 @@
 //! - [`correlate`]: records in, events out, with no I/O.
 //! - [`code`]: what addresses mean, for call stacks and kernel names.
 //! - `inject`: loading the shim into running processes.
+//! - [`inspection`]: what to find out inside dispatches.
 //! - [`Collector`]: the loop that drives them all.
 
 pub mod attach;
@@ -16,6 +17,7 @@ pub mod correlate;
 mod error;
 pub mod host;
 mod inject;
+pub mod inspection;
 pub mod kernel;
 mod periods;
 mod selection;

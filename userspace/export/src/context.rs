@@ -1,17 +1,25 @@
 //! What every exporter may consult: the survey, the options, and names made from them.
 
+use std::collections::BTreeMap;
+
 use rocprof_bpf_model::{
-    Agent, AgentId, Definitions, Direction, Kernel, KernelId, Named, ProcessId, StackId, names,
+    Agent, AgentId, Definitions, Direction, Event, Kernel, KernelId, Named, ProcessId, StackId,
+    names,
 };
 use rustc_hash::FxHashMap;
 
-use crate::{AgentIndex, Files, KernelNames, Options, Survey};
+use crate::{
+    AgentIndex, Files, KernelNames, Options, Survey,
+    inspect::{Chosen, Decoded},
+    record::Record,
+};
 
 pub struct Context<'a> {
     pub survey: &'a Survey,
     pub definitions: &'a Definitions,
     pub options: &'a Options,
     pub files: &'a Files,
+    pub decoded: BTreeMap<ProcessId, Decoded>,
     /// Each kernel's name, and its number in its process.
     kernel_names: FxHashMap<KernelId, (String, u32)>,
     kernels_by_process: FxHashMap<ProcessId, Vec<&'a Kernel>>,
@@ -42,6 +50,7 @@ impl<'a> Context<'a> {
             definitions.stacks.values().map(|stack| (stack.id, stack.to_string())).collect();
         Self {
             stack_texts,
+            decoded: BTreeMap::new(),
             survey,
             definitions,
             options,
@@ -66,6 +75,22 @@ impl<'a> Context<'a> {
     /// In the order of their numbers.
     pub fn kernels_of(&self, process: ProcessId) -> &[&'a Kernel] {
         self.kernels_by_process.get(&process).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn chosen(&self, process: ProcessId, dispatch: u64) -> Option<&'a Chosen> {
+        self.survey.findings.get(&process)?.chosen.get(&dispatch)
+    }
+
+    /// Names and values. Only a chosen dispatch has any.
+    pub fn counters(&self, record: &Record<'_>) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+        let chosen = if let Event::Dispatch(it) = record.event {
+            self.chosen(record.process.id, it.number)
+        } else {
+            None
+        };
+        let names =
+            self.survey.inspection.iter().flat_map(|it| &it.counters).map(|it| it.name.as_str());
+        names.zip(chosen.into_iter().flat_map(|it| it.counters.iter().copied()))
     }
 
     pub fn stack_text(&self, id: StackId) -> Option<&str> {

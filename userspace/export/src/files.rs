@@ -55,8 +55,12 @@ impl Files {
 
     pub fn create(&self, path: &Path) -> io::Result<File> {
         let file = self.create_unlisted(path)?;
-        self.created.borrow_mut().push(path.to_owned());
+        self.note_created(path.to_owned());
         Ok(file)
+    }
+
+    pub fn note_created(&self, path: PathBuf) {
+        self.created.borrow_mut().push(path);
     }
 
     /// A nameless file beside `path`, where there is known to be room for output.

@@ -5,6 +5,7 @@
 //! each event, as a `Record`, to one exporter per format and [`FileSet`].
 //!
 //! - `formats`: an exporter each.
+//! - [`inspect`]: thread traces and PC samples, decoded before the second reading.
 //! - `dialect`: what rocprofv3 spells differently between releases.
 //! - `statistics`, `lanes`, `spool` and [`Files`]: what several formats share.
 
@@ -12,6 +13,7 @@ mod context;
 mod dialect;
 mod files;
 mod formats;
+pub mod inspect;
 mod lanes;
 mod options;
 mod record;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::Dialect;
+use crate::{Dialect, inspect::Tools};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -30,6 +30,7 @@ pub struct Options {
     pub statistics: bool,
     pub summary: Summary,
     pub legacy: Legacy,
+    pub tools: Tools,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use rocprof_bpf_model::{
-    Domain, Ending, Event, Extent, Function, Marker, Process, Span, Thread, Timing,
+    Domain, Ending, Event, Extent, Finding, Found, Function, Marker, Process, Sample, Span, Thread,
+    Timing,
 };
 
-use crate::context::Context;
+use crate::{context::Context, inspect::snapshot::Snapshot};
 
 pub struct Record<'a> {
     pub event: &'a Event,
@@ -96,6 +97,12 @@ impl<'a> Record<'a> {
         };
         let thread = definitions.threads.get(&thread)?;
         let process = definitions.processes.get(&thread.process)?;
+        let chosen = if let Event::Dispatch(it) = event {
+            context.chosen(process.id, it.number)
+        } else {
+            None
+        };
+        let correlation = chosen.map_or(correlation, |it| it.correlation);
         let (span, caveat) = (span_of(event)?, caveat_of(event));
         Some(Self { event, domain, process, thread, function, name, span, correlation, caveat })
     }
@@ -117,6 +124,56 @@ impl<'a> Record<'a> {
 
     pub fn stream(&self) -> u32 {
         self.event.origin().and_then(|origin| origin.stream).unwrap_or(0)
+    }
+}
+
+/// A PC sample, with its instruction.
+pub struct Sampled<'a> {
+    pub process: &'a Process,
+    pub dispatch: u64,
+    pub correlation: u64,
+    pub code_object: u32,
+    pub sample: &'a Sample,
+    pub instruction: Cow<'a, str>,
+    pub source: &'a str,
+    /// Of a stochastic one.
+    pub snapshot: Option<Snapshot>,
+}
+
+impl<'a> Sampled<'a> {
+    pub fn all(
+        finding: &'a Finding,
+        context: &'a Context<'_>,
+    ) -> Option<impl Iterator<Item = Self>> {
+        let Found::Samples { dispatch, code_object, ref samples } = finding.content else {
+            return None;
+        };
+        let process = context.definitions.processes.get(&finding.process)?;
+        let correlation = context.chosen(process.id, dispatch)?.correlation;
+        let (is_stochastic, decoded) =
+            (context.survey.inspection.as_ref()?.is_stochastic, context.decoded.get(&process.id));
+        Some(samples.iter().filter_map(move |sample| {
+            let known =
+                decoded.and_then(|it| it.listing.instruction((code_object, sample.address)));
+            let unknown = || {
+                format!("(unknown, at {:#x} of code object {code_object})", sample.address).into()
+            };
+            let (instruction, source) = known.map_or_else(
+                || (unknown(), ""),
+                |it| (it.text.as_str().into(), it.source.as_str()),
+            );
+            let snapshot = if is_stochastic { Some(Snapshot::of(sample.snapshot)?) } else { None };
+            Some(Self {
+                process,
+                dispatch,
+                correlation,
+                code_object,
+                sample,
+                instruction,
+                source,
+                snapshot,
+            })
+        }))
     }
 }
 

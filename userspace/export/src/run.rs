@@ -9,7 +9,7 @@ use std::{
 };
 
 use rocprof_bpf_model::{
-    Event, ProcessId, Span,
+    Event, Finding, Found, ProcessId, Span,
     recording::{ReadError, Reader},
 };
 use rustc_hash::FxHashMap;
@@ -18,7 +18,8 @@ use crate::{
     Files, Options, Survey,
     context::Context,
     formats::{self, Exporter},
-    record::{self, Record, Remark, RemarkKind},
+    inspect,
+    record::{self, Record, Remark, RemarkKind, Sampled},
 };
 
 /// So many sets of files are open at once. More take further readings.
@@ -32,6 +33,8 @@ pub enum ExportError {
     Read(#[from] ReadError),
     #[error(transparent)]
     Write(#[from] io::Error),
+    #[error("instructions could not be decoded: {0}")]
+    Undecoded(io::Error),
 }
 
 /// The files `<prefix>_<kind>`, and the processes that go in them.
@@ -55,6 +58,7 @@ struct Block {
     /// Indices into `records`, by start, with an outer record before those inside it.
     order: Vec<usize>,
     remarks: Vec<Remark>,
+    samples: Vec<Finding>,
 }
 
 /// `exchange` takes a full block and gives one to fill, or `None` to stop early.
@@ -67,13 +71,21 @@ fn read_blocks(
     loop {
         block.records.clear();
         block.remarks.clear();
+        block.samples.clear();
         let mut count = 0;
-        for event in events.by_ref().take(BLOCK) {
+        while count < BLOCK
+            && let Some(event) = events.next()
+        {
             let event = event?;
             count += 1;
             if let Some(span) = record::span_of(&event) {
                 keys.push((span.start, Reverse(span.nanoseconds), block.records.len()));
                 block.records.push(event);
+            } else if let Event::Finding(finding) = event {
+                if let Found::Samples { samples, .. } = &finding.content {
+                    count += samples.len();
+                    block.samples.push(finding);
+                }
             } else {
                 block.remarks.extend(Remark::of(&event));
             }
@@ -82,7 +94,7 @@ fn read_blocks(
         keys.sort();
         block.order = keys.drain(..).map(|(_, _, index)| index).collect();
         match exchange(block) {
-            Some(next) if count == BLOCK => block = next,
+            Some(next) if count >= BLOCK => block = next,
             _ => return Ok(()),
         }
     }
@@ -108,6 +120,14 @@ impl Reading<'_> {
 
     fn block(&mut self, block: &Block) -> io::Result<()> {
         block.remarks.iter().try_for_each(|remark| self.remark(remark))?;
+        for sample in block.samples.iter().filter_map(|it| Sampled::all(it, self.context)).flatten()
+        {
+            if let Some((set, _)) = self.processes.get(&sample.process.id) {
+                self.exporters[*set]
+                    .iter_mut()
+                    .try_for_each(|exporter| exporter.sample(&sample))?;
+            }
+        }
         for index in &block.order {
             let Some(mut record) = Record::of(&block.records[*index], self.context) else {
                 continue;
@@ -182,6 +202,11 @@ pub fn export(
     sets: &[FileSet],
     files: &Files,
 ) -> Result<(), ExportError> {
-    let context = Context::new(survey, options, files);
-    sets.chunks(SETS_PER_READING).try_for_each(|sets| read_into(&context, sets, recording))
+    let (mut context, decoding) = (
+        Context::new(survey, options, files),
+        inspect::save_and_decode(recording, survey, sets, &options.tools, files)?,
+    );
+    context.decoded = decoding.0;
+    sets.chunks(SETS_PER_READING).try_for_each(|sets| read_into(&context, sets, recording))?;
+    decoding.1.map_err(ExportError::Undecoded)
 }

@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, io::Read};
 
 use rocprof_bpf_model::{
-    Definitions, Ending, Event, Level, ProcessId, ThreadId, Time, Timing,
+    Definitions, Ending, Event, GapReason, Inspection, Level, ProcessId, ThreadId, Time, Timing,
     recording::{ReadError, Reader},
 };
+
+use crate::inspect::Index;
 
 /// Of each process, and of the host. The rest are on the timeline.
 const MAX_WARNINGS: usize = 16;
@@ -51,6 +53,10 @@ pub struct Survey {
     /// The end of the trace, or of the last event in a recording that was cut short.
     pub end: Time,
     pub is_cut_short: bool,
+    pub inspection: Option<Inspection>,
+    pub findings: BTreeMap<ProcessId, Index>,
+    /// The first reason why a process's dispatches could not be looked into.
+    pub inspection_failure: Option<String>,
 }
 
 impl Survey {
@@ -59,7 +65,31 @@ impl Survey {
         for event in Reader::new(recording)? {
             survey.observe(&event?);
         }
+        survey.conclude_findings();
         Ok(survey)
+    }
+
+    fn conclude_findings(&mut self) {
+        if self.inspection.is_some()
+            && self.findings.is_empty()
+            && self.inspection_failure.is_none()
+        {
+            self.host.warnings.push(
+                "no dispatch was looked into: none ran that the kernel filters choose".into(),
+            );
+        }
+        for (process, index) in &mut self.findings {
+            let tally = self.processes.entry(*process).or_default();
+            // A sample may come before its dispatch, and needs its id.
+            for chosen in index.chosen.values_mut().filter(|it| it.correlation == 0) {
+                tally.last_correlation += 1;
+                chosen.correlation = tally.last_correlation;
+            }
+            let cut = index.blobs.values().filter(|(whole, total)| whole < total).count();
+            tally.warnings.extend((cut > 0).then(|| {
+                format!("{cut} thread traces or code objects are cut short: pieces were lost")
+            }));
+        }
     }
 
     fn tally(&mut self, process: Option<ProcessId>) -> &mut Tally {
@@ -96,12 +126,26 @@ impl Survey {
             Event::Coverage(coverage) => {
                 self.tally(Some(coverage.process)).level = Some(coverage.level)
             }
+            Event::Inspection(inspection) => self.inspection = Some(inspection.clone()),
+            Event::Finding(it) => self.findings.entry(it.process).or_default().observe(&it.content),
             Event::Gap(gap) if !gap.reason.is_intended() => {
+                if let GapReason::InspectionFailed { reason } = &gap.reason {
+                    self.inspection_failure.get_or_insert(reason.clone());
+                }
                 let (text, warnings) =
                     (gap.reason.to_string(), &mut self.tally(gap.process).warnings);
                 if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
                     warnings.push(text);
                 }
+            }
+            Event::Dispatch(dispatch) if self.inspection.is_some() => {
+                let index = self
+                    .definitions
+                    .process_of(dispatch.origin.thread)
+                    .and_then(|it| self.findings.get_mut(&it));
+                index
+                    .into_iter()
+                    .for_each(|index| index.observe_dispatch(dispatch, &self.definitions));
             }
             Event::Loss(loss) => {
                 let tally = self.tally(loss.process);

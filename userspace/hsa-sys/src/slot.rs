@@ -89,6 +89,9 @@ slots! {
     Amd 4 hsa_amd_profiling_get_dispatch_time(Agent, Signal, *mut Times) -> Status;
     Amd 5 hsa_amd_profiling_get_async_copy_time(Signal, *mut Times) -> Status;
     Amd 10 hsa_amd_queue_cu_set_mask(*const Queue, u32, *const u32) -> Status;
+    Amd 11 hsa_amd_memory_pool_get_info(Pool, u32, Out) -> Status;
+    Amd 19 hsa_amd_agents_allow_access(u32, *const Agent, *const u32, *const c_void) -> Status;
+    Core 35 hsa_memory_copy(Out, *const c_void, usize) -> Status;
     Amd 12 hsa_amd_agent_iterate_memory_pools(Agent, Visit<Pool>, *mut c_void) -> Status;
     Amd 13 hsa_amd_memory_pool_allocate(Pool, usize, u32, *mut u64) -> Status;
     Amd 14 hsa_amd_memory_pool_free(u64) -> Status;

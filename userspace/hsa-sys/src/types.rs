@@ -163,7 +163,22 @@ pub mod agent_info {
     pub const NODE: u32 = 0xA004;
     pub const PCI_LOCATION: u32 = 0xA006;
     pub const PRODUCT: u32 = 0xA009;
+    pub const SIMDS_PER_UNIT: u32 = 0xA00B;
+    pub const ENGINES: u32 = 0xA00C;
+    pub const ARRAYS_PER_ENGINE: u32 = 0xA00D;
     pub const PCI_DOMAIN: u32 = 0xA00F;
+    pub const DIES: u32 = 0xA111;
+}
+
+pub mod pool {
+    pub const GLOBAL_FLAGS: u32 = 1;
+    pub const MAY_ALLOCATE: u32 = 5;
+    /// Among its global flags.
+    pub const FOR_KERNEL_ARGUMENTS: u32 = 1;
+    pub const FINE_GRAINED: u32 = 2;
+    pub const COARSE_GRAINED: u32 = 4;
+    /// A flag for allocating.
+    pub const EXECUTABLE: u32 = 4;
 }
 
 pub mod symbol_info {

@@ -67,6 +67,8 @@ pub enum GapReason {
     StacksLost { calls: u64 },
     UnsupportedPython { version: String },
     OverBudget { function: String, pid: u32 },
+    InspectionFailed { reason: String },
+    InspectionIncomplete { reason: String },
 }
 
 impl GapReason {
@@ -132,6 +134,8 @@ impl fmt::Display for GapReason {
                 f,
                 "{function} was not traced for a while: process {pid} calls it too fast for --max-overhead"
             ),
+            Self::InspectionFailed { reason } => write!(f, "cannot look inside its kernels: {reason}"),
+            Self::InspectionIncomplete { reason } => f.write_str(reason),
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, Allocation, Call, Coverage, Dispatch, Enumeration, Function, Gap, Kernel, Loss, Marker,
-    MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch, Stack, Start, Thread, Time,
+    Agent, Allocation, Call, Coverage, Dispatch, Enumeration, Finding, Function, Gap, Inspection,
+    Kernel, Loss, Marker, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch, Stack, Start,
+    Thread, Time,
 };
 
 /// Events are in the order in which they became complete, which is not the order of their times.
@@ -31,6 +32,8 @@ pub enum Event {
     Gap(Gap),
     Loss(Loss),
     ProcessEnd(ProcessEnd),
+    Inspection(Inspection),
+    Finding(Finding),
 }
 
 impl Event {

@@ -37,7 +37,7 @@ pub unsafe extern "C" fn rocprof_bpf_join(callback: &AtomicUsize, correlation: &
         return;
     }
     // SAFETY: by this function's contract.
-    runtime::adopt(unsafe { runtime_of(callback.as_ptr().cast()) }.unwrap_or_default());
+    runtime::adopt(unsafe { runtime_of(callback.as_ptr().cast()) }.unwrap_or_default(), 0);
     hip_activity::CORRELATION_OFFSET.store(*correlation, Ordering::Release);
     if report::start(BatchHeader {
         version: VERSION,

@@ -4,10 +4,12 @@
 //! [`notes`], to [`report`], whose one background thread turns them into batches. [`runtime`] is
 //! ROCr as it was before the hooks. ROCr enters here, and the collector at [`injected`].
 //!
-//! Nothing here panics or waits for the collector, and no queue ever waits for another.
+//! Nothing here panics or waits for the collector. No queue waits for another, except for a bounded
+//! time between the dispatches that [`inspect`] is ordered to look into.
 
 mod hooks;
 mod injected;
+mod inspect;
 mod notes;
 mod old_glibc;
 mod report;
@@ -51,7 +53,8 @@ pub unsafe extern "C" fn OnLoad(root: *const Root) -> bool {
             report::start(header);
         }
         Ok(table) => {
-            runtime::adopt(hsa_sys::slot::Functions::read(&table));
+            runtime::adopt(hsa_sys::slot::Functions::read(&table), table.step);
+            inspect::reset();
             (header.table_major, header.table_step) = (table.major as u8, table.step as u16);
             header.has_scratch_events = hooks::scratch::is_offered(&table).into();
             if !table.has_safe_intercept_queues() {
@@ -68,6 +71,7 @@ pub unsafe extern "C" fn OnLoad(root: *const Root) -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn OnUnload() {
     if !notes::is_forked() && LOADED.swap(false, Ordering::AcqRel) {
+        inspect::finish();
         report::finish();
     }
 }

@@ -36,11 +36,12 @@ pub struct Runtime {
     pub functions: Functions,
     pub agents: Vec<KnownAgent>,
     ticks_per_second: u64,
+    pub table_step: u32,
 }
 
 pub struct KnownAgent {
-    handle: Agent,
-    pools: Vec<Pool>,
+    pub handle: Agent,
+    pub pools: Vec<Pool>,
     pub description: shim::Agent,
 }
 
@@ -52,7 +53,7 @@ pub fn get() -> &'static Runtime {
     unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(|| &NONE)
 }
 
-pub fn adopt(functions: Functions) {
+pub fn adopt(functions: Functions, table_step: u32) {
     let publish = |runtime| CURRENT.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
 
     publish(Runtime { functions, ..Runtime::default() });
@@ -63,7 +64,7 @@ pub fn adopt(functions: Functions) {
         call!(hsa_system_get_info(TIMESTAMP_FREQUENCY, (&raw mut ticks_per_second).cast()));
     }
     let agents = handles.into_iter().filter_map(describe).collect();
-    publish(Runtime { functions, agents, ticks_per_second });
+    publish(Runtime { functions, agents, ticks_per_second, table_step });
 }
 
 unsafe extern "C" fn collect<T>(item: T, list: *mut c_void) -> Status {
@@ -72,13 +73,42 @@ unsafe extern "C" fn collect<T>(item: T, list: *mut c_void) -> Status {
     SUCCESS
 }
 
-fn describe(handle: Agent) -> Option<KnownAgent> {
-    fn info<T: bytemuck::Pod>(agent: Agent, attribute: u32) -> T {
-        let mut value = T::zeroed();
-        // SAFETY: each use below names the type that its attribute has.
-        unsafe { call!(hsa_agent_get_info(agent, attribute, (&raw mut value).cast())) };
-        value
+/// Zero if the runtime does not know. The caller names the type that the attribute has.
+pub fn agent_info<T: bytemuck::Pod>(agent: Agent, attribute: u32) -> T {
+    let mut value = T::zeroed();
+    // SAFETY: `value` has the attribute's type.
+    unsafe { call!(hsa_agent_get_info(agent, attribute, (&raw mut value).cast())) };
+    value
+}
+
+/// From this very copy of ROCr, whatever its file is called. Null if it has none.
+pub fn export(name: &std::ffi::CStr) -> *mut c_void {
+    let known =
+        get().functions.hsa_agent_get_info.map_or(std::ptr::null(), |it| it as *const c_void);
+    // SAFETY: `Dl_info` is plain pointers, and the library stays loaded as long as the runtime runs.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let library = (libc::dladdr(known, &mut info) != 0)
+            .then(|| libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+        let Some(library) = library.filter(|it| !it.is_null()) else { return std::ptr::null_mut() };
+        let function = libc::dlsym(library, name.as_ptr());
+        libc::dlclose(library);
+        function
     }
+}
+
+/// `T` is the beginning of that extension's table. It is all `None` if the runtime lacks it.
+pub fn extension<T: Default>(id: u16) -> T {
+    let mut table = T::default();
+    // SAFETY: the runtime writes no more than the size that it is given.
+    unsafe {
+        call!(hsa_system_get_major_extension_table(id, 1, size_of::<T>(), (&raw mut table).cast()))
+    };
+    table
+}
+
+fn describe(handle: Agent) -> Option<KnownAgent> {
+    use self::agent_info as info;
     let device: u32 = info(handle, agent_info::DEVICE);
     if device != DEVICE_CPU && device != DEVICE_GPU {
         return None;
@@ -124,7 +154,7 @@ impl Runtime {
         }
     }
 
-    fn nanoseconds(&self, ticks: u64) -> u64 {
+    pub fn nanoseconds(&self, ticks: u64) -> u64 {
         match self.ticks_per_second {
             0 | 1_000_000_000 => ticks,
             rate => (u128::from(ticks) * 1_000_000_000 / u128::from(rate)) as u64,

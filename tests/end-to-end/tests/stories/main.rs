@@ -7,6 +7,7 @@ mod formats;
 mod gpu_work;
 mod harmless;
 mod host_wide;
+mod inside_kernels;
 mod installing;
 mod launching;
 mod markers;

@@ -17,8 +17,12 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     let settings = Settings::from_command_line(matches)?.with_variables(invoker)?;
     request::apply_log_level(&settings)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace('%', "_");
-    let request =
-        OutputRequest::new(&settings, stem.strip_suffix("_results").unwrap_or(&stem), None)?;
+    let request = OutputRequest::new(
+        &settings,
+        stem.strip_suffix("_results").unwrap_or(&stem),
+        None,
+        invoker,
+    )?;
     if request.keeps_recording && request.options.formats.is_empty() {
         return Err(
             UsageError("it is a recording already: choose another --output-format".into()).into()

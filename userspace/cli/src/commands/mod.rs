@@ -4,5 +4,6 @@ pub mod attach;
 pub mod convert;
 pub mod doctor;
 pub mod install;
+pub mod list_counters;
 pub mod shim_env;
 pub mod trace;

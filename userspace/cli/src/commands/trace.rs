@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ArgMatches;
 use rocprof_bpf_collector::Scope;
 
-use super::attach;
+use super::{attach, list_counters};
 use crate::{
     invoker::Invoker,
     launch::{self, helper::Helper},
@@ -23,11 +23,12 @@ fn jobs(given: Settings, launches: bool, invoker: &Invoker) -> Result<Vec<Job>> 
     let from_file = given.text("input").map(|path| jobs::read(Path::new(path))).transpose()?;
     let from_file = from_file.unwrap_or_else(|| vec![Settings::default()]);
     let are_several = from_file.len() > 1;
+    let pass = if given.text("input").is_some_and(jobs::is_counter_list) { "pmc" } else { "pass" };
     let job = |(number, job): (u32, Settings)| {
         let settings = given.clone().with_job(job)?.with_variables(invoker)?;
         request::apply_log_level(&settings)?;
         settings.check_support()?;
-        let collect = CollectRequest::new(&settings, launches)?;
+        let collect = CollectRequest::new(&settings, launches, invoker)?;
         let default_name = match collect.config.scope {
             Scope::Host => format!("%hostname%_{}", jiff::Zoned::now().strftime("%Y%m%d-%H%M%S")),
             _ => "%hostname%/%pid%".into(),
@@ -35,7 +36,8 @@ fn jobs(given: Settings, launches: bool, invoker: &Invoker) -> Result<Vec<Job>> 
         let output = OutputRequest::new(
             &settings,
             &default_name,
-            are_several.then(|| format!("pass_{number}")),
+            are_several.then(|| format!("{pass}_{number}")),
+            invoker,
         )?;
         Ok(Job { collect, output, settings })
     };
@@ -46,6 +48,9 @@ pub fn run(matches: &ArgMatches, mut invoker: Invoker) -> Result<ExitCode> {
     let application: Vec<OsString> =
         matches.get_many(flags::APPLICATION).into_iter().flatten().cloned().collect();
     let (given, launches) = (Settings::from_command_line(matches)?, !application.is_empty());
+    if given.is_on("list-avail") {
+        return list_counters::run(&given.with_variables(&invoker)?, &invoker);
+    }
     // Root is given up before anything that the user named is read or written.
     let helper = (launches && invoker.through_sudo.is_some()).then(Helper::start).transpose()?;
     if launches {

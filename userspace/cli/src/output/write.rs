@@ -115,7 +115,7 @@ impl Writer<'_> {
             None => place.discard(),
         }
         self.name_files(recording);
-        Ok(())
+        survey.inspection_failure.map_or(Ok(()), |reason| Err(anyhow::Error::msg(reason)))
     }
 
     pub fn name_files(&self, recording: Option<PathBuf>) {

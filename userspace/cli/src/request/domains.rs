@@ -54,9 +54,9 @@ const SPECIFIC: &[(&str, &[Domain])] = &[
 ];
 
 /// The domains, and whether they are the default because no flag asked for any.
-pub fn chosen(settings: &Settings) -> (Domains, bool) {
+pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
     let mut flags = AGGREGATES.iter().map(|row| row.0).chain(SPECIFIC.iter().map(|row| row.0));
-    let is_default = !flags.any(|flag| settings.is_on(flag));
+    let is_default = !inspects && !flags.any(|flag| settings.is_on(flag));
     let aggregated =
         AGGREGATES.iter().filter(|(flag, _)| settings.is_on(flag)).flat_map(|row| row.1.concat());
     let mut domains: Domains =
@@ -65,6 +65,9 @@ pub fn chosen(settings: &Settings) -> (Domains, bool) {
         if let Some(is_on) = settings.switch(flag) {
             its_domains.iter().for_each(|domain| domains.set(*domain, is_on));
         }
+    }
+    if inspects {
+        domains.set(Kernel, true);
     }
     (domains, is_default)
 }
@@ -77,7 +80,7 @@ mod tests {
     fn domains(line: &str) -> Vec<Domain> {
         let matches = flags::command()
             .get_matches_from(["rocprof-bpf"].into_iter().chain(line.split_whitespace()));
-        chosen(&Settings::from_command_line(&matches).unwrap()).0.iter().collect()
+        chosen(&Settings::from_command_line(&matches).unwrap(), false).0.iter().collect()
     }
 
     #[test]

@@ -58,10 +58,8 @@ const fn output(heading: &'static str, flags: &'static [Flag]) -> Group {
 
 const NO_BUFFER: &str = "the trace is streamed, so there is no Perfetto buffer to set up";
 const NO_SDK: &str = "rocprofiler-sdk is not loaded";
-const ONLY_COUNTERS: &str = "it filters counters and thread trace, not kernel tracing";
-const NO_COUNTERS: &str = "hardware counters are not supported; use rocprofv3 for them";
-const NO_SAMPLING: &str = "PC sampling is not supported; use rocprofv3 for it";
-const NO_ATT: &str = "thread trace is not supported; use rocprofv3 for it";
+const NO_GROUPS: &str =
+    "counters are not taken in turns within one run; give a pmc: line for each group";
 
 #[rustfmt::skip]
 pub static GROUPS: &[Group] = &[
@@ -138,10 +136,36 @@ pub static GROUPS: &[Group] = &[
         switch("hsa-activity ROCPROFILER_HSA_ACTIVITY_TRACE", "Copies"),
         switch("roctx-trace ROCPROFILER_ROCTX_TRACE", "ROCTx marks and ranges"),
     ]),
+    tracing("Inside kernels. Not yet run on hardware; check there with: rocprof-bpf --pmc SQ_WAVES --att -- APP", &[
+        many("pmc", "COUNTER", "Read these hardware counters around each dispatch"),
+        one("extra-counters E", "FILE", "More definitions, written as in ROCm's counter_defs.yaml"),
+        switch("list-avail L", "List each GPU's counters"),
+        switch("att advanced-thread-trace", "Trace the instructions of each kernel's first dispatch"),
+        one("att-target-cu", "N", "On this compute unit of each engine [default: 1]"),
+        one("att-shader-engine-mask", "MASK", "On these shader engines [default: 0x1]"),
+        one("att-simd-select", "MASK", "On these SIMDs; from gfx10, on the one with this number [default: 0xF]"),
+        one("att-buffer-size", "BYTES", "Of GPU memory for the trace [default: 0x10000000]"),
+        many("att-gpu-index", "N", "On these of the process's GPUs [default: all]"),
+        switch("att-serialize-all", "Keep other dispatches off the GPU meanwhile"),
+        many("att-perfcounters", "NAME[:SIMDS]", "Also read up to eight SQ counters during the trace"),
+        one("att-perfcounter-ctrl", "N", "How often, from 1 (most) to 32"),
+        one("att-activity", "N", "Read the counters of the viewer's activity summary, that often"),
+        switch("pc-sampling-beta-enabled ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "Allow PC sampling, which needs the next three"),
+        one("pc-sampling-method", "METHOD", "host_trap or stochastic"),
+        one("pc-sampling-unit", "UNIT", "time (microseconds), cycles or instructions"),
+        one("pc-sampling-interval", "N", "Units between samples"),
+        one("kernel-include-regex", "REGEX", "Only kernels whose names hold this"),
+        one("kernel-exclude-regex", "REGEX", "No kernels whose names hold this"),
+        many("kernel-iteration-range", "RANGE", "Only these runs of each kernel, such as 1 5-8"),
+        one("dispatch-count", "N", "Only the next N that match; then --pid ends [default: 1 for --att with --pid]"),
+    ]),
+    output("Finding ROCm", &[
+        one("rocm-root", "DIR", "Also look for ROCm's libraries and counters under DIR"),
+        many("att-library-path", "DIR", "Look under these for the thread trace decoder [env: ROCPROF_ATT_LIBRARY_PATH]"),
+    ]),
     tracing("Launching", &[
-        one("input i", "FILE", "Run each job of this JSON or YAML file"),
+        one("input i", "FILE", "Run each job of this JSON or YAML file, or each pmc: line of this .txt"),
         many("preload ROCPROF_PRELOAD", "LIB", "Add these to the application's LD_PRELOAD"),
-        one("rocm-root", "DIR", "Also look for ROCm's libraries in DIR/lib"),
         switch("echo", "Check the settings, print the command, and run nothing"),
     ]),
     Group { heading: "Accepted from rocprofv3, with no effect", state: State::HasNoEffect, converts: false, flags: &[
@@ -155,33 +179,12 @@ pub static GROUPS: &[Group] = &[
         switch("readlink", NO_SDK),
         switch("realpath", NO_SDK),
         switch("suppress-marker-preload", "no ROCTx library is preloaded"),
-        one("kernel-include-regex", "REGEX", ONLY_COUNTERS),
-        one("kernel-exclude-regex", "REGEX", ONLY_COUNTERS),
-        many("kernel-iteration-range", "RANGE", ONLY_COUNTERS),
     ]},
     Group { heading: "Refused", state: State::Refused, converts: false, flags: &[
         switch("kokkos-trace", "it needs rocprofiler-sdk's Kokkos tool; load a Kokkos connector for ROCTx and use --marker-trace"),
         one("benchmark-mode", "MODE", "it measures rocprofiler-sdk, which is not loaded"),
-        many("pmc", "COUNTER", NO_COUNTERS),
-        many("pmc-groups", "COUNTER", NO_COUNTERS),
-        one("pmc-group-interval", "N", NO_COUNTERS),
-        one("extra-counters E", "FILE", NO_COUNTERS),
-        switch("list-avail L", NO_COUNTERS),
-        switch("pc-sampling-beta-enabled", NO_SAMPLING),
-        one("pc-sampling-unit", "UNIT", NO_SAMPLING),
-        one("pc-sampling-method", "METHOD", NO_SAMPLING),
-        one("pc-sampling-interval", "N", NO_SAMPLING),
-        switch("att advanced-thread-trace", NO_ATT),
-        many("att-library-path", "DIR", NO_ATT),
-        one("att-target-cu", "N", NO_ATT),
-        one("att-shader-engine-mask", "MASK", NO_ATT),
-        one("att-simd-select", "MASK", NO_ATT),
-        one("att-buffer-size", "BYTES", NO_ATT),
-        one("att-gpu-index", "LIST", NO_ATT),
-        switch("att-serialize-all", NO_ATT),
-        one("att-perfcounters", "LIST", NO_ATT),
-        one("att-perfcounter-ctrl", "N", NO_ATT),
-        one("att-activity", "N", NO_ATT),
+        many("pmc-groups", "COUNTER", NO_GROUPS),
+        one("pmc-group-interval", "N", NO_GROUPS),
     ]},
 ];
 
@@ -275,6 +278,7 @@ pub fn command() -> Command {
         .subcommands(crate::commands::install::commands())
         .subcommand(helper::command())
         .subcommand(Command::new(rocprof_bpf_collector::code::helper::COMMAND).hide(true))
+        .subcommand(Command::new(rocprof_bpf_export::inspect::helper::COMMAND).hide(true))
 }
 
 #[cfg(test)]
@@ -291,6 +295,7 @@ mod tests {
         let manual = concat!(
             include_str!("../../../../docs/rocprofv3.md"),
             include_str!("../../../../docs/containers.md"),
+            include_str!("../../../../docs/kernels.md"),
             include_str!("../../../../docs/tracing.md")
         );
         for (flag, _) in all() {

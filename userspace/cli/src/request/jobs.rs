@@ -1,6 +1,7 @@
-//! Job files: a `jobs` list in YAML or JSON, whose keys are the long flags with underscores.
+//! Job files: a `jobs` list in YAML or JSON, whose keys are the long flags with underscores, or a
+//! text file with a `pmc:` line for each pass.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
@@ -8,32 +9,42 @@ use super::{
     UsageError,
     flags::{self, Flag},
     settings::{Setting, Settings},
+    text_file,
 };
 
-const MAX_BYTES: u64 = 1 << 20;
-
 pub fn read(path: &Path) -> Result<Vec<Settings>, UsageError> {
-    let name = path.display().to_string();
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
-    match read {
-        Ok(bytes) if bytes as u64 > MAX_BYTES => {
-            Err(format!("{name} is over 1 MiB, the limit for a job file"))
+    parse(&text_file::read(path, 1)?, &path.display().to_string()).map_err(UsageError)
+}
+
+pub fn is_counter_list(name: &str) -> bool {
+    name.to_lowercase().ends_with(".txt")
+}
+
+fn counter_list(text: &str, name: &str) -> Result<Vec<Settings>, String> {
+    let lines =
+        (1..).zip(text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()));
+    let pass = |(number, line): (u32, &str)| match line.split_once(':') {
+        Some((key, names))
+            if key.trim().eq_ignore_ascii_case("pmc") && !names.trim().is_empty() =>
+        {
+            let setting = Setting {
+                values: names.split_whitespace().map(String::from).collect(),
+                source: format!("{name} line {number}: pmc"),
+            };
+            Ok(Settings([("pmc", setting)].into()))
         }
-        Ok(_) => parse(text.trim_start_matches('\u{feff}'), &name),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            Err(format!("{name} is not UTF-8 text: save it as UTF-8"))
-        }
-        Err(error) => Err(format!("cannot read {name}: {error}")),
-    }
-    .map_err(UsageError)
+        _ => Err(format!(
+            "{name} line {number}: expected 'pmc:' and counters; other settings need a YAML or JSON file"
+        )),
+    };
+    let passes =
+        lines.filter(|(_, line)| !line.is_empty()).map(pass).collect::<Result<Vec<_>, _>>()?;
+    if passes.is_empty() { Err(format!("{name} has no 'pmc:' line")) } else { Ok(passes) }
 }
 
 fn parse(text: &str, name: &str) -> Result<Vec<Settings>, String> {
-    let is_counter_line = |line: &str| line.trim_start().to_lowercase().starts_with("pmc:");
-    if name.to_lowercase().ends_with(".txt") && text.lines().any(is_counter_line) {
-        let source = format!("{name}: pmc");
-        return Ok(vec![Settings([("pmc", Setting { values: Vec::new(), source })].into())]);
+    if is_counter_list(name) {
+        return counter_list(text, name);
     }
     // JSON is YAML, but for indenting with tabs.
     let text =
@@ -58,8 +69,8 @@ fn flag_for(key: &str) -> Result<&'static Flag, String> {
     let names =
         || flags::all().flat_map(|(flag, _)| flag.long_names().map(move |name| (name, flag)));
     match names().min_by_key(|(name, _)| strsim::levenshtein(name, &wanted)) {
-        Some((name, _)) if name == wanted && name == "input" => {
-            Err("a job cannot name another job file".into())
+        Some((name, _)) if name == wanted && ["input", "list-avail"].contains(&name) => {
+            Err(format!("a job cannot have '{key}': give --{name} on the command line"))
         }
         Some((name, flag)) if name == wanted => Ok(flag),
         Some((name, _)) if strsim::levenshtein(name, &wanted) <= 3 => {

@@ -2,9 +2,11 @@
 
 mod domains;
 pub mod flags;
+pub mod inspection;
 pub mod jobs;
 mod selection;
 pub mod settings;
+pub mod text_file;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -121,7 +123,7 @@ pub fn library_folders(invoker: &Invoker, rocm_root: Option<&str>) -> Vec<PathBu
 }
 
 impl CollectRequest {
-    pub fn new(settings: &Settings, launches: bool) -> Result<Self, UsageError> {
+    pub fn new(settings: &Settings, launches: bool, invoker: &Invoker) -> Result<Self, UsageError> {
         let pids =
             settings.each("pid", |text| text.parse::<u32>().map_err(|_| "give a process id"))?;
         let selection = selection::chosen(settings)?;
@@ -148,7 +150,8 @@ impl CollectRequest {
                 ));
             }
         };
-        let (domains, is_default) = domains::chosen(settings);
+        let inspection = inspection::plan(settings, &scope, invoker)?;
+        let (domains, is_default) = domains::chosen(settings, inspection.is_some());
         if domains.is_empty() {
             return Err(UsageError(
                 "every domain is switched off: add one, such as --kernel-trace".into(),
@@ -176,6 +179,7 @@ impl CollectRequest {
             scope,
             selection,
             domains,
+            inspection,
             records_stacks: settings.is_on("stacks"),
             shim_to_inject: injects.then_some(embedded::SHIM),
             omits_chatty_calls: is_default,
@@ -216,6 +220,7 @@ impl OutputRequest {
         settings: &Settings,
         default_name: &str,
         subfolder: Option<String>,
+        invoker: &Invoker,
     ) -> Result<Self, UsageError> {
         use {AgentIndex::*, Format::*};
         let legacy = Legacy {
@@ -267,6 +272,7 @@ impl OutputRequest {
             statistics: settings.is_on("stats"),
             summary: summary(settings)?,
             legacy,
+            tools: inspection::tools::find(settings, invoker)?,
         };
         let mut path = PathBuf::from(settings.text("output-directory").unwrap_or(""));
         path.extend(subfolder);

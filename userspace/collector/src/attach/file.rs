@@ -35,6 +35,10 @@ impl Audience {
         Some(Self::Process { pid, start_ticks: process::start_ticks(pid)? })
     }
 
+    pub fn has_ended(self) -> bool {
+        self.pid().is_some_and(|pid| Self::process(pid) != Some(self))
+    }
+
     pub fn pid(self) -> Option<u32> {
         match self {
             Self::Everyone => None,
@@ -241,11 +245,8 @@ impl ProbedFile {
     }
 
     pub fn forget_ended_processes(&mut self) {
-        let has_ended = |it: &mut Attachment| {
-            it.audience.pid().is_some_and(|pid| Audience::process(pid) != Some(it.audience))
-        };
         self.attachments
-            .extract_if(.., has_ended)
+            .extract_if(.., |it| it.audience.has_ended())
             .for_each(|it| links::close_meanwhile(it.into_links()));
     }
 

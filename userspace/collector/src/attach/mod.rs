@@ -3,6 +3,7 @@
 //! - [`functions`]: which functions are wanted, and their numbers.
 //! - `file` and [`links`]: one library on disk, and its links.
 //! - `drops`: functions that are not probed for a while.
+//! - `orders`: what shims are asked to find out inside dispatches.
 //! - `identity`: telling whether two files are one.
 
 mod drops;
@@ -10,6 +11,7 @@ mod file;
 pub mod functions;
 mod identity;
 pub(crate) mod links;
+mod orders;
 
 use std::{
     collections::VecDeque,
@@ -18,11 +20,12 @@ use std::{
 };
 
 use rocprof_bpf_model::{GapReason, Span, Time};
+use rocprof_bpf_records::order::Order;
 use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    Config, Scope,
+    Config, Error, Scope,
     host::{
         self,
         libraries::{self, Found},
@@ -33,6 +36,7 @@ use crate::{
 use file::{Audience, ProbedFile};
 use functions::Functions;
 use identity::Identity;
+use orders::Orders;
 
 /// How long a launched process has to announce a library before it is probed unannounced.
 const HOOK_GRACE_NS: u64 = 200_000_000;
@@ -56,6 +60,7 @@ pub struct Attacher {
     announced: FxHashSet<(u32, u64)>,
     awaiting_hook: VecDeque<Mapped>,
     dropped: Vec<drops::Dropped>,
+    orders: Option<Orders>,
     pub shortfalls: Vec<Shortfall>,
 }
 
@@ -68,6 +73,7 @@ impl Attacher {
             return_probes_trip_seccomp: capabilities.return_probes_trip_seccomp,
             functions: Functions::new(config),
             dropped: Vec::new(),
+            orders: None,
             files,
             announced,
             awaiting_hook,
@@ -83,6 +89,26 @@ impl Attacher {
         };
         pids.retain(|pid| !self.cover_process(*pid, probes).is_empty());
         pids
+    }
+
+    /// From now on, each shim in scope gets this order. Processes named by id must have one.
+    pub fn give_order(&mut self, order: &Order, probes: &Probes) -> Result<(), Error> {
+        let pids = if let Scope::Processes(pids) = &self.scope { &pids[..] } else { &[] };
+        let orders =
+            Orders::new(order, !pids.is_empty()).map_err(Error::system("instruct the shim"))?;
+        let orders = self.orders.insert(orders);
+        pids.iter().try_for_each(|&pid| {
+            let is_usable =
+                |it: &Found| it.library.is_shim() && !it.path.contains(INJECTED_SHIM_NAME);
+            let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
+            let no_shim = || {
+                io::Error::other(
+                    "it has no shim: start it with the variables from `rocprof-bpf shim-env`",
+                )
+            };
+            let outcome = shim.ok_or_else(no_shim).and_then(|shim| orders.give(pid, &shim, probes));
+            outcome.map_err(|error| Error::NotInspectable(pid, error.to_string()))
+        })
     }
 
     pub fn cover_folder(&mut self, folder: &Path, probes: &mut Probes) {
@@ -166,7 +192,16 @@ impl Attacher {
             let reason = GapReason::NoReturnProbes;
             self.shortfalls.push(Shortfall { pid: audience.pid(), span: None, reason });
         }
-        file.attach(audience, with_returns, probes).map(Some)
+        let since = file.attach(audience, with_returns, probes)?;
+        if let Some((orders, pid)) =
+            self.orders.as_mut().zip(pid).filter(|_| found.library.is_shim())
+            && let Err(error) = orders.give(pid, found, probes)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            let reason = GapReason::InspectionFailed { reason: error.to_string() };
+            self.shortfalls.push(Shortfall { pid: Some(pid), span: None, reason });
+        }
+        Ok(Some(since))
     }
 
     /// The process is in scope.
@@ -221,6 +256,10 @@ impl Attacher {
     /// Lets go of the links of processes that have ended, and of files that nobody can use.
     pub fn tidy(&mut self) {
         self.files.iter_mut().for_each(ProbedFile::forget_ended_processes);
+        if let Some(orders) = &mut self.orders {
+            let ended = orders.links.extract_if(.., |(audience, _)| audience.has_ended());
+            links::close_meanwhile(ended.map(|(_, link)| link).collect());
+        }
         if self.awaiting_hook.is_empty() {
             self.announced.retain(|(pid, _)| process::start_ticks(*pid).is_some());
         }
@@ -253,6 +292,10 @@ impl Attacher {
 
     /// No call may begin any more.
     pub fn detach(&mut self) {
-        links::close_side_by_side(self.files.drain(..).flat_map(ProbedFile::into_links));
+        let of_orders =
+            self.orders.take().into_iter().flat_map(|it| it.links).map(|(_, link)| link);
+        links::close_side_by_side(
+            self.files.drain(..).flat_map(ProbedFile::into_links).chain(of_orders),
+        );
     }
 }

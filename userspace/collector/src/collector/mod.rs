@@ -138,6 +138,10 @@ impl<S: Sink> Collector<S> {
             Correlator::new(start, config.starts_paused, topology::read(), describer);
         correlator.suspend(is_suspended, last_tick);
         budget.into_iter().for_each(|budget| correlator.set_budget(budget));
+        if let Some(plan) = &config.inspection {
+            attacher.give_order(&plan.order, &probes)?;
+            correlator.set_plan(plan.clone());
+        }
         let (period_edges, losses_seen) = (edges.peekable(), 0);
         // SAFETY: it only gives back what was freed: the kernel's types, for the most part.
         unsafe { libc::malloc_trim(0) };
@@ -185,7 +189,7 @@ impl<S: Sink> Collector<S> {
         let mappings = mappings.map_err(Error::system("watch for new libraries"))?;
 
         let mut stop = pin!(stop);
-        loop {
+        while !self.has_all_findings() {
             let tick =
                 if self.correlator.is_idle() && self.attacher.is_idle() { IDLE_TICK } else { TICK };
             let until_tick = tick.saturating_sub(Duration::from_nanos(now().since(self.last_tick)));
@@ -215,6 +219,10 @@ impl<S: Sink> Collector<S> {
         }
         drop((hook, mappings, records));
         self.finish().await
+    }
+
+    fn has_all_findings(&self) -> bool {
+        matches!(&self.config.scope, Scope::Processes(pids) if pids.iter().all(|pid| self.correlator.has_ended_order(*pid)))
     }
 
     fn cross_period_edge(&mut self) -> Result<(), Error> {
@@ -316,6 +324,7 @@ impl<S: Sink> Collector<S> {
             self.follow_mappings();
             self.poll_injections();
         }
+        self.poll_injections();
         self.injector = None;
         self.attacher.restore_functions(end, None);
         self.follow_mappings();

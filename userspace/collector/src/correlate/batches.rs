@@ -5,10 +5,13 @@ use rocprof_bpf_model::{
     KernelId, MemoryCopy, Named, Naming, Origin, PciAddress, Scratch, ScratchOperation, Span,
     ThreadId, Time, Timing, WhyUntimed,
 };
-use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, outcome};
+use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, outcome, state};
 use rustc_hash::FxHashMap;
 
-use super::{ShimKind, activities::Names, output::Output, process::ProcessTrace, split, text_of};
+use super::{
+    ShimKind, activities::Names, findings::Findings, output::Output, process::ProcessTrace, split,
+    text_of,
+};
 
 /// How long calls wait for a shim that has not spoken yet, and for one that has fallen behind.
 const FIRST_WAIT_NS: u64 = 500_000_000;
@@ -32,6 +35,7 @@ pub struct Shim {
     pub watermark: Time,
     pub agents: FxHashMap<u32, AgentId>,
     pub kernels: FxHashMap<u32, KernelId>,
+    pub findings: Findings,
     agent_handles: FxHashMap<u64, AgentId>,
     early_names: FxHashMap<u64, (ThreadId, String)>,
 }
@@ -119,6 +123,9 @@ impl ProcessTrace {
 
     pub fn batch(&mut self, bytes: &[u8], time: Time, output: &mut Output) -> Option<()> {
         let (header, mut rest) = split::<BatchHeader>(bytes)?;
+        if header.state == state::FINDINGS {
+            return self.finding(split(split::<Prefix>(rest)?.1)?, time, output);
+        }
         (self.shim.is_heard, self.shim.has_said_goodbye) = (true, header.goodbye != 0);
         if !self.note_shim_state(&header, time, output) {
             self.shim.watermark = time;
@@ -211,6 +218,9 @@ impl ProcessTrace {
         let shim::Dispatch { id, queue, grid, workgroup, scratch_bytes, lds_bytes, .. } = message;
         let origin = self.origin(Domain::Kernel, message.origin, time, output)?;
         self.dispatches += 1;
+        if message.is_chosen != 0 {
+            self.chosen(id, self.dispatches, origin.submitted, output);
+        }
         let (timing, number, kernel, agent) =
             (Timing::Unfinished(time), self.dispatches, None, None);
         let dispatch = Dispatch {

@@ -8,6 +8,7 @@
 //! - `calls`, `markers`, `batches`: what each kind of record does to it.
 //! - `launches`, `reports`: kernels without the shim, and with one that was injected.
 //! - `activities`: submissions that wait for their call, their times or their names.
+//! - `findings`: what was found inside dispatches.
 //! - `budget`: which functions cost too much.
 //! - `coverage`: what is missing, and why.
 //! - `output`: the events, and the ids that span processes.
@@ -18,6 +19,7 @@ mod batches;
 mod budget;
 mod calls;
 mod coverage;
+mod findings;
 mod launches;
 mod markers;
 mod output;
@@ -39,7 +41,7 @@ use rocprof_bpf_records::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::attach::functions::Traced;
+use crate::{attach::functions::Traced, inspection::Plan};
 pub use budget::Budget;
 use output::Output;
 pub use outside::{Describe, Description, ShimKind, Verdict, Wish};
@@ -113,6 +115,16 @@ impl<D: Describe> Correlator<D> {
 
     pub fn set_budget(&mut self, budget: Budget) {
         self.output.budget = Some(budget);
+    }
+
+    pub fn set_plan(&mut self, plan: Plan) {
+        self.output.push(Event::Inspection(plan.description.clone()));
+        self.output.plan = Some(plan);
+    }
+
+    /// Whether the process's shim has fulfilled its order, or cannot.
+    pub fn has_ended_order(&self, pid: u32) -> bool {
+        self.output.orders_ended.contains(&pid)
     }
 
     /// Wishes away the functions that cost too much.

@@ -10,6 +10,7 @@ use rocprof_bpf_symbols::catalogue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Budget, Wish};
+use crate::inspection::Plan;
 
 /// A process can claim any agents, so their number is bounded.
 const MAX_AGENTS: usize = 1024;
@@ -54,6 +55,9 @@ pub struct Output {
     pub domains: Domains,
     pub starts_paused: bool,
     pub budget: Option<Budget>,
+    pub plan: Option<Plan>,
+    /// By pid.
+    pub orders_ended: FxHashSet<u32>,
     /// When each function's probe was last dropped.
     pub drops: FxHashMap<FunctionId, Time>,
     pub suspensions: Blackouts,
@@ -78,6 +82,8 @@ impl Output {
             stack_aliases: FxHashMap::default(),
             starts_paused,
             budget: None,
+            plan: None,
+            orders_ended: FxHashSet::default(),
             drops: FxHashMap::default(),
             suspensions: Blackouts::default(),
             held_calls: 0,

@@ -90,13 +90,25 @@ impl Table {
 }
 
 /// Each agent's cell.
-struct AgentCells {
+pub struct AgentCells {
     cells: FxHashMap<AgentId, String>,
     are_text: bool,
 }
 
 impl AgentCells {
-    fn write<'t>(&self, table: &'t mut Table, agent: Option<AgentId>) -> io::Result<&'t mut Table> {
+    pub fn new(context: &Context<'_>) -> Self {
+        let are_text = context.options.dialect.labels_agents;
+        let cells = context.definitions.agents.values().map(|agent| {
+            (agent.id, if are_text { context.agent_label(agent) } else { agent.node.to_string() })
+        });
+        Self { cells: cells.collect(), are_text }
+    }
+
+    pub fn write<'t>(
+        &self,
+        table: &'t mut Table,
+        agent: Option<AgentId>,
+    ) -> io::Result<&'t mut Table> {
         match agent.and_then(|id| self.cells.get(&id)) {
             Some(cell) if !self.are_text => table.number(cell),
             cell => table.text(cell.map_or("", String::as_str)),
@@ -113,16 +125,7 @@ pub struct Csv<'a> {
 
 impl<'a> Csv<'a> {
     pub fn new(context: &'a Context<'a>, set: &'a FileSet) -> Self {
-        let are_text = context.options.dialect.labels_agents;
-        let cells = context.definitions.agents.values().map(|agent| {
-            (agent.id, if are_text { context.agent_label(agent) } else { agent.node.to_string() })
-        });
-        Self {
-            context,
-            set,
-            tables: Vec::new(),
-            agents: AgentCells { cells: cells.collect(), are_text },
-        }
+        Self { context, set, tables: Vec::new(), agents: AgentCells::new(context) }
     }
 
     /// The table's place in `tables`. It is created on first use.

@@ -1,7 +1,8 @@
 //! An exporter for each format.
 
 mod agents;
-mod csv;
+pub mod csv;
+mod findings;
 mod flames;
 mod json;
 mod legacy;
@@ -16,7 +17,7 @@ use std::io;
 use crate::{
     FileSet, Format,
     context::Context,
-    record::{Record, Remark},
+    record::{Record, Remark, Sampled},
 };
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -24,6 +25,9 @@ const BUFFER_BYTES: usize = 128 << 10;
 pub trait Exporter {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()>;
     fn remark(&mut self, remark: &Remark) -> io::Result<()>;
+    fn sample(&mut self, _: &Sampled<'_>) -> io::Result<()> {
+        Ok(())
+    }
     fn finish(self: Box<Self>) -> io::Result<()>;
 }
 
@@ -45,6 +49,9 @@ pub fn exporters<'a>(
     }
     if options.statistics || options.summary.is_wanted() {
         exporters.push(Box::new(summary::Summaries::new(context, set)));
+    }
+    if context.survey.inspection.is_some() {
+        exporters.push(Box::new(findings::Findings::new(context, set)));
     }
     if options.legacy.is_wanted() {
         exporters.push(Box::new(legacy::LegacyText::new(context)));

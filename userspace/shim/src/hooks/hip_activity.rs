@@ -57,7 +57,11 @@ fn kernel_named(name: &[u8], agent: u32) -> Arc<Kernel> {
     }
     let (id, name_is_cut) = (kernels.len() as u32 + 1, (name.len() > MAX_NAME_BYTES).into());
     let description = shim::Kernel { id, agent, name_is_cut, ..shim::Kernel::default() };
-    let kernel = Kernel { description, name: name[..name.len().min(MAX_NAME_BYTES)].to_vec() };
+    let kernel = Kernel {
+        description,
+        name: name[..name.len().min(MAX_NAME_BYTES)].to_vec(),
+        executable: Default::default(),
+    };
     kernels.entry(name.to_vec()).or_insert(Arc::new(kernel)).clone()
 }
 

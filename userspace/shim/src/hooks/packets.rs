@@ -6,6 +6,7 @@ use hsa_sys::types::{Packet, PacketWriter, Signal, packet};
 use rocprof_bpf_records::shim::{self, Origin, outcome};
 
 use crate::{
+    inspect::{self, Wrapping},
     notes::{
         self, lock,
         queue::{Queue, Submitted, new_signal},
@@ -33,36 +34,57 @@ pub unsafe extern "C" fn handle(
             return write(packets, count);
         }
         let queue = &*queue.cast::<Queue>();
-        if let [only] = given {
-            let (first, second) = rewrite(queue, only, first_index);
-            let pair = [first, second.unwrap_or_default()];
-            return write(pair.as_ptr(), 1 + u64::from(second.is_some()));
-        }
-        let mut batch = Vec::with_capacity(given.len());
+        let mut batch = Vec::new();
         for (index, packet) in (first_index..).zip(given) {
-            let (first, second) = rewrite(queue, packet, index);
-            batch.push(first);
-            batch.extend(second);
+            let mut wrapping = None;
+            let (first, second) = rewrite(queue, packet, index, &mut wrapping);
+            // The usual case, which allocates nothing.
+            if count == 1 && wrapping.is_none() {
+                let pair = [first, second.unwrap_or_default()];
+                return write(pair.as_ptr(), 1 + u64::from(second.is_some()));
+            }
+            match wrapping {
+                None => batch.extend([first].into_iter().chain(second)),
+                Some(Wrapping { before, after, .. }) => {
+                    let first = Packet { header: first.header | packet::BARRIER_BIT, ..first };
+                    batch.extend(before.into_iter().chain([first]).chain(second).chain(after));
+                }
+            }
         }
         write(batch.as_ptr(), batch.len() as u64);
     }
 }
 
-unsafe fn rewrite(queue: &Queue, packet: &Packet, index: u64) -> Rewritten {
+unsafe fn rewrite(
+    queue: &Queue,
+    packet: &Packet,
+    index: u64,
+    wrapping: &mut Option<Wrapping>,
+) -> Rewritten {
     watched::settle(packet.completion, Some(outcome::SHARED_SIGNAL));
     match (packet.header as u8, packet.setup as u8) {
         // SAFETY: as in `handle`.
-        (packet::KERNEL_DISPATCH, _) => return unsafe { time_kernel(queue, packet, index) },
+        (packet::KERNEL_DISPATCH, _) => {
+            return unsafe { time_kernel(queue, packet, index, wrapping) };
+        }
         (packet::VENDOR_SPECIFIC, packet::CLUSTER_DISPATCH) => notes::lose(1),
         _ => {}
     }
     (*packet, None)
 }
 
-unsafe fn time_kernel(queue: &Queue, packet: &Packet, index: u64) -> Rewritten {
+unsafe fn time_kernel(
+    queue: &Queue,
+    packet: &Packet,
+    index: u64,
+    wrapping: &mut Option<Wrapping>,
+) -> Rewritten {
+    let id = notes::next_id();
+    *wrapping = inspect::wrap(queue, packet, id);
     let forwarder = || Origin { is_certain: 0, ..notes::here_and_now() };
     let dispatch = shim::Dispatch {
-        id: notes::next_id(),
+        id,
+        is_chosen: wrapping.as_ref().is_some_and(|it| it.is_chosen).into(),
         origin: queue.reservations.origin(index).unwrap_or_else(forwarder),
         agent: queue.node,
         queue: queue.id,

@@ -144,7 +144,8 @@ unsafe extern "C" fn create_each(gpu: Agent, requests: *mut QueueRequest, count:
 unsafe extern "C" fn destroy(address: *mut Queue) -> Status {
     let known = (!notes::is_forked()).then(|| report::release_queue(address as usize)).flatten();
     // SAFETY: the hook's contract.
-    let status = unsafe { call!(hsa_queue_destroy(address)) };
+    let destroy = || unsafe { call!(hsa_queue_destroy(address)) };
+    let status = crate::inspect::finish_queue(known.as_ref().map(|it| it.id), destroy);
     if let Some(known) = known {
         report::queue_destroyed(&known);
     }

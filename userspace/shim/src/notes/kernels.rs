@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex},
 };
 
+use hsa_sys::extensions::Loader;
 use hsa_sys::types::{
     Executable, KernelDescriptor, LOADER_EXTENSION, SUCCESS, SYMBOL_KERNEL, Status, Symbol,
     symbol_info,
@@ -15,11 +16,12 @@ use hsa_sys::types::{
 use rocprof_bpf_records::shim::{self, MAX_NAME_BYTES};
 use rustc_hash::FxHashMap;
 
-use crate::runtime::call;
+use crate::runtime::{self, call};
 
 pub struct Kernel {
     pub description: shim::Kernel,
     pub name: Vec<u8>,
+    pub executable: Executable,
 }
 
 struct Entry {
@@ -93,12 +95,12 @@ impl Kernels {
             self.last_id += 1;
             let (id, code_object) = (self.last_id, entry.code_object);
             let identity = shim::Kernel { id, agent, code_object, address, ..Default::default() };
-            Arc::new(describe(entry.symbol, identity))
+            Arc::new(describe(entry.symbol, entry.executable, identity))
         }))
     }
 }
 
-fn describe(symbol: Symbol, identity: shim::Kernel) -> Kernel {
+fn describe(symbol: Symbol, executable: Executable, identity: shim::Kernel) -> Kernel {
     let length = info::<u32>(symbol, symbol_info::NAME_LENGTH) as usize;
     let mut name = vec![0u8; length + 1];
     // SAFETY: `name` has room for the length that the runtime gave.
@@ -117,19 +119,15 @@ fn describe(symbol: Symbol, identity: shim::Kernel) -> Kernel {
         name_is_cut: (length > MAX_NAME_BYTES).into(),
         ..identity
     };
-    Kernel { description, name }
+    Kernel { description, name, executable }
 }
 
 /// Reads the loader's copy in host memory: the CPU may not be able to see the GPU's.
 fn descriptor_at(address: u64) -> Option<KernelDescriptor> {
-    let mut host_address_of: Option<unsafe extern "C" fn(u64, *mut usize) -> Status> = None;
-    let mut host = 0;
-    // SAFETY: that function is the first of the loader's table, of which one entry is asked for.
-    // On success it gives the address of a descriptor in a loaded code object.
+    let (loader, mut host): (Loader, _) = (runtime::extension(LOADER_EXTENSION), 0);
+    // SAFETY: on success it gives the address of a descriptor in a loaded code object.
     unsafe {
-        let table = (&raw mut host_address_of).cast();
-        call!(hsa_system_get_major_extension_table(LOADER_EXTENSION, 1, size_of::<usize>(), table));
-        let found = host_address_of?(address, &mut host) == SUCCESS && host != 0;
+        let found = loader.host_address?(address, &mut host) == SUCCESS && host != 0;
         found.then(|| (host as *const KernelDescriptor).read_unaligned())
     }
 }

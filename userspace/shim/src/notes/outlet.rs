@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, Message, Prefix, VERSION};
+use rocprof_bpf_records::shim::{BatchHeader, Message, Prefix, VERSION, state};
 
 /// The kernel finds the semaphore by its offset in the file, in the first mapping that holds that
 /// page. A page of its own keeps it out of the read-only mapping that ends just before the data.
@@ -20,6 +20,29 @@ pub static rocprof_bpf_semaphore: Semaphore = Semaphore(AtomicU16::new(0));
 
 pub fn has_listener() -> bool {
     rocprof_bpf_semaphore.0.load(Ordering::Relaxed) != 0
+}
+
+/// The same for the second emit point, which only a collector with an order listens at.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".probes")]
+#[allow(non_upper_case_globals)]
+pub static rocprof_bpf_findings_semaphore: Semaphore = Semaphore(AtomicU16::new(0));
+
+pub fn has_order() -> bool {
+    rocprof_bpf_findings_semaphore.0.load(Ordering::Acquire) != 0
+}
+
+/// Unlike the other, so that no linker makes the two one.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, activities: usize) {
+    core::arch::naked_asm!("push rbx", "pop rbx", "ret")
+}
+
+pub fn emit_findings(message: &[&[u8]]) {
+    let header = BatchHeader { version: VERSION, state: state::FINDINGS, ..BatchHeader::default() };
+    let batch = [&[bytes_of(&header)], message].concat().concat();
+    rocprof_bpf_emit_findings(batch.as_ptr(), batch.len(), 1);
 }
 
 /// Begins with a `push`, which the kernel emulates instead of single-stepping.

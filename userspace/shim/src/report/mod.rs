@@ -32,20 +32,24 @@ static REPORTER: Mutex<Option<Reporter>> = Mutex::new(None);
 static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 static SHORTFALL: AtomicU8 = AtomicU8::new(state::INTERCEPTING);
 
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
+    // The application's signals must reach its own threads, and a new thread inherits this mask.
+    // SAFETY: both sets are written before they are read.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = thread::Builder::new().name("rocprof-bpf".into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned.ok()
+    }
+}
+
 /// Whether the thread started.
 pub fn start(header: BatchHeader) -> bool {
     *lock(&REPORTER) = Some(Reporter::new(header));
     FINISHED.store(false, Ordering::Release);
-    // The application's signals must reach its own threads, and a new thread inherits this mask.
-    // SAFETY: both sets are written before they are read.
-    let spawned = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name("rocprof-bpf".into()).spawn(run);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        spawned.ok()
-    };
+    let spawned = spawn(run);
     let started = spawned.is_some();
     *lock(&THREAD) = spawned;
     started

@@ -81,7 +81,7 @@ pub fn of(
     process: &Process,
     statistics: Option<&Statistics>,
     context: &Context<'_>,
-) -> [(&'static str, Value); 7] {
+) -> [(&'static str, Value); 6] {
     let (definitions, survey) = (context.definitions, context.survey);
     let metadata = json!({
         "pid": process.pid.host,
@@ -102,7 +102,7 @@ pub fn of(
     [
         ("metadata", metadata),
         ("agents", definitions.agents.values().map(|it| agent(it, context)).collect()),
-        ("counters", json!([])),
+        ("counters", super::findings::definitions(context)),
         (
             "code_objects",
             (0..=code_objects.last().map_or(0, |id| *id).min(1 << 16))
@@ -111,6 +111,5 @@ pub fn of(
         ),
         ("kernel_symbols", symbols.collect()),
         ("summary", statistics.map_or(json!([]), summary)),
-        ("callback_records", json!({"counter_collection": []})),
     ]
 }

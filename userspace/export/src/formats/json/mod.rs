@@ -2,6 +2,7 @@
 //!
 //! The large arrays are gathered in a spool, and the rest is written around them at the end.
 
+mod findings;
 mod header;
 mod kinds;
 mod records;
@@ -17,7 +18,7 @@ use super::{BUFFER_BYTES, Exporter};
 use crate::{
     FileSet,
     context::Context,
-    record::{Record, Remark},
+    record::{Record, Remark, Sampled},
     spool::Spool,
     statistics::Statistics,
 };
@@ -25,6 +26,9 @@ use kinds::Kinds;
 
 const MESSAGES: &str = "messages";
 const COVERAGE: &str = "coverage";
+const COUNTERS: &str = "counter_collection";
+const INSTRUCTIONS: [&str; 2] = ["pc_sample_instructions", "pc_sample_comments"];
+const SAMPLES: [&str; 2] = ["pc_sample_host_trap", "pc_sample_stochastic"];
 
 pub struct Json<'a> {
     context: &'a Context<'a>,
@@ -32,6 +36,8 @@ pub struct Json<'a> {
     kinds: Kinds<'a>,
     arrays: Spool<(ProcessId, &'static str)>,
     statistics: FxHashMap<ProcessId, Statistics>,
+    /// Where each sampled code object and address is among a process's instructions.
+    instructions: FxHashMap<ProcessId, FxHashMap<(u32, u64), usize>>,
 }
 
 impl<'a> Json<'a> {
@@ -43,6 +49,7 @@ impl<'a> Json<'a> {
             kinds: Kinds::new(context),
             arrays,
             statistics: FxHashMap::default(),
+            instructions: FxHashMap::default(),
         })
     }
 
@@ -76,12 +83,21 @@ impl<'a> Json<'a> {
             write!(output, "\"{key}\":{value},")?;
         }
         self.write_array(output, COVERAGE, process.id, COVERAGE)?;
-        write!(output, ",\"strings\":{{\"buffer_records\":{},", self.kinds.to_json())?;
+        output.write_all(br#","callback_records":{"#)?;
+        self.write_array(output, COUNTERS, process.id, COUNTERS)?;
+        write!(output, "}},\"strings\":{{\"buffer_records\":{},", self.kinds.to_json())?;
+        let [traces, code] = findings::file_names(process.id, self.context).map(|it| json!(it));
+        write!(output, "\"att_filenames\":{traces},\"code_object_snapshot_filenames\":{code},")?;
+        for array in INSTRUCTIONS {
+            self.write_array(output, array, process.id, array)?;
+            output.write_all(b",")?;
+        }
         output.write_all(br#""callback_records":[],"correlation_id":{"external":[]},"#)?;
         self.write_array(output, "marker_api", process.id, MESSAGES)?;
         output.write_all(br#"},"buffer_records":{"#)?;
         let mut arrays: Vec<_> = Domain::all().map(Domain::category).collect();
         arrays.dedup();
+        arrays.extend(SAMPLES.into_iter().filter(|_| self.context.survey.inspection.is_some()));
         for (index, array) in arrays.into_iter().enumerate() {
             output.write_all(if index == 0 { b"" } else { b"," })?;
             self.write_array(output, array, process.id, array)?;
@@ -104,7 +120,25 @@ impl Exporter for Json<'_> {
             )?;
         }
         let element = records::Element::of(record, self.kinds.of(record), self.context);
+        if let Some(counters) = findings::counters(record, &element, self.context) {
+            self.append(process, COUNTERS, &counters)?;
+        }
         self.append(process, record.domain.category(), &element)
+    }
+
+    fn sample(&mut self, it: &Sampled<'_>) -> io::Result<()> {
+        let (process, known) = (it.process.id, self.instructions.entry(it.process.id).or_default());
+        let next = known.len();
+        let index = *known.entry((it.code_object, it.sample.address)).or_insert(next);
+        if index == next {
+            self.append(process, INSTRUCTIONS[0], &it.instruction)?;
+            self.append(process, INSTRUCTIONS[1], &it.source)?;
+        }
+        self.append(
+            process,
+            SAMPLES[usize::from(it.snapshot.is_some())],
+            &findings::sample(it, index),
+        )
     }
 
     fn remark(&mut self, remark: &Remark) -> io::Result<()> {

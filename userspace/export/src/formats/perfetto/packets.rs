@@ -153,6 +153,18 @@ impl<'a> Packets<'a> {
         self.argument(name, Value::Unsigned(number.into()));
     }
 
+    pub fn real(&mut self, name: &'a str, value: f64) {
+        let mut fields = Vec::new();
+        field(
+            annotation::NAME,
+            WireType::Varint,
+            self.interners[2].number_of_lasting(name),
+            &mut fields,
+        );
+        field(annotation::REAL, WireType::SixtyFourBit, value.to_bits(), &mut fields);
+        encoding::bytes::encode(event::ANNOTATION, &fields, &mut self.event);
+    }
+
     /// For text that does not last as long as the export.
     pub fn text(&mut self, name: &str, text: &str) {
         let (name, text) = (self.interners[2].number(name), self.interners[3].number(text));

@@ -68,6 +68,7 @@ pub mod annotation {
     pub const NAME: u32 = 1;
     pub const UNSIGNED: u32 = 3;
     pub const SIGNED: u32 = 4;
+    pub const REAL: u32 = 5;
     pub const POINTER: u32 = 7;
     pub const TEXT: u32 = 17;
 }

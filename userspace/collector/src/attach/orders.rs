@@ -1,0 +1,81 @@
+//! Hands an order to a process's shim, and listens for the findings.
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsFd, unix::fs::FileExt},
+};
+
+use rocprof_bpf_records::order::{
+    EMIT_SYMBOL, MAX_ORDER_BYTES, ORDER_SYMBOL, Order, SEMAPHORE_SYMBOL,
+};
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
+
+use super::file::Audience;
+use crate::{
+    host::{libraries::Found, maps},
+    kernel::{Link, Probes, Program, Target, now},
+};
+
+pub struct Orders {
+    serial: u64,
+    /// Its length, and then the order.
+    bytes: Vec<u8>,
+    /// A launched process may have the semaphore from its parent, with no one else listening.
+    checks_for_others: bool,
+    pub links: Vec<(Audience, Link)>,
+}
+
+impl Orders {
+    pub fn new(order: &Order, checks_for_others: bool) -> io::Result<Self> {
+        let encoded = postcard::to_stdvec(order).map_err(io::Error::other)?;
+        if encoded.len() + 16 > MAX_ORDER_BYTES {
+            return Err(io::Error::other(
+                "the counters and filters take over 128 KiB: ask for fewer",
+            ));
+        }
+        let bytes = [&(encoded.len() as u64).to_le_bytes()[..], &encoded].concat();
+        Ok(Self { serial: now().0, bytes, checks_for_others, links: Vec::new() })
+    }
+
+    pub fn has(&self, pid: u32) -> bool {
+        self.links.iter().any(|(audience, _)| Some(*audience) == Audience::process(pid))
+    }
+
+    /// It may be given again, since `exec` forgets it.
+    pub fn give(&mut self, pid: u32, shim: &Found, kernel: &Probes) -> io::Result<()> {
+        // Opened first: it stays with this program, whatever the process runs afterwards.
+        let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
+        let elf = Elf::new(shim.open()?).map_err(io::Error::other)?;
+        let exports = Exports::of(&elf).map_err(io::Error::other)?;
+        let too_old =
+            || io::Error::other("its shim is too old: restart it with this release's `shim-env`");
+        let code = maps::code_of(pid).find(|it| it.inode == shim.inode);
+        let bias = code
+            .and_then(|it| elf.bias(it.addresses.start, it.offset))
+            .ok_or(io::ErrorKind::NotFound)?;
+        let address =
+            |name| exports.address_of(name).map(|it| it.wrapping_add(bias)).ok_or_else(too_old);
+
+        let (mut listeners, is_known) = ([0; 2], self.has(pid));
+        memory.read_exact_at(&mut listeners, address(SEMAPHORE_SYMBOL)?)?;
+        if self.checks_for_others && !is_known && listeners != [0; 2] {
+            return Err(io::Error::other(
+                "another rocprof-bpf is looking inside its kernels: wait for it to end",
+            ));
+        }
+        let mailbox = address(ORDER_SYMBOL)?;
+        memory.write_all_at(&self.bytes, mailbox.wrapping_add(8))?;
+        memory.write_all_at(&self.serial.to_le_bytes(), mailbox)?;
+        if !is_known {
+            let probes = &[(exports.offset_of(EMIT_SYMBOL).ok_or_else(too_old)?, 0)];
+            let (file, semaphore) = (elf.file().as_fd(), exports.offset_of(SEMAPHORE_SYMBOL));
+            let link = kernel.attach(
+                Program::ShimEmit,
+                Target { file, probes, semaphore, process: Some(pid) },
+            )?;
+            self.links.extend(Audience::process(pid).map(|audience| (audience, link)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! The collector's order, and which dispatches it chooses.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use regex_lite::Regex;
+use rocprof_bpf_records::order::{MAX_ORDER_BYTES, Order};
+use rustc_hash::FxHashMap;
+
+use crate::{notes::kernels::Kernel, runtime};
+
+/// In whole pages, so that the loader, which may still be at work, clears none of it afterwards.
+#[repr(C, align(4096))]
+pub struct Mailbox([AtomicU64; MAX_ORDER_BYTES / 8]);
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".probes")]
+#[allow(non_upper_case_globals)]
+pub static rocprof_bpf_order_1: Mailbox =
+    Mailbox([const { AtomicU64::new(0) }; MAX_ORDER_BYTES / 8]);
+
+pub fn serial() -> u64 {
+    rocprof_bpf_order_1.0[0].load(Ordering::Acquire)
+}
+
+/// What to do with a dispatch. With none of them, it only takes its turn.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Parts {
+    pub counts: bool,
+    pub traces: bool,
+    pub samples: bool,
+}
+
+pub struct Chooser {
+    pub order: Order,
+    include: Option<Regex>,
+    exclude: Option<Regex>,
+    traced_nodes: Vec<u32>,
+    /// By kernel id: where in `runs` it is counted, or `None` if its name rules it out.
+    verdicts: FxHashMap<u32, Option<usize>>,
+    places: FxHashMap<String, usize>,
+    runs: Vec<u64>,
+    chosen: u64,
+}
+
+fn traced_nodes(indices: &[u32]) -> Result<Vec<u32>, String> {
+    let agents = runtime::get().agents.iter().map(|agent| agent.description);
+    let nodes: Vec<_> = agents.filter(|it| it.is_gpu != 0).map(|it| it.node).collect();
+    let node = |index: &u32| {
+        let missing =
+            || format!("Invalid GPU Device Index: {index}; the process has {} GPUs", nodes.len());
+        nodes.get(*index as usize).copied().ok_or_else(missing)
+    };
+    if indices.is_empty() { Ok(nodes.clone()) } else { indices.iter().map(node).collect() }
+}
+
+fn demangled(symbol: &[u8]) -> String {
+    let symbol = symbol.strip_suffix(b".kd").unwrap_or(symbol);
+    let parsed =
+        symbol.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
+    parsed.flatten().unwrap_or_else(|| String::from_utf8_lossy(symbol).into_owned())
+}
+
+impl Chooser {
+    pub fn read() -> Result<Self, String> {
+        let words = rocprof_bpf_order_1.0.iter().map(|word| word.load(Ordering::Acquire));
+        let length = words.clone().nth(1).unwrap_or(0) as usize;
+        let bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
+        let order: Order =
+            postcard::from_bytes(&bytes).map_err(|_| "the shim cannot read its order")?;
+        let regex = |it: &Option<String>| {
+            it.as_deref().map(Regex::new).transpose().map_err(|it| it.to_string())
+        };
+        let (include, exclude) = (regex(&order.include)?, regex(&order.exclude)?);
+        let traced_nodes =
+            order.thread_trace.as_ref().map_or(Ok(Vec::new()), |it| traced_nodes(&it.gpus))?;
+        let (verdicts, places, runs, chosen) = Default::default();
+        Ok(Self { order, include, exclude, traced_nodes, verdicts, places, runs, chosen })
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.order.limit.is_some_and(|limit| self.chosen >= limit)
+    }
+
+    /// Which run of its kernel this is, if the kernel's name is wanted.
+    fn count_run(&mut self, kernel: &Kernel) -> Option<u64> {
+        let place = (*self.verdicts.entry(kernel.description.id).or_insert_with(|| {
+            let name = demangled(&kernel.name);
+            let is_in = |regex: &Option<Regex>| regex.as_ref().map(|it| it.is_match(&name));
+            let (is_wanted, next) = (
+                is_in(&self.include) != Some(false) && is_in(&self.exclude) != Some(true),
+                self.places.len(),
+            );
+            is_wanted.then(|| *self.places.entry(name).or_insert(next))
+        }))?;
+        self.runs.resize(self.places.len(), 0);
+        let runs = self.runs.get_mut(place)?;
+        *runs += 1;
+        Some(*runs)
+    }
+
+    pub fn choose(&mut self, kernel: &Kernel, node: u32) -> Option<Parts> {
+        if self.is_exhausted() {
+            return None;
+        }
+        let is_traced_gpu = self.traced_nodes.contains(&node);
+        let Order { counters, sampling, .. } = &self.order;
+        let (counts, samples) = (counters.is_some(), sampling.is_some());
+        let run = (is_traced_gpu || counts || samples).then(|| self.count_run(kernel)).flatten();
+        let Order { iterations, thread_trace, .. } = &self.order;
+        let run = run.filter(|run| {
+            iterations.is_empty() || iterations.iter().any(|it| (it.0..=it.1).contains(run))
+        });
+        let trace = thread_trace.as_ref().filter(|_| is_traced_gpu);
+        let parts = run.map(|run| Parts {
+            counts,
+            samples,
+            traces: trace.is_some_and(|it| run == 1 || !it.is_once_a_kernel),
+        });
+        let parts = parts.filter(|it| *it != Parts::default());
+        self.chosen += u64::from(parts.is_some());
+        parts.or(trace.is_some_and(|it| it.serializes_all).then(Parts::default))
+    }
+}
