@@ -17,6 +17,8 @@ pub const MAX_ORDER_BYTES: usize = 128 << 10;
 /// Of the bytes that follow any one message.
 pub const MAX_PIECE_BYTES: usize = 16000;
 
+pub type ByTarget<T> = Vec<(String, Vec<T>)>;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     /// Regular expressions, searched for in a kernel's demangled name.
@@ -27,7 +29,7 @@ pub struct Order {
     /// How many dispatches to choose at most.
     pub limit: Option<u64>,
     /// For each GPU target that has them all. `None` if no counters are wanted.
-    pub counters: Option<Vec<(String, Vec<Counter>)>>,
+    pub counters: Option<ByTarget<Counter>>,
     pub thread_trace: Option<ThreadTrace>,
     pub sampling: Option<Sampling>,
 }
@@ -54,7 +56,7 @@ pub struct ThreadTrace {
     pub is_once_a_kernel: bool,
     pub serializes_all: bool,
     /// How often its counters are read, and for each GPU target, their events and SIMD masks.
-    pub counters: Option<(u32, Vec<(String, Vec<(u32, u32)>)>)>,
+    pub counters: Option<(u32, ByTarget<(u32, u32)>)>,
 }
 
 /// In ROCr's numbers.

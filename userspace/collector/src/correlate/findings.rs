@@ -100,7 +100,10 @@ impl ProcessTrace {
             None
         };
         let content = match piece.what {
-            what::FAILURE => return Some(self.failure(text_of(bytes), output)),
+            what::FAILURE => {
+                self.failure(text_of(bytes), output);
+                return None;
+            }
             what::FULFILLED => return Some(_ = output.orders_ended.insert(self.pid())),
             what::SHORTFALL => incomplete(self, text_of(bytes), output)?,
             what::CODE_OBJECT => part_of(Blob::CodeObject(index))?,

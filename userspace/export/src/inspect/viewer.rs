@@ -20,6 +20,8 @@ const HEADER: &str = "ISA, _, LineNumber, Source, Codeobj, Vaddr, Hit, Latency, 
 const COLUMNS: [&str; 8] =
     ["CodeObj", "Vaddr", "Instruction", "Hitcount", "Latency", "Stall", "Idle", "Source"];
 
+type Slots = BTreeMap<u8, BTreeMap<usize, Value>>;
+
 #[derive(Default)]
 struct Line {
     place: Place,
@@ -39,7 +41,7 @@ pub struct Viewer<'a> {
     /// The line of each function's heading.
     headings: BTreeMap<Place, usize>,
     /// By engine, SIMD and slot: each wave's file and times.
-    waves: BTreeMap<u32, BTreeMap<u8, BTreeMap<u8, BTreeMap<usize, Value>>>>,
+    waves: BTreeMap<u32, BTreeMap<u8, Slots>>,
     occupancy: BTreeMap<u32, Vec<[u64; 6]>>,
     /// Those that waves started in. The first stands for any unknown one.
     kernels: Vec<String>,

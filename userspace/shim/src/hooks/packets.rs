@@ -63,8 +63,8 @@ unsafe fn rewrite(
 ) -> Rewritten {
     watched::settle(packet.completion, Some(outcome::SHARED_SIGNAL));
     match (packet.header as u8, packet.setup as u8) {
-        // SAFETY: as in `handle`.
         (packet::KERNEL_DISPATCH, _) => {
+            // SAFETY: as in `handle`.
             return unsafe { time_kernel(queue, packet, index, wrapping) };
         }
         (packet::VENDOR_SPECIFIC, packet::CLUSTER_DISPATCH) => notes::lose(1),

@@ -82,10 +82,8 @@ impl Counters {
             Handle::default(),
         );
         // SAFETY: both pointers outlive the call.
-        check(
-            unsafe { (functions.register_agent)(&mut agent, &info) },
-            &format!("aqlprofile does not support {target}: install a newer one"),
-        )?;
+        let status = unsafe { (functions.register_agent)(&mut agent, &info) };
+        check(status, &format!("aqlprofile does not support {target}: install a newer one"))?;
 
         let (mut events, mut each_instance, mut sharing) =
             (Vec::new(), Vec::new(), BTreeMap::<u32, Vec<&Counter>>::new());
@@ -130,12 +128,10 @@ impl Counters {
     pub fn send(&self, dispatch: u64, shape: Shape) -> Result<(), String> {
         let mut found = Vec::<(Event, u64)>::new();
         // SAFETY: the handle is live, and `collect` gets its list.
-        check(
-            unsafe {
-                (self.functions.pmc_iterate_data)(self.handle, collect, (&raw mut found).cast())
-            },
-            "its counters cannot be read",
-        )?;
+        let status = unsafe {
+            (self.functions.pmc_iterate_data)(self.handle, collect, (&raw mut found).cast())
+        };
+        check(status, "its counters cannot be read")?;
         for (index, event) in (0..).zip(&self.events) {
             let own = found.iter().filter(|(it, _)| Event { instance: 0, ..*it } == *event);
             findings::send(

@@ -27,7 +27,7 @@ const FLUSH_EVERY: Duration = Duration::from_millis(20);
 const PACKET_MASK: u64 = 0x3ff << 32 | 0x1ff_ffff;
 
 struct Entry {
-    turn: Box<Turn>,
+    turn: Arc<Turn>,
     waiting_since: Option<Instant>,
     is_spoilt: bool,
 }
@@ -36,7 +36,7 @@ pub struct Schedule {
     /// By queue. Only the first of each can have been reached.
     queues: BTreeMap<u32, VecDeque<Entry>>,
     /// Done, but some of their samples may still be on the GPU.
-    sampled: Vec<Box<Turn>>,
+    sampled: Vec<Arc<Turn>>,
     last_flush: Option<Instant>,
 }
 
@@ -84,7 +84,7 @@ fn send_findings(Entry { turn, is_spoilt, .. }: &Entry) {
     }
 }
 
-fn release(turn: Box<Turn>) {
+fn release(turn: Arc<Turn>) {
     drop(turn);
     OUTSTANDING.fetch_sub(1, Ordering::AcqRel);
 }
@@ -104,7 +104,7 @@ impl Schedule {
     }
 
     /// Says whether anything moved.
-    pub fn advance(&mut self, fresh: Vec<Box<Turn>>, flushes: bool) -> bool {
+    pub fn advance(&mut self, fresh: Vec<Arc<Turn>>, flushes: bool) -> bool {
         for turn in fresh {
             self.queues.entry(turn.queue).or_default().push_back(Entry {
                 turn,

@@ -23,7 +23,7 @@ const MAX_WAITING: usize = 1 << 16;
 pub const NO_PACKET: u64 = u64::MAX;
 
 /// New ones, for the worker.
-pub static TAKEN: Mutex<Vec<Box<Turn>>> = Mutex::new(Vec::new());
+pub static TAKEN: Mutex<Vec<Arc<Turn>>> = Mutex::new(Vec::new());
 pub static OUTSTANDING: AtomicU64 = AtomicU64::new(0);
 
 /// Counts down from 1.
@@ -117,7 +117,7 @@ pub fn take(
             .ok_or(NO_ROOM)
     };
     let (reached, gate, done, packet) = (flag()?, flag()?, flag()?, AtomicU64::new(NO_PACKET));
-    let turn = Box::new(Turn { gpu, queue, dispatch, parts, code, reached, gate, done, packet });
+    let turn = Arc::new(Turn { gpu, queue, dispatch, parts, code, reached, gate, done, packet });
 
     let none = Signal::default();
     let (mut before, mut after) = (vec![barrier(turn.reached.0, none)], Vec::new());

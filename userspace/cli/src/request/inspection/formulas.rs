@@ -61,7 +61,8 @@ impl<'a> Compiler<'a> {
 
     fn counter(&mut self, name: &str, accumulation: u32) -> Result<(), Problem> {
         if let Some(index) = Formula::CONSTANTS.iter().position(|(known, _)| *known == name) {
-            return Ok(self.steps.push(Step::Constant(index)));
+            self.steps.push(Step::Constant(index));
+            return Ok(());
         }
         match self
             .definitions
@@ -80,7 +81,8 @@ impl<'a> Compiler<'a> {
                     (&it.block, it.event, it.accumulation) == (block, *event, accumulation)
                 });
                 self.steps.push(Step::Counter(known.unwrap_or(self.hardware.len())));
-                Ok(self.hardware.extend(known.is_none().then_some(counter)))
+                self.hardware.extend(known.is_none().then_some(counter));
+                Ok(())
             }
             Definition::Derived(_) if accumulation != 0 => {
                 Err(Problem::Malformed(format!("{name} is derived, and cannot be accumulated")))

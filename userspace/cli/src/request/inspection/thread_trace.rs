@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_collector::inspection::Plan;
-use rocprof_bpf_records::order::ThreadTrace;
+use rocprof_bpf_records::order::{ByTarget, ThreadTrace};
 
 use super::{
     counters,
@@ -43,7 +43,7 @@ fn events(
     wanted: &[&str],
     plan: &mut Plan,
     all: &Definitions,
-) -> Result<Vec<(String, Vec<(u32, u32)>)>, UsageError> {
+) -> Result<ByTarget<(u32, u32)>, UsageError> {
     if wanted.len() > MAX_COUNTERS {
         return Err(UsageError(format!(
             "--att-perfcounters takes at most {MAX_COUNTERS} counters"
