@@ -39,6 +39,8 @@ pub fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
         .args(["--target-dir", "target/probes", "--target", "bpfel-unknown-none"])
         .arg("-Zbuild-std=core")
         .env("RUSTC_BOOTSTRAP", "1")
+        // An incremental build gives other code.
+        .env("CARGO_INCREMENTAL", "0")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", setup::rust_sources(sh)?)
         .env("RUSTFLAGS", r#"--cfg bpf_target_arch="x86_64" -Ctarget-cpu=v3"#))
 }

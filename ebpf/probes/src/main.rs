@@ -1,7 +1,7 @@
 //! The eBPF programs.
 //!
 //! - [`calls`]: entry and return of API functions.
-
+//! - [`tallies`]: calls that are only counted.
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`lifetime`]: the end of threads and processes.
@@ -34,7 +34,7 @@ mod native_stack;
 mod output;
 mod python_stack;
 mod state;
-
+mod tallies;
 mod task;
 mod user;
 

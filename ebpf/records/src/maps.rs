@@ -34,7 +34,8 @@ pub struct Settings {
     /// Whether the maps of ignored processes, and of threads to stop, are in use.
     pub may_ignore: u8,
     pub may_stop: u8,
-    pub padding: u8,
+    /// Calls go into a [`Tally`], and not into the ring.
+    pub only_counts: u8,
     pub offsets: KernelOffsets,
 }
 
@@ -132,6 +133,28 @@ pub struct ProcessState {
     pub threads: u64,
     pub last_correlation: u64,
     pub lost: Losses,
+}
+
+pub const MAX_TALLIES: u32 = 1 << 16;
+pub const LATENCY_BUCKETS: usize = 14;
+/// `hipErrorNotReady`, which answers a query and is no error.
+pub const NOT_READY: u32 = 600;
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct TallyKey {
+    /// Its serial.
+    pub process: u32,
+    pub function: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub by_latency: [u64; LATENCY_BUCKETS],
+    pub nanoseconds: u64,
+    /// Results other than zero and [`NOT_READY`].
+    pub nonzero: u64,
 }
 
 /// The indices of the array of counters.

@@ -1,6 +1,11 @@
 //! The log, on standard error.
 
-use log::{LevelFilter, Log, Metadata, Record};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use log::{
+    LevelFilter, Log, Metadata, Record,
+    kv::{Key, Value, VisitSource},
+};
 use rocprof_bpf_model::names::printable;
 
 /// Like `eprintln`, but a terminal that has gone away does not stop the trace from being saved.
@@ -12,12 +17,39 @@ macro_rules! say {
     }};
 }
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+struct Fields(serde_json::Map<String, serde_json::Value>);
+
+impl VisitSource<'_> for Fields {
+    fn visit_pair(&mut self, key: Key<'_>, value: Value<'_>) -> Result<(), log::kv::Error> {
+        let value = value.to_u64().map_or_else(|| printable(&value.to_string()).into(), Into::into);
+        self.0.insert(key.to_string(), value);
+        Ok(())
+    }
+}
+
+fn as_json(record: &Record<'_>, level: String) -> serde_json::Value {
+    let fixed = [
+        ("time", jiff::Timestamp::now().to_string()),
+        ("level", level),
+        ("message", printable(&record.args().to_string())),
+    ];
+    let mut fields =
+        Fields(fixed.into_iter().map(|(key, text)| (key.into(), text.into())).collect());
+    let _ = record.key_values().visit(&mut fields);
+    fields.0.into()
+}
+
 struct Stderr;
 
 impl Log for Stderr {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // aya warns of each kernel feature that it tries and does not need.
-        !metadata.target().starts_with("aya") || log::max_level() == LevelFilter::Trace
+        let is_from = |name| metadata.target().starts_with(name);
+        // An HTTP client can tell of its headers, and so of credentials.
+        !["ureq", "rustls", "tiny_http"].into_iter().any(is_from)
+            && (!is_from("aya") || log::max_level() == LevelFilter::Trace)
     }
 
     fn log(&self, record: &Record<'_>) {
@@ -26,11 +58,20 @@ impl Log for Stderr {
                 log::Level::Warn => "warning".into(),
                 other => other.as_str().to_lowercase(),
             };
-            say!("{level}: {}", printable(&record.args().to_string()));
+            match IS_JSON.load(Relaxed) {
+                true => say!("{}", as_json(record, level)),
+                false => say!("{level}: {}", printable(&record.args().to_string())),
+            }
         }
     }
 
     fn flush(&self) {}
+}
+
+/// From here on, each line is a JSON object.
+pub fn become_structured() {
+    IS_JSON.store(true, Relaxed);
+    log::set_max_level(LevelFilter::Info);
 }
 
 pub fn start() {

@@ -6,6 +6,7 @@
 //! - [`installation`]: giving the shim to everything that a host starts.
 //! - [`output`]: naming the files, writing them, and saying what was traced.
 //! - [`invoker`], [`embedded`] and [`logging`]: who asked, the libraries carried, and the log.
+//! - [`privileges`]: what the agent keeps of root's powers.
 
 mod commands;
 mod embedded;
@@ -14,6 +15,7 @@ mod invoker;
 mod launch;
 mod logging;
 mod output;
+mod privileges;
 mod request;
 
 use std::process::ExitCode;
@@ -32,6 +34,10 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
     let invoker = Invoker::find();
     match matches.subcommand() {
         Some(("convert", matches)) => commands::convert::run(matches, &invoker),
+        Some(("agent", matches)) => commands::agent::run(matches, &invoker),
+        Some(("dump", matches)) => commands::dump::run(matches, &invoker),
+        Some(("fleet", matches)) => commands::fleet::run(matches, &invoker),
+        Some(("merge", matches)) => commands::merge::run(matches, &invoker),
         Some(("doctor", _)) => Ok(commands::doctor::run(&invoker)),
         Some(("shim-env", _)) => commands::shim_env::run(&invoker),
         Some((launch::helper::COMMAND, matches)) => launch::helper::serve(matches),

@@ -14,6 +14,10 @@ pub struct Config {
     pub selection: Selection,
     pub domains: Domains,
     pub records_stacks: bool,
+    /// The sink is told a status before each flush.
+    pub reports_status: bool,
+    /// Calls are counted in the kernel, and are known only through the status.
+    pub only_counts_calls: bool,
     /// Not for [`Scope::Host`].
     pub inspection: Option<Plan>,
     /// The share of a thread's time that probes may take.

@@ -66,7 +66,12 @@ fn decode<'a>(
 
 /// Whether the function reports a status, and this call's was not success.
 pub fn failed(call: &Call, function: &Function) -> bool {
-    matches!((function.returns, call.ending), (Some(Format::Named(_)), Ending::Returned(status)) if status as u32 != 0)
+    function.has_status() && matches!(call.ending, Ending::Returned(status) if status as u32 != 0)
+}
+
+/// Whether it failed, with anything but `hipErrorNotReady`, which only answers a query.
+pub fn is_error(call: &Call, function: &Function) -> bool {
+    failed(call, function) && !matches!(call.ending, Ending::Returned(it) if it as u32 == 600)
 }
 
 /// The arguments that are known, by name, and then the result as `return`.

@@ -69,6 +69,8 @@ pub enum GapReason {
     OverBudget { function: String, pid: u32 },
     InspectionFailed { reason: String },
     InspectionIncomplete { reason: String },
+    NotKept { host: String },
+    OlderThanKept,
 }
 
 impl GapReason {
@@ -136,6 +138,11 @@ impl fmt::Display for GapReason {
             ),
             Self::InspectionFailed { reason } => write!(f, "cannot look inside its kernels: {reason}"),
             Self::InspectionIncomplete { reason } => f.write_str(reason),
+            Self::NotKept { host } => write!(
+                f,
+                "nothing was kept of {host} for a while: it was not being traced, or had no room"
+            ),
+            Self::OlderThanKept => f.write_str("the flight recorder does not reach that far back"),
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {

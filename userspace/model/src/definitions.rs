@@ -20,6 +20,25 @@ pub struct Start {
     pub omits_chatty_calls: bool,
 }
 
+impl Start {
+    /// Nanoseconds since 1970.
+    pub fn unix(&self, time: Time) -> u64 {
+        self.unix_nanoseconds.saturating_add_signed(time.0.wrapping_sub(self.time.0) as i64)
+    }
+
+    pub fn time_at(&self, unix: u64) -> Time {
+        let since = i128::from(unix) - i128::from(self.unix_nanoseconds);
+        Time((i128::from(self.time.0) + since).clamp(0, i64::MAX.into()) as u64)
+    }
+}
+
+/// How far the wall clock in [`Start`] may be off, by the host's time service.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WallClock {
+    /// `None` if no service keeps it.
+    pub max_error_nanoseconds: Option<u64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub id: ProcessId,
@@ -47,6 +66,30 @@ pub mod label {
     pub const RANK: &str = "rank";
     pub const PROCESS_GROUP: &str = "process_group";
     pub const SESSION: &str = "session";
+    /// Only in a recording of several hosts.
+    pub const HOST: &str = "host";
+    pub const CLOCK_UNCERTAINTY: &str = "clock_uncertainty_ns";
+    /// Its id on that host, where another host's process has the same.
+    pub const HOST_PID: &str = "host_pid";
+}
+
+/// Kubernetes makes its hashes and suffixes without vowels, and without 0, 1 and 3.
+fn without_replica(pod: &str) -> &str {
+    let is_generated = |word: &str| {
+        let is_hash = word.bytes().all(|it| b"bcdfghjklmnpqrstvwxz2456789".contains(&it));
+        word.bytes().all(|it| it.is_ascii_digit()) || (is_hash && matches!(word.len(), 5 | 8..=10))
+    };
+    let mut name = pod;
+    for _ in 0..2 {
+        let Some((rest, word)) = name.rsplit_once('-').filter(|it| is_generated(it.1)) else {
+            break;
+        };
+        name = rest;
+        if word.len() != 5 {
+            break;
+        }
+    }
+    ["-worker", "-master"].iter().find_map(|role| name.strip_suffix(role)).unwrap_or(name)
 }
 
 impl Process {
@@ -54,6 +97,7 @@ impl Process {
     pub fn title(&self) -> String {
         let id = self.label(label::CONTAINER_ID).map(|id| &id[..id.floor_char_boundary(12)]);
         let place = [
+            self.label(label::HOST),
             self.label(label::NAMESPACE),
             self.label(label::POD),
             self.label(label::CONTAINER).or(id),
@@ -62,6 +106,22 @@ impl Process {
             place.into_iter().flatten().chain([&self.name[..]]).collect::<Vec<_>>().join("/");
         title.extend(self.label(label::RANK).map(|rank| format!(" rank {rank}")));
         title
+    }
+
+    /// What its fellows on other hosts have in common with it: the Slurm job, or the pod's name
+    /// without its replica, or the container, or the program.
+    pub fn job(&self) -> String {
+        match [label::SLURM_JOB, label::POD, label::CONTAINER].map(|key| self.label(key)) {
+            [Some(job), ..] | [None, None, Some(job)] => job.into(),
+            [_, Some(pod), _] => {
+                format!(
+                    "{}/{}",
+                    self.label(label::NAMESPACE).unwrap_or_default(),
+                    without_replica(pod)
+                )
+            }
+            _ => self.name.clone(),
+        }
     }
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
@@ -83,6 +143,13 @@ pub struct Function {
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub returns: Option<Format>,
+}
+
+impl Function {
+    /// Whether its result says how it went.
+    pub fn has_status(&self) -> bool {
+        matches!(self.returns, Some(Format::Named(_)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +201,8 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// The property that tells hosts apart, in a recording of several.
+    pub const HOST: &str = "host_number";
     pub fn is_gpu(&self) -> bool {
         self.pci.is_some()
     }
@@ -204,5 +273,18 @@ impl std::fmt::Display for Stack {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.frames.iter().try_for_each(|frame| writeln!(f, "{frame}"))?;
         f.write_str(if self.is_cut { "(the outer frames were not found)" } else { "" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pods_of_one_job_share_a_name() {
+        let pods =
+            ["llm-0", "llm-master-0", "llm-worker-12", "llm-3-x7k2p", "llm-7d9c5b6f4d-x7k2p"];
+        assert_eq!(pods.map(without_replica), ["llm"; 5]);
+        assert_eq!(["run-7-0", "gpt-train"].map(without_replica), ["run-7", "gpt-train"]);
     }
 }

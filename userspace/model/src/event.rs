@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, Allocation, Call, Coverage, Dispatch, Enumeration, Finding, Function, Gap, Inspection,
-    Kernel, Loss, Marker, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch, Stack, Start,
-    Thread, Time,
+    Agent, Allocation, Call, Coverage, Dispatch, Ending, Enumeration, Finding, Function, Gap,
+    Inspection, Kernel, Loss, Marker, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch,
+    Stack, Start, Thread, ThreadId, Time, Timing, WallClock,
 };
 
 /// Events are in the order in which they became complete, which is not the order of their times.
@@ -34,9 +34,34 @@ pub enum Event {
     ProcessEnd(ProcessEnd),
     Inspection(Inspection),
     Finding(Finding),
+    WallClock(WallClock),
+    /// Follows the start of a recording that is a part of a longer trace, and numbers that trace.
+    /// Its parts share their ids, and each begins where the last ended.
+    PartOf(u64),
+    /// The events from here to the end were unfinished. A later part has them again.
+    StillOpen,
 }
 
 impl Event {
+    #[inline]
+    pub fn thread(&self) -> Option<ThreadId> {
+        match self {
+            Self::Call(Call { thread, .. })
+            | Self::Marker(Marker { thread, .. })
+            | Self::Naming(Naming { thread, .. }) => Some(*thread),
+            _ => Some(self.origin()?.thread),
+        }
+    }
+    /// Whether it is a call, kernel or copy that had not ended when last seen.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(
+            self,
+            Self::Call(Call { ending: Ending::Unfinished, .. })
+                | Self::Dispatch(Dispatch { timing: Timing::Unfinished(_), .. })
+                | Self::Copy(MemoryCopy { timing: Timing::Unfinished(_), .. })
+        )
+    }
+
     pub fn origin(&self) -> Option<&Origin> {
         match self {
             Self::Dispatch(Dispatch { origin, .. })

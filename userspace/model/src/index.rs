@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Agent, AgentId, Enumeration, EnumerationId, Event, Function, FunctionId, Kernel, KernelId,
-    Named, Process, ProcessId, Stack, StackId, Start, Thread, ThreadId,
+    Agent, AgentId, Enumeration, EnumerationId, Event, Function, FunctionId, Id, Kernel, KernelId,
+    Named, Naming, Process, ProcessId, Stack, StackId, Start, Thread, ThreadId,
 };
 
 /// The latest definition of everything in the events that it was shown.
@@ -43,6 +43,42 @@ impl Definitions {
         }
     }
 
+    /// The event that defines `id`.
+    pub fn event(&self, id: Id) -> Option<Event> {
+        match id {
+            Id::Agent(id) => self.agents.get(&id).cloned().map(Event::Agent),
+            Id::Enumeration(id) => self.enumerations.get(&id).cloned().map(Event::Enumeration),
+            Id::Function(id) => self.functions.get(&id).cloned().map(Event::Function),
+            Id::Process(id) => self.processes.get(&id).cloned().map(Event::Process),
+            Id::Thread(id) => self.threads.get(&id).cloned().map(Event::Thread),
+            Id::Kernel(id) => self.kernels.get(&id).cloned().map(Event::Kernel),
+            Id::Stack(id) => self.stacks.get(&id).cloned().map(Event::Stack),
+        }
+    }
+
+    /// The names that a thread was given, and those that its process gave to other things.
+    pub fn namings(&self, thread: ThreadId) -> impl Iterator<Item = Event> {
+        let process = self.process_of(thread);
+        self.given_names.iter().filter_map(move |(&(owner, target), name)| {
+            let is_anothers = matches!(target, Named::Thread(other) if other != thread);
+            (Some(owner) == process && !is_anothers)
+                .then(|| Event::Naming(Naming { thread, target, name: name.clone() }))
+        })
+    }
+
+    /// Whose event it is.
+    #[inline]
+    pub fn owner(&self, event: &Event) -> Option<ProcessId> {
+        match event {
+            Event::Coverage(it) => Some(it.process),
+            Event::Gap(it) => it.process,
+            Event::Loss(it) => it.process,
+            Event::ProcessEnd(it) => Some(it.process),
+            Event::Finding(it) => Some(it.process),
+            _ => self.process_of(event.thread()?),
+        }
+    }
+
     pub fn process_of(&self, thread: ThreadId) -> Option<ProcessId> {
         self.threads.get(&thread).map(|thread| thread.process)
     }
@@ -52,12 +88,13 @@ impl Definitions {
         self.given_names.get(&(thread.process, Named::Thread(thread.id))).unwrap_or(&thread.name)
     }
 
-    /// Counts GPUs, or CPUs, from 0 in the order of their nodes.
+    /// Counts a host's GPUs, or CPUs, from 0 in the order of their nodes.
     pub fn ordinal(&self, agent: &Agent) -> usize {
         let is_earlier = |other: &&Agent| (other.node, other.id) < (agent.node, agent.id);
         self.agents
             .values()
             .filter(is_earlier)
+            .filter(|other| other.property(Agent::HOST) == agent.property(Agent::HOST))
             .filter(|other| other.is_gpu() == agent.is_gpu())
             .count()
     }

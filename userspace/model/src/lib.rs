@@ -3,6 +3,7 @@
 //! - [`Event`] and the types in it: [`definitions`](Definitions) name things once, activity refers
 //!   to them by [id](ProcessId), and coverage says what is missing and why.
 //! - [`recording`]: the `.rpb` file.
+//! - [`Status`]: what a running trace has open. [`Visitor`]: the ids and times inside an event.
 //! - [`arguments`] and [`names`]: turning recorded values into text.
 //!
 //! These types are the file format. Variants are only ever added at the end of an enum, and a
@@ -19,6 +20,8 @@ mod ids;
 mod index;
 pub mod names;
 pub mod recording;
+mod references;
+mod status;
 
 pub use activity::*;
 pub use coverage::*;
@@ -28,3 +31,5 @@ pub use event::*;
 pub use findings::*;
 pub use ids::*;
 pub use index::*;
+pub use references::*;
+pub use status::*;

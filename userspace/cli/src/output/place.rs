@@ -84,6 +84,27 @@ impl Place {
         files: &Files,
         invoker: &Invoker,
     ) -> Result<Self> {
+        let has_final_name = request.keeps_recording && !request.template.is_per_process();
+        Self::named(has_final_name, request, run, files, invoker)
+    }
+
+    /// Leaves whatever has the final name alone until the end, since that may be an input.
+    pub fn prepare_aside(
+        request: &mut OutputRequest,
+        run: &Process,
+        files: &Files,
+        invoker: &Invoker,
+    ) -> Result<Self> {
+        Self::named(false, request, run, files, invoker)
+    }
+
+    fn named(
+        has_final_name: bool,
+        request: &mut OutputRequest,
+        run: &Process,
+        files: &Files,
+        invoker: &Invoker,
+    ) -> Result<Self> {
         let start = Start {
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             unix_nanoseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
@@ -115,7 +136,7 @@ impl Place {
                 });
         }
         // Under its final name, a recording is found there even if this program is killed.
-        let path = match request.keeps_recording && !request.template.is_per_process() {
+        let path = match has_final_name {
             true => recording_path(request.template.expand(&subject)),
             false => folder.join(format!(
                 "rocprof-bpf-{}-{}.partial.rpb",

@@ -53,6 +53,10 @@ const SPECIFIC: &[(&str, &[Domain])] = &[
     ("rocjpeg-trace", &[RocJpeg]),
 ];
 
+pub fn is_flag(name: &str) -> bool {
+    AGGREGATES.iter().any(|row| row.0 == name) || SPECIFIC.iter().any(|row| row.0 == name)
+}
+
 /// The domains, and whether they are the default because no flag asked for any.
 pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
     let mut flags = AGGREGATES.iter().map(|row| row.0).chain(SPECIFIC.iter().map(|row| row.0));

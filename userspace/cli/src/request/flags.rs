@@ -2,7 +2,10 @@
 
 use clap::{Arg, ArgAction, Command, value_parser};
 
-use crate::launch::helper;
+use crate::{
+    commands::{agent, dump, fleet, merge},
+    launch::helper,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Takes {
@@ -234,6 +237,11 @@ fn arguments(is_wanted: impl Fn(&Group) -> bool) -> impl Iterator<Item = Arg> {
     groups.flat_map(|group| group.flags.iter().map(move |flag| flag.argument(group)))
 }
 
+/// For a command that writes traces.
+pub fn output_arguments() -> impl Iterator<Item = Arg> {
+    arguments(|group| group.converts)
+}
+
 pub const APPLICATION: &str = "application";
 pub const RECORDING: &str = "recording";
 
@@ -266,8 +274,9 @@ pub fn command() -> Command {
         .subcommand(
             convert
                 .arg(recording.value_parser(value_parser!(std::path::PathBuf)))
-                .args(arguments(|group| group.converts)),
+                .args(output_arguments()),
         )
+        .subcommands([agent::command(), dump::command(), fleet::command(), merge::command()])
         .subcommand(
             Command::new("doctor").about("Check the kernel, privileges, libraries and shim"),
         )

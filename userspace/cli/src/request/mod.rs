@@ -1,5 +1,6 @@
 //! Flags, variables and job files become what to collect and what to write.
 
+pub mod agent;
 mod domains;
 pub mod flags;
 pub mod inspection;
@@ -7,6 +8,7 @@ pub mod jobs;
 mod selection;
 pub mod settings;
 pub mod text_file;
+pub mod window;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -190,7 +192,7 @@ impl CollectRequest {
             needs_ranges: settings.is_on("kernel-rename"),
             starts_paused: settings.is_on("selected-regions"),
             periods: settings.each("collection-period", |text| period(text, unit_ns))?,
-            library_folders: Vec::new(),
+            ..Config::default()
         };
         let in_milliseconds = settings.number("attach-duration-msec")?.map(Duration::from_millis);
         Ok(Self { config, duration: settings.one("duration", duration)?.or(in_milliseconds) })

@@ -7,11 +7,11 @@ use std::{
     io,
     os::{fd::AsFd, unix::net::UnixListener},
     pin::pin,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use aya::maps::{MapData, RingBuf};
-use rocprof_bpf_model::{Event, Span, Start, Time};
+use rocprof_bpf_model::{Event, Span, Start, Status, Time};
 use rocprof_bpf_records::maps::counter;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::time::sleep;
@@ -21,7 +21,7 @@ use crate::{
     attach::{Attacher, Shortfall, links},
     code::{Namer, Spaces, Stacks},
     correlate::{Budget, Correlator, Describe},
-    host::{self, describer::Procfs, topology},
+    host::{self, clock, describer::Procfs, topology},
     inject::Injector,
     kernel::{Capabilities, MappingWatch, Probes, now, trap_cost},
     periods,
@@ -46,6 +46,8 @@ pub trait Sink {
     fn write(&mut self, event: Event) -> io::Result<()>;
     /// Called about once a second, and at the end.
     fn flush(&mut self) -> io::Result<()>;
+    /// See [`Config::reports_status`].
+    fn status(&mut self, _: Status) {}
 }
 
 pub struct Collector<S> {
@@ -73,10 +75,10 @@ pub struct Collector<S> {
 }
 
 fn start_event(config: &Config) -> Start {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let (time, unix_nanoseconds) = clock::both();
     Start {
-        time: now(),
-        unix_nanoseconds: since_1970.as_nanos() as u64,
+        time,
+        unix_nanoseconds,
         hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         recorder_version: env!("CARGO_PKG_VERSION").into(),
         domains: config.domains,
@@ -136,6 +138,10 @@ impl<S: Sink> Collector<S> {
         let last_tick = start.time;
         let mut correlator =
             Correlator::new(start, config.starts_paused, topology::read(), describer);
+        correlator.note(Event::WallClock(clock::quality()));
+        if config.reports_status {
+            correlator.forget_ended();
+        }
         correlator.suspend(is_suspended, last_tick);
         budget.into_iter().for_each(|budget| correlator.set_budget(budget));
         if let Some(plan) = &config.inspection {
@@ -311,8 +317,33 @@ impl<S: Sink> Collector<S> {
         if time.since(self.last_flush) >= FLUSH_NS {
             self.last_flush = time;
             self.probes.flush_log();
+            self.report_status()?;
             self.sink.flush().map_err(Error::Output)?;
         }
+        Ok(())
+    }
+
+    fn report_status(&mut self) -> Result<(), Error> {
+        if !self.config.reports_status {
+            return Ok(());
+        }
+        // In this order: the counts of those that have ended are final, and whoever has counts or
+        // open calls has been announced in the ring.
+        let (time, ended) = (now(), self.correlator.forget_ended());
+        let (threads, tallies): (Vec<_>, _) =
+            (self.probes.threads().collect(), self.probes.tallies());
+        self.drain()?;
+        let functions = &self.attacher.functions.traced;
+        let mut status = self.correlator.status(&threads, functions, time);
+        for (key, tally) in tallies {
+            if let Some(function) = functions.get(key.function as usize)
+                && !self.correlator.tally((key, tally), &ended, function, &mut status)
+            {
+                self.probes.remove_tally(key);
+            }
+        }
+        self.deliver()?;
+        self.sink.status(status);
         Ok(())
     }
 
@@ -340,6 +371,7 @@ impl<S: Sink> Collector<S> {
         while !self.drain()? {}
         self.losses_seen = u64::MAX;
         self.catch_up()?;
+        self.report_status()?;
         self.stacks.pass_on(Time(u64::MAX), &self.namer);
         self.namer
             .last_answers()

@@ -30,6 +30,7 @@ impl Names {
     }
 }
 
+#[derive(Clone)]
 struct Activity {
     event: Event,
     names: Names,
@@ -53,7 +54,18 @@ impl Activity {
         }
     }
 
-    fn emit(mut self, shim: &Shim, output: &mut Output) {
+    fn emit(self, shim: &Shim, output: &mut Output) {
+        output.push(self.named(shim, output));
+    }
+
+    fn last_seen_at(mut self, time: Time) -> Self {
+        if let Some((Timing::Unfinished(last_seen), _)) = self.timing() {
+            *last_seen = time;
+        }
+        self
+    }
+
+    fn named(mut self, shim: &Shim, output: &Output) -> Event {
         let [from, to] = self.names.agents.map(|node| shim.agents.get(&node).copied());
         let is_gpu = |id: Option<AgentId>| Some(output.known_agent(id?)?.is_gpu());
         match &mut self.event {
@@ -75,7 +87,7 @@ impl Activity {
             Event::Scratch(it) => it.agent = to,
             _ => {}
         }
-        output.push(self.event);
+        self.event
     }
 }
 
@@ -190,14 +202,22 @@ impl Activities {
         let Self { open, unnamed, .. } = std::mem::take(self);
         let mut open: Vec<_> = open.into_iter().collect();
         open.sort_by_key(|(key, _)| *key);
-        for mut activity in
-            unnamed.into_iter().map(|it| it.1).chain(open.into_iter().map(|it| it.1))
-        {
-            if let Some((Timing::Unfinished(last_seen), _)) = activity.timing() {
-                *last_seen = time;
-            }
-            activity.emit(shim, output);
+        for activity in unnamed.into_iter().map(|it| it.1).chain(open.into_iter().map(|it| it.1)) {
+            activity.last_seen_at(time).emit(shim, output);
         }
+    }
+
+    /// Those submitted before `until`, as they stand at `time`.
+    pub fn so_far(
+        &self,
+        until: Time,
+        time: Time,
+        shim: &Shim,
+        output: &Output,
+    ) -> impl Iterator<Item = Event> {
+        let all = self.unnamed.iter().map(|it| &it.1).chain(self.open.values());
+        all.filter(move |it| it.event.origin().is_some_and(|origin| origin.submitted < until))
+            .map(move |it| it.clone().last_seen_at(time).named(shim, output))
     }
 }
 

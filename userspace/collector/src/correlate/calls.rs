@@ -20,7 +20,7 @@ const MAX_STREAMS: usize = 1 << 16;
 pub struct HeldCall {
     pub call: Call,
     stream: Option<u32>,
-    is_quiet: bool,
+    pub is_quiet: bool,
     /// An arrow starts at the HIP call if there is one, and else at the innermost call.
     may_start_flow: bool,
 }

@@ -121,11 +121,19 @@ impl ProcessTrace {
     }
 
     pub fn summarize_coverage(&mut self, time: Time, output: &mut Output) {
-        let process = self.definition.id;
-        let span = Span::between(self.definition.started.max(output.start), time.min(output.stop));
+        let (coverage, reasons) = self.coverage(time, output);
+        let Coverage { process, span, .. } = coverage;
         if let Some(paused) = self.pauses.set(false, time) {
             output.gap(Some(process), paused, GapReason::Paused);
         }
+        output.push(Event::Coverage(coverage));
+        reasons.into_iter().for_each(|reason| output.gap(Some(process), span, reason));
+    }
+
+    /// With the gaps that last as long.
+    pub fn coverage(&self, time: Time, output: &Output) -> (Coverage, Vec<GapReason>) {
+        let (process, mut reasons) = (self.definition.id, self.lasting_gaps.clone());
+        let span = Span::between(self.definition.started.max(output.start), time.min(output.stop));
         let is_blind = self.lasting_gaps.iter().any(|reason| {
             use GapReason::{NewerShim, UnknownTable, UnsafeQueues};
             matches!(reason, UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. })
@@ -134,14 +142,14 @@ impl ProcessTrace {
         let is_explained =
             self.lasting_gaps.iter().any(|it| matches!(it, GapReason::NotInjected { .. }));
         if output.traces_gpu() && !self.has_had_shim && self.uses_runtime && !is_explained {
-            self.lasting_gaps.push(GapReason::NoShim);
+            reasons.push(GapReason::NoShim);
         }
         if has_times
             && output.domains.contains(Domain::Kernel)
             && self.launches > 0
             && self.dispatches == 0
         {
-            self.lasting_gaps.push(GapReason::NoDispatches { launches: self.launches });
+            reasons.push(GapReason::NoDispatches { launches: self.launches });
         }
         let counted = [
             (
@@ -150,14 +158,13 @@ impl ProcessTrace {
             ),
             (self.stacks_lost, GapReason::StacksLost { calls: self.stacks_lost }),
         ];
-        self.lasting_gaps
+        reasons
             .extend(counted.into_iter().filter(|(count, _)| *count > 0).map(|(_, reason)| reason));
         let level = match (has_times, self.launches_seen.are_recorded) {
             (true, _) => Level::GpuTimes,
             (false, true) => Level::Launches,
             (false, false) => Level::Calls,
         };
-        output.push(Event::Coverage(Coverage { process, span, level }));
-        self.lasting_gaps.drain(..).for_each(|reason| output.gap(Some(process), span, reason));
+        (Coverage { process, span, level }, reasons)
     }
 }

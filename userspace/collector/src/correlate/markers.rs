@@ -16,12 +16,18 @@ const MAX_NESTED: usize = 1024;
 const MAX_FREE: usize = 16384;
 const MAX_HISTORY: usize = 16384;
 
-struct OpenRange {
+pub struct OpenRange {
     marker: Marker,
     is_quiet: bool,
 }
 
 impl OpenRange {
+    /// As it stands at `time`, if it began before `until`.
+    pub fn so_far(&self, until: Time, time: Time) -> Option<Event> {
+        let (span, extent) = (Span::between(self.marker.span.start, time), Extent::EndUnseen);
+        (!self.is_quiet && span.start < until)
+            .then(|| Event::Marker(Marker { span, extent, ..self.marker.clone() }))
+    }
     fn close(self, end: Time, extent: Extent, output: &mut Output) {
         if !self.is_quiet {
             let span = Span::between(self.marker.span.start, end.min(output.stop));
@@ -46,6 +52,10 @@ impl ThreadMarkers {
             self.history.pop_front();
         }
         self.history.push_back((time, self.nested.last().map(|open| open.marker.message.clone())));
+    }
+
+    pub fn open_ranges(&self) -> impl Iterator<Item = &OpenRange> {
+        self.nested.iter()
     }
 
     pub fn take_text(&mut self) -> Option<Arc<str>> {
@@ -81,6 +91,9 @@ impl ThreadMarkers {
 pub struct FreeRanges(FxHashMap<u64, OpenRange>);
 
 impl FreeRanges {
+    pub fn open_ranges(&self) -> impl Iterator<Item = &OpenRange> {
+        self.0.values()
+    }
     pub fn abandon(&mut self, time: Time, output: &mut Output) {
         self.0.drain().for_each(|(_, open)| open.close(time, Extent::EndUnseen, output));
     }

@@ -11,6 +11,7 @@
 //! - `findings`: what was found inside dispatches.
 //! - `budget`: which functions cost too much.
 //! - `coverage`: what is missing, and why.
+//! - `status`: what is still open, and the calls that the kernel counted.
 //! - `output`: the events, and the ids that span processes.
 //! - `outside`: what it asks of the rest of the collector.
 
@@ -26,6 +27,7 @@ mod output;
 mod outside;
 mod process;
 mod reports;
+mod status;
 #[cfg(test)]
 mod tests;
 
@@ -64,6 +66,7 @@ pub struct Correlator<D> {
     /// By the probes' serials.
     processes: FxHashMap<u32, ProcessTrace>,
     process_of_thread: FxHashMap<u32, u32>,
+    tallies: status::Tallies,
 
     unclaimed: Vec<Unclaimed>,
     homeless: u64,
@@ -81,9 +84,13 @@ fn text_of(bytes: &[u8]) -> String {
 
 impl<D: Describe> Correlator<D> {
     pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>, describer: D) -> Self {
-        let (processes, process_of_thread, unclaimed) = Default::default();
+        let (processes, process_of_thread, tallies, unclaimed) = Default::default();
         let output = Output::new(start, starts_paused, agents);
-        Self { describer, output, processes, process_of_thread, unclaimed, homeless: 0 }
+        Self { describer, output, processes, process_of_thread, tallies, unclaimed, homeless: 0 }
+    }
+
+    pub fn note(&mut self, event: Event) {
+        self.output.push(event);
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
@@ -230,7 +237,12 @@ impl<D: Describe> Correlator<D> {
         );
         match change.kind {
             kind::EXEC => process.get_mut().end_image(time, true, &mut self.output),
-            _ => process.remove().end(time, Some(change.wait_status), &mut self.output),
+            _ => {
+                if self.tallies.are_read {
+                    self.tallies.ended.insert(change.process, process.get().definition.id);
+                }
+                process.remove().end(time, Some(change.wait_status), &mut self.output);
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! What `/proc` and `/sys` say about processes and GPUs.
 
+pub mod clock;
 pub mod describer;
 
 pub mod libraries;

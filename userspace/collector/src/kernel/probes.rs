@@ -16,7 +16,9 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use rocprof_bpf_records::{
-    maps::{FunctionSpec, ProcessState, Settings, ThreadState, counter},
+    maps::{
+        FunctionSpec, MAX_TALLIES, ProcessState, Settings, Tally, TallyKey, ThreadState, counter,
+    },
     stacks::{MAX_REMEMBERED, Rule, RuleKey, Space},
 };
 
@@ -60,6 +62,7 @@ pub struct Probes {
     stops: HashMap<MapData, u32, i32>,
     spaces: HashMap<MapData, u32, Plain<Space>>,
     rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
+    tallies: HashMap<MapData, Plain<TallyKey>, Plain<Tally>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Holds the tracepoints' links.
     _loaded: Ebpf,
@@ -126,13 +129,14 @@ impl Probes {
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
             may_stop: config.shim_to_inject.is_some().into(),
-            padding: 0,
+            only_counts: config.only_counts_calls.into(),
             offsets: offsets::read()?,
         });
         let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };
         let mut loaded = EbpfLoader::new()
             .map_max_entries("RULES", remembered)
             .map_max_entries("SENT", remembered)
+            .map_max_entries("TALLIES", if config.only_counts_calls { MAX_TALLIES } else { 1 })
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("RING", ring_bytes())
@@ -157,6 +161,7 @@ impl Probes {
             stops: take(&mut loaded, "STOPS")?,
             spaces: take(&mut loaded, "SPACES")?,
             rules: take(&mut loaded, "RULES")?,
+            tallies: take(&mut loaded, "TALLIES")?,
             logger: EbpfLogger::init(&mut loaded).map_err(Error::refused)?,
             _loaded: loaded,
         };
@@ -209,6 +214,14 @@ impl Probes {
 
     pub fn add_rule(&mut self, key: RuleKey, rule: Rule) {
         put(&mut self.rules, Plain(key), Some(Plain(rule)));
+    }
+
+    pub fn tallies(&self) -> Vec<(TallyKey, Tally)> {
+        self.tallies.iter().flatten().map(|(key, tally)| (key.0, tally.0)).collect()
+    }
+
+    pub fn remove_tally(&mut self, key: TallyKey) {
+        put(&mut self.tallies, Plain(key), None);
     }
 
     pub fn flush_log(&mut self) {

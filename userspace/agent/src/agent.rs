@@ -1,0 +1,191 @@
+//! Takes a host's events, and hands them to each of their users.
+
+use std::{
+    fs::{File, TryLockError},
+    os::unix::fs::MetadataExt,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rocprof_bpf_model::{Event, Status, Time, WallClock};
+
+use crate::{
+    catalogue::Catalogue,
+    config::Config,
+    flight::{Listener, Recorder},
+    metrics::{Own, Server, Shared},
+    outlets::{Outlet, Prepared},
+    parts::{Folder, Moment, PartWriter},
+};
+
+/// Gives the trace's time, the nanoseconds since 1970 then, and how good those are.
+pub type Clock = fn() -> (Time, u64, WallClock);
+
+pub struct Agent {
+    config: Config,
+    clock: Clock,
+    catalogue: Catalogue,
+    metrics: Shared,
+    server: Server,
+    listener: Listener,
+    recorder: Option<Recorder>,
+    outlets: Vec<Outlet>,
+    /// Takes effect at the next status, where one part can end and the next begin.
+    next_outlets: Option<Vec<Prepared>>,
+    events: u64,
+    _lock: File,
+}
+
+fn claim(config: &Config) -> Result<File> {
+    let name = config.state_dir.display();
+    Folder::create(config.state_dir.clone())
+        .with_context(|| format!("cannot make {name}; choose another --state-dir"))?;
+    let folder = File::open(&config.state_dir)?;
+    let about = folder.metadata()?;
+    let is_own = about.uid() == rustix::process::geteuid().as_raw() && about.mode() & 0o022 == 0;
+    ensure!(is_own, "others can write in {name}: choose a --state-dir that is root's alone");
+    match folder.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another agent is using {name}: choose another --state-dir")
+        }
+        locked => Ok(locked.map(|()| folder)?),
+    }
+}
+
+impl Agent {
+    /// Whether the files that the configuration names are usable.
+    pub fn check(config: &Config) -> Result<()> {
+        Prepared::all(config).map(drop)
+    }
+
+    pub fn start(config: &Config, clock: Clock) -> Result<Self> {
+        let (lock, metrics) = (claim(config)?, Shared::default());
+        metrics.lock().limits = config.metrics.clone();
+        let outlets = Prepared::all(config)?.into_iter().map(|it| it.start(&config.state_dir));
+        Ok(Self {
+            config: config.clone(),
+            clock,
+            catalogue: Catalogue::default(),
+            server: Server::start(&config.listen, metrics.clone())?,
+            listener: Listener::bind(&config.state_dir)
+                .context("cannot make the agent's socket")?,
+            recorder: (!config.metrics.only)
+                .then(|| Recorder::new(config, metrics.clone()))
+                .transpose()?,
+            outlets: outlets.collect::<Result<_>>()?,
+            next_outlets: None,
+            metrics,
+            events: 0,
+            _lock: lock,
+        })
+    }
+
+    pub fn address(&self) -> String {
+        self.server.address()
+    }
+
+    /// Changes nothing unless all of it can be done.
+    pub fn configure(&mut self, config: &Config) -> Result<()> {
+        let old = &self.config;
+        let is_same = (&old.state_dir, &old.host_name, old.metrics.only)
+            == (&config.state_dir, &config.host_name, config.metrics.only);
+        ensure!(is_same, "state_dir, host_name and metrics-only mode change only with a restart");
+        // Even if they are the same: their certificates may be new.
+        let outlets = Prepared::all(config)?;
+        if old.listen != config.listen {
+            self.server = Server::start(&config.listen, self.metrics.clone())?;
+        }
+        self.metrics.lock().limits = config.metrics.clone();
+        self.recorder.iter_mut().for_each(|recorder| recorder.configure(config));
+        (self.config, self.next_outlets) = (config.clone(), Some(outlets));
+        Ok(())
+    }
+
+    fn moment(&self, time: Time) -> Moment {
+        let (now, unix_now, clock) = (self.clock)();
+        Moment { time, unix_nanoseconds: unix_now - now.since(time), clock }
+    }
+
+    fn writers<'a>(
+        recorder: &'a mut Option<Recorder>,
+        outlets: &'a mut [Outlet],
+    ) -> impl Iterator<Item = &'a mut PartWriter> {
+        recorder
+            .iter_mut()
+            .map(|it| &mut it.ring.writer)
+            .chain(outlets.iter_mut().map(|it| &mut it.writer))
+    }
+
+    /// One trace may follow another.
+    #[inline]
+    pub fn write(&mut self, mut event: Event) {
+        if let (Event::Start(start), Some(name)) = (&mut event, &self.config.host_name) {
+            start.hostname.clone_from(name);
+        }
+        self.events += 1;
+        self.catalogue.observe(&event);
+        self.metrics.lock().observe(&event, &self.catalogue);
+        let definitions = &self.catalogue.definitions;
+        match &event {
+            Event::Start(start) => {
+                let at = self.moment(start.time);
+                Self::writers(&mut self.recorder, &mut self.outlets)
+                    .for_each(|it| it.open(at, definitions));
+            }
+            Event::End(time) => {
+                let at = self.moment(*time);
+                self.recorder.iter_mut().for_each(|it| it.end(at, &self.catalogue));
+                self.outlets.iter_mut().for_each(|it| it.seal(*time, None, definitions));
+            }
+            Event::WallClock(_) => {}
+            _ => {
+                self.recorder.iter_mut().for_each(|it| it.write(&event, &self.catalogue));
+                self.outlets.iter_mut().for_each(|it| it.writer.write(&event, definitions));
+            }
+        }
+    }
+
+    fn replace_outlets(&mut self, status: &Status, at: Moment) {
+        let Some(prepared) = self.next_outlets.take() else { return };
+        let (definitions, mut old) =
+            (&self.catalogue.definitions, std::mem::take(&mut self.outlets));
+        for prepared in prepared {
+            if let Some(kept) = old.iter().position(|it| it.name == prepared.name) {
+                self.outlets.push(old.remove(kept).changed_to(prepared));
+                continue;
+            }
+            match prepared.start(&self.config.state_dir) {
+                Ok(mut outlet) => {
+                    outlet.writer.open(at, definitions);
+                    self.outlets.push(outlet);
+                }
+                Err(error) => log::error!(error:% = format!("{error:#}"); "cannot start an outlet"),
+            }
+        }
+        old.iter_mut().for_each(|outlet| outlet.seal(at.time, Some(status), definitions));
+    }
+
+    /// After the last trace has ended.
+    pub fn finish(&self) {
+        self.outlets.iter().for_each(Outlet::linger);
+    }
+
+    pub fn status(&mut self, status: &Status) {
+        let at = self.moment(status.time);
+        self.replace_outlets(status, at);
+        for job in self.listener.requests(self.recorder.is_some()) {
+            if let Some(recorder) = &mut self.recorder {
+                recorder.ask(job, at.time);
+            }
+        }
+        self.recorder.iter_mut().for_each(|it| it.status(status, at, &self.catalogue));
+        self.outlets.iter_mut().for_each(|it| it.turn(status, at, &self.catalogue.definitions));
+        let own = Own {
+            events: self.events,
+            ring: self.recorder.as_ref().map(|it| (it.ring.bytes(), it.ring.writer.lost_ever)),
+            suppressed_dumps: self.recorder.as_ref().map_or(0, Recorder::suppressed_dumps),
+            outlets: self.outlets.iter().map(Outlet::health).collect(),
+        };
+        self.metrics.lock().status(status, own, &self.catalogue);
+        self.catalogue.forget_all_but(status);
+    }
+}

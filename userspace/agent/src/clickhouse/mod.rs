@@ -1,0 +1,126 @@
+//! The fleet's tables, through ClickHouse's HTTP interface. All SQL here runs from version 18.16 on.
+//!
+//! - `schema`: the tables. `insert`: their rows, in bytes.
+
+mod insert;
+pub mod schema;
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use anyhow::{Context, Result, ensure};
+pub use insert::{Insert, Key, Row};
+use serde::de::DeserializeOwned;
+
+use crate::{config::Outlet, remote::Remote};
+
+/// As a string in SQL.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
+}
+
+pub struct Store {
+    remote: Remote,
+    config: Outlet,
+}
+
+impl Store {
+    pub fn new(config: &Outlet) -> Result<Self> {
+        config.check()?;
+        Ok(Self { remote: Remote::new(config)?, config: config.clone() })
+    }
+
+    pub fn table(&self, name: &str) -> String {
+        format!("`{}`.{name}", self.config.database)
+    }
+
+    pub fn stream(&self, sql: &str) -> Result<impl Read + use<>> {
+        self.remote.post("/", &[], &[], sql.as_bytes())
+    }
+
+    fn text(&self, sql: &str) -> Result<String> {
+        Ok(io::read_to_string(self.stream(sql)?)?.trim().into())
+    }
+
+    pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
+        let lines = BufReader::new(self.stream(&format!("{sql} FORMAT JSONEachRow"))?).lines();
+        let row = |line: String| {
+            serde_json::from_str(&line).with_context(|| format!("ClickHouse said: {line:.300}"))
+        };
+        lines.map(|line| row(line?)).collect()
+    }
+
+    /// Says whether the tables are there.
+    pub fn check_version(&self) -> Result<bool> {
+        let (database, own) = (quoted(&self.config.database), schema::VERSION);
+        let names =
+            self.text(&format!("SELECT name FROM system.tables WHERE database = {database}"))?;
+        let Some(theirs) = names
+            .lines()
+            .filter_map(|it| it.strip_prefix(schema::VERSION_PREFIX)?.parse::<u32>().ok())
+            .max()
+        else {
+            return Ok(false);
+        };
+        ensure!(
+            theirs <= own,
+            "the database has schema {theirs}, and this release knows up to {own}: upgrade rocprof-bpf"
+        );
+        Ok(true)
+    }
+
+    /// Makes the tables if they are missing, and drops old days where the server will not.
+    pub fn prepare(&self) -> Result<()> {
+        let version = self.text("SELECT version()")?;
+        let has_ttl = version
+            .split('.')
+            .next()
+            .and_then(|it| it.parse::<u32>().ok())
+            .is_some_and(|it| it >= 20);
+        if !self.check_version()? {
+            schema::statements(&self.config, has_ttl)
+                .iter()
+                .try_for_each(|it| self.text(it).map(drop))?;
+        }
+        for table in schema::stored_tables(&self.config).into_iter().filter(|_| !has_ttl) {
+            let (table, days) = (self.table(&table), self.config.retention_days);
+            let old = self.text(&format!("SELECT DISTINCT toYYYYMMDD(sealed) FROM {table} WHERE sealed < toDateTime(today() - {days})"))?;
+            for day in old.lines().filter_map(|it| it.parse::<u32>().ok()) {
+                self.text(&format!("ALTER TABLE {table} DROP PARTITION {day}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every request about a batch has one id, so the server refuses to count its rows while an
+    /// insert that was given up on is still running.
+    fn about(
+        &self,
+        key: &Key<'_>,
+        sql: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<String> {
+        let id = format!("rocprof-bpf {} {}", key.host, key.batch);
+        let mut query = vec![("query", sql), ("query_id", &id)];
+        query.extend(self.config.cluster.as_ref().map(|_| ("insert_distributed_sync", "1")));
+        Ok(io::read_to_string(self.remote.post("/", &query, headers, body)?)?)
+    }
+
+    pub fn count(&self, table: &str, key: &Key<'_>) -> Result<u32> {
+        let (table, host, Key { sealed, batch, .. }) = (self.table(table), quoted(key.host), key);
+        let sql = format!(
+            "SELECT count() FROM {table} WHERE host = {host} AND sealed = toDateTime({sealed}) AND batch = {batch}"
+        );
+        self.about(key, &sql, &[], &[])?.trim().parse().context("ClickHouse gave no count")
+    }
+
+    pub fn insert(&self, table: &str, key: &Key<'_>, insert: Insert) -> Result<()> {
+        let Some(body) = insert.finish()? else { return Ok(()) };
+        let sql = format!(
+            "INSERT INTO {} ({}) FORMAT RowBinary",
+            self.table(table),
+            schema::column_names(table)
+        );
+        self.about(key, &sql, &[("Content-Encoding", "gzip")], &body).map(drop)
+    }
+}

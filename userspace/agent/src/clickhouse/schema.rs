@@ -1,0 +1,66 @@
+//! The tables. `docs/fleet.md` says what their columns mean.
+
+use crate::config::Outlet;
+
+pub const VERSION: u32 = 1;
+/// An empty table, made last, has this name and the version.
+pub const VERSION_PREFIX: &str = "schema_version_";
+
+const KEY: &str = "host String, sealed DateTime, batch UInt64";
+/// With their other columns, in the order of `insert`, and the rest of their sorting key.
+const TABLES: [(&str, &str, &str); 2] = [
+    (
+        "events",
+        "number UInt32, start_ns UInt64, duration_ns UInt64, correlation UInt64, amount UInt64, \
+         pid UInt32, tid UInt32, job String, rank String, kind String, name String, gpu String, \
+         cause String, caveat String",
+        ", number",
+    ),
+    ("batches", "first_ns UInt64, last_ns UInt64, jobs Array(String), recording String", ""),
+];
+
+pub fn column_names(table: &str) -> String {
+    let own = TABLES.iter().filter(|it| it.0 == table).flat_map(|it| it.1.split(", "));
+    KEY.split(", ").chain(own).filter_map(|it| it.split(' ').next()).collect::<Vec<_>>().join(", ")
+}
+
+/// Those that hold the rows. On a cluster, the ones with the plain names only spread them.
+pub fn stored_tables(config: &Outlet) -> [String; 2] {
+    TABLES.map(
+        |(name, ..)| if config.cluster.is_some() { format!("{name}_local") } else { name.into() },
+    )
+}
+
+pub fn statements(config: &Outlet, has_ttl: bool) -> Vec<String> {
+    let Outlet { database, cluster, retention_days, .. } = config;
+    let everywhere = cluster.as_ref().map_or(String::new(), |it| format!(" ON CLUSTER `{it}`"));
+    let table = |name: &str, columns: &str, engine: &str| {
+        format!(
+            "CREATE TABLE IF NOT EXISTS `{database}`.{name}{everywhere} ({columns})\nENGINE = {engine}"
+        )
+    };
+    let mut statements = vec![format!("CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}")];
+    for ((name, columns, order), stored) in TABLES.into_iter().zip(stored_tables(config)) {
+        let columns = &format!("{KEY}, {columns}");
+        let mut engine = match cluster {
+            Some(_) => format!(
+                "ReplicatedMergeTree('/clickhouse/tables/{{shard}}/{database}/{name}', '{{replica}}')"
+            ),
+            None => "MergeTree".into(),
+        };
+        engine +=
+            &format!(" PARTITION BY toYYYYMMDD(sealed) ORDER BY (host, sealed, batch{order})");
+        engine.extend(has_ttl.then(|| format!(" TTL sealed + INTERVAL {retention_days} DAY")));
+        // A row of `batches` may have megabytes, and a granule is read whole.
+        let granule = if name == "batches" { 4 } else { 8192 };
+        engine += &format!(" SETTINGS index_granularity = {granule}");
+        engine.extend(has_ttl.then_some(", ttl_only_drop_parts = 1"));
+        statements.push(table(&stored, columns, &engine));
+        let spread = |cluster| {
+            format!("Distributed('{cluster}', '{database}', '{stored}', cityHash64(host))")
+        };
+        statements.extend(cluster.as_ref().map(|it| table(name, columns, &spread(it))));
+    }
+    statements.push(table(&format!("{VERSION_PREFIX}{VERSION}"), "nothing UInt8", "Null"));
+    statements
+}

@@ -1,0 +1,214 @@
+//! The agent's configuration file.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: String,
+    pub state_dir: PathBuf,
+    pub host_name: Option<String>,
+    /// Flags of a host-wide trace, such as `--pod` and `--max-overhead`.
+    pub trace_flags: Vec<String>,
+    pub metrics: Metrics,
+    pub recorder: Recorder,
+    pub triggers: Triggers,
+    pub clickhouse: Option<Outlet>,
+    pub otlp: Option<Outlet>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:9464".into(),
+            state_dir: "/var/lib/rocprof-bpf".into(),
+            host_name: None,
+            trace_flags: Vec::new(),
+            metrics: Metrics::default(),
+            recorder: Recorder::default(),
+            triggers: Triggers::default(),
+            clickhouse: None,
+            otlp: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    /// Calls are counted in the kernel, and nothing is recorded.
+    pub only: bool,
+    /// Of each metric.
+    pub max_series: usize,
+    #[serde(with = "humantime_serde")]
+    pub expire_after: Duration,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self { only: false, max_series: 500, expire_after: 10 * MINUTE }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Recorder {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+    pub max_size: ByteSize,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { keep: 30 * MINUTE, max_size: ByteSize::gib(1) }
+    }
+}
+
+/// A threshold of zero is off.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Triggers {
+    #[serde(with = "humantime_serde")]
+    pub call_over: Duration,
+    #[serde(with = "humantime_serde")]
+    pub kernel_over: Duration,
+    #[serde(with = "humantime_serde")]
+    pub hang_after: Duration,
+    pub api_error: bool,
+    pub crash: bool,
+    /// How much from before the cause a dump holds.
+    #[serde(with = "humantime_serde")]
+    pub last: Duration,
+    #[serde(with = "humantime_serde")]
+    pub min_interval: Duration,
+    pub max_size: ByteSize,
+}
+
+impl Default for Triggers {
+    fn default() -> Self {
+        Self {
+            call_over: Duration::ZERO,
+            kernel_over: Duration::ZERO,
+            hang_after: 5 * MINUTE,
+            api_error: false,
+            crash: true,
+            last: MINUTE,
+            min_interval: 5 * MINUTE,
+            max_size: ByteSize::gib(1),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outlet {
+    pub url: String,
+    /// Holds `USER:PASSWORD`, or a bearer token.
+    pub credentials_file: Option<PathBuf>,
+    /// The authorities to trust, in place of the system's.
+    pub ca_file: Option<PathBuf>,
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    pub max_spool: ByteSize,
+    /// The rest is ClickHouse's alone.
+    pub database: String,
+    pub cluster: Option<String>,
+    pub retention_days: u16,
+}
+
+impl Default for Outlet {
+    fn default() -> Self {
+        Self {
+            url: String::new(),
+            credentials_file: None,
+            ca_file: None,
+            interval: Duration::from_secs(10),
+            max_spool: ByteSize::gib(1),
+            database: "rocprof".into(),
+            cluster: None,
+            retention_days: 14,
+        }
+    }
+}
+
+impl Outlet {
+    pub fn check(&self) -> Result<()> {
+        // The address is never quoted, since it may hold a password.
+        let Some(("http" | "https", rest)) = self.url.split_once("://") else {
+            bail!("the url must begin with http:// or https://");
+        };
+        ensure!(
+            !rest.contains(['@', '?']),
+            "the url may hold no credentials or query: use a credentials file"
+        );
+        self.check_names()
+    }
+
+    pub fn check_names(&self) -> Result<()> {
+        let is_plain = |name: &String| {
+            !name.is_empty()
+                && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
+        };
+        ensure!(
+            self.cluster.iter().chain([&self.database]).all(is_plain),
+            "name a database or cluster with letters, digits, _ and - alone"
+        );
+        ensure!(self.retention_days > 0, "retention_days must be at least 1");
+        Ok(())
+    }
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self> {
+        // Not the parser's own words, which quote the line.
+        toml::from_str(text).or_else(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            bail!("line {}: {}", before.split('\n').count(), error.message().trim_end())
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (section, outlet) in [("clickhouse", &self.clickhouse), ("otlp", &self.otlp)] {
+            let Some(outlet) = outlet else { continue };
+            outlet.check().or_else(|error| bail!("[{section}]: {error}"))?;
+            ensure!(
+                !self.metrics.only,
+                "[{section}] needs events, and metrics-only mode has none: remove one of the two"
+            );
+        }
+        ensure!(
+            self.recorder.max_size >= ByteSize::kib(64),
+            "[recorder]: max_size must be at least 64KiB"
+        );
+        ensure!(self.metrics.max_series > 0, "[metrics]: max_series must be at least 1");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_file_shows_the_defaults() {
+        let text = include_str!("../../../deploy/agent.toml");
+        assert_eq!(Config::parse(text).unwrap(), Config::default());
+        let all = Config::parse(&text.replace("\n#", "\n").replace("\n ", "\n#")).unwrap();
+        assert_eq!((all.metrics, all.recorder, all.triggers), Default::default());
+        assert_eq!(all.clickhouse.unwrap().interval, Outlet::default().interval);
+    }
+
+    #[test]
+    fn a_complaint_never_repeats_a_password() {
+        for line in ["url = 'http://me:hunter2@db'", "password = 'hunter2'", "url = hunter2"] {
+            let error = Config::parse(&format!("[otlp]\n{line}")).and_then(|it| it.check());
+            assert!(!format!("{:#}", error.unwrap_err()).contains("hunter2"), "{line}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The flight recorder.
+//!
+//! - `ring`: the latest parts, within a size and an age.
+//! - `triggers`: what is worth a dump.
+//! - `dumps`: the thread that makes them, for triggers and for the socket's callers.
+//! - [`Request`] and [`fetch`]: what `rocprof-bpf dump` asks, and how it is answered.
+
+mod dumps;
+mod extract;
+mod ring;
+mod socket;
+mod triggers;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+pub use extract::Request;
+use rocprof_bpf_model::{Event, Status, Time};
+pub use socket::fetch;
+
+use crate::{
+    catalogue::Catalogue,
+    config::Config,
+    metrics::Shared,
+    parts::{Folder, Moment},
+};
+use dumps::{Dumper, Job};
+use ring::Ring;
+use triggers::Triggers;
+
+const RING: &str = "ring";
+/// By then, whatever happened at some time is either written or among what is still open.
+const SETTLING: Duration = Duration::from_millis(700);
+
+pub(crate) struct Recorder {
+    pub ring: Ring,
+    triggers: Triggers,
+    dumper: Dumper,
+    /// With the time after which the ring holds all that they need.
+    waiting: Vec<(Time, Job)>,
+}
+
+impl Recorder {
+    pub fn new(config: &Config, metrics: Shared) -> Result<Self> {
+        let folder = |name: &str| Folder::create(Path::join(&config.state_dir, name));
+        Ok(Self {
+            ring: Ring::new(folder(RING)?, config.recorder.clone())?,
+            triggers: Triggers::new(config.triggers.clone()),
+            dumper: Dumper::start(folder(RING)?, folder("dumps")?, metrics),
+            waiting: Vec::new(),
+        })
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        (self.ring.limits, self.triggers.config) =
+            (config.recorder.clone(), config.triggers.clone());
+    }
+
+    #[inline]
+    pub fn write(&mut self, event: &Event, catalogue: &Catalogue) {
+        self.ring.writer.write(event, &catalogue.definitions);
+        self.triggers.observe(event, catalogue);
+    }
+
+    pub fn ask(&mut self, job: Job, now: Time) {
+        self.waiting.push((now.plus(SETTLING.as_nanos() as u64), job));
+    }
+
+    pub fn status(&mut self, status: &Status, at: Moment, catalogue: &Catalogue) {
+        self.triggers.look_for_hangs(status, catalogue);
+        self.take_trigger(at);
+        let due: Vec<_> = self.waiting.extract_if(.., |(time, _)| *time <= at.time).collect();
+        self.ring.turn(status, at, !due.is_empty(), &catalogue.definitions);
+        due.into_iter().for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
+    }
+
+    fn take_trigger(&mut self, at: Moment) {
+        if let Some(job) = self.triggers.take(at) {
+            self.ask(job, at.time);
+        }
+    }
+
+    pub fn end(&mut self, at: Moment, catalogue: &Catalogue) {
+        self.take_trigger(at);
+        self.ring.writer.seal(at.time, None, &catalogue.definitions);
+        self.waiting.drain(..).for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
+    }
+
+    pub fn suppressed_dumps(&self) -> u64 {
+        self.triggers.suppressed
+    }
+}
+
+pub(crate) use socket::Listener;

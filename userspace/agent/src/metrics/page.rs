@@ -1,0 +1,151 @@
+//! The metrics' names and labels.
+
+use prometheus::proto::{
+    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
+};
+use rocprof_bpf_model::{CallCounts, LATENCY_BUCKETS, latency_bound};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Sums, series::Series};
+
+const TRIGGERS: [&str; 5] = ["api-error", "crash", "hang", "slow-call", "slow-kernel"];
+
+enum Sample {
+    Number(f64),
+    Latencies(CallCounts),
+}
+
+fn seconds(nanoseconds: u64) -> Sample {
+    Sample::Number(nanoseconds as f64 / 1e9)
+}
+
+fn number(count: u64) -> Sample {
+    Sample::Number(count as f64)
+}
+
+fn histogram(counts: &CallCounts) -> Histogram {
+    let (mut histogram, mut so_far) = (Histogram::default(), 0);
+    let buckets = (0..LATENCY_BUCKETS - 1).map(|index| {
+        let mut bucket = Bucket::default();
+        so_far += counts.by_latency[index];
+        bucket.set_cumulative_count(so_far);
+        bucket.set_upper_bound(latency_bound(index) as f64 / 1e9);
+        bucket
+    });
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(counts.calls());
+    histogram.set_sample_sum(counts.nanoseconds as f64 / 1e9);
+    histogram
+}
+
+#[derive(Default)]
+struct Page(Vec<MetricFamily>);
+
+impl Page {
+    /// `heading` is the name and then the labels' names. A name that ends in `_total` is a counter's.
+    fn add<'a>(
+        &mut self,
+        heading: &str,
+        help: &str,
+        rows: impl IntoIterator<Item = (Vec<&'a str>, Sample)>,
+    ) {
+        let (mut words, mut family) = (heading.split(' '), MetricFamily::default());
+        let name = words.next().unwrap_or_default();
+        family.set_name(format!("rocprof_bpf_{name}"));
+        family.set_help(help.into());
+        for (values, sample) in rows {
+            let labels = words.clone().zip(values).map(|(name, value)| {
+                let mut pair = LabelPair::default();
+                pair.set_name(name.into());
+                pair.set_value(value.replace(char::is_control, "\u{fffd}"));
+                pair
+            });
+            let mut metric = Metric::from_label(labels.collect());
+            family.set_field_type(match sample {
+                Sample::Latencies(counts) => {
+                    metric.set_histogram(histogram(&counts));
+                    MetricType::HISTOGRAM
+                }
+                Sample::Number(value) if name.ends_with("_total") => {
+                    let mut counter = Counter::default();
+                    counter.set_value(value);
+                    metric.set_counter(counter);
+                    MetricType::COUNTER
+                }
+                Sample::Number(value) => {
+                    let mut gauge = Gauge::default();
+                    gauge.set_value(value);
+                    metric.set_gauge(gauge);
+                    MetricType::GAUGE
+                }
+            });
+            family.mut_metric().push(metric);
+        }
+        if !family.mut_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+
+    fn series<const LABELS: usize, T: Default>(
+        &mut self,
+        heading: &str,
+        help: &str,
+        series: &Series<LABELS, T>,
+        sample: impl Fn(&T) -> Sample,
+    ) {
+        let rows = series
+            .iter()
+            .map(|(labels, it)| (labels.iter().map(|it| &it[..]).collect(), sample(it)));
+        self.add(heading, help, rows);
+    }
+
+    fn single(&mut self, name: &str, help: &str, sample: Sample) {
+        self.add(name, help, [(Vec::new(), sample)]);
+    }
+
+    #[rustfmt::skip]
+    fn workloads(&mut self, sums: &Sums) {
+        self.series("gpu_busy_seconds_total gpu", "Time in which any kernel ran.", &sums.gpu_busy, |it| seconds(it.nanoseconds));
+        self.series("workload_busy_seconds_total gpu workload", "Time in which a kernel of the workload ran.", &sums.job_busy, |it| seconds(it.nanoseconds));
+        self.series("kernels_total gpu workload", "Kernels dispatched.", &sums.kernels, |it| number(it.count));
+        self.series("kernel_seconds_total gpu workload", "The sum of kernels' durations.", &sums.kernels, |it| seconds(it.nanoseconds));
+        self.series("named_kernels_total workload kernel", "Kernels dispatched, by name.", &sums.named_kernels, |it| number(it.count));
+        self.series("named_kernel_seconds_total workload kernel", "The sum of kernels' durations, by name.", &sums.named_kernels, |it| seconds(it.nanoseconds));
+        self.series("copies_total gpu workload direction", "Copies made.", &sums.copies, |it| number(it.count));
+        self.series("copy_bytes_total gpu workload direction", "Bytes copied.", &sums.copies, |it| number(it.bytes));
+        self.series("memory_in_use_bytes gpu workload", "GPU memory that is allocated.", &sums.memory, |it| number(*it));
+        self.series("api_call_duration_seconds workload function", "How long calls took.", &sums.calls, |it| Sample::Latencies(*it));
+        self.series("api_errors_total workload function", "Calls that returned an error.", &sums.calls, |it| number(it.errors));
+        self.series("sync_wait_seconds_total workload", "Time that threads spent in synchronization calls.", &sums.waiting, |it| seconds(*it));
+        self.series("oldest_unfinished_seconds workload", "The age of the oldest unfinished call, kernel or copy.", &sums.oldest_unfinished, |it| seconds(*it));
+        self.series("processes workload coverage", "Live processes, by what is seen of them.", &sums.processes, |it| number(*it));
+    }
+
+    #[rustfmt::skip]
+    fn agent(&mut self, sums: &Sums) {
+        let (own, cpu) = (&sums.own, clock_gettime(ClockId::ProcessCPUTime));
+        let outlets = |value: fn(&super::OutletHealth) -> u64| own.outlets.iter().map(move |it| (vec![it.name], number(value(it))));
+        let lost = [("probes", sums.lost_by_probes)].into_iter().chain(own.ring.map(|(_, lost)| ("recorder", lost)));
+        let dumps = TRIGGERS.map(|trigger| (vec![trigger], number(sums.dumps.get(trigger).copied().unwrap_or(0))));
+        let memory = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = memory.split(' ').nth(1).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+        self.single("events_total", "Events that the agent has read.", number(own.events));
+        self.add("lost_events_total stage", "Events that were lost.", lost.map(|(stage, it)| (vec![stage], number(it))).chain(outlets(|it| it.lost)));
+        self.single("gaps_total", "Spans in which something may be missing.", number(sums.gaps));
+        self.add("recorder_bytes", "The flight recorder's size on disk.", own.ring.map(|(bytes, _)| (Vec::new(), number(bytes))));
+        self.add("dumps_total trigger", "Dumps that triggers made.", dumps);
+        self.single("dumps_suppressed_total", "Triggers that came too soon after a dump.", number(own.suppressed_dumps));
+        self.add("outlet_up outlet", "Whether the last delivery succeeded.", outlets(|it| it.is_up.into()));
+        self.add("spool_bytes outlet", "What waits on disk to be delivered.", outlets(|it| it.spool_bytes));
+        self.add("sent_events_total outlet", "Events that were delivered.", outlets(|it| it.sent));
+        self.single("agent_cpu_seconds_total", "The agent's own processor time.", seconds(cpu.tv_sec as u64 * 1_000_000_000 + cpu.tv_nsec as u64));
+        self.single("agent_resident_bytes", "The agent's own memory.", number(pages * rustix::param::page_size() as u64));
+    }
+}
+
+pub fn families(sums: &Sums) -> Vec<MetricFamily> {
+    let mut page = Page::default();
+    page.workloads(sums);
+    page.agent(sums);
+    page.0
+}

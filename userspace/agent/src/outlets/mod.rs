@@ -1,0 +1,114 @@
+//! Sends parts to other systems, through a spool on disk.
+//!
+//! - `courier`: the thread that empties a spool, in order, and tries until it succeeds.
+//! - `batch`: a part, as read back for sending.
+//! - `rows`, and `spans` with `otlp`: what ClickHouse and OpenTelemetry make of it.
+
+mod batch;
+mod courier;
+mod otlp;
+mod rows;
+mod spans;
+
+use std::{path::Path, sync::atomic::Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use rocprof_bpf_model::{Definitions, Status, Time};
+
+use crate::{
+    clickhouse::Store,
+    config::{self, Config},
+    metrics::OutletHealth,
+    parts::{Folder, Moment, PartWriter},
+    remote::Remote,
+};
+use courier::{Courier, Destination};
+
+/// An idle host still says this often that it was watching.
+const IDLE_NS: u64 = 60_000_000_000;
+const PART_BYTES: u64 = 4 << 20;
+
+/// An outlet whose configuration is known to be usable.
+pub struct Prepared {
+    pub name: &'static str,
+    config: config::Outlet,
+    destination: Box<dyn Destination>,
+}
+
+impl Prepared {
+    pub fn all(config: &Config) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        if let Some(config) = config.clickhouse.clone() {
+            let destination =
+                Box::new(rows::Rows::new(Store::new(&config).context("[clickhouse]")?));
+            all.push(Self { name: "clickhouse", config, destination });
+        }
+        if let Some(config) = config.otlp.clone() {
+            let destination = Box::new(spans::Spans(Remote::new(&config).context("[otlp]")?));
+            all.push(Self { name: "otlp", config, destination });
+        }
+        Ok(all)
+    }
+
+    pub fn start(self, state_dir: &Path) -> Result<Outlet> {
+        let writer = PartWriter::new(Folder::create(state_dir.join("spool").join(self.name))?)?;
+        let courier =
+            Courier::start(self.name, writer.folder.clone(), writer.number, self.destination)?;
+        Ok(Outlet { name: self.name, config: self.config, writer, courier })
+    }
+}
+
+pub struct Outlet {
+    pub name: &'static str,
+    config: config::Outlet,
+    pub writer: PartWriter,
+    courier: Courier,
+}
+
+impl Outlet {
+    pub fn changed_to(self, prepared: Prepared) -> Self {
+        self.courier.redirect(prepared.destination);
+        Self { config: prepared.config, ..self }
+    }
+
+    fn keep_within_limit(&mut self) {
+        self.writer.flush();
+        if self.courier.progress.spool_bytes.load(Relaxed) + self.writer.bytes()
+            > self.config.max_spool.0
+        {
+            self.writer.give_up(&"the spool is full");
+        }
+    }
+
+    pub fn seal(&mut self, end: Time, status: Option<&Status>, definitions: &Definitions) {
+        self.keep_within_limit();
+        let bytes = self.writer.seal(end, status, definitions);
+        self.courier.sealed(self.writer.number, bytes);
+    }
+
+    pub fn turn(&mut self, status: &Status, at: Moment, definitions: &Definitions) {
+        self.keep_within_limit();
+        let (age, interval) =
+            (at.time.since(self.writer.opened), self.config.interval.as_nanos() as u64);
+        let is_due = age >= if self.writer.is_idle() { IDLE_NS.max(interval) } else { interval };
+        if is_due || self.writer.bytes() >= PART_BYTES {
+            self.seal(at.time, Some(status), definitions);
+            self.writer.open(at, definitions);
+        }
+    }
+
+    pub fn linger(&self) {
+        self.courier.linger();
+    }
+
+    pub fn health(&self) -> OutletHealth {
+        let progress = &self.courier.progress;
+        OutletHealth {
+            name: self.name,
+            is_up: !progress.is_failing.load(Relaxed),
+            spool_bytes: progress.spool_bytes.load(Relaxed),
+            sent: progress.sent.load(Relaxed),
+            lost: self.writer.lost_ever + progress.refused.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! An HTTP server that the operator named. Its credentials go into a header, and nowhere else.
+
+use std::{fs, io::Read, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ureq::{
+    http::HeaderValue,
+    tls::{Certificate, RootCerts, TlsConfig},
+};
+
+use crate::config::Outlet;
+
+const MAX_COMPLAINT: usize = 400;
+
+/// The server understood, and said no.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u16,
+    words: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "it answered {}: {}", self.status, self.words)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub struct Remote {
+    client: ureq::Agent,
+    pub url: String,
+    credentials_file: Option<PathBuf>,
+}
+
+fn authorities(outlet: &Outlet) -> Result<RootCerts> {
+    let found = match &outlet.ca_file {
+        Some(path) => rustls_native_certs::load_certs_from_paths(Some(path), None).certs,
+        None if outlet.url.starts_with("https") => rustls_native_certs::load_native_certs().certs,
+        None => return Ok(RootCerts::new_with_certs(&[])),
+    };
+    ensure!(
+        !found.is_empty(),
+        "found no certificate to trust: name a PEM file of them as the CA file"
+    );
+    let certificates: Vec<_> =
+        found.iter().map(|it| Certificate::from_der(it).to_owned()).collect();
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+impl Remote {
+    pub fn new(outlet: &Outlet) -> Result<Self> {
+        #[expect(deprecated, reason = "its successor needs cmake and minutes to build")]
+        let tls = TlsConfig::builder()
+            .root_certs(authorities(outlet)?)
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(Some(Duration::from_secs(10)))
+            .timeout_global(Some(Duration::from_secs(600)))
+            .user_agent(concat!("rocprof-bpf/", env!("CARGO_PKG_VERSION")));
+        let url = outlet.url.trim_end_matches('/').into();
+        let remote = Self {
+            client: config.build().into(),
+            url,
+            credentials_file: outlet.credentials_file.clone(),
+        };
+        remote.secret().map(|_| remote)
+    }
+
+    /// Read each time, so that it can be changed while the agent runs.
+    fn secret(&self) -> Result<Option<String>> {
+        let Some(path) = &self.credentials_file else { return Ok(None) };
+        let text =
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let secret = text.trim_start_matches('\u{feff}').trim();
+        let is_one_line = !secret.is_empty() && !secret.contains(char::is_control);
+        ensure!(is_one_line, "{} must hold one line: USER:PASSWORD, or a token", path.display());
+        Ok(Some(secret.into()))
+    }
+
+    pub fn post(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<impl Read + use<>> {
+        let mut request =
+            self.client.post(format!("{}{path}", self.url)).query_pairs(query.iter().copied());
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let mut secrets = Vec::new();
+        if let Some(secret) = self.secret()? {
+            let (scheme, sent, hidden) = match secret.split_once(':') {
+                Some((_, password)) => ("Basic", BASE64_STANDARD.encode(&secret), password),
+                None => ("Bearer", secret.clone(), ""),
+            };
+            let mut value = HeaderValue::try_from(format!("{scheme} {sent}"))?;
+            value.set_sensitive(true);
+            request = request.header("Authorization", value);
+            secrets = vec![sent, hidden.into()];
+        }
+        let response =
+            request.send(body).map_err(|error| anyhow!("cannot reach {}: {error}", self.url))?;
+        let (status, reader) = (response.status(), response.into_body().into_reader());
+        if status.is_success() {
+            return Ok(reader);
+        }
+        // A server may repeat what it was sent.
+        let mut bytes = Vec::new();
+        let _ = reader.take(1 << 16).read_to_end(&mut bytes);
+        let hide = |text: String, secret: &String| text.replace(secret, "…");
+        let words = secrets
+            .iter()
+            .filter(|it| !it.is_empty())
+            .fold(String::from_utf8_lossy(&bytes).into(), hide);
+        let words = words.lines().next().unwrap_or_default().chars().take(MAX_COMPLAINT).collect();
+        Err(Refusal { status: status.as_u16(), words })
+            .with_context(|| format!("{} refused", self.url))
+    }
+}

@@ -1,0 +1,49 @@
+//! Where a running trace stands. It is told to live readers, and is no part of a recording.
+
+use crate::{Event, FunctionId, ProcessId, ThreadId, Time};
+
+/// Calls are counted by duration: up to 1024 ns, then four times as much each, then the rest.
+pub const LATENCY_BUCKETS: usize = 14;
+
+pub fn latency_bound(bucket: usize) -> u64 {
+    1024 << (2 * bucket)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    pub time: Time,
+    /// What a trace that ended now would end with: unfinished calls, ranges and GPU work, and each
+    /// process's coverage. What began in the last half second is left out.
+    pub open: Vec<Event>,
+    /// Later events refer only to these, and to those that are yet to be defined.
+    pub processes: Vec<ProcessId>,
+    pub threads: Vec<ThreadId>,
+    /// Calls since the last status that were counted in the kernel, and so have no events.
+    pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallCounts {
+    pub by_latency: [u64; LATENCY_BUCKETS],
+    pub nanoseconds: u64,
+    pub errors: u64,
+}
+
+impl CallCounts {
+    pub fn count(&mut self, nanoseconds: u64, is_error: bool) {
+        let bucket = (0..LATENCY_BUCKETS - 1).filter(|it| nanoseconds > latency_bound(*it)).count();
+        self.by_latency[bucket] += 1;
+        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
+        self.errors += u64::from(is_error);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.by_latency.iter_mut().zip(other.by_latency).for_each(|(sum, more)| *sum += more);
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.errors += other.errors;
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.by_latency.iter().sum()
+    }
+}
