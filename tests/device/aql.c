@@ -6,10 +6,18 @@
 #include <hsa/amd_hsa_signal.h>
 #include <hsa/hsa.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { PACKET_BYTES = 64, DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
 enum { ENTRY_OFFSET_WORD = 2 };
+
+static uint64_t slowdown = 1;
+
+__attribute__((constructor)) static void read_slowdown(void) {
+    const char *times = getenv("SIM_DEVICE_SLOWDOWN");
+    slowdown = times ? strtoull(times, NULL, 10) : 1;
+}
 
 static amd_queue_t *descriptor_of(const struct queue *queue) {
     return (amd_queue_t *)((char *)queue->read_index - offsetof(amd_queue_t, read_dispatch_id));
@@ -45,6 +53,10 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
     for (uint32_t i = 0; i < queue->running_count; i++) {
         sampling_see(queue, &queue->running[i], now);
         struct running_kernel kernel = queue->running[i];
+        if (kernel.end_ns > JOB_UNTIL_RELEASED && *(volatile uint64_t *)kernel.total == JOB_RELEASED) {
+            kernel.end_ns = now_ns();
+            now = kernel.end_ns;
+        }
         if (kernel.end_ns > now) {
             queue->running[kept++] = kernel;
             continue;
@@ -89,6 +101,11 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         blit_run(packet->kernarg_address, packet->grid_size_x);
     }
     uint64_t now = now_ns();
+    if (job.duration_ns == JOB_UNTIL_RELEASED) {
+        *(uint64_t *)host_address((uint64_t)job.total) = JOB_BEGUN;
+    } else {
+        job.duration_ns *= slowdown;
+    }
     const uint64_t *descriptor = (const uint64_t *)packet->kernel_object;
     queue->running[queue->running_count++] = (struct running_kernel){
         .start_ns = now,

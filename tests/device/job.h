@@ -6,6 +6,10 @@
 
 #define JOB_MAGIC 0x6a6f622d6d616769ULL
 
+// A kernel of this duration sets `*total` to JOB_BEGUN, and runs until it is JOB_RELEASED.
+#define JOB_UNTIL_RELEASED (1ULL << 62)
+enum { JOB_BEGUN = 100, JOB_RELEASED = 200 };
+
 struct job {
     uint64_t magic;
     uint64_t duration_ns;

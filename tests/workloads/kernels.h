@@ -10,6 +10,12 @@ __device__ inline void run(const job &work) {
     if (threadIdx.x + threadIdx.y + blockIdx.x + blockIdx.y + blockIdx.z != 0) {
         return;
     }
+    if (work.duration_ns == JOB_UNTIL_RELEASED) {
+        volatile uint64_t *state = work.total;
+        for (*state = JOB_BEGUN; *state != JOB_RELEASED;) {
+        }
+        return;
+    }
     const uint64_t ns_per_tick = 10;
     const uint64_t start = __builtin_amdgcn_s_memrealtime();
     while ((__builtin_amdgcn_s_memrealtime() - start) * ns_per_tick < work.duration_ns) {

@@ -33,6 +33,7 @@ static void run_thread(int index) {
 
 int main() {
     roctxMarkA("roctracer/roctx v4.1");
+    pause_at("ready");
     std::thread first(run_thread, 0);
     std::thread second(run_thread, 1);
     first.join();

@@ -43,6 +43,24 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
+/// Unpacked into `.tools`, because installing them would start them on every address.
+pub fn servers(sh: &Shell) -> Result<()> {
+    debian(sh, &["clickhouse-common", "libpoconetssl80", "openssl"])?;
+    let root = paths::tools().join("servers");
+    if !root.exists() {
+        let scratch = paths::tools().join("servers.partial");
+        sh.remove_path(&scratch)?;
+        let inside = sh.push_dir(sh.create_dir(&scratch)?);
+        install(cmd!(sh, "apt-get -qq download clickhouse-server prometheus"))?;
+        for package in paths::files_in(&scratch, &["deb"])? {
+            install(cmd!(sh, "dpkg-deb --extract {package} ."))?;
+        }
+        drop(inside);
+        std::fs::rename(scratch, root)?;
+    }
+    Ok(())
+}
+
 /// Installs one of the lists in `xtask/python` into the project's virtual environment.
 pub fn python(sh: &Shell, list: &str) -> Result<()> {
     let environment = paths::tools().join("python");

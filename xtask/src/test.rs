@@ -19,7 +19,8 @@ fn prepare(with_lints: bool) -> Result<()> {
         "protobuf-compiler",
         "sqlite3",
     ];
-    setup::debian(sh, &[&readers[..], &["runc", "sudo", "systemd"]].concat())?;
+    setup::debian(sh, &[&readers[..], &["runc", "sudo", "systemd", "tmux"]].concat())?;
+    setup::servers(sh)?;
     setup::pythons_and_old_glibc(sh)?;
     setup::python(sh, "test.txt")?;
     for rocm in Rocm::ALL {
@@ -70,6 +71,7 @@ pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result
         .transpose()?;
     setup::debian(sh, &["bpftrace", "ltrace", "strace", "uftrace"])?;
     setup::rocm(sh, Rocm::V6_3)?;
+    setup::servers(sh)?;
     crate::build(sh)?;
     programs::build_all(Rocm::V6_3)?;
     device::environment(Rocm::V6_3, 2)?;

@@ -3,16 +3,20 @@
 //! - [`Stage`]: a folder in which to start workloads and the tracer.
 //! - [`Running`]: a process that was started there, perhaps in a [`Container`].
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
+//! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
+mod agent;
 mod bursts;
 mod container;
 pub mod device_log;
 pub mod readers;
 mod recording;
 mod running;
+pub mod servers;
 mod stage;
 
+pub use agent::Agent;
 pub use bursts::Bursts;
 pub use container::{Container, Image};
 pub use recording::Recording;

@@ -15,7 +15,7 @@ fn output(command: &mut Command) -> String {
     Running::start(command).finish().succeeded().stdout
 }
 
-fn python(stage: &Stage, script: &str, file: &str) -> Command {
+pub fn python(stage: &Stage, script: &str, file: &str) -> Command {
     let mut command = stage.command(paths::python());
     command.arg("-B").arg(paths::root().join("tests/readers").join(script)).arg(file);
     command

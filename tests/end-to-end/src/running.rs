@@ -93,6 +93,10 @@ impl Running {
         text_of(&self.stderr).lines().any(|line| line.starts_with(start))
     }
 
+    pub fn stderr(&self) -> String {
+        text_of(&self.stderr)
+    }
+
     pub fn resume(&mut self) {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }

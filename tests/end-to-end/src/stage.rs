@@ -100,6 +100,15 @@ impl Stage {
         command
     }
 
+    /// A rank of Slurm job 77, named `rank<N>`, at its first pause. `rest` is for the workload.
+    pub fn start_rank(&self, rank: usize, rest: &str, slowdown: u32) -> Running {
+        let link = self.path(format!("rank{rank}"));
+        let _ = std::os::unix::fs::symlink(self.program("ranks"), &link);
+        let mut command = self.workload_with_shim(&format!("{} {rank} {rest}", link.display()));
+        command.env("SLURM_JOB_ID", "77").env("RANK", rank.to_string());
+        Running::paused_at(command.env("SIM_DEVICE_SLOWDOWN", slowdown.to_string()), "ready")
+    }
+
     /// The program under test. Only when it launches does it get the device, to pass on.
     pub fn tracer(&self, line: &str) -> Command {
         let (mut command, words) = (self.command(paths::product()), self.words(line));

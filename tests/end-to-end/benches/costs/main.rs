@@ -4,6 +4,7 @@ mod calls;
 mod collector;
 mod dispatches;
 mod export;
+mod fleet;
 mod lifetime;
 mod resources;
 mod samples;
@@ -14,13 +15,15 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 8] = [
     ("calls", calls::run),
     ("dispatches", dispatches::run),
     ("collector", collector::run),
     ("lifetime", lifetime::run),
     ("export", export::run),
-    ("soak", lifetime::soak),
+    ("fleet", fleet::run),
+("soak", lifetime::soak),
+("agent-soak", fleet::soak),
 ];
 
 fn main() {
@@ -31,7 +34,7 @@ fn main() {
     }
     let mut table = Table::default();
     for (name, part) in PARTS {
-        if chosen.iter().any(|it| it == name) || (chosen.is_empty() && name != "soak") {
+        if chosen.iter().any(|it| it == name) || (chosen.is_empty() && !name.ends_with("soak")) {
             eprintln!("measuring {name}");
             part(&Stage::new(Rocm::V6_3), &mut table);
         }

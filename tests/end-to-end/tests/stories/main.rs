@@ -1,8 +1,12 @@
 //! Each test is a user's story: start these workloads, run this command, expect this trace.
 
+mod agent;
 mod budget;
 mod command_line;
 mod containers;
+mod deploying;
+mod fleet;
+mod flight_recorder;
 mod formats;
 mod gpu_work;
 mod harmless;

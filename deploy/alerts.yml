@@ -1,0 +1,44 @@
+groups:
+  - name: rocprof-bpf
+    rules:
+      - alert: GpuWorkloadHung
+        expr: rocprof_bpf_oldest_unfinished_seconds > 300
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.workload }} on {{ $labels.instance }} has been stuck for {{ $value | humanizeDuration }}"
+      - alert: GpuHeldButIdle
+        expr: >-
+          sum by (instance, gpu) (rocprof_bpf_memory_in_use_bytes) > 2 ^ 30
+          and on (instance, gpu) rate(rocprof_bpf_gpu_busy_seconds_total[10m]) < 0.05
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} holds memory and runs almost nothing"
+      - alert: GpuApiErrors
+        expr: sum by (instance, workload) (rate(rocprof_bpf_api_errors_total[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls of {{ $labels.workload }} on {{ $labels.instance }} keep failing"
+      - alert: FlightRecorderDumped
+        expr: increase(rocprof_bpf_dumps_total[10m]) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.instance }} saved a trace of a {{ $labels.trigger }} in its dumps folder"
+      - alert: TraceEventsLost
+        expr: increase(rocprof_bpf_lost_events_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is losing events at the stage {{ $labels.stage }}"
+      - alert: TraceOutletDown
+        expr: rocprof_bpf_outlet_up == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot deliver to {{ $labels.outlet }}, and is spooling"
+      - alert: TraceAgentDown
+        expr: up{job="rocprof-bpf"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer"

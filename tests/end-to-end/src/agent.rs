@@ -1,0 +1,63 @@
+//! A running `rocprof-bpf agent`.
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::{Running, Stage, servers};
+
+pub struct Agent {
+    pub running: Running,
+    pub address: String,
+}
+
+impl Agent {
+    /// Its name is its host's, its state folder's and its file's.
+    pub fn start(stage: &Stage, name: &str, config: &str) -> Self {
+        std::fs::write(stage.path(format!("{name}.toml")), config).unwrap();
+        let line = format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
+        let running = Running::start(&mut stage.tracer(&line));
+        let mut agent = Self { running, address: String::new() };
+        agent.address = agent.logged("tracing", 1)["listen"].as_str().unwrap().into();
+        agent
+    }
+
+    /// Waits for the `nth` line of the log with this message.
+    #[track_caller]
+    pub fn logged(&mut self, message: &str, nth: usize) -> Value {
+        let mut found = None;
+        self.running.wait_until(message, |it| {
+            let log = it.stderr();
+            let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            let entries = lines.map(|line| serde_json::from_str::<Value>(line).expect(line));
+            found = entries.filter(|it| it["message"] == message).nth(nth - 1);
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    pub fn page(&self) -> String {
+        servers::get(&format!("http://{}/metrics", self.address)).unwrap()
+    }
+
+    /// The sum of the series that begin so, after the common prefix.
+    pub fn metric(&self, start: &str) -> f64 {
+        let (page, start) = (self.page(), format!("rocprof_bpf_{start}"));
+        let lines = page.lines().filter(|line| line.starts_with(&start));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, start: &str, is_so: impl Fn(f64) -> bool) {
+        servers::eventually(|| {
+            assert!(!self.running.has_ended(), "{}", self.running.stderr());
+            is_so(self.metric(start)).then_some(()).ok_or_else(|| self.page() + &self.running.stderr())
+        });
+    }
+
+    /// Returns its log.
+    #[track_caller]
+    pub fn stop(self) -> String {
+        self.running.signal(Signal::TERM);
+        self.running.finish().succeeded().stderr
+    }
+}
