@@ -14,7 +14,8 @@ impl Agent {
     /// Its name is its host's, its state folder's and its file's.
     pub fn start(stage: &Stage, name: &str, config: &str) -> Self {
         std::fs::write(stage.path(format!("{name}.toml")), config).unwrap();
-        let line = format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
+        let line =
+            format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
         let running = Running::start(&mut stage.tracer(&line));
         let mut agent = Self { running, address: String::new() };
         agent.address = agent.logged("tracing", 1)["listen"].as_str().unwrap().into();
@@ -50,7 +51,9 @@ impl Agent {
     pub fn wait_for(&mut self, start: &str, is_so: impl Fn(f64) -> bool) {
         servers::eventually(|| {
             assert!(!self.running.has_ended(), "{}", self.running.stderr());
-            is_so(self.metric(start)).then_some(()).ok_or_else(|| self.page() + &self.running.stderr())
+            is_so(self.metric(start))
+                .then_some(())
+                .ok_or_else(|| self.page() + &self.running.stderr())
         });
     }
 

@@ -56,16 +56,26 @@ impl Prometheus {
             "scrape_configs": [{"job_name": "rocprof-bpf", "static_configs": [{"targets": [target]}]}],
         });
         fs::write(stage.path("prometheus.yml"), config.to_string()).unwrap();
-        let (address, mut command) = (format!("127.0.0.1:{}", free_port()), stage.command(program("bin/prometheus")));
-        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=series", "--web.listen-address", &address]);
-        Self { _running: Running::start(&mut command), url: format!("http://{address}/api/v1/query") }
+        let (address, mut command) =
+            (format!("127.0.0.1:{}", free_port()), stage.command(program("bin/prometheus")));
+        command.args([
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=series",
+            "--web.listen-address",
+            &address,
+        ]);
+        Self {
+            _running: Running::start(&mut command),
+            url: format!("http://{address}/api/v1/query"),
+        }
     }
 
     /// Waits until the expression has a value.
     #[track_caller]
     pub fn number(&self, expression: &str) -> f64 {
         eventually(|| {
-            let text = ask(&self.url, &[("query", expression)]).map_err(|it| format!("{expression}: {it}"))?;
+            let text = ask(&self.url, &[("query", expression)])
+                .map_err(|it| format!("{expression}: {it}"))?;
             let answer: Value = serde_json::from_str(&text).unwrap();
             let value = answer["data"]["result"][0]["value"][1].as_str();
             value.map(|it| it.parse().unwrap()).ok_or(format!("{expression}: {text}"))
@@ -98,7 +108,10 @@ impl ClickHouse {
 
     /// The current engine, behind as much of the HTTP interface as is used.
     pub fn start_current(stage: &Stage, port: u16) -> Self {
-        Self::when_up(Running::start(&mut readers::python(stage, "chdb_server.py", &port.to_string())), port)
+        Self::when_up(
+            Running::start(&mut readers::python(stage, "chdb_server.py", &port.to_string())),
+            port,
+        )
     }
 
     fn when_up(mut running: Running, port: u16) -> Self {

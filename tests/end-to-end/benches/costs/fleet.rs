@@ -24,7 +24,8 @@ fn number(server: &ClickHouse, sql: &str) -> f64 {
 /// The spool is filled while the server is away, so that the job has no share of the cores.
 fn fill(stage: &Stage, name: &str, workload: &str) -> (f64, ClickHouse) {
     let port = servers::free_port();
-    let config = config(port, "'--max-overhead', 'off'") + &format!("interval = '1s'\ndatabase = '{name}'");
+    let config =
+        config(port, "'--max-overhead', 'off'") + &format!("interval = '1s'\ndatabase = '{name}'");
     let mut agent = Agent::start(stage, name, &config);
     let mut job = Running::paused_at(&mut stage.workload_with_shim(workload), "ready");
     agent.wait_for("processes", |it| it == 1.0);
@@ -41,13 +42,21 @@ fn fill(stage: &Stage, name: &str, workload: &str) -> (f64, ClickHouse) {
 }
 
 pub fn run(stage: &Stage, table: &mut Table) {
-    let rates = Samples((0..3).map(|it| fill(stage, &format!("calls{it}"), "@calls 5000000").0 / 1e6).collect());
+    let rates = Samples(
+        (0..3).map(|it| fill(stage, &format!("calls{it}"), "@calls 5000000").0 / 1e6).collect(),
+    );
     table.row("events a second from one agent into ClickHouse", "million", rates).at_least(0.5);
     let (_, server) = fill(stage, "mixed", "@streams 1500 0 3000");
     let events = number(&server, "SELECT count() FROM mixed.events");
     for name in ["events", "batches"] {
-        let size = format!("SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = 'mixed' AND table = '{name}'");
-        table.row(&format!("an event of a mixed job in the table `{name}`"), "bytes", number(&server, &size) / events);
+        let size = format!(
+            "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = 'mixed' AND table = '{name}'"
+        );
+        table.row(
+            &format!("an event of a mixed job in the table `{name}`"),
+            "bytes",
+            number(&server, &size) / events,
+        );
     }
 }
 
@@ -65,7 +74,10 @@ pub fn soak(stage: &Stage, table: &mut Table) {
             command.env("SLURM_JOB_ID", (minute * PROCESSES_A_MINUTE + index).to_string());
             Running::start(&mut command).finish().succeeded();
             agent.page();
-            std::thread::sleep((Duration::from_secs(60) * (index + 1) / PROCESSES_A_MINUTE).saturating_sub(began.elapsed()));
+            std::thread::sleep(
+                (Duration::from_secs(60) * (index + 1) / PROCESSES_A_MINUTE)
+                    .saturating_sub(began.elapsed()),
+            );
         }
         held.push(resources::memory_mib(agent.running.pid()));
     }
@@ -74,5 +86,11 @@ pub fn soak(stage: &Stage, table: &mut Table) {
     assert_eq!(ended, f64::from(SOAK_MINUTES * PROCESSES_A_MINUTE));
     let most = held.iter().copied().fold(0.0, f64::max);
     table.row("the agent's most memory in 30 minutes of 1,800 jobs", "MiB", most).at_most(100.0);
-    table.row("its memory at the end, over that after 10 minutes", "×", held[held.len() - 1] / held[9]).at_most(1.1);
+    table
+        .row(
+            "its memory at the end, over that after 10 minutes",
+            "×",
+            held[held.len() - 1] / held[9],
+        )
+        .at_most(1.1);
 }

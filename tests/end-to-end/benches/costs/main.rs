@@ -22,8 +22,8 @@ const PARTS: [(&str, Part); 8] = [
     ("lifetime", lifetime::run),
     ("export", export::run),
     ("fleet", fleet::run),
-("soak", lifetime::soak),
-("agent-soak", fleet::soak),
+    ("soak", lifetime::soak),
+    ("agent-soak", fleet::soak),
 ];
 
 fn main() {

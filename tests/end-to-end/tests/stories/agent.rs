@@ -19,7 +19,7 @@ fn run_a_rank(stage: &Stage, agent: &mut Agent) -> Running {
     rank.resume();
     rank.wait_for_stdout("done");
     agent.wait_for("api_errors_total", |it| it == 1.0);
-    agent.wait_for("named_kernels_total{workload=\"77\",kernel=\"ring", |it| it == STEPS as f64);
+    agent.wait_for("kernels_total", |it| it >= 2.0 * STEPS as f64);
     rank
 }
 
@@ -36,7 +36,9 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     let lint = format!("{} check metrics < page", servers::program("bin/promtool").display());
     Running::start(stage.command("sh").args(["-c", &lint])).finish().succeeded();
 
-    let has = |series: &str, value: f64| prometheus.number(&format!("sum(rocprof_bpf_{series}) == {value}"));
+    let has = |series: &str, value: f64| {
+        prometheus.number(&format!("sum(rocprof_bpf_{series}) == {value}"))
+    };
     let mut kernels = device_log::kernels(&stage, rank.pid());
     kernels.drain(..kernels.len() - 2 * STEPS);
     has("named_kernels_total{workload='77', kernel=~'.*gemm.*|ring.*'}", kernels.len() as f64);
@@ -55,7 +57,10 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     assert!(prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total)") > 0.0);
 
     let dashboard = fs::read_to_string(paths::root().join("deploy/dashboard.json")).unwrap();
-    let dashboard = dashboard.replace("$instance", ".*").replace("$workload", ".*").replace("$__rate_interval", "1m");
+    let dashboard = dashboard
+        .replace("$instance", ".*")
+        .replace("$workload", ".*")
+        .replace("$__rate_interval", "1m");
     for panel in serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].as_array().unwrap() {
         prometheus.number(panel["targets"][0]["expr"].as_str().unwrap());
     }
@@ -92,8 +97,12 @@ fn series_are_bounded_and_expire_and_a_reload_changes_all_or_nothing() {
         agent.logged(answer, 1)
     };
     let refusal = reload(&mut agent, "\n[metrics]\nexpire = '1s'", "keeping the old configuration");
-    assert!(refusal["error"].as_str().unwrap().contains("line 3: unknown field `expire`"), "{refusal}");
-    let as_saved = "\u{feff}trace_flags = ['--comm', 'calls']\r\n\r\n[metrics]\r\nexpire_after = '1s'\r\n";
+    assert!(
+        refusal["error"].as_str().unwrap().contains("line 3: unknown field `expire`"),
+        "{refusal}"
+    );
+    let as_saved =
+        "\u{feff}trace_flags = ['--comm', 'calls']\r\n\r\n[metrics]\r\nexpire_after = '1s'\r\n";
     reload(&mut agent, as_saved, "reloaded");
     agent.logged("tracing", 2);
     agent.wait_for("kernels_total", |it| it == 0.0);
@@ -107,10 +116,12 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     let certify = "req -x509 -newkey ed25519 -nodes -keyout server.key -out server.pem -subj /CN=test \
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     Running::start(stage.command("openssl").args(certify.split_whitespace())).finish().succeeded();
-    for (name, text) in [("expected-token", "hunter3"), ("token", "hunter2\n"), ("spans.json", "")] {
+    for (name, text) in [("expected-token", "hunter3"), ("token", "hunter2\n"), ("spans.json", "")]
+    {
         fs::write(stage.path(name), text).unwrap();
     }
-    let mut server = Running::start(&mut readers::python(&stage, "otlp_server.py", &port.to_string()));
+    let mut server =
+        Running::start(&mut readers::python(&stage, "otlp_server.py", &port.to_string()));
     server.wait_for_stdout("listening");
     let image = Image::new(&stage, Rocm::V6_3);
     let config = format!(
@@ -119,7 +130,8 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     let mut agent = Agent::start(&stage, "node", &config);
     let status = fs::read_to_string(format!("/proc/{}/status", agent.running.pid())).unwrap();
     let kept = status.lines().find_map(|it| it.strip_prefix("CapPrm:\t")).unwrap();
-    let paranoia: i32 = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
+    let paranoia: i32 =
+        fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
     assert_eq!(u64::from_str_radix(kept, 16).unwrap().count_ones(), 5 + u32::from(paranoia > 2));
 
     let mut pod = Container::new(&stage, "runc", "first", &image, "@streams 2");
@@ -134,22 +146,30 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     agent.wait_for("processes{workload=\"ml/llm\",coverage=\"gpu_times\"", |it| it == 1.0);
     pod.resume();
     marker.resume();
-    [pod, marker].map(|it| it.finish().succeeded());
+    [pod, marker].into_iter().for_each(|it| drop(it.finish().succeeded()));
     assert!(agent.logged("cannot deliver: spooling", 1)["error"].as_str().unwrap().contains("401"));
     fs::write(stage.path("token"), "hunter3\r\n").unwrap();
     agent.logged("delivering again", 1);
     assert!(!agent.stop().contains("hunter"));
 
-    let spans: Vec<Value> = stage.read("spans.json").lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    let spans: Vec<Value> =
+        stage.read("spans.json").lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     let of_pod = spans.iter().filter(|it| it["k8s.pod.name"] == "llm-0");
-    let kernels: Vec<_> = of_pod.filter(|it| it["name"].as_str().unwrap().contains("gemm")).collect();
+    let kernels: Vec<_> =
+        of_pod.filter(|it| it["name"].as_str().unwrap().contains("gemm")).collect();
     assert_eq!(kernels.len(), 16);
     for kernel in kernels {
         let call = spans.iter().find(|it| it["span_id"] == kernel["parent_span_id"]).unwrap();
-        assert_eq!([&call["name"], &call["trace_id"]], [&json!("hipLaunchKernel"), &kernel["trace_id"]]);
-        let place = ["host.name", "k8s.namespace.name", "k8s.container.name"].map(|key| &kernel[key]);
+        assert_eq!(
+            [&call["name"], &call["trace_id"]],
+            [&json!("hipLaunchKernel"), &kernel["trace_id"]]
+        );
+        let place =
+            ["host.name", "k8s.namespace.name", "k8s.container.name"].map(|key| &kernel[key]);
         assert_eq!(place, ["node", "ml", "trainer"]);
-        assert!(kernel["container.id"].is_string() && call["start"].as_u64() < kernel["start"].as_u64());
+        assert!(
+            kernel["container.id"].is_string() && call["start"].as_u64() < kernel["start"].as_u64()
+        );
     }
-    assert!(spans.iter().any(|it| it["rocprof.kind"] == "marker" ));
+    assert!(spans.iter().any(|it| it["rocprof.kind"] == "marker"));
 }

@@ -28,19 +28,33 @@ fn hosts_of_gemms(trace: &Recording) -> Vec<usize> {
 fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
     let stage = Stage::new(Rocm::V6_3);
     let server = start(&stage, servers::free_port());
-    let mut ranks = [0, 1, 2, 3].map(|it| stage.start_rank(it, &format!("4 {STEPS}"), if it == 2 { 8 } else { 1 }));
-    let mut agents = [0, 1, 2, 3].map(|it| Agent::start(&stage, &format!("node{it}"), &config(&server, &format!("rank{it}"))));
-    agents.iter_mut().for_each(|it| it.wait_for("processes{workload=\"77\",coverage=\"gpu", |it| it == 1.0));
+    let mut ranks = [0, 1, 2, 3]
+        .map(|it| stage.start_rank(it, &format!("4 {STEPS}"), if it == 2 { 8 } else { 1 }));
+    let mut agents = [0, 1, 2, 3].map(|it| {
+        Agent::start(&stage, &format!("node{it}"), &config(&server, &format!("rank{it}")))
+    });
+    agents
+        .iter_mut()
+        .for_each(|it| it.wait_for("processes{workload=\"77\",coverage=\"gpu", |it| it == 1.0));
     ranks.iter_mut().for_each(Running::resume);
-    ranks.map(|it| it.finish().succeeded());
+    ranks.into_iter().for_each(|it| drop(it.finish().succeeded()));
     server.wait_for("SELECT uniqExact(host) FROM rocprof.events WHERE kind = 'exit'", "4");
-    agents.map(Agent::stop);
+    agents.into_iter().for_each(|it| drop(it.stop()));
 
-    let fleet = |question: &str| stage.run(&format!("fleet {question} --url {}", server.url)).succeeded().stdout;
-    let ask = |question: &str| serde_json::from_str::<Value>(&fleet(&format!("{question} --json"))).unwrap();
+    let fleet = |question: &str| {
+        stage.run(&format!("fleet {question} --url {}", server.url)).succeeded().stdout
+    };
+    let ask = |question: &str| {
+        serde_json::from_str::<Value>(&fleet(&format!("{question} --json"))).unwrap()
+    };
     let (job, top) = (&ask("jobs")["jobs"][0], &ask("kernels")["kernels"]);
-    assert_eq!([&job["job"], &job["hosts"], &job["kernels"]], [&json!("77"), &json!(4), &json!(8 * STEPS)]);
-    assert!(top.as_array().unwrap().iter().all(|it| it["count"] == 4 * STEPS) && top[1].is_object());
+    assert_eq!(
+        [&job["job"], &job["hosts"], &job["kernels"]],
+        [&json!("77"), &json!(4), &json!(8 * STEPS)]
+    );
+    assert!(
+        top.as_array().unwrap().iter().all(|it| it["count"] == 4 * STEPS) && top[1].is_object()
+    );
     let verdict = fleet("straggler --job 77");
     assert!(verdict.starts_with("The straggler is rank 2 on node2"), "{verdict}");
     assert!(verdict.lines().next().unwrap().contains("gemm<float, 32>"), "{verdict}");
@@ -48,7 +62,8 @@ fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
 
     fleet("trace --job 77 --last 5m -o all -f rpb pftrace");
     assert_eq!(hosts_of_gemms(&stage.recording("all")), [STEPS; 4]);
-    let [gemms] = readers::perfetto(&stage, "all", ["select count() from slice where name like '%gemm%'"]);
+    let [gemms] =
+        readers::perfetto(&stage, "all", ["select count() from slice where name like '%gemm%'"]);
     assert_eq!(gemms, json!([[4 * STEPS]]));
 }
 
@@ -70,7 +85,8 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     let config = config(&server, "calls");
     let start_calls = |agent: &mut Agent, count: u32| {
         agent.wait_for("processes", |it| it == 0.0);
-        let mut calls = Running::paused_at(&mut stage.workload(&format!("@calls {count}")), "ready");
+        let mut calls =
+            Running::paused_at(&mut stage.workload(&format!("@calls {count}")), "ready");
         agent.wait_for("processes", |it| it == 1.0);
         calls.resume();
         calls
@@ -92,7 +108,10 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     server.wait_for(&format!("SELECT count() > {stored} {CALLS}"), "1");
     drop(agent);
     let mut agent = Agent::start(&stage, "node", &config);
-    server.wait_for("SELECT count() FROM rocprof.events WHERE name LIKE 'nothing was kept of node%'", "1");
+    server.wait_for(
+        "SELECT count() FROM rocprof.events WHERE name LIKE 'nothing was kept of node%'",
+        "1",
+    );
     agent.wait_for("spool_bytes", |it| it == 0.0);
     agent.stop();
     server.wait_for(&format!("SELECT count() = uniqExact(pid, start_ns) {CALLS}"), "1");
@@ -106,7 +125,10 @@ fn move_to_host(stage: &Stage, rank: u64, ahead: u64) {
     let mut output = Writer::new(File::create(stage.path(format!("{rank}.rpb"))).unwrap()).unwrap();
     for mut event in Reader::new(BufReader::new(input)).unwrap().map(Result::unwrap) {
         match &mut event {
-            Event::Start(it) => (it.hostname, it.unix_nanoseconds) = (format!("node{rank}"), it.unix_nanoseconds + ahead),
+            Event::Start(it) => {
+                (it.hostname, it.unix_nanoseconds) =
+                    (format!("node{rank}"), it.unix_nanoseconds + ahead)
+            }
             Event::WallClock(it) => it.max_error_nanoseconds = Some(1_000_000_000),
             _ => {}
         }
@@ -119,33 +141,55 @@ fn move_to_host(stage: &Stage, rank: u64, ahead: u64) {
 fn merge_corrects_a_clock_by_collectives_within_the_uncertainty_that_it_states() {
     let stage = Stage::new(Rocm::V6_3);
     let mut ranks = [0, 1].map(|it| stage.start_rank(it, &format!("2 {STEPS}"), 1));
-    let tracers = [0, 1].map(|it| stage.start_tracing(&format!("--pid {} --runtime-trace -f rpb -o rank{it}", ranks[it].pid())));
+    let tracers = [0, 1].map(|it| {
+        stage
+            .start_tracing(&format!("--pid {} --runtime-trace -f rpb -o rank{it}", ranks[it].pid()))
+    });
     ranks.iter_mut().for_each(Running::resume);
-    ranks.map(|it| it.finish().succeeded());
-    tracers.map(|it| it.finish().succeeded());
+    ranks.into_iter().for_each(|it| drop(it.finish().succeeded()));
+    tracers.into_iter().for_each(|it| drop(it.finish().succeeded()));
     move_to_host(&stage, 0, 0);
     move_to_host(&stage, 1, 750_000_000);
 
-    let said = stage.run("merge 0.rpb 1.rpb -o all -f rpb pftrace csv json otf2 rocpd").succeeded().stdout;
+    let said =
+        stage.run("merge 0.rpb 1.rpb -o all -f rpb pftrace csv json otf2 rocpd").succeeded().stdout;
     assert!(said.contains(&format!("{STEPS} collectives")), "{said}");
-    let (all, own) = (stage.recording("all"), [0, 1].map(|it| stage.recording(&format!("rank{it}"))));
+    let (all, own) =
+        (stage.recording("all"), [0, 1].map(|it| stage.recording(&format!("rank{it}"))));
     assert_eq!(hosts_of_gemms(&all), [STEPS; 2]);
-    let stated = all.definitions.processes.values().filter_map(|it| it.label(label::CLOCK_UNCERTAINTY)?.parse::<u64>().ok());
+    let stated = all
+        .definitions
+        .processes
+        .values()
+        .filter_map(|it| it.label(label::CLOCK_UNCERTAINTY)?.parse::<u64>().ok());
     let stated = stated.max().unwrap();
     assert!(stated < 50_000_000, "{said}");
     // Both were made on one clock, so the truth is known.
     let first_gemms = |trace: &Recording| -> Vec<Span> {
         let mut seen = BTreeSet::new();
         let gemms = trace.dispatches.iter().filter(|it| trace.kernel_name(it).contains("gemm"));
-        gemms.filter(|it| seen.insert(it.origin.thread)).map(|it| it.timing.span_or(Time(0))).collect()
+        gemms
+            .filter(|it| seen.insert(it.origin.thread))
+            .map(|it| it.timing.span_or(Time(0)))
+            .collect()
     };
     let apart = |spans: Vec<Span>| spans[1].start.0 as i64 - spans[0].start.0 as i64;
-    assert!(apart(first_gemms(&all)).abs_diff(apart(own.iter().flat_map(first_gemms).collect())) <= stated + 10_000);
+    assert!(
+        apart(first_gemms(&all)).abs_diff(apart(own.iter().flat_map(first_gemms).collect()))
+            <= stated + 10_000
+    );
 
     let [slices] = readers::perfetto(&stage, "all", [readers::PERFETTO_SLICES]);
     let json = readers::json(&stage, "all").iter().flat_map(readers::json_slices).collect();
-    let count = |slices: Vec<readers::Slice>| slices.iter().filter(|it| it.1.contains("gemm")).count();
-    assert_eq!([readers::sorted_slices(slices), readers::otf2(&stage, "all"), json].map(count), [2 * STEPS; 3]);
-    assert_eq!(readers::sqlite(&stage, "all", "select 1 from kernels where name like '%gemm%'").len(), 2 * STEPS);
+    let count =
+        |slices: Vec<readers::Slice>| slices.iter().filter(|it| it.1.contains("gemm")).count();
+    assert_eq!(
+        [readers::sorted_slices(slices), readers::otf2(&stage, "all"), json].map(count),
+        [2 * STEPS; 3]
+    );
+    assert_eq!(
+        readers::sqlite(&stage, "all", "select 1 from kernels where name like '%gemm%'").len(),
+        2 * STEPS
+    );
     stage.run("merge 0.rpb 0.rpb").refused(2, "the same recording");
 }

@@ -23,15 +23,24 @@ fn a_dump_is_roots_alone_opens_in_every_format_and_outlives_a_killed_agent() {
     let stage = Stage::new(Rocm::V6_3);
     let mut agent = Agent::start(&stage, "node", "");
     run_when_seen(&stage, &mut agent, "@streams 3").finish().succeeded();
-    stage.run("dump --last 60s --state-dir node -o first -f rpb pftrace csv json otf2 rocpd").succeeded();
+    stage
+        .run("dump --last 60s --state-dir node -o first -f rpb pftrace csv json otf2 rocpd")
+        .succeeded();
     let first = stage.recording("first");
     assert_eq!((gemms(&first), first.lost), (24, 0));
     assert!(first.gaps.contains(&GapReason::OlderThanKept));
     let [slices] = readers::perfetto(&stage, "first", [readers::PERFETTO_SLICES]);
-    let count = |slices: Vec<readers::Slice>| slices.iter().filter(|it| it.1.contains("gemm")).count();
+    let count =
+        |slices: Vec<readers::Slice>| slices.iter().filter(|it| it.1.contains("gemm")).count();
     let json = readers::json(&stage, "first").iter().flat_map(readers::json_slices).collect();
-    assert_eq!([readers::sorted_slices(slices), readers::otf2(&stage, "first"), json].map(count), [24; 3]);
-    assert_eq!(readers::sqlite(&stage, "first", "select 1 from kernels where name like '%gemm%'").len(), 24);
+    assert_eq!(
+        [readers::sorted_slices(slices), readers::otf2(&stage, "first"), json].map(count),
+        [24; 3]
+    );
+    assert_eq!(
+        readers::sqlite(&stage, "first", "select 1 from kernels where name like '%gemm%'").len(),
+        24
+    );
     assert_eq!(readers::csv(&stage, "first_kernel_trace.csv").len(), first.dispatches.len());
 
     std::fs::copy(testbed::paths::product(), stage.path("copy")).unwrap();
@@ -53,18 +62,27 @@ fn a_dump_is_roots_alone_opens_in_every_format_and_outlives_a_killed_agent() {
 #[test]
 fn the_ring_stays_within_its_size() {
     let stage = Stage::new(Rocm::V6_3);
-    let mut agent = Agent::start(&stage, "node", "recorder.max_size = '256KiB'\ntrace_flags = ['--max-overhead', 'off']");
+    let mut agent = Agent::start(
+        &stage,
+        "node",
+        "recorder.max_size = '256KiB'\ntrace_flags = ['--max-overhead', 'off']",
+    );
     run_when_seen(&stage, &mut agent, "@calls 400000").finish().succeeded();
-    agent.wait_for("api_call_duration_seconds_count{workload=\"calls\",function=\"hipSetDevice", |it| it == 400_000.0);
+    agent.wait_for(
+        "api_call_duration_seconds_count{workload=\"calls\",function=\"hipSetDevice",
+        |it| it == 400_000.0,
+    );
     agent.stop();
-    let sizes = stage.path("node/ring").read_dir().unwrap().map(|it| it.unwrap().metadata().unwrap().len());
+    let sizes =
+        stage.path("node/ring").read_dir().unwrap().map(|it| it.unwrap().metadata().unwrap().len());
     assert!(sizes.sum::<u64>() <= 256 << 10);
 }
 
 #[test]
 fn each_trigger_dumps_its_cause_and_the_limits_hold() {
     let stage = Stage::new(Rocm::V6_3);
-    let mut agent = Agent::start(&stage, "node", "[triggers]\nhang_after = '1s'\nmin_interval = '0s'");
+    let mut agent =
+        Agent::start(&stage, "node", "[triggers]\nhang_after = '1s'\nmin_interval = '0s'");
     let (mut dumps, mut reloads) = (0, 0);
     let mut next_dump = |agent: &mut Agent, trigger: &str| {
         // One cause may fire twice.
@@ -102,14 +120,20 @@ fn each_trigger_dumps_its_cause_and_the_limits_hold() {
     }
     reload(&mut agent, "api_error = true\nmin_interval = '0s'");
     run_when_seen(&stage, &mut agent, "@ranks 0 1 1").finish().succeeded();
-    assert_eq!(next_dump(&mut agent, "api-error").calls_to("hipSetDevice").len(), 1);
+    let trace = next_dump(&mut agent, "api-error");
+    assert_eq!(
+        trace.argument(trace.calls_to("hipSetDevice").last().unwrap(), "return"),
+        "hipErrorInvalidDevice"
+    );
 
     reload(&mut agent, "api_error = true\nmin_interval = '1h'");
     let suppressed = agent.metric("dumps_suppressed_total");
     run_when_seen(&stage, &mut agent, "@ranks 0 1 1").finish().succeeded();
     agent.wait_for("dumps_suppressed_total", |it| it == suppressed + 1.0);
 
-    let sizes = || stage.path("node/dumps").read_dir().unwrap().map(|it| it.unwrap().metadata().unwrap().len());
+    let sizes = || {
+        stage.path("node/dumps").read_dir().unwrap().map(|it| it.unwrap().metadata().unwrap().len())
+    };
     let room = sizes().max().unwrap() * 2;
     reload(&mut agent, &format!("api_error = true\nmin_interval = '0s'\nmax_size = {room}"));
     run_when_seen(&stage, &mut agent, "@ranks 0 1 1").finish().succeeded();
