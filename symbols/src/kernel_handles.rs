@@ -80,3 +80,11 @@ impl KernelHandles {
         Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into_owned())
     }
 }
+
+/// The kernel whose descriptor is at this address of a code object's own.
+pub fn in_code_object(bytes: &[u8], address: u64) -> Option<String> {
+    use object::{Object, ObjectSymbol};
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
+    let there = file.dynamic_symbols().chain(file.symbols()).filter(|it| it.address() == address);
+    there.filter_map(|it| it.name().ok()).find(|it| it.ends_with(".kd")).map(String::from)
+}

@@ -48,6 +48,16 @@ static void complete(const struct queue *queue, uint64_t handle, uint64_t start,
     add_to_signal(signal, -1);
 }
 
+// As on a GPU, a packet keeps its slot until it is complete.
+static void release_slots(struct queue *queue, const struct running_kernel *oldest) {
+    uint64_t index = *queue->read_index;
+    for (; index < (oldest ? oldest->index : queue->next_index); index++) {
+        uint16_t *header = (uint16_t *)(queue->ring + index * PACKET_BYTES % queue->ring_bytes);
+        __atomic_store_n(header, HSA_PACKET_TYPE_INVALID, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(queue->read_index, index, __ATOMIC_RELEASE);
+}
+
 static bool finish_kernels(struct queue *queue, uint64_t now) {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < queue->running_count; i++) {
@@ -69,7 +79,10 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
                    kernel.start_ns, kernel.end_ns, kernel.tag, kernel.grid[0], kernel.grid[1],
                    kernel.grid[2], kernel.workgroup[0], kernel.workgroup[1], kernel.workgroup[2],
                    kernel.scratch_bytes, kernel.lds_bytes);
+        uint32_t oldest = kept > 0 ? 0 : i + 1;
+        release_slots(queue, oldest < queue->running_count ? &queue->running[oldest] : NULL);
         complete(queue, kernel.signal, kernel.start_ns, kernel.end_ns);
+        gpu_release();
     }
     bool any = kept < queue->running_count;
     queue->running_count = kept;
@@ -100,6 +113,7 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         job.duration_ns = DEFAULT_KERNEL_NS;
         blit_run(packet->kernarg_address, packet->grid_size_x);
     }
+    gpu_claim();
     uint64_t now = now_ns();
     if (job.duration_ns == JOB_UNTIL_RELEASED) {
         *(uint64_t *)host_address((uint64_t)job.total) = JOB_BEGUN;
@@ -113,7 +127,8 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         .signal = packet->completion_signal.handle,
         .tag = job.tag,
         .entry = job.tag ? packet->kernel_object + descriptor[ENTRY_OFFSET_WORD] : 0,
-        .slot = *queue->read_index % (queue->ring_bytes / PACKET_BYTES),
+        .index = queue->next_index,
+        .slot = queue->next_index % (queue->ring_bytes / PACKET_BYTES),
         .total = job.total ? host_address((uint64_t)job.total) : NULL,
         .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
         .workgroup = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
@@ -135,9 +150,10 @@ static bool barrier_is_open(const hsa_barrier_and_packet_t *packet, bool needs_a
 }
 
 static bool take_packet(struct queue *queue) {
-    uint64_t index = *queue->read_index;
+    uint64_t index = queue->next_index;
     void *packet = queue->ring + index * PACKET_BYTES % queue->ring_bytes;
-    if (index >= __atomic_load_n(queue->write_index, __ATOMIC_ACQUIRE)) {
+    bool has_lapped = index - *queue->read_index >= queue->ring_bytes / PACKET_BYTES;
+    if (has_lapped || index >= __atomic_load_n(queue->write_index, __ATOMIC_ACQUIRE)) {
         return false;
     }
     uint16_t header = __atomic_load_n((uint16_t *)packet, __ATOMIC_ACQUIRE);
@@ -161,8 +177,8 @@ static bool take_packet(struct queue *queue) {
     } else {
         return false;
     }
-    __atomic_store_n((uint16_t *)packet, HSA_PACKET_TYPE_INVALID, __ATOMIC_RELAXED);
-    __atomic_store_n(queue->read_index, index + 1, __ATOMIC_RELEASE);
+    queue->next_index++;
+    release_slots(queue, queue->running_count > 0 ? queue->running : NULL);
     uint64_t now = now_ns();
     complete(queue, signal, now, now);
     return true;

@@ -37,7 +37,7 @@ enum { MAX_RUNNING = 8 };
 
 struct running_kernel {
     uint64_t start_ns, end_ns, signal, tag;
-    uint64_t entry, slot, last_sample_ns;
+    uint64_t entry, index, slot, last_sample_ns;
     uint64_t *total;
     uint32_t grid[3], scratch_bytes, lds_bytes;
     uint16_t workgroup[3];
@@ -52,6 +52,7 @@ struct queue {
     // AQL
     struct running_kernel running[MAX_RUNNING];
     uint32_t running_count;
+    uint64_t next_index;
     bool awaiting_scratch;
     // SDMA
     uint64_t copy_start_ns, copy_end_ns, copy_bytes;
@@ -60,6 +61,10 @@ struct queue {
 // engine.c
 int queue_create(struct kfd_ioctl_create_queue_args *args);
 int queue_destroy(uint32_t id);
+
+// sharing.c: whether a kernel may start, and that the last has ended.
+void gpu_claim(void);
+void gpu_release(void);
 
 // aql.c and sdma.c: each does what it can without waiting and says whether that was anything.
 bool aql_step(struct queue *queue);

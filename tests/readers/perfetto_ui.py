@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
 RUN_QUERY = """async (sql) => {
     const result = await app.trace.engine.query(sql);
@@ -51,6 +51,20 @@ def serve_ui() -> str:
     return f"http://127.0.0.1:{server.server_port}/"
 
 
+def wait_for_trace(page: Page) -> None:
+    for _ in range(1200):
+        if page.evaluate("Boolean(window.app && app.trace)"):
+            break
+        page.wait_for_timeout(100)
+
+
+def launch(playwright: Playwright) -> Browser:
+    return playwright.chromium.launch(
+        executable_path=shutil.which("chromium"),
+        args=["--disable-background-networking", "--disable-component-update"],
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("trace", type=Path)
@@ -59,18 +73,11 @@ def main() -> None:
     check_schema(arguments.trace)
     address = serve_ui()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
-            args=["--disable-background-networking", "--disable-component-update"],
-        )
-        page = browser.new_page()
+        page = launch(playwright).new_page()
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(address)
         page.locator("input.trace_file").set_input_files(arguments.trace)
-        for _ in range(1200):
-            if page.evaluate("Boolean(window.app && app.trace)"):
-                break
-            page.wait_for_timeout(100)
+        wait_for_trace(page)
         print(json.dumps([json.loads(page.evaluate(RUN_QUERY, q)) for q in arguments.queries]))
 
 

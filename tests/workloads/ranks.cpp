@@ -4,6 +4,20 @@
 #include "kernels.h"
 #include "media.h"
 
+#include <sys/epoll.h>
+
+// Unlike most ways to wait, this one fails if the thread is stopped and continued.
+static int stay_away() {
+    epoll_event input{EPOLLIN, {}};
+    const int watch = epoll_create1(0);
+    CHECK(epoll_ctl(watch, EPOLL_CTL_ADD, 0, &input));
+    puts("absent");
+    (void)fflush(stdout);
+    // A frame of unknown size can be unwound only with registers that take a stop to read.
+    void *volatile room = alloca(static_cast<size_t>(watch) * 64);
+    return epoll_wait(watch, &input, 1, -1) == 1 && room != nullptr ? 0 : 1;
+}
+
 int main(int argc, char **argv) {
     const int rank = static_cast<int>(number_argument(argc, argv, 1, 0));
     const int ranks = static_cast<int>(number_argument(argc, argv, 2, 1));
@@ -23,8 +37,7 @@ int main(int argc, char **argv) {
         model::gemm<float, 32><<<1, 1>>>(job_of(2000000, 2, nullptr));
         CHECK(hipDeviceSynchronize());
         if (step >= number_argument(argc, argv, 4, UINT64_MAX)) {
-            pause_at("absent");
-            return 0;
+            return stay_away();
         }
         CHECK(ncclAllReduce(device, device, 1000, float32, 0, communicator, nullptr));
     }

@@ -21,6 +21,7 @@ pub fn outside_the_workspace(sh: &Shell) -> Result<()> {
     setup::python(sh, "test.txt")?;
     rust_without_std(sh)?;
     c_and_cpp(sh)?;
+    javascript(sh)?;
     python(sh)
 }
 
@@ -54,6 +55,18 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
             .run()?;
     }
     Ok(())
+}
+
+fn javascript(sh: &Shell) -> Result<()> {
+    setup::debian(sh, &["eslint", "node-typescript"])?;
+    let (script, rules) = ("userspace/views/src/page/page.js", "userspace/views/eslint.json");
+    let _debians_modules = sh.push_env("NODE_PATH", "/usr/share/nodejs");
+    cmd!(sh, "/usr/bin/eslint --no-eslintrc --config {rules} {script}").run()?;
+    Ok(cmd!(
+        sh,
+        "/usr/bin/tsc --allowJs --checkJs --noEmit --noImplicitAny --target es2017 {script}"
+    )
+    .run()?)
 }
 
 fn python(sh: &Shell) -> Result<()> {

@@ -7,17 +7,13 @@ use crate::{
     native_stack::SENT,
     output::{self, RING, Share},
     ring::kind,
-    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text},
+    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text, cpython::*},
     task::Task,
     user::{self, mix},
 };
 
 const MAX_THREADS: u32 = 256;
-const THREAD_NEXT: u16 = 8;
-const OBJECT_LENGTH: u16 = 16;
-const STRING_STATE: u16 = 32;
-const BYTES_HEADER: u64 = 32;
-const OWNED_BY_C_STACK: u8 = 3;
+
 
 /// Zero where it cannot be read.
 #[inline(always)]
@@ -75,13 +71,7 @@ fn describe(space: &Space, frame: u64, described: &mut PythonFrame) -> u64 {
     let first_line = word(code, layout.code_first_line) as u32;
     let place = mix(mix(space.id, code), first_line.into());
     described.code = mix(mix(mix(place, parts[0]), parts[1]), parts[2] ^ parts[3].rotate_left(32));
-    (described.position, described.ends_run) = match layout.minor {
-        10 => ((position as u32).wrapping_mul(2), 1),
-        minor => (
-            position.wrapping_sub(code + u64::from(layout.code_instructions)) as u32,
-            if minor == 11 { kind.into() } else { 0 },
-        ),
-    };
+    (described.position, described.ends_run) = layout.place(code, position, kind);
     code
 }
 

@@ -13,6 +13,12 @@ pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
 /// What the collector has a running process call, once it has loaded the shim.
 pub const JOIN_SYMBOL: &str = "rocprof_bpf_join";
+/// A table for `hang` to read from outside. Its columns, one after the other, are each queue's
+/// address or zero, its number, and its GPU's PCI domain and location, in 64 bits each.
+pub const QUEUES_SYMBOL: &str = "rocprof_bpf_queues";
+/// Far more than the driver gives one process.
+pub const MAX_QUEUES: usize = 2048;
+
 pub const VERSION: u16 = 1;
 pub const MAX_BATCH_BYTES: usize = 16384;
 pub const MAX_NAME_BYTES: usize = 16000;
@@ -86,6 +92,7 @@ messages! {
     Scratch = 7, true;
     Reported = 8, true;
     Piece = 9, true;
+    Holding = 10, false;
 }
 
 pub const UNKNOWN_AGENT: u32 = u32::MAX;
@@ -227,6 +234,14 @@ pub struct Memory {
     pub bytes: u64,
     /// What the process holds on this agent afterwards.
     pub in_use: u64,
+}
+
+/// What the process holds on an agent. It is repeated with the definitions.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Holding {
+    pub agent: u64,
+    pub bytes: u64,
 }
 
 pub mod scratch_operation {

@@ -102,6 +102,29 @@ pub struct PythonLayout {
     pub string_headers: [u8; 2],
 }
 
+impl PythonLayout {
+    /// A frame's `position` and `ends_run`, from its fields as they lie.
+    #[inline(always)]
+    pub fn place(&self, code: u64, position: u64, kind: u8) -> (u32, u32) {
+        match self.minor {
+            10 => ((position as u32).wrapping_mul(2), 1),
+            minor => (
+                position.wrapping_sub(code.wrapping_add(self.code_instructions.into())) as u32,
+                if minor == 11 { kind.into() } else { 0 },
+            ),
+        }
+    }
+}
+
+/// What is the same in every CPython that is supported.
+pub mod cpython {
+    pub const THREAD_NEXT: u16 = 8;
+    pub const OBJECT_LENGTH: u16 = 16;
+    pub const STRING_STATE: u16 = 32;
+    pub const BYTES_HEADER: u64 = 32;
+    pub const OWNED_BY_C_STACK: u8 = 3;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct PythonFrame {

@@ -4,7 +4,7 @@ use std::{fs::File, io::BufReader, path::Path};
 
 use rocprof_bpf_model::{
     Call, Definitions, Dispatch, Event, GapReason, MemoryCopy, ThreadId, arguments, names,
-    recording::Reader,
+    recording::{Reader, Writer},
 };
 
 #[derive(Default)]
@@ -72,5 +72,18 @@ impl Recording {
         names::demangled(
             &self.definitions.kernels[&dispatch.kernel.expect("a kernel has no name")].symbol,
         )
+    }
+}
+
+impl crate::Stage {
+    /// Copies a recording, with each event changed.
+    pub fn rewrite(&self, from: &str, to: &str, mut change: impl FnMut(&mut Event)) {
+        let mut output = Writer::new(File::create(self.path(to)).unwrap()).unwrap();
+        for event in Reader::new(BufReader::new(File::open(self.path(from)).unwrap())).unwrap() {
+            let mut event = event.unwrap();
+            change(&mut event);
+            output.write(event).unwrap();
+        }
+        output.flush().unwrap();
     }
 }

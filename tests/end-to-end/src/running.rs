@@ -93,6 +93,10 @@ impl Running {
         text_of(&self.stderr).lines().any(|line| line.starts_with(start))
     }
 
+    pub fn stdout(&self) -> String {
+        text_of(&self.stdout)
+    }
+
     pub fn stderr(&self) -> String {
         text_of(&self.stderr)
     }

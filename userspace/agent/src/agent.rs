@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{Event, Status, Time, WallClock};
 
 use crate::{
-    catalogue::Catalogue,
     config::Config,
     flight::{Listener, Recorder},
     metrics::{Own, Server, Shared},

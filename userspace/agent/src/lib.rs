@@ -8,10 +8,9 @@
 //!
 //! The ring and the spools are folders of `parts`, each a recording that opens by itself.
 //! `clickhouse` is the fleet's tables, and [`fleet`] reads them. [`config`] says what to do,
-//! `catalogue` knows the names behind ids, and `remote` is the HTTP client.
+//! and `remote` is the HTTP client.
 
 mod agent;
-mod catalogue;
 mod clickhouse;
 pub mod config;
 pub mod fleet;

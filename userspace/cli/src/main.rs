@@ -2,6 +2,7 @@
 //!
 //! - [`request`]: flags, variables and job files become a `Request`.
 //! - [`commands`]: one file for each thing that the program does.
+//! - [`recordings`]: reading those that a command is given.
 //! - [`launch`]: running an application as its user, beside a collector that is root.
 //! - [`installation`]: giving the shim to everything that a host starts.
 //! - [`output`]: naming the files, writing them, and saying what was traced.
@@ -16,6 +17,7 @@ mod launch;
 mod logging;
 mod output;
 mod privileges;
+mod recordings;
 mod request;
 
 use std::process::ExitCode;
@@ -34,6 +36,10 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
     let invoker = Invoker::find();
     match matches.subcommand() {
         Some(("convert", matches)) => commands::convert::run(matches, &invoker),
+        Some(("top", matches)) => commands::top::run(matches, &invoker),
+        Some(("report", matches)) => commands::report::run(matches, &invoker),
+        Some(("hang", matches)) => commands::hang::run(matches),
+        Some(("diff", matches)) => commands::diff::run(matches),
         Some(("agent", matches)) => commands::agent::run(matches, &invoker),
         Some(("dump", matches)) => commands::dump::run(matches, &invoker),
         Some(("fleet", matches)) => commands::fleet::run(matches, &invoker),

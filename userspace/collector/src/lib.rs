@@ -8,6 +8,7 @@
 //! - `inject`: loading the shim into running processes.
 //! - [`inspection`]: what to find out inside dispatches.
 //! - [`Collector`]: the loop that drives them all.
+//! - [`look`]: where a process that is not traced is stuck.
 
 pub mod attach;
 pub mod code;
@@ -19,6 +20,7 @@ pub mod host;
 mod inject;
 pub mod inspection;
 pub mod kernel;
+pub mod look;
 mod periods;
 mod selection;
 

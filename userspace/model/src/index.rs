@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The latest definition of everything in the events that it was shown.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Definitions {
     pub start: Start,
     pub agents: BTreeMap<AgentId, Agent>,
@@ -54,6 +54,19 @@ impl Definitions {
             Id::Kernel(id) => self.kernels.get(&id).cloned().map(Event::Kernel),
             Id::Stack(id) => self.stacks.get(&id).cloned().map(Event::Stack),
         }
+    }
+
+    /// Events that make the same definitions again, but for the start.
+    pub fn all(&self) -> impl Iterator<Item = Event> {
+        let names = self.threads.keys().flat_map(|it| self.namings(*it));
+        (self.agents.values().cloned().map(Event::Agent))
+            .chain(self.enumerations.values().cloned().map(Event::Enumeration))
+            .chain(self.functions.values().cloned().map(Event::Function))
+            .chain(self.processes.values().cloned().map(Event::Process))
+            .chain(self.threads.values().cloned().map(Event::Thread))
+            .chain(self.kernels.values().cloned().map(Event::Kernel))
+            .chain(self.stacks.values().cloned().map(Event::Stack))
+            .chain(names)
     }
 
     /// The names that a thread was given, and those that its process gave to other things.

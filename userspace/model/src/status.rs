@@ -1,6 +1,6 @@
 //! Where a running trace stands. It is told to live readers, and is no part of a recording.
 
-use crate::{Event, FunctionId, ProcessId, ThreadId, Time};
+use crate::{AgentId, Event, FunctionId, ProcessId, ThreadId, Time};
 
 /// Calls are counted by duration: up to 1024 ns, then four times as much each, then the rest.
 pub const LATENCY_BUCKETS: usize = 14;
@@ -18,6 +18,8 @@ pub struct Status {
     /// Later events refer only to these, and to those that are yet to be defined.
     pub processes: Vec<ProcessId>,
     pub threads: Vec<ThreadId>,
+    /// The bytes that each process with the shim holds on each agent.
+    pub memory: Vec<(ProcessId, AgentId, u64)>,
     /// Calls since the last status that were counted in the kernel, and so have no events.
     pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
 }

@@ -1,4 +1,4 @@
-//! The export of ten million events.
+//! The export of ten million events, and the report on them.
 
 use std::{fs::File, time::Instant};
 
@@ -39,6 +39,27 @@ fn write_long_recording(stage: &Stage) {
     writer.flush().unwrap();
 }
 
+pub fn report(stage: &Stage, table: &mut Table) {
+    write_long_recording(stage);
+    let mut peak = 0f64;
+    let seconds = Samples::of(3, || watch(stage, "report long.rpb --html long.html", &mut peak));
+    table.row("`report` over 10,000,000 events", "s", seconds).at_most(10.0);
+    table.row("its peak", "MiB", peak).at_most(500.0);
+    let page = stage.path("long.html").metadata().unwrap().len();
+    table.row("its page", "MiB", page as f64 / f64::from(1 << 20)).at_most(5.0);
+}
+
+/// Returns the seconds that it took.
+fn watch(stage: &Stage, line: &str, peak: &mut f64) -> f64 {
+    let (began, mut running) = (Instant::now(), Running::start(&mut stage.tracer(line)));
+    while !running.has_ended() {
+        *peak = peak.max(resources::status_mib(running.pid(), "VmHWM:").unwrap_or(0.0));
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    running.finish().succeeded();
+    began.elapsed().as_secs_f64()
+}
+
 pub fn run(stage: &Stage, table: &mut Table) {
     write_long_recording(stage);
     let mut peak = 0f64;
@@ -46,15 +67,9 @@ pub fn run(stage: &Stage, table: &mut Table) {
         [("csv", true), ("pftrace", true), ("json", false), ("otf2", false), ("rocpd", false)]
     {
         let rates = Samples::of(if has_target { 3 } else { 1 }, || {
-            let began = Instant::now();
-            let mut convert =
-                Running::start(&mut stage.tracer(&format!("convert long.rpb -d out -f {format}")));
-            while !convert.has_ended() {
-                peak = peak.max(resources::status_mib(convert.pid(), "VmHWM:").unwrap_or(0.0));
-                std::thread::sleep(std::time::Duration::from_millis(20));
-            }
-            convert.finish().succeeded();
-            let rate = EVENTS as f64 / began.elapsed().as_secs_f64() / 1e6;
+            let rate = EVENTS as f64
+                / watch(stage, &format!("convert long.rpb -d out -f {format}"), &mut peak)
+                / 1e6;
             std::fs::remove_dir_all(stage.path("out")).unwrap();
             rate
         });

@@ -15,12 +15,13 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("calls", calls::run),
     ("dispatches", dispatches::run),
     ("collector", collector::run),
     ("lifetime", lifetime::run),
     ("export", export::run),
+    ("report", export::report),
     ("fleet", fleet::run),
     ("soak", lifetime::soak),
     ("agent-soak", fleet::soak),

@@ -1,15 +1,12 @@
 //! Many hosts: ClickHouse, the questions to it, and `merge`.
 
-use std::{collections::BTreeSet, fs::File, io::BufReader};
+use std::collections::BTreeSet;
 
 use end_to_end::{
     Agent, Recording, Rocm, Running, Stage, counts, readers,
     servers::{self, ClickHouse},
 };
-use rocprof_bpf_model::{
-    Event, Span, Time, label,
-    recording::{Reader, Writer},
-};
+use rocprof_bpf_model::{Event, Span, Time, label};
 use serde_json::{Value, json};
 
 const STEPS: usize = 20;
@@ -121,20 +118,18 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
 
 /// As if it were made on another host, whose wall clock is ahead.
 fn move_to_host(stage: &Stage, rank: u64, ahead: u64) {
-    let input = File::open(stage.path(format!("rank{rank}_results.rpb"))).unwrap();
-    let mut output = Writer::new(File::create(stage.path(format!("{rank}.rpb"))).unwrap()).unwrap();
-    for mut event in Reader::new(BufReader::new(input)).unwrap().map(Result::unwrap) {
-        match &mut event {
+    stage.rewrite(
+        &format!("rank{rank}_results.rpb"),
+        &format!("{rank}.rpb"),
+        |event| match event {
             Event::Start(it) => {
                 (it.hostname, it.unix_nanoseconds) =
                     (format!("node{rank}"), it.unix_nanoseconds + ahead)
             }
             Event::WallClock(it) => it.max_error_nanoseconds = Some(1_000_000_000),
             _ => {}
-        }
-        output.write(event).unwrap();
-    }
-    output.flush().unwrap();
+        },
+    );
 }
 
 #[test]

@@ -84,7 +84,9 @@ impl Dumper {
 
     /// The parts below `before` are sealed.
     pub fn send(&self, job: Job, before: u64) {
-        self.jobs.as_ref().map(|jobs| jobs.send((job, before)));
+        if let Some(jobs) = &self.jobs {
+            let _ = jobs.send((job, before));
+        }
     }
 }
 

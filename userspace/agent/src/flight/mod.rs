@@ -15,11 +15,11 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 pub use extract::Request;
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{Event, Status, Time};
-pub use socket::fetch;
+pub use socket::{fetch, is_running};
 
 use crate::{
-    catalogue::Catalogue,
     config::Config,
     metrics::Shared,
     parts::{Folder, Moment},

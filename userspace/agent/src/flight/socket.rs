@@ -72,6 +72,10 @@ pub fn answer(mut caller: UnixStream, request: &Request, parts: Result<Parts>) -
     parts?.write(request, caller)
 }
 
+pub fn is_running(state_dir: &Path) -> bool {
+    File::open(state_dir).and_then(|state| UnixStream::connect(address(&state))).is_ok()
+}
+
 /// Writes a recording to `output`: through the agent, or from its files if it is not running.
 pub fn fetch(state_dir: &Path, request: &Request, mut output: &File) -> Result<()> {
     let state = File::open(state_dir).or_else(|error| match error.kind() {

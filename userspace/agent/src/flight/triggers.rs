@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{
     Ending, Event, ProcessId, Span, Status, Time, Timing, arguments::is_error,
 };
 use rustc_hash::FxHashSet;
 
 use super::{Request, dumps::Job};
-use crate::{catalogue::Catalogue, config, parts::Moment};
+use crate::{config, parts::Moment};
 
 /// The signals with which a job is asked to end: hang-up, interrupt, broken pipe and terminate.
 const POLITE_SIGNALS: [u16; 4] = [1, 2, 13, 15];

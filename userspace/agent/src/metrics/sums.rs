@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use rocprof_bpf_analysis::{Busy, Purpose};
+use rocprof_bpf_analysis::{Busy, Catalogue, Purpose};
 use rocprof_bpf_model::{
-    AgentId, CallCounts, Dispatch, Ending, Event, FunctionId, Level, ProcessId, Span, Status, Time,
-    Timing, arguments::is_error,
+    CallCounts, Dispatch, Ending, Event, FunctionId, Level, ProcessId, Span, Status, Time, Timing,
+    arguments::is_error,
 };
 use rustc_hash::FxHashMap;
 
 use super::series::{Room, Series};
-use crate::{catalogue::Catalogue, config};
+use crate::config;
 
 const MAX_LABEL_BYTES: usize = 200;
 
@@ -67,7 +67,6 @@ pub struct Sums {
     pub own: Own,
     /// By process, which is quicker than by name. Each status moves them into `calls`.
     fresh_calls: FxHashMap<(ProcessId, FunctionId), CallCounts>,
-    in_use: FxHashMap<(ProcessId, AgentId), u64>,
 }
 
 fn label(text: &Arc<str>) -> Arc<str> {
@@ -117,8 +116,7 @@ impl Sums {
         let owner = definitions.owner(event);
         match event {
             Event::Start(start) => {
-                (self.now, self.in_use, self.fresh_calls) =
-                    (start.time, FxHashMap::default(), FxHashMap::default())
+                (self.now, self.fresh_calls) = (start.time, FxHashMap::default())
             }
             Event::Call(call) if matches!(call.ending, Ending::Returned(_)) => {
                 let is_error = is_error(call, definitions.functions.get(&call.function)?);
@@ -138,8 +136,7 @@ impl Sums {
                 ];
                 self.copies.at(labels, room).add(copy.timing, copy.bytes);
             }
-            Event::Allocation(it) => drop(self.in_use.insert((owner?, it.agent?), it.in_use)),
-            Event::ProcessEnd(end) => self.in_use.retain(|(process, _), _| *process != end.process),
+
             Event::Loss(loss) => {
                 self.lost_by_probes =
                     self.lost_by_probes.saturating_add(loss.calls).saturating_add(loss.activities)
@@ -169,11 +166,11 @@ impl Sums {
     fn take_gauges(&mut self, status: &Status, catalogue: &Catalogue) {
         let (room, job) = (self.room(), |process| label(catalogue.job(process)));
         (self.memory, self.processes, self.oldest_unfinished) = Default::default();
-        for (&(process, agent), bytes) in &self.in_use {
+        for &(process, agent, bytes) in &status.memory {
             let gpu = catalogue.gpu(Some(agent));
             if !gpu.is_empty() {
                 let sum = self.memory.at([gpu, &job(Some(process))], room);
-                *sum = sum.saturating_add(*bytes);
+                *sum = sum.saturating_add(bytes);
             }
         }
         for event in &status.open {

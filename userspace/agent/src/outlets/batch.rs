@@ -1,9 +1,8 @@
 //! A part of a spool, as read back for sending.
 
 use anyhow::{Result, bail};
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{Event, Process, Start, Time, recording::Reader};
-
-use crate::catalogue::Catalogue;
 
 pub struct Batch {
     pub bytes: Vec<u8>,

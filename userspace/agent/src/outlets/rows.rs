@@ -6,15 +6,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{
     Ending, Event, Extent, GapReason, Span, Timing, arguments::is_error, label,
 };
 
 use super::{batch::Batch, courier::Destination};
-use crate::{
-    catalogue::Catalogue,
-    clickhouse::{Insert, Key, Row, Store},
-};
+use crate::clickhouse::{Insert, Key, Row, Store};
 
 const ROWS_PER_INSERT: u32 = 250_000;
 const UPKEEP: Duration = Duration::from_secs(3600);

@@ -12,6 +12,7 @@ use std::{
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
+use rocprof_bpf_analysis::Catalogue;
 use rocprof_bpf_model::{Event, GapReason, Process, ProcessId, arguments, label};
 
 use super::{
@@ -19,10 +20,7 @@ use super::{
     courier::Destination,
     otlp::{self, KeyValue, Span},
 };
-use crate::{
-    catalogue::Catalogue,
-    remote::{Refusal, Remote},
-};
+use crate::remote::{Refusal, Remote};
 
 /// Collectors take 4 MiB at once unless they are told otherwise.
 const REQUEST_BYTES: usize = 2 << 20;

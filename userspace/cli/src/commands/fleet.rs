@@ -3,22 +3,23 @@
 use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, value_parser};
 use rocprof_bpf_agent::{
     config::Outlet,
     fleet::{self, Fleet},
 };
 use rocprof_bpf_analysis::hosts::straggler::{self, COLLECTIVE, Lag, Rank};
 use rocprof_bpf_model::names::printable;
+use rocprof_bpf_views::{
+    text::table,
+    words::{shortened, time},
+};
 use serde_json::{Value, json};
 
 use super::agent::config_argument;
 use crate::{
     invoker::Invoker,
-    output::{
-        columns::{self, table, time},
-        made,
-    },
+    output::{made, stdout},
     request::{self, UsageError, flags, window},
 };
 
@@ -43,8 +44,11 @@ pub fn command() -> Command {
         let limit = flag("limit", "N", "How many rows")
             .value_parser(value_parser!(usize))
             .default_value("20");
-        let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Answer in JSON");
-        Command::new(name).about(about).args(window::arguments("1h")).args([limit, json])
+
+        Command::new(name)
+            .about(about)
+            .args(window::arguments("1h"))
+            .args([limit, stdout::json_flag()])
     };
     let needs_job = |command: Command| command.mut_arg("job", |job| job.required(true));
     let trace = Command::new("trace").about("Write one timeline of a job, over all its hosts");
@@ -97,7 +101,7 @@ fn verdict(lags: &[Lag]) -> Option<String> {
             let ratio = lag.spent.mean_ns / lag.others_mean_ns;
             format!(
                 "{} takes {ratio:.2} times as long on its GPU {}",
-                columns::shortened(&lag.spent.name, 100),
+                shortened(&lag.spent.name, 100),
                 lag.spent.gpu
             )
         },
@@ -171,7 +175,7 @@ fn print_schema(matches: &ArgMatches, server: Outlet) -> Result<ExitCode> {
         matches.get_one("retention-days").copied().unwrap_or(server.retention_days);
     let config = Outlet { cluster, retention_days, ..server };
     config.check_names().map_err(|error| UsageError(error.to_string()))?;
-    columns::print(&(fleet::schema(&config, true).join(";\n\n") + ";"))?;
+    stdout::print(&(fleet::schema(&config, true).join(";\n\n") + ";"))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -194,7 +198,7 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
         fleet.missing()?,
     );
     json["missing"] = json!(missing);
-    columns::print(&if matches.get_flag("json") { json.to_string() } else { text })?;
+    stdout::answer(matches, &json, |_| text.clone())?;
     for it in missing.iter().take(MAX_WARNINGS) {
         let count = if it.lost_events > 0 { format!("{} ", it.lost_events) } else { String::new() };
         log::warn!("{}: {count}{}", it.host, it.reason);

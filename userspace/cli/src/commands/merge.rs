@@ -2,25 +2,23 @@
 
 use std::{
     fs::File,
-    io::BufReader,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use rocprof_bpf_analysis::hosts::{
     Joiner, Window,
     alignment::{Alignment, Clock},
 };
-use rocprof_bpf_model::{
-    Start, Time,
-    recording::{Reader, Writer},
-};
+use rocprof_bpf_model::{Start, Time, recording::Writer};
+use rocprof_bpf_views::{text::table, words::time};
 
 use crate::{
     invoker::Invoker,
-    output::{columns, made},
+    output::{made, stdout},
+    recordings,
     request::{UsageError, flags},
 };
 
@@ -36,11 +34,6 @@ pub fn command() -> Command {
         .args(flags::output_arguments())
 }
 
-pub fn open(path: &Path) -> Result<Reader<BufReader<File>>> {
-    let reader = || anyhow::Ok(Reader::new(BufReader::new(File::open(path)?))?);
-    reader().with_context(|| format!("cannot read {}", path.display()))
-}
-
 struct Input<'a> {
     path: &'a Path,
     start: Start,
@@ -51,9 +44,7 @@ fn align<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Input<'a>>>
     let (mut inputs, mut first) = (Vec::<Input<'_>>::new(), None::<Clock>);
     for path in paths {
         let mut clock = Clock::default();
-        open(path)?
-            .try_for_each(|event| event.map(|it| clock.observe(&it)))
-            .with_context(|| format!("cannot read {}", path.display()))?;
+        recordings::each(path, |event| clock.observe(event))?;
         let start = clock.start().clone();
         ensure!(start.unix_nanoseconds != 0, "{} is empty: leave it out", path.display());
         if let Some(same) = inputs.iter().find(|it| it.start == start) {
@@ -82,18 +73,17 @@ fn describe(inputs: &[Input<'_>]) -> String {
             0 => "wall clock".into(),
             count => format!("{count} collectives"),
         };
-        let uncertainty = alignment
-            .uncertainty
-            .map_or("unknown".into(), |it| format!("± {}", columns::time(it as f64)));
+        let uncertainty =
+            alignment.uncertainty.map_or("unknown".into(), |it| format!("± {}", time(it as f64)));
         [
             start.hostname.clone(),
-            columns::time(alignment.correction as f64),
+            time(alignment.correction as f64),
             uncertainty,
             by,
             path.display().to_string(),
         ]
     };
-    columns::table(["HOST", "MOVED", "UNCERTAINTY", "BY", "RECORDING"], inputs.iter().map(row))
+    table(["HOST", "MOVED", "UNCERTAINTY", "BY", "RECORDING"], inputs.iter().map(row))
 }
 
 fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
@@ -114,7 +104,7 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
     let mut joiner = Joiner::new(start, window, true, |event| writer.write(event))?;
     inputs.sort_by_key(|it| (it.start.hostname.clone(), began(it)));
     for input in inputs {
-        joiner.add(open(input.path)?, input.alignment)?;
+        joiner.add(recordings::open(input.path)?, input.alignment)?;
     }
     joiner.finish()?;
     Ok(writer.flush()?)
@@ -122,7 +112,7 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
 
 pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     let inputs = align(matches.get_many(flags::RECORDING).into_iter().flatten())?;
-    columns::print(&describe(&inputs))?;
+    stdout::print(&describe(&inputs))?;
     if inputs.iter().any(|it| it.alignment.uncertainty.is_none()) {
         log::warn!(
             "no time service vouched for some clocks, and no collectives tie them: those hosts may be off by any amount"

@@ -3,11 +3,15 @@
 pub mod agent;
 pub mod attach;
 pub mod convert;
+pub mod diff;
 pub mod doctor;
 pub mod dump;
 pub mod fleet;
+pub mod hang;
 pub mod install;
 pub mod list_counters;
 pub mod merge;
+pub mod report;
 pub mod shim_env;
+pub mod top;
 pub mod trace;

@@ -61,11 +61,7 @@ pub fn tracing(config: &Config, invoker: &Invoker) -> Result<collector::Config, 
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
     if tracing.omits_chatty_calls {
-        for (domain, flag) in
-            [(Domain::Allocation, "memory-allocation-trace"), (Domain::Rccl, "rccl-trace")]
-        {
-            tracing.domains.set(domain, settings.switch(flag) != Some(false));
-        }
+        tracing.domains.set(Domain::Rccl, settings.switch("rccl-trace") != Some(false));
     }
     if config.metrics.only {
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));

@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, Command, value_parser};
 
 use crate::{
-    commands::{agent, dump, fleet, merge},
+    commands::{agent, diff, dump, fleet, hang, merge, report, top},
     launch::helper,
 };
 
@@ -242,6 +242,10 @@ pub fn output_arguments() -> impl Iterator<Item = Arg> {
     arguments(|group| group.converts)
 }
 
+pub fn named(names: &[&str]) -> impl Iterator<Item = Arg> {
+    arguments(|_| true).filter(|it| names.contains(&it.get_id().as_str()))
+}
+
 pub const APPLICATION: &str = "application";
 pub const RECORDING: &str = "recording";
 
@@ -276,6 +280,7 @@ pub fn command() -> Command {
                 .arg(recording.value_parser(value_parser!(std::path::PathBuf)))
                 .args(output_arguments()),
         )
+        .subcommands([top::command(), report::command(), hang::command(), diff::command()])
         .subcommands([agent::command(), dump::command(), fleet::command(), merge::command()])
         .subcommand(
             Command::new("doctor").about("Check the kernel, privileges, libraries and shim"),

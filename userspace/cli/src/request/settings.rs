@@ -70,6 +70,11 @@ impl Settings {
         given.collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn turn_on(&mut self, name: &'static str) {
+        self.0
+            .insert(name, Setting { values: vec![true.to_string()], source: format!("--{name}") });
+    }
+
     pub fn with_job(mut self, job: Self) -> Result<Self, UsageError> {
         for (name, theirs) in job.0 {
             match self.0.get(name) {

@@ -11,4 +11,9 @@ mod naming;
 mod spaces;
 mod stacks;
 
-pub(crate) use {naming::Namer, spaces::Spaces, stacks::Stacks};
+pub(crate) use {
+    frames::{RawPythonFrame, RawStack},
+    naming::Namer,
+    spaces::{Module, Space, Spaces},
+    stacks::Stacks,
+};

@@ -160,7 +160,7 @@ impl Namer {
         let _ = self.requests.as_ref().map(|requests| requests.try_send(request));
     }
 
-    pub(super) fn name_stack(&self, stack: RawStack) {
+    pub fn name_stack(&self, stack: RawStack) {
         self.ask(Request::Stack(stack));
     }
 

@@ -37,7 +37,7 @@ pub struct Space {
     start_ticks: u64,
     pub root: Option<File>,
     /// In order of address.
-    modules: Vec<Module>,
+    pub modules: Vec<Module>,
 }
 
 impl Space {
@@ -102,6 +102,15 @@ impl Spaces {
         };
         self.files.insert(key, Arc::downgrade(&elf));
         Some(Module { bias: elf.bias(mapping.addresses.start, mapping.offset)?, mapping, elf })
+    }
+
+    /// For a process that the probes do not follow.
+    pub fn once(pid: u32) -> Option<Space> {
+        let (mut spaces, root) =
+            (Self::default(), files::handle(format!("/proc/{pid}/root").as_ref()).ok());
+        let modules =
+            maps::code_of(pid).take(MAX_MODULES).filter_map(|it| spaces.module(pid, it)).collect();
+        Some(Space { id: 0, pid, start_ticks: process::start_ticks(pid)?, root, modules })
     }
 
     /// Looks at the process's mappings again. `None` if it has gone.

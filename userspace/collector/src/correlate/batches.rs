@@ -35,6 +35,7 @@ pub struct Shim {
     pub watermark: Time,
     pub agents: FxHashMap<u32, AgentId>,
     pub kernels: FxHashMap<u32, KernelId>,
+    pub memory: FxHashMap<AgentId, u64>,
     pub findings: Findings,
     agent_handles: FxHashMap<u64, AgentId>,
     early_names: FxHashMap<u64, (ThreadId, String)>,
@@ -153,6 +154,10 @@ impl ProcessTrace {
             shim::Completed::KIND => self.completed(split(body)?.0, time, output),
             shim::Memory::KIND => self.memory(split(body)?.0, time, output),
             shim::Scratch::KIND => self.scratch(split(body)?.0, time, output),
+            shim::Holding::KIND => {
+                let shim::Holding { agent, bytes } = split(body)?.0;
+                self.shim.memory.insert(*self.shim.agents.get(&(agent as u32))?, bytes).map(drop)
+            }
             shim::Reported::KIND => self.reported(split(body)?.0, time, output),
             _ => None,
         }

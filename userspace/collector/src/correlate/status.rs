@@ -66,6 +66,9 @@ impl ProcessTrace {
         let (time, process) = (status.time, self.definition.id);
         let until = time.minus(MIN_AGE_NS);
         status.processes.push(process);
+        status
+            .memory
+            .extend(self.shim.memory.iter().map(|(agent, bytes)| (process, *agent, *bytes)));
         for thread in self.threads.values() {
             status.threads.push(thread.definition.id);
             let held = thread

@@ -19,10 +19,11 @@ use rustc_hash::FxHashMap;
 
 use crate::{host::process, kernel::Probes};
 use target::Target;
+pub(crate) use tracee::{Stop, Tracee};
 
 const MAX_AT_ONCE: usize = 16;
 
-enum Failure {
+pub(crate) enum Failure {
     /// The thread made no HIP call in time, or ended. Another may.
     Missed,
     Refused(String),

@@ -130,6 +130,6 @@ pub fn inject(
     })?;
     await_entry(&tracee, target, signal, may_go_on)?;
     let outcome = load_and_start(&tracee, target, tid, shim);
-    let _ = tracee.detach();
+    let _ = tracee.detach(0);
     outcome
 }

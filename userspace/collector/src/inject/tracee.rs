@@ -62,8 +62,17 @@ impl Tracee {
         self.simple(libc::PTRACE_CONT, signal)
     }
 
-    pub fn detach(&self) -> io::Result<()> {
-        self.simple(libc::PTRACE_DETACH, 0)
+    pub fn interrupt(&self) -> io::Result<()> {
+        self.simple(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    pub fn detach(&self, signal: i32) -> io::Result<()> {
+        self.simple(libc::PTRACE_DETACH, signal)
+    }
+
+    pub fn set_registers(&self, mut registers: user_regs_struct) -> io::Result<()> {
+        // SAFETY: the request reads that structure.
+        unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw mut registers) }.map(drop)
     }
 
     /// `None` if it is still running when `keeps_waiting` says no.
@@ -190,10 +199,15 @@ impl<'a> Borrowed<'a> {
     /// Returns the result of the last system call that the function made.
     pub fn call(&mut self, function: u64, [rdi, rsi, rdx]: [u64; 3]) -> Result<i64, Failure> {
         let (tracee, rsp) = (self.tracee, self.put_frame()?);
-        let mut entering =
-            user_regs_struct { rip: function, rsp, rdi, rsi, rdx, rax: 0, ..self.registers };
-        // SAFETY: the request reads that structure.
-        unsafe { tracee.request(libc::PTRACE_SETREGS, 0, &raw mut entering) }?;
+        tracee.set_registers(user_regs_struct {
+            rip: function,
+            rsp,
+            rdi,
+            rsi,
+            rdx,
+            rax: 0,
+            ..self.registers
+        })?;
         let unblocked: u64 = NEVER_BLOCKED.iter().map(|signal| 1 << (signal - 1)).sum();
         tracee.signal_mask(libc::PTRACE_SETSIGMASK, self.signal_mask | !unblocked)?;
 

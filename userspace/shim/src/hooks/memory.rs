@@ -1,30 +1,21 @@
 //! Allocations. They are tallied even while dormant, so that a late collector learns how much
 //! memory the process holds.
 
-use std::sync::{LazyLock, Mutex};
-
 use hsa_sys::{
     slot,
     table::Table,
     types::{Pool, SUCCESS, Status},
 };
 use rocprof_bpf_records::shim::{self, Origin, UNKNOWN_AGENT, memory_operation as operation};
-use rustc_hash::FxHashMap;
 
 use super::replace;
 use crate::{
-    notes::{self, Event, lock},
+    notes::{
+        self, Event, lock,
+        memory::{TALLY, Tally},
+    },
     runtime::{self, call},
 };
-
-#[derive(Default)]
-struct Tally {
-    /// By address or handle: the node, and the size.
-    blocks: FxHashMap<u64, (u32, u64)>,
-    in_use: FxHashMap<u32, u64>,
-}
-
-static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
 
 pub fn install(table: &Table) {
     *lock(&TALLY) = Tally::default();

@@ -4,9 +4,11 @@
 //! - [`reservations`]: which thread took each slot of a queue.
 //! - [`watched`]: the application's own completion signals.
 //! - [`kernels`]: the code objects that are loaded.
+//! - [`memory`]: what is allocated.
 //! - [`outlet`]: the emit point, and whether anyone listens there.
 
 pub mod kernels;
+pub mod memory;
 pub mod outlet;
 pub mod queue;
 pub mod reservations;

@@ -6,13 +6,10 @@ use std::sync::{
 };
 
 use hsa_sys::types::{self as hsa, Agent, SIGNAL_GPU_ONLY, SUCCESS, Signal, Status};
-use rocprof_bpf_records::shim;
+use rocprof_bpf_records::shim::{self, MAX_QUEUES};
 
 use super::{lock, reservations::Reservations};
 use crate::runtime::{self, call};
-
-/// Far more than the driver gives one process.
-const MAX_QUEUES: usize = 2048;
 
 pub struct Queue {
     /// Counts from 1 in order of creation.
@@ -41,7 +38,11 @@ pub struct Submitted {
 
 /// The queues that exist. Changing or walking it takes the lock; [`find`] uses the arrays.
 pub static LIVE: Mutex<Vec<Arc<Queue>>> = Mutex::new(Vec::new());
-static ADDRESSES: [AtomicUsize; MAX_QUEUES] = [const { AtomicUsize::new(0) }; MAX_QUEUES];
+/// See [`shim::QUEUES_SYMBOL`].
+#[unsafe(export_name = "rocprof_bpf_queues")]
+pub static TABLE: [[AtomicUsize; MAX_QUEUES]; 3] =
+    [const { [const { AtomicUsize::new(0) }; MAX_QUEUES] }; 3];
+static ADDRESSES: &[AtomicUsize; MAX_QUEUES] = &TABLE[0];
 static QUEUES: [AtomicPtr<Queue>; MAX_QUEUES] =
     [const { AtomicPtr::new(std::ptr::null_mut()) }; MAX_QUEUES];
 static PLACES_USED: AtomicUsize = AtomicUsize::new(0);
@@ -71,7 +72,12 @@ pub fn add(address: usize, packets: u32, gpu: Agent) -> Option<Arc<Queue>> {
         shared: Mutex::default(),
     });
     QUEUES.get(place)?.store(Arc::as_ptr(&queue).cast_mut(), Ordering::Release);
-    ADDRESSES.get(place)?.store(address, Ordering::Release);
+    let described =
+        runtime::get().agents.iter().map(|it| it.description).find(|it| it.node == queue.node);
+    let pci = described.map_or(0, |it| (it.pci_domain as usize) << 32 | it.pci_location as usize);
+    for (column, value) in TABLE.iter().zip([address, queue.id as usize, pci]).rev() {
+        column.get(place)?.store(value, Ordering::Release);
+    }
     PLACES_USED.fetch_max(place + 1, Ordering::AcqRel);
     live.push(queue.clone());
     Some(queue)

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use rocprof_bpf_records::shim::{BatchHeader, Completed, REPEAT_NS, state};
+use rocprof_bpf_records::shim::{BatchHeader, Completed, Holding, REPEAT_NS, state};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{batch::Batch, flight::Flight};
@@ -98,6 +98,10 @@ impl Reporter {
     fn repeat_definitions(&mut self) {
         for agent in &runtime::get().agents {
             self.batch.push(&agent.description);
+        }
+        let in_use = lock(&notes::memory::TALLY).in_use.clone();
+        for (agent, bytes) in in_use {
+            self.batch.push(&Holding { agent: agent.into(), bytes });
         }
         for (_, kernel) in self.used_since_repeat.drain() {
             self.batch.push_with_text(&kernel.description, &kernel.name);

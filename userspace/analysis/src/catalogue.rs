@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use rocprof_bpf_analysis::Purpose;
 use rocprof_bpf_model::{
     AgentId, Definitions, Event, FunctionId, KernelId, MemoryCopy, Named, ProcessId, Status,
     ThreadId, names,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-#[derive(Default)]
+use crate::Purpose;
+
+#[derive(Clone, Default)]
 pub struct Catalogue {
     pub definitions: Definitions,
     pub jobs: FxHashMap<ProcessId, Arc<str>>,

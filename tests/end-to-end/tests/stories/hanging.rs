@@ -1,0 +1,102 @@
+//! `hang`: on a job that nobody was tracing, on a recording, and with the agent.
+
+use end_to_end::{Agent, Rocm, Running, Stage, on_each_rocm, servers};
+use serde_json::{Value, json};
+
+on_each_rocm!(names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced);
+
+fn hang(stage: &Stage, flags: &str) -> Value {
+    serde_json::from_str(&stage.run(&format!("hang --json {flags}")).succeeded().stdout).unwrap()
+}
+
+fn hung(command: &mut std::process::Command) -> Running {
+    let mut job = Running::start(command);
+    job.wait_for_stdout("waiting");
+    job
+}
+
+fn names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced(stage: Stage) {
+    let mut jobs =
+        [stage.workload_with_shim("@hangs"), stage.workload("@hangs")].map(|mut it| hung(&mut it));
+    let seen = hang(&stage, &format!("--pid {},{}", jobs[0].pid(), jobs[1].pid()));
+    for process in seen["processes"].as_array().unwrap() {
+        let [thread] = &process["threads"].as_array().unwrap()[..] else { panic!("{process:#}") };
+        assert_eq!(
+            [&thread["call"], &thread["is_still"]],
+            [&json!("hipDeviceSynchronize"), &json!(true)]
+        );
+        assert!(thread["stack"].to_string().contains("hangs.cpp:11)"), "{thread:#}");
+    }
+    let queue = json!({
+        "gpu": "0000:43:00.0", "queue": 1, "unfinished": "void model::gemm<double, 64>(job)",
+        "behind": 0, "for_ns": null, "is_still": true,
+    });
+    assert_eq!(seen["processes"][0]["queues"], json!([queue]), "{seen:#}");
+    assert!(seen["processes"][1]["notes"][0].as_str().unwrap().contains("shim"));
+    assert!(!jobs.iter_mut().any(Running::has_ended));
+}
+
+#[test]
+fn shows_pythons_frames() {
+    let stage = Stage::new(Rocm::V6_3);
+    for interpreter in ["3.10", "3.11", "3.12", "3.13"].map(testbed::python::interpreter) {
+        let job =
+            Running::paused_at(&mut stage.workload(&stage.python_line(&interpreter)), "ready");
+        let seen = hang(&stage, &format!("--pid {}", job.pid()));
+        let stack = seen["processes"][0]["threads"][0]["stack"].to_string();
+        assert!(stack.contains("<module> (") && stack.contains("trains.py:"), "{stack}");
+        job.finish().succeeded();
+    }
+}
+
+#[test]
+fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have_waited() {
+    let stage = Stage::new(Rocm::V6_3);
+    let mut ranks =
+        [(0, "3 9"), (1, "3 9 4"), (2, "3 9")].map(|(rank, rest)| stage.start_rank(rank, rest, 1));
+    let mut agent = Agent::start(&stage, "node", "");
+    agent.wait_for("processes{workload=\"77\",coverage=\"gpu", |it| it == 3.0);
+    ranks.iter_mut().for_each(Running::resume);
+    ranks[1].wait_for_stdout("absent");
+    servers::eventually(|| {
+        (agent.metric("oldest_unfinished_seconds") > 1.0).then_some(()).ok_or("no wait")
+    });
+    stage.run("dump --state-dir node -f rpb -o dump").succeeded();
+    for flags in ["--state-dir node", "dump_results.rpb"] {
+        let seen = hang(&stage, flags);
+        let pids = |list: &str| {
+            json!(
+                seen["collectives"][0][list]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|it| &it["pid"])
+                    .collect::<Vec<_>>()
+            )
+        };
+        let reached = [ranks[0].pid(), ranks[2].pid()];
+        assert!(
+            pids("reached") == json!(reached) || pids("reached") == json!([reached[1], reached[0]]),
+            "{seen:#}"
+        );
+        assert_eq!(pids("missing"), json!([ranks[1].pid()]));
+        let first = seen["processes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["pid"] == ranks[0].pid())
+            .unwrap();
+        let (thread, queue) = (&first["threads"][0], &first["queues"][0]);
+        assert_eq!([&thread["call"], &queue["unfinished"]], ["ncclAllReduce", "ring_reduce(job)"]);
+        assert!(
+            [thread, queue].iter().all(|it| it["for_ns"].as_u64() > Some(1_000_000_000)),
+            "{first:#}"
+        );
+    }
+    let text = stage.run("hang --state-dir node").succeeded().stdout;
+    assert!(text.contains("MISSING  node/rank1 rank 1") && text.contains("stay_away"), "{text}");
+    // Its wait was not disturbed.
+    let [_, absent, _] = ranks;
+    absent.finish().succeeded();
+    stage.run("hang --pid 4194303").refused(1, "4194303");
+}

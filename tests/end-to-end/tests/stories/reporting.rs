@@ -1,0 +1,148 @@
+//! `report` and `diff`.
+
+use end_to_end::{Finished, Rocm, Running, Stage, device_log, readers};
+use rocprof_bpf_model::{Event, Loss, Span};
+use serde_json::{Value, json};
+
+fn record(stage: &Stage, name: &str, flags: &str, variables: &[(&str, &str)]) -> Finished {
+    let mut tracer = stage.tracer(&format!("-f rpb -o {name} {flags}"));
+    Running::start(tracer.envs(variables.iter().copied())).finish().succeeded()
+}
+
+fn answer(stage: &Stage, line: &str) -> Value {
+    serde_json::from_str(&stage.run(&format!("{line} --json")).succeeded().stdout).unwrap()
+}
+
+/// From its first kernel to its last, by the device's log.
+fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
+    let mut kernels = device_log::kernels(stage, pid.as_u64().unwrap() as u32);
+    kernels.retain(|it| it.details[0] == 2);
+    kernels.windows(2).map(|pair| pair[1].start - pair[0].end).sum::<u64>() as f64
+}
+
+fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
+    let stage = Stage::new(Rocm::V6_3);
+    let shared: &[_] = if fault == "neighbour" { &[("SIM_DEVICE_SHARED", "gpu")] } else { &[] };
+    let said = record(&stage, "bad", &format!("-- @faults {fault}"), shared).stdout;
+    let report = answer(&stage, "report bad_results.rpb");
+    let first = &report["findings"][0];
+    assert_eq!(first["kind"], fault, "{:#}", report["findings"]);
+    let planted = Some(said.trim().parse().unwrap()).filter(|it| *it > 0.0);
+    let (planted, found) = (
+        planted.unwrap_or_else(|| idle_ns(&stage, &first["pid"])),
+        first[measure].as_f64().unwrap(),
+    );
+    assert!(
+        (found / planted - 1.0).abs() < 0.1,
+        "{planted} was planted: {first:#}\n{:#}",
+        report["accounts"]
+    );
+    println!("{fault}: {:.3} of what was planted", found / planted);
+
+    record(&stage, "good", &format!("-- @faults {fault} repaired"), &[]);
+    assert_eq!(answer(&stage, "report good_results.rpb")["findings"], json!([]));
+}
+
+macro_rules! planted {
+    ($($fault:ident in $measure:literal),*) => {$(
+        #[test]
+        fn $fault() {
+            comes_first_at_its_cost_and_not_in_its_twin(stringify!($fault), $measure);
+        }
+    )*};
+}
+
+planted! {
+    launch_bound in "cost_ns", sync_every_launch in "cost_ns", pageable_copies in "cost_ns",
+    tiny_copies in "cost_ns", allocation_in_loop in "cost_ns", decode_bound in "cost_ns",
+    neighbour in "cost_ns", ignored_errors in "count", never_freed in "bytes"
+}
+
+const HOSTILE: &str =
+    "gemm</script></title><img src=x onerror=alert(1)>\"'&amp;\x1b[2J\u{9b}\u{202e}";
+
+#[test]
+fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
+    let stage = Stage::new(Rocm::V6_3);
+    record(&stage, "run", "--stacks -- @faults steps", &[]);
+    let report = answer(&stage, "report run_results.rpb");
+    let steps = &report["steps"][0];
+    assert_eq!(
+        [&steps["name"], &steps["count"], &steps["outliers"][0]["number"]],
+        [&json!("step #"), &json!(30), &json!(13)]
+    );
+    let account = &report["accounts"][0];
+    let uses = account["uses_ns"].as_object().unwrap().values();
+    assert_eq!(account["length_ns"], uses.map(|it| it.as_u64().unwrap()).sum::<u64>());
+
+    stage.rewrite("run_results.rpb", "<b>.rpb", |event| match event {
+        Event::Kernel(it) if it.symbol.contains("gemm") => {
+            it.symbol = HOSTILE.to_owned() + &"x".repeat(5000)
+        }
+        Event::Marker(it) => it.message = HOSTILE.replace("gemm", "").into(),
+        Event::Process(it) => it.name = HOSTILE.into(),
+        Event::Stack(it) => it.frames[0].function = HOSTILE.into(),
+        Event::Coverage(it) => {
+            *event = Event::Loss(Loss {
+                process: Some(it.process),
+                span: Span::default(),
+                calls: 0,
+                activities: 7,
+            })
+        }
+        _ => {}
+    });
+    for flags in ["--json", "--html page.html"] {
+        let text = stage.run(&format!("report <b>.rpb {flags}")).succeeded().stdout;
+        assert!(text.contains("onerror") && !text.contains(['\x1b', '\u{9b}']), "{text}");
+    }
+    let seen = Running::start(&mut readers::python(&stage, "report_page.py", "page.html"))
+        .finish()
+        .succeeded();
+    let seen: Value = serde_json::from_str(&seen.stdout).unwrap();
+    let (text, elements) = (seen["text"].as_str().unwrap(), seen["elements"].as_array().unwrap());
+    assert!(
+        text.contains("gemm</script></title><img src=x onerror=alert(1)>\"'&amp;\\u{1b}[2J"),
+        "{text}"
+    );
+    assert!(
+        !elements.contains(&json!("img"))
+            && !elements.contains(&json!("b"))
+            && elements.contains(&json!("svg"))
+    );
+    let facts = ["title", "scripts", "requests", "problems", "overflows", "gemms_in_perfetto"]
+        .map(|it| seen[it].clone());
+    assert_eq!(json!(facts), json!(["<b>.rpb", 1, 1, [], false, 30]));
+    assert!(seen["zoom"][0].as_f64() < seen["zoom"][1].as_f64());
+    let kernels =
+        text.split("\nKernels\n").nth(1).unwrap().split("\nCopy bandwidth").next().unwrap();
+    assert!(kernels.contains("7 kernels, copies or allocations were lost"), "{kernels}");
+    stage
+        .run("report run_results.rpb --html run_results.rpb")
+        .refused(2, "would replace a recording");
+}
+
+#[test]
+fn diff_is_silent_on_two_runs_of_one_program_and_fails_on_a_slower_gpu() {
+    let stage = Stage::new(Rocm::V6_3);
+    for (name, slowdown) in [("one", "1"), ("two", "1"), ("slow", "2")] {
+        record(&stage, name, "-- @faults steps", &[("SIM_DEVICE_SLOWDOWN", slowdown)]);
+    }
+    let same = stage.run("diff one_results.rpb two_results.rpb --fail-over 5%").succeeded().stdout;
+    assert!(same.starts_with("Nothing changed"), "{same}");
+    let changes =
+        &answer(&stage, "diff slow_results.rpb one_results.rpb --fail-over 5%")["changes"];
+    let of = |kind| changes.as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap();
+    let names = ["kernel", "call", "marker"].map(|kind| of(kind)["name"].as_str().unwrap());
+    assert_eq!(names, ["void model::gemm<float, 64>(job)", "hipDeviceSynchronize", "step #"]);
+    assert!((of("kernel")["change"].as_f64().unwrap() + 0.5).abs() < 0.01);
+    assert_eq!(
+        stage.run("diff one_results.rpb slow_results.rpb --fail-over 5%").status.code(),
+        Some(3)
+    );
+    stage.run("diff one_results.rpb slow_results.rpb --fail-over 500%").succeeded();
+    record(&stage, "brief", "-- @hello", &[]);
+    stage
+        .run("diff one_results.rpb brief_results.rpb --fail-over 5%")
+        .refused(1, "nothing occurs five times");
+}

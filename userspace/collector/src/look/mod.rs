@@ -1,0 +1,79 @@
+//! Looks at a process that is not being traced. It loads no probe, and runs nothing in the process.
+//!
+//! - `threads`: their stacks, and the ROCm call that each is in. `pause` gets their registers, and
+//!   `python` their CPython frames.
+//! - `queues`: the packets that the GPU has not finished. `kernel_names` says what those run.
+
+mod kernel_names;
+mod pause;
+mod python;
+mod queues;
+mod threads;
+
+use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
+
+use bytemuck::Pod;
+pub use queues::{Queue, Unfinished};
+use rocprof_bpf_model::{Process, SystemId};
+use rocprof_bpf_symbols::{exports::Exports, library::Library};
+pub use threads::Thread;
+
+use crate::{
+    code::{Module, Space, Spaces},
+    host::{self, libraries, process, workload},
+};
+
+pub struct Subject {
+    pid: u32,
+    memory: File,
+    space: Arc<Space>,
+}
+
+/// Those that have a ROCm library loaded.
+pub fn candidates() -> impl Iterator<Item = u32> {
+    process::all().filter(|pid| !libraries::mapped_by(*pid).is_empty())
+}
+
+fn library_of(module: &Module) -> Option<&'static Library> {
+    Library::of_file(module.mapping.path.as_bytes())
+}
+
+impl Subject {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        let memory = File::open(format!("/proc/{pid}/mem"))?;
+        Ok(Self { pid, memory, space: Arc::new(Spaces::once(pid).ok_or(io::ErrorKind::NotFound)?) })
+    }
+
+    pub fn describe(&self) -> Process {
+        let (pid, uid) = (self.pid, process::status(self.pid, "Uid").unwrap_or(0));
+        let labels = workload::labels(pid, uid, &host::roots()).into_iter();
+        Process {
+            pid: SystemId { host: pid, inner: pid },
+            name: process::read(pid, "comm", 64).trim_end().into(),
+            labels: labels.map(|(key, value)| (key.into(), value)).collect(),
+            ..Process::default()
+        }
+    }
+
+    fn read<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).ok().map(|()| value)
+    }
+
+    fn word(&self, base: u64, offset: impl Into<u64>) -> Option<u64> {
+        self.read(base.wrapping_add(offset.into()))
+    }
+
+    fn bytes(&self, address: u64, count: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; count as usize];
+        self.memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    /// Where each ROCm library that exports `symbol` has it.
+    fn addresses_of(&self, symbol: &str) -> impl Iterator<Item = u64> {
+        let libraries = self.space.modules.iter().filter(|it| library_of(it).is_some());
+        libraries.filter_map(move |it| {
+            Some(Exports::of(&it.elf).ok()?.address_of(symbol)?.wrapping_add(it.bias))
+        })
+    }
+}

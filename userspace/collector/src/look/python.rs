@@ -1,0 +1,90 @@
+//! A stopped thread's CPython frames. The probes do the same for a running one.
+
+use std::{iter::successors, sync::Arc};
+
+use bytemuck::Zeroable;
+use rocprof_bpf_records::stacks::{
+    Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Text, cpython::*,
+};
+use rocprof_bpf_symbols::python::{self, CodeObject};
+
+use super::Subject;
+use crate::code::RawPythonFrame;
+
+const MAX_THREADS: usize = 4096;
+
+impl Subject {
+    fn copy(&self, place: &mut [u8], address: u64, count: u64) -> Option<u32> {
+        let bytes = self.bytes(address, count.min(place.len() as u64))?;
+        place[..bytes.len()].copy_from_slice(&bytes);
+        Some(bytes.len() as u32)
+    }
+
+    fn string(&self, string: u64, layout: &PythonLayout) -> Option<Text> {
+        let (state, mut text) = (self.word(string, STRING_STATE)?, Text::zeroed());
+        let header = layout.string_headers[usize::from(state >> 6 & 1 == 0)];
+        text.width = (state >> 2 & 7) as u32;
+        let count = self.word(string, OBJECT_LENGTH)?.checked_mul(text.width.into())?;
+        text.length = self.copy(&mut text.bytes, string.wrapping_add(header.into()), count)?;
+        Some(text)
+    }
+
+    fn code(&self, code: u64, layout: &PythonLayout) -> Option<CodeObject> {
+        let (mut record, lines) = (Code::zeroed(), self.word(code, layout.code_lines)?);
+        (record.minor, record.first_line) =
+            (layout.minor as u8, self.word(code, layout.code_first_line)? as u32);
+        record.name = self.string(self.word(code, layout.code_name)?, layout)?;
+        record.file = self.string(self.word(code, layout.code_file)?, layout)?;
+        let count = self.word(lines, OBJECT_LENGTH)?;
+        record.lines_length =
+            self.copy(&mut record.lines, lines.wrapping_add(BYTES_HEADER), count)? as u16;
+        Some(CodeObject::new(&record))
+    }
+
+    fn python_frame(&self, frame: u64, layout: &PythonLayout) -> Option<RawPythonFrame> {
+        let kind = self.word(frame, layout.frame_kind)? as u8;
+        if layout.minor > 11 && kind == OWNED_BY_C_STACK {
+            return Some(RawPythonFrame {
+                frame: PythonFrame { ends_run: 1, ..PythonFrame::default() },
+                code: None,
+            });
+        }
+        let code = self.word(frame, layout.frame_code)?;
+        let (position, ends_run) =
+            layout.place(code, self.word(frame, layout.frame_position)?, kind);
+        Some(RawPythonFrame {
+            frame: PythonFrame { code, position, ends_run },
+            code: self.code(code, layout).map(Arc::new),
+        })
+    }
+
+    /// Where CPython keeps the address of its main interpreter.
+    pub(super) fn interpreter(&self) -> Option<(u64, PythonLayout)> {
+        let candidates = self
+            .space
+            .modules
+            .iter()
+            .filter(|it| python::may_be_interpreter(it.mapping.file_name()));
+        let (found, bias) =
+            candidates.take(4).find_map(|it| Some((python::recognize(&it.elf)?.ok()?, it.bias)))?;
+        Some((found.main.wrapping_add(bias), found.layout))
+    }
+
+    pub(super) fn python_frames(
+        &self,
+        (main, layout): &(u64, PythonLayout),
+        thread_pointer: u64,
+    ) -> Option<Vec<RawPythonFrame>> {
+        let first = self.word(self.read(*main)?, layout.interpreter_threads);
+        let mut states = successors(first, |it| self.word(*it, THREAD_NEXT)).take(MAX_THREADS);
+        let state = states.find(|it| self.word(*it, layout.thread_id) == Some(thread_pointer))?;
+        let pointer = self.word(state, layout.thread_frame)?;
+        let innermost = match layout.minor {
+            11 => self.word(pointer, 8u64),
+            12 => self.read(pointer),
+            _ => Some(pointer),
+        };
+        let frames = successors(innermost, |it| self.word(*it, layout.frame_previous));
+        Some(frames.take(MAX_PYTHON_FRAMES).map_while(|it| self.python_frame(it, layout)).collect())
+    }
+}

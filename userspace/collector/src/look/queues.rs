@@ -1,0 +1,111 @@
+//! The packets that a GPU has not finished.
+//!
+//! An AMD GPU keeps a packet's slot until the packet is complete, so a queue's read index is at the
+//! oldest unfinished one. The shim lists the queues that the application holds. Each of those only
+//! forwards to the GPU's own, which ROCr does not give out, so that is found by following pointers.
+
+use rocprof_bpf_model::PciAddress;
+use rocprof_bpf_records::shim::{MAX_QUEUES, QUEUES_SYMBOL};
+
+use super::{Subject, kernel_names::KernelNames};
+
+/// Words of an `amd_queue_t`.
+type Descriptor = [u64; 32];
+const RING: usize = 1;
+const SIZE: usize = 3;
+const ID: usize = 4;
+const WRITE_INDEX: usize = 7;
+const READ_INDEX: usize = 16;
+const INACTIVE_SIGNAL: usize = 24;
+
+const INVALID_PACKET: u8 = 1;
+const KERNEL_PACKET: u8 = 2;
+const KERNEL_OBJECT: usize = 4;
+const MAX_PACKETS: u64 = 1 << 17;
+const MAX_POINTERS: usize = 256;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unfinished {
+    /// Its symbol, or else its address.
+    Kernel(Result<String, u64>),
+    /// It waits for another queue, a copy or the host.
+    Barrier,
+    /// This ROCr keeps its queues in a way that is not known here.
+    Unknown,
+}
+
+pub struct Queue {
+    pub gpu: PciAddress,
+    pub number: u32,
+    pub read_index: u64,
+    pub oldest: Unfinished,
+    pub kernels_behind: u64,
+}
+
+impl Subject {
+    fn pointers_in<const WORDS: usize>(
+        &self,
+        address: u64,
+    ) -> impl Iterator<Item = u64> + use<WORDS> {
+        self.read::<[u64; WORDS]>(address)
+            .into_iter()
+            .flatten()
+            .filter(|it| it % 8 == 0 && (1 << 16..1 << 47).contains(it))
+    }
+
+    /// After the descriptor is a pointer to ROCr's object. That points at the object that it wraps,
+    /// and that at its own descriptor, of which the application's began as a copy.
+    fn forwarded_to(&self, address: u64) -> Option<Descriptor> {
+        let own: Descriptor = self.read(address)?;
+        let objects =
+            self.pointers_in::<480>(address.wrapping_add(size_of::<Descriptor>() as u64)).take(4);
+        let wrapped = objects.flat_map(|it| self.pointers_in::<16>(it));
+        let mut descriptors = wrapped
+            .flat_map(|it| self.pointers_in::<8>(it))
+            .take(MAX_POINTERS)
+            .filter_map(|it| self.read::<Descriptor>(it));
+        descriptors.find(|it| {
+            [ID, INACTIVE_SIGNAL].iter().all(|word| it[*word] == own[*word])
+                && it[RING] != own[RING]
+        })
+    }
+
+    fn unfinished(
+        &self,
+        queue: &Descriptor,
+        names: &mut KernelNames<'_>,
+    ) -> Option<(Unfinished, u64)> {
+        let size = u64::from(queue[SIZE] as u32);
+        let slots = (queue[READ_INDEX]..queue[WRITE_INDEX]).take(size.min(MAX_PACKETS) as usize);
+        let packets = slots
+            .filter_map(|index| self.read::<[u64; 8]>(queue[RING].wrapping_add(index % size * 64)));
+        let mut packets = packets.filter(|it| it[0] as u8 != INVALID_PACKET);
+        let oldest = match packets.next()? {
+            packet if packet[0] as u8 == KERNEL_PACKET => {
+                Unfinished::Kernel(names.at(packet[KERNEL_OBJECT]).ok_or(packet[KERNEL_OBJECT]))
+            }
+            _ => Unfinished::Barrier,
+        };
+        Some((oldest, packets.filter(|it| it[0] as u8 == KERNEL_PACKET).count() as u64))
+    }
+
+    /// Those with work. `None` if the shim lists no queue.
+    pub fn queues(&self) -> Option<Vec<Queue>> {
+        let table = self
+            .addresses_of(QUEUES_SYMBOL)
+            .filter_map(|it| self.read::<[[u64; MAX_QUEUES]; 3]>(it));
+        let [addresses, numbers, gpus] =
+            table.into_iter().find(|it| it[0].iter().any(|it| *it != 0))?;
+        let mut names = KernelNames::of(self);
+        let queues = (0..MAX_QUEUES).filter(|it| addresses[*it] != 0).filter_map(|place| {
+            let (read_index, (oldest, kernels_behind)) = match self.forwarded_to(addresses[place]) {
+                Some(queue) => (queue[READ_INDEX], self.unfinished(&queue, &mut names)?),
+                None => (0, (Unfinished::Unknown, 0)),
+            };
+            let gpu =
+                PciAddress { domain: (gpus[place] >> 32) as u32, location: gpus[place] as u32 };
+            Some(Queue { gpu, number: numbers[place] as u32, read_index, oldest, kernels_behind })
+        });
+        Some(queues.collect())
+    }
+}

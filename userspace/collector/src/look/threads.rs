@@ -1,0 +1,159 @@
+//! Threads' stacks, and the ROCm call that each is in.
+
+use std::{collections::BTreeMap, io};
+
+use rocprof_bpf_model::{Event, Stack, StackId};
+use rocprof_bpf_records::stacks::{MAX_NATIVE_FRAMES, PythonLayout, Registers, base};
+use rocprof_bpf_symbols::exports::Exports;
+
+use super::{Subject, library_of, pause};
+use crate::{
+    code::{Namer, RawStack},
+    host::process,
+};
+
+/// A thread that spins is often caught in code that has no rule for unwinding, such as the vDSO.
+const ATTEMPTS: usize = 25;
+
+pub struct Thread {
+    pub tid: u32,
+    pub name: String,
+    /// The outermost ROCm function, where the application called one.
+    pub call: Option<String>,
+    /// The return addresses in the application, by which two looks are compared.
+    pub callers: Vec<u64>,
+    pub stack: Stack,
+}
+
+impl Subject {
+    fn unwind(&self, tid: u32, registers: Registers) -> RawStack {
+        let mut stack = RawStack {
+            id: StackId(tid),
+            space: Some(self.space.clone()),
+            native: Vec::new(),
+            python: Vec::new(),
+            is_cut: true,
+        };
+        // As if it were a return address, like the rest.
+        let mut frame = Some(Registers { pc: registers.pc.wrapping_add(1), ..registers });
+        while let Some(now) = frame.filter(|_| stack.native.len() < MAX_NATIVE_FRAMES) {
+            let rule = self.space.rule_for(now.pc).unwrap_or_default();
+            stack.native.push(now.pc);
+            stack.is_cut = rule.base != base::OUTERMOST;
+            frame = rule.caller(now, |address| self.read(address));
+        }
+        stack
+    }
+
+    fn outermost_in_rocm(&self, stack: &RawStack) -> Option<usize> {
+        stack
+            .native
+            .iter()
+            .rposition(|it| self.space.module_at(it.wrapping_sub(1)).and_then(library_of).is_some())
+    }
+
+    /// ROCm's own threads have nothing outside it but what starts a thread.
+    fn is_rocms_own(&self, stack: &RawStack, outermost: usize) -> bool {
+        let is_start = |it: &u64| {
+            let name =
+                self.space.module_at(it.wrapping_sub(1)).map_or("", |it| it.mapping.file_name());
+            ["libc.so", "libc-2", "libpthread", "libstdc++"]
+                .iter()
+                .any(|start| name.starts_with(start))
+        };
+        !stack.is_cut && stack.native[outermost + 1..].iter().all(is_start)
+    }
+
+    /// The function that was called, which may have jumped on and so be in no frame.
+    fn export_called_from(&self, return_address: u64) -> Option<String> {
+        let relative =
+            |end: u64| Some(end.wrapping_add_signed(self.read::<i32>(end.wrapping_sub(4))?.into()));
+        let target = match self.read::<[u8; 2]>(return_address.wrapping_sub(6))? {
+            [0xff, 0x15] => self.read(relative(return_address)?)?,
+            [_, 0xe8] => {
+                let stub = relative(return_address)?;
+                // Its jump may follow an `endbr64` and a prefix.
+                let jump =
+                    self.read::<[u8; 7]>(stub)?.windows(2).position(|it| it == [0xff, 0x25])?;
+                self.read(relative(stub.wrapping_add(jump as u64 + 6))?)?
+            }
+            _ => return None,
+        };
+        let module = self.space.module_at(target).filter(|it| library_of(it).is_some())?;
+        Some(
+            Exports::of(&module.elf)
+                .ok()?
+                .function_just_before(target.wrapping_sub(module.bias), 0)?
+                .into(),
+        )
+    }
+
+    fn stack_of(&self, tid: u32, interpreter: Option<&(u64, PythonLayout)>) -> Option<RawStack> {
+        let is_of_interest = |stack: &RawStack| {
+            tid == self.pid
+                || self.outermost_in_rocm(stack).is_some_and(|it| !self.is_rocms_own(stack, it))
+        };
+        let mut best = pause::of_sleeper(tid).map(|it| self.unwind(tid, it));
+        let needs_pause = best
+            .as_ref()
+            .is_none_or(|it| it.is_cut || (interpreter.is_some() && is_of_interest(it)));
+        for _ in (0..ATTEMPTS).filter(|_| needs_pause) {
+            let look = |registers, thread_pointer| RawStack {
+                python: interpreter
+                    .and_then(|it| self.python_frames(it, thread_pointer))
+                    .unwrap_or_default(),
+                ..self.unwind(tid, registers)
+            };
+            let Some(stack) = pause::meanwhile(tid, look) else { break };
+            let is_enough = !stack.is_cut || stack.native.len() > 2;
+            best = Some(stack);
+            if is_enough {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_micros(300));
+        }
+        best.filter(is_of_interest)
+    }
+
+    /// The first thread, and those that the application has in ROCm. Also, how many could not be seen.
+    pub fn threads(&self, with_names: bool) -> io::Result<(Vec<Thread>, usize)> {
+        let (mut namer, interpreter, mut threads, mut unseen) =
+            (Namer::start()?, self.interpreter(), BTreeMap::new(), 0);
+        for entry in std::fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten() {
+            let Some(tid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else {
+                continue;
+            };
+            let Some(stack) = self.stack_of(tid, interpreter.as_ref()) else {
+                unseen += usize::from(
+                    process::status(tid, "TracerPid") > Some(0) && pause::of_sleeper(tid).is_none(),
+                );
+                continue;
+            };
+            let outermost = self.outermost_in_rocm(&stack);
+            let callers = stack.native[outermost.map_or(0, |it| it + 1)..].to_vec();
+            let call = outermost.and_then(|index| {
+                let (address, called) = (stack.native[index].wrapping_sub(1), callers.first());
+                let module = self.space.module_at(address)?;
+                let around = || {
+                    Some(
+                        Exports::of(&module.elf)
+                            .ok()?
+                            .function_just_before(address.wrapping_sub(module.bias), u64::MAX / 2)?
+                            .into(),
+                    )
+                };
+                let name = called.and_then(|it| self.export_called_from(*it)).or_else(around);
+                name.or_else(|| Some(format!("a function of {}", library_of(module)?.stem)))
+            });
+            let name = process::read(tid, "comm", 64).trim_end().into();
+            threads.insert(tid, Thread { tid, name, call, callers, stack: Stack::default() });
+            with_names.then(|| namer.name_stack(stack));
+        }
+        for answer in namer.last_answers() {
+            if let Event::Stack(stack) = answer {
+                threads.entry(stack.id.0).and_modify(|it: &mut Thread| it.stack = stack);
+            }
+        }
+        Ok((threads.into_values().collect(), unseen))
+    }
+}

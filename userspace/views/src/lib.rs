@@ -1,0 +1,11 @@
+//! Shows analyses. Every name in them comes from a traced process, and stays text.
+//!
+//! - [`text`]: for a terminal or a log.
+//! - [`page`]: a report as one HTML file.
+//! - [`top`]: the live screen.
+//! - [`words`]: quantities and names, as all three write them.
+
+pub mod page;
+pub mod text;
+pub mod top;
+pub mod words;

@@ -1,0 +1,107 @@
+//! The live screen.
+//!
+//! - `keys`: what the user has chosen, and how keys change it. `draw`: how that looks.
+
+mod draw;
+mod keys;
+
+use std::{io, time::Duration};
+
+pub use keys::Wish;
+use keys::{Choices, View};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event},
+};
+use rocprof_bpf_analysis::live::{Row, Snapshot};
+
+use crate::{
+    text::table,
+    words::{bytes, percent, rate, shortened},
+};
+
+const HEADINGS: [&str; 5] = ["BUSY", "LAUNCH/s", "COPY/s", "MEMORY", "BLOCKED"];
+
+fn cells(row: &Row) -> [String; 5] {
+    let known = [
+        row.busy.map(percent),
+        Some(rate(row.launches_per_second)),
+        row.copy_bytes_per_second.map(bytes),
+        row.memory_bytes.map(|it| bytes(it as f64)),
+        Some(percent(row.blocked)),
+    ];
+    known.map(|it| it.unwrap_or("-".into()))
+}
+
+/// All three views, for `--once`.
+pub fn text(snapshot: &Snapshot) -> String {
+    let mut text = String::new();
+    for view in View::ALL {
+        let rows = Choices::of(view).rows(snapshot).into_iter().map(|row| {
+            let [busy, launches, copies, memory, blocked] = cells(row);
+            let kernel = row.kernels.first().map_or("-".into(), |it| it.name.clone());
+            [view.name_of(row), busy, launches, copies, memory, blocked, kernel]
+        });
+        let [busy, launches, copies, memory, blocked] = HEADINGS;
+        text +=
+            &(table([view.heading(), busy, launches, copies, memory, blocked, "TOP KERNEL"], rows)
+                + "\n");
+    }
+    let of_processes = snapshot
+        .processes
+        .iter()
+        .flat_map(|row| row.notes.iter().map(|it| format!("pid {}: {it}", row.pids[0])));
+    text.extend(
+        snapshot
+            .notes
+            .iter()
+            .cloned()
+            .chain(of_processes)
+            .map(|it| format!("! {}\n", shortened(&it, 300))),
+    );
+    text
+}
+
+/// Holds the terminal until it is dropped.
+pub struct Screen {
+    terminal: DefaultTerminal,
+    choices: Choices,
+    /// Shown until the next key.
+    pub message: String,
+}
+
+impl Screen {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            terminal: ratatui::try_init()?,
+            choices: Choices::of(View::Processes),
+            message: String::new(),
+        })
+    }
+
+    /// Gives the terminal back meanwhile.
+    pub fn aside<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
+        ratatui::try_restore()?;
+        let result = work();
+        self.terminal = ratatui::try_init()?;
+        Ok(result)
+    }
+
+    /// Draws, and waits a little for a key.
+    pub fn turn(&mut self, snapshot: Option<&Snapshot>) -> io::Result<Option<Wish>> {
+        self.terminal.draw(|frame| draw::screen(frame, &self.choices, snapshot, &self.message))?;
+        match event::poll(Duration::from_millis(200))?.then(event::read).transpose()? {
+            Some(Event::Key(key)) => {
+                self.message.clear();
+                Ok(self.choices.press(key, snapshot.unwrap_or(&Snapshot::default())))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}
