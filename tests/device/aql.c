@@ -63,7 +63,8 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
     for (uint32_t i = 0; i < queue->running_count; i++) {
         sampling_see(queue, &queue->running[i], now);
         struct running_kernel kernel = queue->running[i];
-        if (kernel.end_ns > JOB_UNTIL_RELEASED && *(volatile uint64_t *)kernel.total == JOB_RELEASED) {
+        if (kernel.end_ns > JOB_UNTIL_RELEASED &&
+            *(volatile uint64_t *)kernel.total == JOB_RELEASED) {
             kernel.end_ns = now_ns();
             now = kernel.end_ns;
         }

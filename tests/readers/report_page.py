@@ -49,7 +49,9 @@ def main() -> None:
                 page.click("#perfetto")
         opened.value.get_by_role("button", name="Yes").click()
         wait_for_trace(opened.value)
-        slices = opened.value.evaluate(RUN_QUERY, "select count() from slice where name like '%gemm%'")
+        slices = opened.value.evaluate(
+            RUN_QUERY, "select count() from slice where name like '%gemm%'"
+        )
         seen = {
             "text": text,
             "title": page.title(),

@@ -31,7 +31,7 @@ static void meet(fellowship &all) {
     }
     CHECK(write(all.meeting, ".", 1) != 1);
     all.arrivals += all.ranks;
-    for (struct stat file {}; fstat(all.meeting, &file) == 0 && file.st_size < all.arrivals;) {
+    for (struct stat file{}; fstat(all.meeting, &file) == 0 && file.st_size < all.arrivals;) {
         usleep(100);
     }
     *all.state = JOB_RELEASED;
@@ -40,8 +40,8 @@ static void meet(fellowship &all) {
 int ncclAllReduce(const void * /*input*/, void * /*output*/, size_t count, int /*datatype*/,
                   int /*operation*/, void *communicator, void *stream) {
     fellowship &all = *static_cast<fellowship *>(communicator);
-    const job work =
-        job_of(all.ranks > 1 ? JOB_UNTIL_RELEASED : count * 10, 1, const_cast<uint64_t *>(all.state));
+    const job work = job_of(all.ranks > 1 ? JOB_UNTIL_RELEASED : count * 10, 1,
+                            const_cast<uint64_t *>(all.state));
     ring_reduce<<<8, 256, 0, static_cast<hipStream_t>(stream)>>>(work);
     if (all.ranks > 1) {
         meet(all);

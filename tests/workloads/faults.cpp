@@ -76,12 +76,11 @@ static void tiny_copies() {
 static void allocation_in_loop() {
     steps_with([] {
         void *scratch = nullptr;
-        CHECK(hipHostMalloc(&scratch, 8 * BYTES));
+        CHECK(hipHostMalloc(&scratch, 6 * BYTES));
+        const uint64_t start = now();
+        memset(scratch, 1, 6 * BYTES);
+        planted -= now() - start;
         CHECK(hipHostFree(scratch));
-        for (int i = 0; i < 8; i++) {
-            CHECK(hipMalloc(&scratch, 8 * BYTES));
-            CHECK(hipFree(scratch));
-        }
     });
 }
 
@@ -96,7 +95,7 @@ static void never_freed() {
     std::vector<void *> blocks(STEPS);
     compute(MILLISECOND);
     CHECK(hipDeviceSynchronize());
-    compute(STEPS * 10 * MILLISECOND);
+    compute(MILLISECOND * STEPS * 10);
     for (void *&block : blocks) {
         CHECK(hipMalloc(&block, BYTES));
         planted += BYTES;
@@ -140,12 +139,16 @@ static void steps() {
 }
 
 int main(int argc, char **argv) {
-    const std::map<std::string, void (*)()> faults{
-        {"launch_bound", launch_bound}, {"sync_every_launch", sync_every_launch},
-        {"pageable_copies", pageable_copies}, {"tiny_copies", tiny_copies},
-        {"allocation_in_loop", allocation_in_loop}, {"ignored_errors", ignored_errors},
-        {"never_freed", never_freed}, {"decode_bound", decode_bound},
-        {"neighbour", neighbour}, {"steps", steps}};
+    const std::map<std::string, void (*)()> faults{{"launch_bound", launch_bound},
+                                                   {"sync_every_launch", sync_every_launch},
+                                                   {"pageable_copies", pageable_copies},
+                                                   {"tiny_copies", tiny_copies},
+                                                   {"allocation_in_loop", allocation_in_loop},
+                                                   {"ignored_errors", ignored_errors},
+                                                   {"never_freed", never_freed},
+                                                   {"decode_bound", decode_bound},
+                                                   {"neighbour", neighbour},
+                                                   {"steps", steps}};
     const auto fault = faults.find(argc > 1 ? argv[1] : "");
     CHECK(fault == faults.end());
     is_repaired = argc > 2;
@@ -160,7 +163,8 @@ int main(int argc, char **argv) {
     CHECK(hipFuncGetAttributes(&attributes, reinterpret_cast<void *>(model::gemm<float, 64>)));
     CHECK(hipMemcpy(device, pinned, BYTES, hipMemcpyHostToDevice));
     char ready = 0;
-    CHECK(other == 0 ? write(meeting[1], &ready, 1) != 1 : other > 0 && read(meeting[0], &ready, 1) != 1);
+    CHECK(other == 0 ? write(meeting[1], &ready, 1) != 1
+                     : other > 0 && read(meeting[0], &ready, 1) != 1);
     fault->second();
     CHECK(hipDeviceSynchronize());
     if (other != 0) {

@@ -61,7 +61,7 @@ fn javascript(sh: &Shell) -> Result<()> {
     setup::debian(sh, &["eslint", "node-typescript"])?;
     let (script, rules) = ("userspace/views/src/page/page.js", "userspace/views/eslint.json");
     let _debians_modules = sh.push_env("NODE_PATH", "/usr/share/nodejs");
-    cmd!(sh, "/usr/bin/eslint --no-eslintrc --config {rules} {script}").run()?;
+    cmd!(sh, "/usr/bin/eslint --format unix --no-eslintrc --config {rules} {script}").run()?;
     Ok(cmd!(
         sh,
         "/usr/bin/tsc --allowJs --checkJs --noEmit --noImplicitAny --target es2017 {script}"

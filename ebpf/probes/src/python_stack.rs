@@ -14,7 +14,6 @@ use crate::{
 
 const MAX_THREADS: u32 = 256;
 
-
 /// Zero where it cannot be read.
 #[inline(always)]
 fn word(base: u64, offset: impl Into<u64>) -> u64 {

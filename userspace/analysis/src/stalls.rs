@@ -105,7 +105,7 @@ impl Finder {
             }
             Event::ProcessEnd(_) => seen.has_ended = true,
             Event::Gap(gap) if seen.notes.len() < 8 => {
-                drop(seen.notes.insert(gap.reason.to_string()))
+                seen.notes.insert(gap.reason.to_string());
             }
             Event::Loss(_) => drop(seen.notes.insert("some of its events were lost".into())),
             _ => {}

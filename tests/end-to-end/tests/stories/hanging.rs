@@ -40,11 +40,13 @@ fn names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced(stage: St
 fn shows_pythons_frames() {
     let stage = Stage::new(Rocm::V6_3);
     for interpreter in ["3.10", "3.11", "3.12", "3.13"].map(testbed::python::interpreter) {
-        let job =
+        let mut job =
             Running::paused_at(&mut stage.workload(&stage.python_line(&interpreter)), "ready");
         let seen = hang(&stage, &format!("--pid {}", job.pid()));
         let stack = seen["processes"][0]["threads"][0]["stack"].to_string();
         assert!(stack.contains("<module> (") && stack.contains("trains.py:"), "{stack}");
+        job.resume();
+        job.resume();
         job.finish().succeeded();
     }
 }

@@ -13,11 +13,23 @@ fn answer(stage: &Stage, line: &str) -> Value {
     serde_json::from_str(&stage.run(&format!("{line} --json")).succeeded().stdout).unwrap()
 }
 
-/// From its first kernel to its last, by the device's log.
+/// By the device's log, from the process's first kernel to its last: how long its neighbour's
+/// kernels ran, or with no neighbour, how long nothing did.
 fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
-    let mut kernels = device_log::kernels(stage, pid.as_u64().unwrap() as u32);
-    kernels.retain(|it| it.details[0] == 2);
-    kernels.windows(2).map(|pair| pair[1].start - pair[0].end).sum::<u64>() as f64
+    let of = |pid: &str| {
+        let kernels = device_log::kernels(stage, pid.trim_end_matches(".log").parse().unwrap());
+        kernels.into_iter().filter(|it| it.details[0] == 2).collect::<Vec<_>>()
+    };
+    let own = of(&pid.to_string());
+    let is_meanwhile =
+        |it: &device_log::Work| (own[0].start..own[own.len() - 1].end).contains(&it.start);
+    match stage.list("device").iter().find(|it| **it != format!("{pid}.log")) {
+        Some(other) => {
+            of(other).into_iter().filter(is_meanwhile).map(|it| it.end - it.start).sum::<u64>()
+                as f64
+        }
+        None => own.windows(2).map(|pair| pair[1].start - pair[0].end).sum::<u64>() as f64,
+    }
 }
 
 fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
@@ -81,7 +93,9 @@ fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
         }
         Event::Marker(it) => it.message = HOSTILE.replace("gemm", "").into(),
         Event::Process(it) => it.name = HOSTILE.into(),
-        Event::Stack(it) => it.frames[0].function = HOSTILE.into(),
+        Event::Stack(it) => {
+            it.frames.iter_mut().take(1).for_each(|it| it.function = HOSTILE.into())
+        }
         Event::Coverage(it) => {
             *event = Event::Loss(Loss {
                 process: Some(it.process),

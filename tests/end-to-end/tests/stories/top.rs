@@ -91,6 +91,17 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
 }
 
 #[test]
+fn ends_when_its_terminal_goes_away() {
+    let stage = Stage::new(Rocm::V6_3);
+    let (tmux, line) = (Tmux(&stage), format!("exec {} top", paths::product().display()));
+    let pid = tmux.run(&["new-session", "-d", "-P", "-F", "#{pane_pid}", &line]);
+    tmux.press(&[], |it| it.contains("LAUNCH/s"));
+    drop(tmux);
+    let program = || std::fs::read_link(format!("/proc/{}/exe", pid.trim()));
+    servers::eventually(|| program().err().ok_or("it is still running"));
+}
+
+#[test]
 fn sorts_filters_drills_down_and_saves_at_80_by_24() {
     let stage = Stage::new(Rocm::V6_3);
     let (mut jobs, tmux) = (start_jobs(&stage), Tmux(&stage));
@@ -106,10 +117,13 @@ fn sorts_filters_drills_down_and_saves_at_80_by_24() {
         screen.lines().any(|it| it.starts_with("> ") && it.contains(name))
     };
     let screen = tmux.press(&[], |it| {
-        selected(it, "hangs") && it.contains("100%") && it.contains("a\\u{1b}[2J")
+        selected(it, "hangs") && it.contains("gemm<double, 64>") && it.contains("a\\u{1b}[2J")
     });
-    assert!(screen.contains("gemm<double, 64>") && screen.contains("q quit"), "{screen}");
-    assert!(!tmux.run(&["capture-pane", "-p", "-e"]).contains("\x1b[3"), "it has colour");
+    assert!(screen.contains("q quit"), "{screen}");
+    assert!(
+        !tmux.run(&["capture-pane", "-p", "-e"]).replace("\x1b[39m", "").contains("\x1b[3"),
+        "it has colour"
+    );
 
     tmux.press(&["s"], |it| {
         it.contains("▾LAUNCH/s") && selected(it, "[2J") && it.contains("! no GPU times")

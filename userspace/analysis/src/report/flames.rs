@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rocprof_bpf_model::Frame;
+
 use crate::{Profile, profile::Leaf};
 
 /// Deeper stacks lose their middles.
@@ -21,7 +23,13 @@ impl Flame {
                 definitions.processes.get(&process).map(|it| it.title()).into_iter().collect();
             if let Some(stack) = stack.and_then(|id| definitions.stacks.get(&id)) {
                 path.extend(stack.is_cut.then(|| "(outer frames not found)".into()));
-                path.extend(stack.frames.iter().rev().map(|it| it.to_string()));
+                path.extend(stack.frames.iter().rev().map(|it| {
+                    Frame {
+                        file: it.file.rsplit('/').next().unwrap_or_default().into(),
+                        ..it.clone()
+                    }
+                    .to_string()
+                }));
             }
             path.push(match leaf {
                 Leaf::Kernel(kernel) => profile.kernel_name(kernel).into(),

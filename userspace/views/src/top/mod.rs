@@ -5,7 +5,11 @@
 mod draw;
 mod keys;
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    sync::mpsc::{self, RecvTimeoutError},
+    time::Duration,
+};
 
 pub use keys::Wish;
 use keys::{Choices, View};
@@ -65,6 +69,7 @@ pub fn text(snapshot: &Snapshot) -> String {
 /// Holds the terminal until it is dropped.
 pub struct Screen {
     terminal: DefaultTerminal,
+    events: mpsc::Receiver<Event>,
     choices: Choices,
     /// Shown until the next key.
     pub message: String,
@@ -72,11 +77,10 @@ pub struct Screen {
 
 impl Screen {
     pub fn open() -> io::Result<Self> {
-        Ok(Self {
-            terminal: ratatui::try_init()?,
-            choices: Choices::of(View::Processes),
-            message: String::new(),
-        })
+        let (terminal, (sender, events)) = (ratatui::try_init()?, mpsc::channel());
+        // In a thread, because reading never returns once the terminal has gone.
+        std::thread::spawn(move || while event::read().is_ok_and(|it| sender.send(it).is_ok()) {});
+        Ok(Self { terminal, events, choices: Choices::of(View::Processes), message: String::new() })
     }
 
     /// Gives the terminal back meanwhile.
@@ -90,8 +94,9 @@ impl Screen {
     /// Draws, and waits a little for a key.
     pub fn turn(&mut self, snapshot: Option<&Snapshot>) -> io::Result<Option<Wish>> {
         self.terminal.draw(|frame| draw::screen(frame, &self.choices, snapshot, &self.message))?;
-        match event::poll(Duration::from_millis(200))?.then(event::read).transpose()? {
-            Some(Event::Key(key)) => {
+        match self.events.recv_timeout(Duration::from_millis(200)) {
+            Err(RecvTimeoutError::Disconnected) => Ok(Some(Wish::Quit)),
+            Ok(Event::Key(key)) => {
                 self.message.clear();
                 Ok(self.choices.press(key, snapshot.unwrap_or(&Snapshot::default())))
             }
