@@ -79,3 +79,37 @@ fn a_damaged_library_gives_an_error_or_sites_inside_the_file() {
     }
     assert!(refused > 0);
 }
+
+#[test]
+fn a_damaged_code_object_names_a_kernel_or_nothing() {
+    use rocprof_bpf_symbols::kernel_handles::in_code_object;
+    let original = std::fs::read(testbed::programs::bare_code_object().unwrap()).unwrap();
+    let is_add = |it: &u64| in_code_object(&original, *it).is_some_and(|it| it == "addD.kd");
+    let address = (0..1 << 16).step_by(64).find(is_add).unwrap();
+    testbed::fuzz::rounds(5000, |random| {
+        let mut bytes = original.clone();
+        let part =
+            [0..64, 0..4096, original.len() - 2048..original.len()][random.usize(..3)].clone();
+        testbed::fuzz::damage(&mut bytes[part], random);
+        assert!(in_code_object(&bytes, address).is_none_or(|it| it.ends_with(".kd")));
+    });
+}
+
+#[test]
+fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
+    let original =
+        std::fs::read(testbed::programs::stand_in(Rocm::V6_3, "roctx64").unwrap()).unwrap();
+    let (file, mut rules) = (tempfile::tempfile().unwrap(), 0);
+    testbed::fuzz::rounds(300, |random| {
+        let mut bytes = original.clone();
+        (0..20)
+            .for_each(|_| testbed::fuzz::damage(&mut bytes[..original.len().min(20_000)], random));
+        file.write_all_at(&bytes, 0).unwrap();
+        let Ok(elf) = Elf::new(file.try_clone().unwrap()) else { return };
+        for site in Exports::of(&elf).and_then(|it| it.sites(|_| true)).unwrap_or_default() {
+            assert!(site.offset <= bytes.len() as u64);
+            rules += usize::from(rocprof_bpf_symbols::unwind::rule_at(&elf, site.offset).is_some());
+        }
+    });
+    assert!(rules > 0);
+}

@@ -1,14 +1,14 @@
 """chdb_server.py PORT: ClickHouse's current engine, behind the least of its HTTP interface."""
 
 import http.server
+import importlib
 import sys
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from chdb.session import Session
-
 ROWS = Path("rows.gz")
-session = Session("chdb")
+# By name, because its annotations are incomplete.
+session = importlib.import_module("chdb.session").Session("chdb")
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,6 +1,7 @@
-// hsa_kernels CODE_OBJECT [NANOSECONDS]: with HSA alone, loads a code object from memory and runs
+// hsa_kernels CODE_OBJECT [NANOSECONDS [TIMES]]: with HSA alone, loads a code object from memory and runs
 // addD, copyD and copyD again on each of two queues of each GPU, all at once. A launch's tag is
-// 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags.
+// 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags. It does all that
+// TIMES, each with an hsa_init of its own; or with 0, destroys the queues without waiting.
 #include "job.h"
 #include "workload.h"
 
@@ -67,7 +68,7 @@ static void launch(hsa_queue_t *queue, hsa_executable_symbol_t kernel, job *work
     hsa_signal_store_screlease(queue->doorbell_signal, static_cast<hsa_signal_value_t>(index));
 }
 
-int main(int argc, char **argv) {
+static void run(int argc, char **argv, bool waits) {
     std::ifstream file(argv[1], std::ios::binary);
     const std::string code(std::istreambuf_iterator<char>(file), {});
     std::vector<hsa_agent_t> gpus;
@@ -91,7 +92,7 @@ int main(int argc, char **argv) {
             }
         }
     }
-    while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
+    while (waits && hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
                                      HSA_WAIT_STATE_BLOCKED) != 0) {
     }
     printf("%lu\n", *total);
@@ -99,4 +100,11 @@ int main(int argc, char **argv) {
         CHECK(hsa_queue_destroy(queue));
     }
     CHECK(hsa_shut_down());
+}
+
+int main(int argc, char **argv) {
+    uint64_t times = number_argument(argc, argv, 3, 1);
+    do {
+        run(argc, argv, times > 0);
+    } while (times-- > 1);
 }

@@ -1,4 +1,4 @@
-//! Formatters, linters and type checkers for the Rust, C, C++ and Python in the project.
+//! Formatters, linters and type checkers for the Rust, C, C++, JavaScript and Python in the project.
 
 use anyhow::Result;
 use testbed::{Rocm, device, paths, programs};
@@ -19,6 +19,10 @@ pub fn outside_the_workspace(sh: &Shell) -> Result<()> {
     setup::rocm(sh, Rocm::V5_2)?;
     setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
     setup::python(sh, "test.txt")?;
+    // Advisories need a database from the network, and change without any commit.
+    sh.cmd(setup::cargo_deny(sh)?)
+        .args(["--locked", "check", "bans", "licenses", "sources"])
+        .run()?;
     rust_without_std(sh)?;
     c_and_cpp(sh)?;
     javascript(sh)?;

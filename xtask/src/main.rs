@@ -2,7 +2,10 @@
 
 mod catalogue;
 mod demo;
+mod installed;
+mod kernels;
 mod lint;
+mod package;
 mod probes;
 mod setup;
 mod test;
@@ -26,6 +29,24 @@ enum Chore {
         /// Skip the lints, and run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Boot Debian's Linux 6.1 and 6.12 under QEMU, and run the main job on each
+    TestKernels {
+        /// Only this one
+        #[arg(long, value_name = "SERIES")]
+        linux: Option<String>,
+        /// Run the end-to-end tests whose names contain one of these instead
+        names: Vec<String>,
+    },
+    /// Install from each package and from git, and run the main job with each
+    TestPackages,
+    /// Give each parser damaged inputs
+    Fuzz {
+        /// For each
+        #[arg(default_value_t = 60)]
+        seconds: u64,
+    },
+    /// Make a .deb, an .rpm and a tarball in target/package
+    Package,
     /// Measure what tracing costs, beside other tracers
     Bench {
         /// Only these: calls, dispatches, collector, lifetime, export, fleet, report, soak, agent-soak [default: all but the soaks]
@@ -75,6 +96,10 @@ fn main() -> Result<()> {
         Chore::Build => build(&sh),
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
+        Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
+        Chore::TestPackages => installed::run(&sh),
+        Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),
+        Chore::Package => package::run(&sh).map(drop),
         Chore::Bench { parts, peer_shim } => test::bench(&sh, &parts, peer_shim),
         Chore::Lint => lint::workspace(&sh).and_then(|()| lint::outside_the_workspace(&sh)),
         Chore::SimEnv { rocm, gpus } => {

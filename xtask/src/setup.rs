@@ -2,7 +2,11 @@
 //!
 //! Installers write to stderr alone, since `sim-env` is read through its stdout.
 
-use std::{ffi::OsStr, path::PathBuf, process::Command};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use testbed::{Rocm, paths, python};
@@ -43,22 +47,29 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
-/// Unpacked into `.tools`, because installing them would start them on every address.
-pub fn servers(sh: &Shell) -> Result<()> {
-    debian(sh, &["clickhouse-common", "libpoconetssl80", "openssl"])?;
-    let root = paths::tools().join("servers");
+/// Into `root`, without installing them.
+pub fn unpack(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
     if !root.exists() {
-        let scratch = paths::tools().join("servers.partial");
+        let scratch = root.with_added_extension("partial");
         sh.remove_path(&scratch)?;
-        let inside = sh.push_dir(sh.create_dir(&scratch)?);
-        install(cmd!(sh, "apt-get -qq download clickhouse-server prometheus"))?;
+        let _inside = sh.push_dir(sh.create_dir(&scratch)?);
+        let download = || install(cmd!(sh, "apt-get -qq download {packages...}"));
+        // The lists may be out of date, if nothing had to be installed.
+        download().or_else(|_| {
+            install(as_root(sh, "apt-get").args(["-qq", "update"])).and_then(|()| download())
+        })?;
         for package in paths::files_in(&scratch, &["deb"])? {
             install(cmd!(sh, "dpkg-deb --extract {package} ."))?;
         }
-        drop(inside);
         std::fs::rename(scratch, root)?;
     }
     Ok(())
+}
+
+/// Not installed, because that would start them on every address.
+pub fn servers(sh: &Shell) -> Result<()> {
+    debian(sh, &["clickhouse-common", "libpoconetssl80", "openssl"])?;
+    unpack(sh, &paths::tools().join("servers"), &["clickhouse-server", "prometheus"])
 }
 
 /// Installs one of the lists in `xtask/python` into the project's virtual environment.
@@ -100,6 +111,21 @@ pub fn pythons_and_old_glibc(sh: &Shell) -> Result<()> {
         conda(sh, &python::prefix(version), &[&format!("python={version}")])?;
     }
     conda(sh, &python::old_glibc_prefix(), &["sysroot_linux-64=2.28"])
+}
+
+pub fn compiler_for_old_glibc(sh: &Shell) -> Result<PathBuf> {
+    let prefix = paths::tools().join("gcc-for-glibc-2.28");
+    conda(sh, &prefix, &["gcc_impl_linux-64=13", "sysroot_linux-64=2.28"])?;
+    // It would have each program look for libraries in its own folder.
+    for specs in cmd!(sh, "find {prefix}/lib/gcc -name specs").quiet().read()?.lines() {
+        sh.remove_path(specs)?;
+    }
+    Ok(prefix.join("bin/x86_64-conda-linux-gnu-gcc"))
+}
+
+pub fn cargo_deny(sh: &Shell) -> Result<PathBuf> {
+    let prefix = paths::tools().join("cargo-deny");
+    conda(sh, &prefix, &["cargo-deny=0.19"]).map(|()| prefix.join("bin/cargo-deny"))
 }
 
 fn rustc_says(sh: &Shell, key: &str) -> Result<String> {

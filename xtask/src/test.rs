@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use testbed::{Rocm, device, paths, programs};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{lint, probes, setup};
 
@@ -19,7 +19,10 @@ fn prepare(with_lints: bool) -> Result<()> {
         "protobuf-compiler",
         "sqlite3",
     ];
-    setup::debian(sh, &[&readers[..], &["runc", "sudo", "systemd", "tmux"]].concat())?;
+    setup::debian(
+        sh,
+        &[&readers[..], &["runc", "gdb", "libfaketime", "sudo", "systemd", "tmux"]].concat(),
+    )?;
     setup::servers(sh)?;
     setup::pythons_and_old_glibc(sh)?;
     setup::python(sh, "test.txt")?;
@@ -40,23 +43,40 @@ fn prepare(with_lints: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
-    let cargo_test = || cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast");
-    if filter.is_some() {
+fn cargo_test(sh: &Shell) -> Cmd<'_> {
+    cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast")
+}
+
+pub fn make_ready(sh: &Shell, with_lints: bool) -> Result<()> {
+    if !with_lints {
         probes::refresh(sh)?;
     }
     std::thread::scope(|scope| {
-        let prepared = scope.spawn(|| prepare(filter.is_none()));
+        let prepared = scope.spawn(|| prepare(with_lints));
         crate::compile(sh)?;
-        cargo_test().arg("--no-run").run()?;
-        if filter.is_none() {
+        cargo_test(sh).arg("--no-run").run()?;
+        if with_lints {
             lint::workspace(sh)?;
         }
         prepared.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
+    })
+}
+
+/// Those whose names hold one of these, or with none, all.
+pub fn only(sh: &Shell, names: &[&str]) -> Result<()> {
     // One at a time: a host-wide trace sees the workloads of every other test.
-    let tests = cargo_test().args(["--", "--test-threads=1"]);
-    Ok(tests.args(filter).envs(as_root()).run()?)
+    Ok(cargo_test(sh).args(["--", "--test-threads=1"]).args(names).envs(as_root()).run()?)
+}
+
+pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    make_ready(sh, filter.is_none())?;
+    only(sh, filter.as_slice())
+}
+
+pub fn fuzz(sh: &Shell, seconds: u64) -> Result<()> {
+    make_ready(sh, false)?;
+    let _longer = sh.push_env("FUZZ_SECONDS", seconds.to_string());
+    only(sh, &["--nocapture", "damaged", "any_bytes", "any_text"])
 }
 
 /// Makes cargo run what it has built through sudo.

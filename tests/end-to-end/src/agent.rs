@@ -13,10 +13,14 @@ pub struct Agent {
 impl Agent {
     /// Its name is its host's, its state folder's and its file's.
     pub fn start(stage: &Stage, name: &str, config: &str) -> Self {
+        Self::start_with(stage, name, config, &[])
+    }
+
+    pub fn start_with(stage: &Stage, name: &str, config: &str, variables: &[(&str, &str)]) -> Self {
         std::fs::write(stage.path(format!("{name}.toml")), config).unwrap();
         let line =
             format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
-        let running = Running::start(&mut stage.tracer(&line));
+        let running = Running::start(stage.tracer(&line).envs(variables.iter().copied()));
         let mut agent = Self { running, address: String::new() };
         agent.address = agent.logged("tracing", 1)["listen"].as_str().unwrap().into();
         agent

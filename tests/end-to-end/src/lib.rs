@@ -4,6 +4,7 @@
 //! - [`Running`]: a process that was started there, perhaps in a [`Container`].
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
+//! - [`Witness`]: a process that shows whether any probe is left.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
 mod agent;
@@ -15,6 +16,7 @@ mod recording;
 mod running;
 pub mod servers;
 mod stage;
+mod witness;
 
 pub use agent::Agent;
 pub use bursts::Bursts;
@@ -23,6 +25,7 @@ pub use recording::Recording;
 pub use running::{Finished, Running};
 pub use stage::Stage;
 pub use testbed::Rocm;
+pub use witness::Witness;
 
 /// Makes a test of each of these functions for each ROCm.
 #[macro_export]

@@ -118,3 +118,21 @@ pub fn sqlite(stage: &Stage, name: &str, query: &str) -> Vec<Value> {
         output(stage.command("sqlite3").args(["-json", &format!("{name}_results.db"), query]));
     if text.is_empty() { Vec::new() } else { serde_json::from_str(&text).unwrap() }
 }
+
+/// The path to each value, such as `.kernels[].name`.
+pub fn fields(value: &Value) -> Vec<String> {
+    let under =
+        |step: String, value| fields(value).into_iter().map(move |rest| format!("{step}{rest}"));
+    let paths: std::collections::BTreeSet<_> = match value {
+        Value::Array(all) => all.iter().flat_map(|it| under("[]".into(), it)).collect(),
+        Value::Object(all) => {
+            all.iter().flat_map(|(key, it)| under(format!(".{key}"), it)).collect()
+        }
+        _ => Default::default(),
+    };
+    if paths.is_empty() || value.is_array() {
+        [String::new()].into_iter().chain(paths).collect()
+    } else {
+        Vec::from_iter(paths)
+    }
+}

@@ -3,7 +3,7 @@
 use std::{fs::File, io::BufReader, path::Path};
 
 use rocprof_bpf_model::{
-    Call, Definitions, Dispatch, Event, GapReason, MemoryCopy, ThreadId, arguments, names,
+    Call, Definitions, Dispatch, Event, GapReason, Loss, MemoryCopy, ThreadId, arguments, names,
     recording::{Reader, Writer},
 };
 
@@ -14,6 +14,8 @@ pub struct Recording {
     pub dispatches: Vec<Dispatch>,
     pub copies: Vec<MemoryCopy>,
     pub gaps: Vec<GapReason>,
+    pub losses: Vec<Loss>,
+    /// Their sum.
     pub lost: u64,
     pub others: Vec<Event>,
 }
@@ -32,7 +34,10 @@ impl Recording {
                     all.gaps.push(gap.reason.clone());
                     all.others.push(event);
                 }
-                Event::Loss(loss) => all.lost += loss.calls + loss.activities,
+                Event::Loss(loss) => {
+                    all.lost = all.lost.saturating_add(loss.calls).saturating_add(loss.activities);
+                    all.losses.push(loss);
+                }
                 other => all.others.push(other),
             }
         }

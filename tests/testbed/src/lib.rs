@@ -5,10 +5,13 @@
 //! - [`python`]: the CPythons that they run on.
 //! - [`device`]: the simulated device and its KFD topology.
 //! - [`programs`]: compiling workloads and stand-in libraries.
+//! - [`fuzz`] and [`promises`]: random inputs, and names that may never go.
 
 pub mod device;
+pub mod fuzz;
 pub mod paths;
 pub mod programs;
+pub mod promises;
 pub mod python;
 mod rocm;
 mod topology;

@@ -20,8 +20,10 @@ pub fn built() -> PathBuf {
     root().join("target/testbed")
 }
 
+/// `TEST_PRODUCT` names an installed one in its place.
 pub fn product() -> PathBuf {
-    root().join("target/release/rocprof-bpf")
+    std::env::var_os("TEST_PRODUCT")
+        .map_or_else(|| root().join("target/release/rocprof-bpf"), PathBuf::from)
 }
 
 /// The files of `folder` with one of these extensions, sorted.

@@ -20,6 +20,8 @@ use crate::{
 /// Gives the trace's time, the nanoseconds since 1970 then, and how good those are.
 pub type Clock = fn() -> (Time, u64, WallClock);
 
+const CLOCK_STEP_NS: u64 = 100_000_000;
+
 pub struct Agent {
     config: Config,
     clock: Clock,
@@ -32,6 +34,8 @@ pub struct Agent {
     /// Takes effect at the next status, where one part can end and the next begin.
     next_outlets: Option<Vec<Prepared>>,
     events: u64,
+    /// Over the trace's clock, at the last status.
+    wall_clock_lead: Option<u64>,
     _lock: File,
 }
 
@@ -75,6 +79,7 @@ impl Agent {
             next_outlets: None,
             metrics,
             events: 0,
+            wall_clock_lead: None,
             _lock: lock,
         })
     }
@@ -171,13 +176,16 @@ impl Agent {
 
     pub fn status(&mut self, status: &Status) {
         let at = self.moment(status.time);
+        let lead = at.unix_nanoseconds.wrapping_sub(at.time.0);
+        let has_stepped =
+            self.wall_clock_lead.replace(lead).is_some_and(|it| it.abs_diff(lead) > CLOCK_STEP_NS);
         self.replace_outlets(status, at);
         for job in self.listener.requests(self.recorder.is_some()) {
             if let Some(recorder) = &mut self.recorder {
                 recorder.ask(job, at.time);
             }
         }
-        self.recorder.iter_mut().for_each(|it| it.status(status, at, &self.catalogue));
+        self.recorder.iter_mut().for_each(|it| it.status(status, at, has_stepped, &self.catalogue));
         self.outlets.iter_mut().for_each(|it| it.turn(status, at, &self.catalogue.definitions));
         let own = Own {
             events: self.events,

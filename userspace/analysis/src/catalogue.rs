@@ -10,6 +10,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Purpose;
 
+/// Of one process's demangled names. Past it, its kernels go by their symbols.
+const MAX_NAME_BYTES: usize = 32 << 20;
+
 #[derive(Clone, Default)]
 pub struct Catalogue {
     pub definitions: Definitions,
@@ -17,6 +20,7 @@ pub struct Catalogue {
     pub functions: FxHashMap<FunctionId, (Arc<str>, Purpose)>,
     /// Demangled.
     kernels: FxHashMap<KernelId, Arc<str>>,
+    name_bytes: FxHashMap<ProcessId, usize>,
     gpus: FxHashMap<AgentId, Arc<str>>,
     empty: Arc<str>,
 }
@@ -32,7 +36,14 @@ impl Catalogue {
                 drop(self.functions.insert(it.id, (it.name[..].into(), Purpose::of(it))))
             }
             Event::Kernel(it) => {
-                drop(self.kernels.insert(it.id, names::demangled(&it.symbol).into()))
+                let used = self.name_bytes.entry(it.process).or_default();
+                let name = if *used < MAX_NAME_BYTES {
+                    names::demangled(&it.symbol)
+                } else {
+                    it.symbol.clone()
+                };
+                *used += name.len();
+                self.kernels.insert(it.id, name.into());
             }
             Event::Agent(it) => self.gpus.extend(it.pci.map(|pci| (it.id, pci.to_string().into()))),
             _ => {}
@@ -73,7 +84,7 @@ impl Catalogue {
     pub fn forget_all_but(&mut self, status: &Status) {
         let processes: FxHashSet<_> = status.processes.iter().collect();
         let threads: FxHashSet<&ThreadId> = status.threads.iter().collect();
-        let Self { definitions: all, jobs, kernels, .. } = self;
+        let Self { definitions: all, jobs, kernels, name_bytes, .. } = self;
         all.threads.retain(|id, _| threads.contains(id));
         all.given_names.retain(|(process, target), _| {
             processes.contains(process)
@@ -82,6 +93,7 @@ impl Catalogue {
         if all.processes.keys().any(|id| !processes.contains(id)) {
             all.processes.retain(|id, _| processes.contains(id));
             jobs.retain(|id, _| processes.contains(id));
+            name_bytes.retain(|id, _| processes.contains(id));
             all.kernels.retain(|_, kernel| processes.contains(&kernel.process));
             kernels.retain(|id, _| all.kernels.contains_key(id));
         }

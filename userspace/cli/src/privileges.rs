@@ -1,7 +1,8 @@
-//! What the agent keeps of root's powers. `docs/fleet.md` says why each is needed.
+//! What the agent keeps of root's powers. `docs/security.md` says why each is needed.
 
 use std::io;
 
+use rocprof_bpf_collector::kernel::Capabilities;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 fn needed() -> CapabilitySet {
@@ -10,10 +11,11 @@ fn needed() -> CapabilitySet {
         | CapabilitySet::SYS_PTRACE
         | CapabilitySet::DAC_READ_SEARCH
         | CapabilitySet::CHECKPOINT_RESTORE;
-    // Debian and Ubuntu have levels above Linux's own, at which `PERFMON` is not enough.
+    // Debian and Ubuntu have levels above Linux's own, at which `PERFMON` is not enough. Nor is it
+    // for probes that are perf events.
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
     match level.trim().parse::<i32>() {
-        Ok(..=2) => always,
+        Ok(..=2) if Capabilities::detect().has_uprobe_multi => always,
         _ => always | CapabilitySet::SYS_ADMIN,
     }
 }

@@ -6,13 +6,7 @@ use std::io;
 pub enum Error {
     #[error("tracing needs root: run this with sudo")]
     NotPrivileged,
-    #[error("this kernel cannot attach uprobes in bulk (uprobe_multi): use Linux 6.6 or later")]
-    OldKernel,
-    #[error(
-        "this kernel limits a probe to one thread, not one process: use Linux 6.6.35, 6.9.5 or \
-         later, or --all-processes"
-    )]
-    BrokenProcessFilter,
+
     #[error(
         "cannot read the kernel's types from /sys/kernel/btf/vmlinux ({0}): use a kernel built with CONFIG_DEBUG_INFO_BTF"
     )]

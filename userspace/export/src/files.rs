@@ -2,11 +2,16 @@
 
 use std::{
     cell::RefCell,
-    fs::{self, File},
+    ffi::OsStr,
+    fs::File,
     io,
-    os::unix::fs::{OpenOptionsExt, fchown, lchown},
+    os::{fd::OwnedFd, unix::fs::fchown},
     path::{Path, PathBuf},
 };
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use crate::folders;
 
 #[derive(Debug, Default)]
 pub struct Files {
@@ -27,26 +32,35 @@ impl Files {
     }
 
     pub fn create_folder(&self, folder: &Path) -> io::Result<()> {
-        if folder.as_os_str().is_empty() || folder.is_dir() {
-            return Ok(());
-        }
-        folder.parent().map(|parent| self.create_folder(parent)).transpose()?;
-        match fs::create_dir(folder) {
-            Err(_) if folder.is_dir() => Ok(()),
-            made => made.and_then(|()| {
-                self.owner.map_or(Ok(()), |(u, g)| lchown(folder, Some(u), Some(g)))
-            }),
-        }
-        .map_err(naming(folder))
+        folders::open(folder, self.owner).map(drop).map_err(naming(folder))
+    }
+
+    fn place<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let (folder, name) = path
+            .parent()
+            .zip(path.file_name())
+            .ok_or(io::ErrorKind::IsADirectory.into())
+            .map_err(naming(path))?;
+        Ok((folders::open(folder, self.owner).map_err(naming(folder))?, name))
+    }
+
+    pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (old, new) = (self.place(from)?, self.place(to)?);
+        rustix::fs::renameat(old.0, old.1, new.0, new.1).map_err(|error| naming(to)(error.into()))
     }
 
     /// Replaces whatever has the name. It never writes through a link.
     pub fn create_unlisted(&self, path: &Path) -> io::Result<File> {
-        path.parent().map(|folder| self.create_folder(folder)).transpose()?;
-        let _ = fs::remove_file(path);
+        let (folder, name) = self.place(path)?;
+        let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
         let mode = if self.are_private { 0o600 } else { 0o666 };
-        let file = File::options().read(true).write(true).create_new(true).mode(mode).open(path);
-        let file = file.map_err(naming(path))?;
+        let file = rustix::fs::openat(
+            folder,
+            name,
+            OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            Mode::from(mode),
+        );
+        let file = File::from(file.map_err(|error| naming(path)(error.into()))?);
         self.owner
             .map_or(Ok(()), |(user, group)| fchown(&file, Some(user), Some(group)))
             .map_err(naming(path))?;
@@ -79,6 +93,7 @@ impl Files {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs;
 
     #[test]
     fn replaces_a_planted_link_and_leaves_its_target_alone() {

@@ -7,11 +7,12 @@
 //! - `formats`: an exporter each.
 //! - [`inspect`]: thread traces and PC samples, decoded before the second reading.
 //! - `dialect`: what rocprofv3 spells differently between releases.
-//! - `statistics`, `lanes`, `spool` and [`Files`]: what several formats share.
+//! - `statistics`, `lanes`, `spool`, [`Files`] and `folders`: what several formats share.
 
 mod context;
 mod dialect;
 mod files;
+mod folders;
 mod formats;
 pub mod inspect;
 mod lanes;

@@ -4,19 +4,20 @@ use cpp_demangle::{DemangleOptions, Symbol};
 
 /// A few hundred mangled bytes can stand for gigabytes of text.
 const MAX_DEMANGLED_BYTES: usize = 64 << 10;
+const MAX_GROWTH: usize = 32;
 
-struct Bounded(String);
+struct Bounded(String, usize);
 
 impl std::fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > MAX_DEMANGLED_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > self.1 { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
 
 fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
     let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
-    let mut text = Bounded(String::new());
+    let mut text = Bounded(String::new(), MAX_DEMANGLED_BYTES.min(symbol.len() * MAX_GROWTH));
     // Without the prefix, a kernel called `f` or `i` would be read as the name of a type.
     let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()).flatten();
     match parsed.map(|parsed| parsed.structured_demangle(&mut text, options)) {

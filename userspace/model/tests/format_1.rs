@@ -1,4 +1,4 @@
-//! `format-1.rpb` holds one event of each kind as format 1 stored it. It is never regenerated.
+//! The two files hold one event of each kind, as format 1 stored it. They are never regenerated.
 
 use rocprof_bpf_model::{recording::Reader, *};
 
@@ -127,9 +127,54 @@ fn events() -> Vec<Event> {
     ]
 }
 
+fn added_events() -> Vec<Event> {
+    let text = String::from;
+    let counter = Counter {
+        name: text("c"),
+        description: text("d"),
+        definitions: vec![(text("gfx906"), text("SQ"), text("4"))],
+    };
+    let sample =
+        Sample { time: Time(1), address: 2, exec_mask: 3, workgroup: [4, 5, 6], snapshot: [7, 8] };
+    let findings = [
+        Found::Chosen { dispatch: 1 },
+        Found::Counters { dispatch: 1, values: vec![0.5] },
+        Found::Samples { dispatch: 1, code_object: 2, samples: vec![sample] },
+        Found::Bytes {
+            of: Blob::ThreadTrace { dispatch: 1, engine: 2 },
+            offset: 3,
+            total: 4,
+            bytes: vec![5],
+        },
+    ];
+    let reasons = [
+        GapReason::OverBudget { function: text("f"), pid: 1 },
+        GapReason::NotKept { host: text("h") },
+        GapReason::OlderThanKept,
+    ];
+    let mut events = vec![
+        Event::Inspection(Inspection {
+            counters: vec![counter],
+            trace_counters: vec![text("t")],
+            is_stochastic: true,
+        }),
+        Event::WallClock(WallClock { max_error_nanoseconds: Some(9) }),
+        Event::PartOf(10),
+        Event::StillOpen,
+    ];
+    events
+        .extend(findings.map(|content| Event::Finding(Finding { process: ProcessId(1), content })));
+    events.extend(
+        reasons.map(|reason| Event::Gap(Gap { process: None, span: Span::default(), reason })),
+    );
+    events
+}
+
 #[test]
 fn a_recording_of_format_1_opens_whole() {
-    let stored = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.rpb")).unwrap();
-    let found: Vec<_> = Reader::new(&stored[..]).unwrap().map(Result::unwrap).collect();
-    assert_eq!(found, events());
+    for (name, events) in [("format-1.rpb", events()), ("format-1-additions.rpb", added_events())] {
+        /*GEN*/
+        let stored = std::fs::read(format!("{}/tests/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert_eq!(Vec::from_iter(Reader::new(&stored[..]).unwrap().map(Result::unwrap)), events);
+    }
 }

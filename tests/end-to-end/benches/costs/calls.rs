@@ -3,14 +3,14 @@
 
 use std::{
     fs::{self, File},
-    os::fd::{AsFd, OwnedFd},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
 use end_to_end::{Bursts, Stage};
-use rocprof_bpf_collector::kernel::uprobe_multi::{self, Target};
+use rocprof_bpf_collector::kernel::uprobes::{self, Target};
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 use testbed::programs;
 
@@ -36,7 +36,7 @@ fn start(stage: &Stage, libraries: &Path, wrapper: &str) -> Bursts {
     Bursts::start(stage.workload(&format!("{wrapper} @bursts")).env("LD_LIBRARY_PATH", path))
 }
 
-fn empty_probes(library: &Path, pid: u32) -> [OwnedFd; 2] {
+fn empty_probes(library: &Path, pid: u32) -> [uprobes::Link; 2] {
     let elf = Elf::new(File::open(library).unwrap()).unwrap();
     let site = &Exports::of(&elf).unwrap().sites(|name| name == "hipSetDevice").unwrap()[0];
     let target = Target {
@@ -45,8 +45,8 @@ fn empty_probes(library: &Path, pid: u32) -> [OwnedFd; 2] {
         semaphore: None,
         process: Some(pid),
     };
-    let program = uprobe_multi::load_empty().unwrap();
-    [false, true].map(|at_return| uprobe_multi::attach(program.as_fd(), target, at_return).unwrap())
+    let program = uprobes::load_empty(uprobes::Attaching::InBulk).unwrap();
+    [false, true].map(|at_return| uprobes::attach(&program, target, at_return).unwrap())
 }
 
 struct Bpftrace(Child);

@@ -8,9 +8,20 @@ use end_to_end::{
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use testbed::paths;
+use testbed::{paths, promises};
 
 const STEPS: usize = 40;
+
+/// Each metric's name, with each of its labels.
+fn series_of(page: &str) -> Vec<String> {
+    let series = page.lines().filter(|it| !it.starts_with('#')).map(|line| {
+        let (name, labels) = line.split_once(['{', ' ']).unwrap();
+        let labels =
+            labels.split("\",").filter_map(|it| Some(format!(" {}", it.split_once("=\"")?.0)));
+        name.to_owned() + &labels.collect::<String>()
+    });
+    series.collect()
+}
 
 /// Returns it at its last pause.
 fn run_a_rank(stage: &Stage, agent: &mut Agent) -> Running {
@@ -56,6 +67,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     prometheus.number("sum(rocprof_bpf_memory_in_use_bytes) >= 64 * 2^20");
     assert!(prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total)") > 0.0);
 
+    promises::keep("metrics", series_of(&agent.page()));
     let dashboard = fs::read_to_string(paths::root().join("deploy/dashboard.json")).unwrap();
     let dashboard = dashboard
         .replace("$instance", ".*")
@@ -150,10 +162,21 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     assert!(agent.logged("cannot deliver: spooling", 1)["error"].as_str().unwrap().contains("401"));
     fs::write(stage.path("token"), "hunter3\r\n").unwrap();
     agent.logged("delivering again", 1);
+    agent.wait_for("outlet_up", |it| it == 1.0);
+    promises::keep(
+        "outlet-metrics",
+        series_of(&agent.page()).into_iter().filter(|it| it.ends_with("outlet")),
+    );
     assert!(!agent.stop().contains("hunter"));
 
     let spans: Vec<Value> =
         stage.read("spans.json").lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    promises::keep(
+        "otlp",
+        readers::fields(&json!(spans))
+            .into_iter()
+            .filter(|it| !it.contains("argument") && !it.contains("caveat")),
+    );
     let of_pod = spans.iter().filter(|it| it["k8s.pod.name"] == "llm-0");
     let kernels: Vec<_> =
         of_pod.filter(|it| it["name"].as_str().unwrap().contains("gemm")).collect();

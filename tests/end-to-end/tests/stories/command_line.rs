@@ -140,3 +140,20 @@ fn the_program_needs_no_library_but_libc() {
         "{needed:?}"
     );
 }
+
+#[test]
+fn the_self_test_passes_on_a_device_and_fails_without_one() {
+    for rocm in Rocm::ALL {
+        let stage = Stage::new(rocm);
+        let mut doctor = stage.tracer("doctor --self-test");
+        doctor.env("LD_LIBRARY_PATH", rocm.libraries()).env("HIP_VISIBLE_DEVICES", "99");
+        let said = Running::start(&mut doctor).finish();
+        assert!(
+            said.status.code() == Some(1) && said.stdout.contains("FAIL  self-test"),
+            "{said:?}"
+        );
+        doctor.envs(stage.device_variables()).env_remove("HIP_VISIBLE_DEVICES");
+        let said = Running::start(&mut doctor).finish().succeeded().stdout;
+        assert!(said.contains("ok    self-test   20 of 20 kernels"), "{said}");
+    }
+}

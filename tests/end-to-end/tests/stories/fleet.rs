@@ -52,6 +52,15 @@ fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
     assert!(
         top.as_array().unwrap().iter().all(|it| it["count"] == 4 * STEPS) && top[1].is_object()
     );
+    let answers = json!({"jobs": ask("jobs"), "kernels": ask("kernels"), "straggler": ask("straggler --job 77")});
+    testbed::promises::keep(
+        "fleet",
+        readers::fields(&answers).into_iter().filter(|it| !it.contains("missing[]")),
+    );
+    let columns = server
+        .try_query("SELECT table, name, type FROM system.columns WHERE database = 'rocprof'")
+        .unwrap();
+    testbed::promises::keep("clickhouse", columns.lines().map(String::from));
     let verdict = fleet("straggler --job 77");
     assert!(verdict.starts_with("The straggler is rank 2 on node2"), "{verdict}");
     assert!(verdict.lines().next().unwrap().contains("gemm<float, 32>"), "{verdict}");

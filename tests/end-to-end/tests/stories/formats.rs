@@ -36,6 +36,23 @@ fn any_user_converts_a_recording_and_every_format_has_the_same_events() {
         .uid(65534);
     Running::start(&mut convert).finish().succeeded();
 
+    let headings = stage.list(".").into_iter().filter(|it| it.ends_with(".csv")).flat_map(|name| {
+        let first = stage.read(&name).lines().next().unwrap().replace('"', "");
+        (1..)
+            .zip(first.split(','))
+            .map(|(place, it)| format!("{name} {place:02} {it}"))
+            .collect::<Vec<_>>()
+    });
+    testbed::promises::keep("csv", headings);
+    testbed::promises::keep("json", readers::fields(&json!(readers::json(&stage, "host"))));
+    let columns = "select m.name || ' ' || c.name as it from sqlite_master m, pragma_table_info(m.name) c where m.type = 'view'";
+    testbed::promises::keep(
+        "rocpd",
+        readers::sqlite(&stage, "host", columns)
+            .iter()
+            .map(|row| row["it"].as_str().unwrap().into()),
+    );
+
     let mut expected: Vec<_> =
         readers::json(&stage, "host").iter().flat_map(readers::json_slices).collect();
     expected.sort();

@@ -76,6 +76,10 @@ fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have
                     .collect::<Vec<_>>()
             )
         };
+        testbed::promises::keep(
+            "hang",
+            end_to_end::readers::fields(&seen).into_iter().filter(|it| !it.ends_with("[]")),
+        );
         let reached = [ranks[0].pid(), ranks[2].pid()];
         assert!(
             pids("reached") == json!(reached) || pids("reached") == json!([reached[1], reached[0]]),

@@ -1,6 +1,6 @@
 //! A traced process behaves as it would untraced.
 
-use end_to_end::{Running, Stage, on_each_rocm};
+use end_to_end::{Running, Stage, Witness, on_each_rocm};
 use rocprof_bpf_model::Ending;
 use rustix::process::Signal;
 
@@ -19,12 +19,15 @@ fn results_are_the_same_traced_untraced_and_with_the_tracer_killed(stage: Stage)
     assert_eq!(outcome(stage.run(&format!("--sys-trace -o all -f rpb -- {WORKLOAD}"))), untraced);
 
     let mut workload = Running::paused_at(&mut stage.workload_with_shim(WORKLOAD), "ready");
+    let witness = Witness::start(&stage);
     let tracer = stage.start_tracing("--all-processes --sys-trace -o killed -f rpb");
     let log = stage.path(format!("device/{}.log", workload.pid()));
     workload.resume();
     workload
         .wait_until("it get halfway", |_| log.metadata().map_or(true, |log| log.len() > 50_000));
+    assert!(witness.has_probes());
     tracer.signal(Signal::KILL);
+    witness.sees_the_probes_go();
     assert!(!tracer.finish().status.success());
     assert_eq!(outcome(workload.finish()), untraced);
     let converted = stage.run("convert killed_results.rpb -f json").succeeded();

@@ -1,7 +1,9 @@
 //! Each test is a user's story: start these workloads, run this command, expect this trace.
 
 mod agent;
+mod application_faults;
 mod budget;
+mod collector_faults;
 mod command_line;
 mod containers;
 mod deploying;
@@ -21,3 +23,4 @@ mod scenarios;
 mod stacks;
 mod top;
 mod unprepared;
+mod untrusted;

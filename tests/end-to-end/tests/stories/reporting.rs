@@ -39,6 +39,7 @@ fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
     let report = answer(&stage, "report bad_results.rpb");
     let first = &report["findings"][0];
     assert_eq!(first["kind"], fault, "{:#}", report["findings"]);
+    testbed::promises::keep("findings", readers::fields(first));
     let planted = Some(said.trim().parse().unwrap()).filter(|it| *it > 0.0);
     let (planted, found) = (
         planted.unwrap_or_else(|| idle_ns(&stage, &first["pid"])),
@@ -82,6 +83,10 @@ fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
     assert_eq!(
         [&steps["name"], &steps["count"], &steps["outliers"][0]["number"]],
         [&json!("step #"), &json!(30), &json!(13)]
+    );
+    testbed::promises::keep(
+        "report",
+        readers::fields(&report).into_iter().filter(|it| !it.contains("findings[]")),
     );
     let account = &report["accounts"][0];
     let uses = account["uses_ns"].as_object().unwrap().values();
@@ -144,8 +149,9 @@ fn diff_is_silent_on_two_runs_of_one_program_and_fails_on_a_slower_gpu() {
     }
     let same = stage.run("diff one_results.rpb two_results.rpb --fail-over 5%").succeeded().stdout;
     assert!(same.starts_with("Nothing changed"), "{same}");
-    let changes =
-        &answer(&stage, "diff slow_results.rpb one_results.rpb --fail-over 5%")["changes"];
+    let diff = answer(&stage, "diff slow_results.rpb one_results.rpb --fail-over 5%");
+    testbed::promises::keep("diff", readers::fields(&diff));
+    let changes = &diff["changes"];
     let of = |kind| changes.as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap();
     let names = ["kernel", "call", "marker"].map(|kind| of(kind)["name"].as_str().unwrap());
     assert_eq!(names, ["void model::gemm<float, 64>(job)", "hipDeviceSynchronize", "step #"]);

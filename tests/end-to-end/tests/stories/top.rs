@@ -64,6 +64,10 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
         .ok_or(text)
     });
     top.interrupt();
+    testbed::promises::keep(
+        "top",
+        end_to_end::readers::fields(&snapshot).into_iter().filter(|it| !it.contains("notes[]")),
+    );
     let [hung, busy] = jobs.each_ref().map(|it| of(&snapshot, it).unwrap());
     assert_eq!(
         [&hung["kernels"][0]["name"], &hung["calls"][0]["name"]],

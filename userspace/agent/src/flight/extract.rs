@@ -31,17 +31,26 @@ impl Parts {
     pub fn open(ring: &Folder, before: u64, request: &Request) -> Result<Self> {
         let stored =
             ring.list().with_context(|| format!("cannot read {}", ring.path().display()))?;
-        let mut parts = Vec::new();
+        let (mut parts, mut newest) = (Vec::new(), None::<(Event, Start)>);
         // An event is written when it ends, so every later part may hold one that began in time.
         for stored in
             stored.iter().rev().filter(|it| it.number().is_some_and(|number| number < before))
         {
             let open = || Reader::new(BufReader::new(File::open(&stored.path).ok()?)).ok();
-            let Some((Some(Ok(Event::Start(start))), reader)) =
-                open().map(|mut it| it.next()).zip(open())
+            let head =
+                open().into_iter().flatten().map_while(Result::ok).take(2).collect::<Vec<_>>();
+            let (Ok([Event::Start(mut start), trace]), Some(reader)) =
+                (<[_; 2]>::try_from(head), open())
             else {
                 continue;
             };
+            // The wall clock may have been set meanwhile. One trace's parts go by its latest reading.
+            match &newest {
+                Some((same, later)) if *same == trace => {
+                    start.unix_nanoseconds = later.unix(start.time)
+                }
+                _ => newest = Some((trace, start.clone())),
+            }
             let is_early_enough = start.unix_nanoseconds <= request.from;
             parts.push((start, reader));
             if is_early_enough {
@@ -65,7 +74,12 @@ impl Parts {
         let window = Window { from, to, job, expects_all: true };
         let mut joiner = Joiner::new(start, window, false, |event| writer.write(event))?;
         joiner.gap(from, first.unix_nanoseconds, GapReason::OlderThanKept);
-        self.0.into_iter().try_for_each(|(_, reader)| joiner.add(reader, Alignment::default()))?;
+        self.0.into_iter().try_for_each(|(start, reader)| {
+            joiner.add(
+                [Ok(Event::Start(start))].into_iter().chain(reader.skip(1)),
+                Alignment::default(),
+            )
+        })?;
         joiner.finish()?;
         Ok(writer.flush()?)
     }

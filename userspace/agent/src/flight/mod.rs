@@ -66,11 +66,17 @@ impl Recorder {
         self.waiting.push((now.plus(SETTLING.as_nanos() as u64), job));
     }
 
-    pub fn status(&mut self, status: &Status, at: Moment, catalogue: &Catalogue) {
+    pub fn status(
+        &mut self,
+        status: &Status,
+        at: Moment,
+        has_clock_stepped: bool,
+        catalogue: &Catalogue,
+    ) {
         self.triggers.look_for_hangs(status, catalogue);
         self.take_trigger(at);
         let due: Vec<_> = self.waiting.extract_if(.., |(time, _)| *time <= at.time).collect();
-        self.ring.turn(status, at, !due.is_empty(), &catalogue.definitions);
+        self.ring.turn(status, at, has_clock_stepped || !due.is_empty(), &catalogue.definitions);
         due.into_iter().for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use rocprof_bpf_agent::{Agent, config::Config};
 use rocprof_bpf_collector::{
-    self as collector, Collector, Scope, Sink,
+    self as collector, Collector, Sink,
     host::{self, clock},
     kernel::Capabilities,
 };
@@ -126,7 +126,7 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     if matches.get_flag("check") {
         return Agent::check(&configs.0).map(|()| ExitCode::SUCCESS);
     }
-    Capabilities::detect().check(&Scope::Host)?;
+    Capabilities::detect().check()?;
     logging::become_structured();
     // So that it is probed before a process that starts later loads it.
     if let Err(error) = embedded::unpack(invoker) {

@@ -99,7 +99,7 @@ fn why_empty(config: &Config, libraries: usize) -> &'static str {
 }
 
 pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) -> Result<()> {
-    Capabilities::detect().check(&collect.config.scope)?;
+    Capabilities::detect().check()?;
     collect.config.scope.check()?;
     // So that it is probed before a process that starts later loads it.
     if let Err(error) = embedded::unpack(invoker) {

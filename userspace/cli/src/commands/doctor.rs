@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
+use anyhow::Context;
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use rocprof_bpf_collector::{
     Config, Error,
     host::{libraries, process, topology},
@@ -10,6 +12,7 @@ use rocprof_bpf_collector::{
 use rocprof_bpf_model::names::printable;
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 
+use super::self_test;
 use crate::{embedded, invoker::Invoker, request};
 
 #[derive(Default)]
@@ -50,17 +53,13 @@ fn kernel(report: &mut Report) {
         );
     }
     report.ok("privileges", "may load BPF programs");
-    let loaded = if capabilities.has_uprobe_multi {
-        Probes::load(&Config { records_stacks: true, ..Config::default() }).map(drop)
-    } else {
-        Err(Error::OldKernel)
-    };
-    match loaded {
+    match Probes::load(&Config { records_stacks: true, ..Config::default() }).map(drop) {
         Ok(()) => report.ok("kernel", &format!("{release} accepts the probes")),
         Err(error) => return report.fail("kernel", &error.to_string()),
     }
     if !capabilities.has_process_filter {
-        report.warn("kernel", &Error::BrokenProcessFilter.to_string());
+        let when = if capabilities.has_uprobe_multi { "with --pid or a launch, " } else { "" };
+        report.warn("kernel", &format!("{when}it takes probes one by one, so a trace is slow to end: use Linux 6.10 or later"));
     }
     if capabilities.return_probes_trip_seccomp {
         report.warn("kernel", "return probes would kill processes under seccomp, so calls get no durations: use Linux 6.12.14, 6.13.3 or later");
@@ -79,12 +78,14 @@ fn gpus(report: &Report) {
     }
 }
 
-fn rocm_libraries(report: &Report, invoker: &Invoker) {
+/// Returns the first HIP in the folders: a process's own is not to be trusted with running.
+fn rocm_libraries(report: &Report, invoker: &Invoker) -> Option<String> {
     let in_folders = request::library_folders(invoker, None)
         .into_iter()
         .flat_map(|it| libraries::in_folder(&it));
-    let mut seen = BTreeSet::new();
-    for found in in_folders.chain(process::all().flat_map(libraries::mapped_by)) {
+    let (in_folders, mut seen) = (Vec::from_iter(in_folders), BTreeSet::new());
+    let hip = in_folders.iter().find(|it| it.library.is_hip()).map(|it| it.path.clone());
+    for found in in_folders.into_iter().chain(process::all().flat_map(libraries::mapped_by)) {
         if found.library.is_shim() || !seen.insert((found.inode, found.library.stem)) {
             continue;
         }
@@ -104,6 +105,7 @@ fn rocm_libraries(report: &Report, invoker: &Invoker) {
         let fix = "any that a process loads is probed then; to have yours probed beforehand, pass --rocm-root";
         report.warn("libraries", &format!("none in /opt/rocm*, ROCM_PATH, LD_LIBRARY_PATH, the system's folders or a process: {fix}"));
     }
+    hip
 }
 
 fn shim(report: &mut Report, invoker: &Invoker) {
@@ -123,11 +125,26 @@ fn shim(report: &mut Report, invoker: &Invoker) {
     }
 }
 
-pub fn run(invoker: &Invoker) -> ExitCode {
+pub fn command() -> Command {
+    let self_test = Arg::new("self-test").long("self-test").action(ArgAction::SetTrue);
+    Command::new("doctor")
+        .about("Check the kernel, privileges, libraries and shim")
+        .arg(self_test.help("Also trace a small program on the GPU, and check the trace"))
+}
+
+pub fn run(matches: &ArgMatches, invoker: Invoker) -> ExitCode {
     let mut report = Report::default();
+    report.ok("version", concat!("rocprof-bpf ", env!("CARGO_PKG_VERSION")));
     kernel(&mut report);
     gpus(&report);
-    rocm_libraries(&report, invoker);
-    shim(&mut report, invoker);
+    let hip = rocm_libraries(&report, &invoker);
+    shim(&mut report, &invoker);
+    if matches.get_flag("self-test") {
+        let hip = hip.context("there is no libamdhip64 to test with: set ROCM_PATH");
+        let checks = hip.and_then(|hip| self_test::run(hip.as_ref(), invoker));
+        for (holds, text) in checks.unwrap_or_else(|error| vec![(false, format!("{error:#}"))]) {
+            if holds { report.ok("self-test", &text) } else { report.fail("self-test", &text) }
+        }
+    }
     ExitCode::from(u8::from(report.has_failure))
 }

@@ -169,7 +169,7 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
         library_folders,
         ..CollectRequest::new(&settings, false, invoker)?.config
     };
-    Capabilities::detect().check(&config.scope)?;
+    Capabilities::detect().check()?;
     config.scope.check()?;
     let _ = embedded::unpack(invoker);
     let ((sender, snapshots), (goes_on, quit), recent) =

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rocprof_bpf_export::{FileSet, Files};
 use rocprof_bpf_model::{Process, Start, SystemId};
 
@@ -152,8 +152,7 @@ impl Place {
     }
 
     pub fn keep_as(&self, path: &Path, files: &Files) -> Result<()> {
-        path.parent().map(|folder| files.create_folder(folder)).transpose()?;
-        fs::rename(&self.path, path).with_context(|| format!("cannot write {}", path.display()))
+        Ok(files.rename(&self.path, path)?)
     }
 
     pub fn discard(&self) {

@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, Command, value_parser};
 
 use crate::{
-    commands::{agent, diff, dump, fleet, hang, merge, report, top},
+    commands::{agent, diff, doctor, dump, fleet, hang, manual, merge, report, self_test, top},
     launch::helper,
 };
 
@@ -249,7 +249,18 @@ pub fn named(names: &[&str]) -> impl Iterator<Item = Arg> {
 pub const APPLICATION: &str = "application";
 pub const RECORDING: &str = "recording";
 
+/// With the commands that only this program and its packaging use.
 pub fn command() -> Command {
+    let helpers = [
+        rocprof_bpf_collector::code::helper::COMMAND,
+        rocprof_bpf_export::inspect::helper::COMMAND,
+    ];
+    public_command()
+        .subcommands([helper::command(), self_test::command(), manual::command()])
+        .subcommands(helpers.map(|it| Command::new(it).hide(true)))
+}
+
+pub fn public_command() -> Command {
     let application = Arg::new(APPLICATION).value_name("APP").last(true).num_args(1..);
     let recording = Arg::new(RECORDING).value_name("REC").required(true).help("An .rpb file");
     let version =
@@ -282,17 +293,12 @@ pub fn command() -> Command {
         )
         .subcommands([top::command(), report::command(), hang::command(), diff::command()])
         .subcommands([agent::command(), dump::command(), fleet::command(), merge::command()])
-        .subcommand(
-            Command::new("doctor").about("Check the kernel, privileges, libraries and shim"),
-        )
+        .subcommand(doctor::command())
         .subcommand(
             Command::new("shim-env")
                 .about("Print the KEY=VALUE lines that give any process GPU times"),
         )
         .subcommands(crate::commands::install::commands())
-        .subcommand(helper::command())
-        .subcommand(Command::new(rocprof_bpf_collector::code::helper::COMMAND).hide(true))
-        .subcommand(Command::new(rocprof_bpf_export::inspect::helper::COMMAND).hide(true))
 }
 
 #[cfg(test)]
@@ -302,6 +308,26 @@ mod tests {
     #[test]
     fn the_table_makes_a_valid_command() {
         command().debug_assert();
+    }
+
+    fn spellings(command: &Command) -> Vec<String> {
+        let mut all = vec![String::new()];
+        for it in command.get_arguments() {
+            let long = it.get_long().into_iter().chain(it.get_all_aliases().into_iter().flatten());
+            all.extend(
+                long.map(|it| format!(" --{it}")).chain(it.get_short().map(|it| format!(" -{it}"))),
+            );
+            all.extend(it.get_env().map(|it| format!(" ${}", it.display())));
+        }
+        all.extend(command.get_subcommands().flat_map(spellings).map(|it| format!(" {it}")));
+        all.into_iter().map(|rest| format!("{}{rest}", command.get_name())).collect()
+    }
+
+    #[test]
+    fn no_command_flag_or_variable_of_a_release_is_gone() {
+        let variables =
+            all().filter_map(|(flag, _)| Some(format!("rocprof-bpf ${}", flag.variable()?)));
+        testbed::promises::keep("flags", spellings(&public_command()).into_iter().chain(variables));
     }
 
     #[test]

@@ -229,8 +229,7 @@ mod tests {
 
     #[test]
     fn damaged_files_give_jobs_or_a_message_that_names_the_file() {
-        let mut random = fastrand::Rng::with_seed(5);
-        for _ in 0..3000 {
+        testbed::fuzz::rounds(3000, |random| {
             let mut bytes = YAML.as_bytes().to_vec();
             for _ in 0..3 {
                 let place = random.usize(..bytes.len());
@@ -239,6 +238,6 @@ mod tests {
             if let Err(message) = values(&String::from_utf8(bytes).unwrap()) {
                 assert!(message.starts_with("job "), "{message}");
             }
-        }
+        });
     }
 }

@@ -219,7 +219,8 @@ impl Attacher {
         let mut mapped = libraries::mapped_by(pid).into_iter();
         let outcome = match mapped.find(|found| found.inode == inode || found.path == path) {
             Some(found) => self.cover(&found, Some(pid), probes),
-            None => Err(io::ErrorKind::NotFound.into()),
+            // Its mappings also seem to be gone if there is no descriptor to read them with.
+            None => std::fs::File::open("/proc/self/maps").and(Err(io::ErrorKind::NotFound.into())),
         };
         let since = match outcome {
             Ok(since) => since,

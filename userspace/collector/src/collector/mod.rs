@@ -23,7 +23,7 @@ use crate::{
     correlate::{Budget, Correlator, Describe},
     host::{self, clock, describer::Procfs, topology},
     inject::Injector,
-    kernel::{Capabilities, MappingWatch, Probes, now, trap_cost},
+    kernel::{Capabilities, MappingWatch, Probes, now, trap_cost, uprobes::Attaching},
     periods,
 };
 use waiting::{announcement, any_readable, watch};
@@ -88,7 +88,8 @@ fn start_event(config: &Config) -> Start {
 
 fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
     let ([emulated, stepped], links) =
-        trap_cost::measure().map_err(Error::system("measure what a probe costs"))?;
+        trap_cost::measure(Capabilities::detect().attaching(&config.scope))
+            .map_err(Error::system("measure what a probe costs"))?;
     links::close_meanwhile(links);
     let (call_ns, stack_factor) =
         (emulated * OVER_EMPTY_PROBES, if config.records_stacks { WITH_STACK } else { 1.0 });
@@ -100,7 +101,12 @@ impl<S: Sink> Collector<S> {
     /// When this returns, the probes are attached and the trace has begun.
     pub fn start(config: &Config, sink: S) -> Result<Self, Error> {
         let capabilities = Capabilities::detect();
-        capabilities.check(&config.scope)?;
+        capabilities.check()?;
+        if capabilities.attaching(&config.scope) == Attaching::OneByOne {
+            log::warn!(
+                "this kernel takes probes one by one, so ending the trace may take a minute: Linux 6.10 does not"
+            );
+        }
         config.scope.check()?;
         let mut attacher = Attacher::new(config, capabilities);
         // There is a descriptor for each core, and a few for each library of each process.

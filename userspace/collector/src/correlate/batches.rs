@@ -18,7 +18,10 @@ const FIRST_WAIT_NS: u64 = 500_000_000;
 const LONGEST_WAIT_NS: u64 = 5_000_000_000;
 /// And for news that a shim was loaded during one of them.
 const MAPPING_WAIT_NS: u64 = 100_000_000;
-const MAX_KERNELS: usize = 1 << 20;
+const MAX_KERNELS: usize = 1 << 17;
+/// Of one process's kernels together. Past it, each keeps only its beginning.
+const MAX_NAME_BYTES: usize = 32 << 20;
+const SHORT_NAME_BYTES: usize = 100;
 const MAX_AGENTS: usize = 1024;
 
 /// What a process's shim has said so far.
@@ -37,6 +40,7 @@ pub struct Shim {
     pub kernels: FxHashMap<u32, KernelId>,
     pub memory: FxHashMap<AgentId, u64>,
     pub findings: Findings,
+    name_bytes: usize,
     agent_handles: FxHashMap<u64, AgentId>,
     early_names: FxHashMap<u64, (ThreadId, String)>,
 }
@@ -180,11 +184,18 @@ impl ProcessTrace {
         let (vector_registers, accumulation_registers, scalar_registers) =
             if message.address == 0 { (0, 0, 0) } else { registers(&message, target) };
         let id = KernelId(output.next_id());
+        self.shim.name_bytes += name.len();
+        let kept = if self.shim.name_bytes > MAX_NAME_BYTES {
+            name.len().min(SHORT_NAME_BYTES)
+        } else {
+            name.len()
+        };
         self.shim.kernels.insert(message.id, id);
         output.push(Event::Kernel(Kernel {
             id,
             process: self.definition.id,
-            symbol: text_of(name) + if message.name_is_cut != 0 { "…" } else { "" },
+            symbol: text_of(&name[..kept])
+                + if message.name_is_cut != 0 || kept < name.len() { "…" } else { "" },
             code_object: message.code_object,
             address: message.address,
             argument_bytes: message.argument_bytes,

@@ -109,14 +109,31 @@ fn a_runtime_that_the_shim_left_alone_is_a_gap() {
 
 #[test]
 fn any_bytes_from_one_process_leave_another_right() {
-    let mut random = fastrand::Rng::with_seed(11);
-    let mut records = vec![launch(1, 10, 20)];
-    for _ in 0..20_000 {
-        let prefix = Prefix { kind: random.u16(..10), length: random.u16(..200) };
-        let body: Vec<u8> =
-            (0..200).map(|_| [0, 0, 1, 255, random.u8(..)][random.usize(..5)]).collect();
-        records.push(batch(2, random.u8(..), &[bytes_of(&prefix), &body].concat()));
-    }
-    records.push(dispatch(15, 1));
-    assert_eq!(causes(&replay(&records)), [Some(1)]);
+    testbed::fuzz::rounds(10, |random| {
+        let mut records = vec![launch(1, 10, 20)];
+        for _ in 0..2000 {
+            let prefix = Prefix { kind: random.u16(..12), length: random.u16(..200) };
+            let body: Vec<u8> =
+                (0..200).map(|_| [0, 0, 1, 255, random.u8(..)][random.usize(..5)]).collect();
+            records.push(batch(2, random.u8(..), &[bytes_of(&prefix), &body].concat()));
+        }
+        records.push(dispatch(15, 1));
+        assert_eq!(causes(&replay(&records)), [Some(1)]);
+    });
+}
+
+#[test]
+fn a_shim_with_more_to_say_is_understood_and_one_with_a_new_language_is_a_gap() {
+    let unknown = [bytes_of(&Prefix { kind: 999, length: 3 }), &[1, 2, 3]].concat();
+    let known = &dispatch(15, 1)[size_of::<ring::Bytes>() + size_of::<BatchHeader>()..];
+    let mut record = batch(1, shim::state::INTERCEPTING, &[&unknown, known].concat());
+    assert_eq!(causes(&replay(&[launch(1, 10, 20), record.clone()])), [Some(1)]);
+
+    record[size_of::<ring::Bytes>()] += 1;
+    let (events, reason) =
+        (replay(&[launch(1, 10, 20), record]), GapReason::NewerShim { version: 2 });
+    assert!(
+        causes(&events).is_empty()
+            && events.iter().any(|it| matches!(it, Event::Gap(gap) if gap.reason == reason))
+    );
 }

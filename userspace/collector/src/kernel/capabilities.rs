@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, os::fd::AsFd, sync::LazyLock};
 
-use super::uprobe_multi::{self, Target};
+use super::uprobes::{self, Attaching, Target};
 use crate::{Error, Scope};
 
 #[derive(Clone, Copy, Debug)]
@@ -22,14 +22,14 @@ impl Capabilities {
     }
 
     fn try_each() -> Self {
-        let program = uprobe_multi::load_empty();
+        let program = uprobes::load_empty(Attaching::InBulk);
         let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         // A folder cannot be probed, and the error shows how far the kernel got.
         let error_for = |process| {
             let (program, folder) = (program.as_ref().ok()?, File::open("/").ok()?);
             let target =
                 Target { file: folder.as_fd(), probes: &[(0, 0)], semaphore: None, process };
-            uprobe_multi::attach(program.as_fd(), target, false).err()?.raw_os_error()
+            uprobes::attach(program, target, false).err()?.raw_os_error()
         };
         Self {
             is_privileged: !program.as_ref().is_err_and(is_denied),
@@ -41,14 +41,14 @@ impl Capabilities {
         }
     }
 
-    pub fn check(&self, scope: &Scope) -> Result<(), Error> {
-        match self {
-            Self { is_privileged: false, .. } => Err(Error::NotPrivileged),
-            Self { has_uprobe_multi: false, .. } => Err(Error::OldKernel),
-            Self { has_process_filter: false, .. } if *scope != Scope::Host => {
-                Err(Error::BrokenProcessFilter)
-            }
-            _ => Ok(()),
+    pub fn check(&self) -> Result<(), Error> {
+        if self.is_privileged { Ok(()) } else { Err(Error::NotPrivileged) }
+    }
+
+    pub fn attaching(&self, scope: &Scope) -> Attaching {
+        match self.has_uprobe_multi && (self.has_process_filter || *scope == Scope::Host) {
+            true => Attaching::InBulk,
+            false => Attaching::OneByOne,
         }
     }
 }
@@ -83,5 +83,25 @@ fn return_call_fails_with(errno: i32, filtered: bool) -> bool {
         }
         let mut status = -1;
         child > 0 && libc::waitpid(child, &mut status, 0) == child && status == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bulk_link_that_would_cover_only_one_thread_is_not_used_for_a_process() {
+        let linux_6_8 = Capabilities {
+            is_privileged: true,
+            has_uprobe_multi: true,
+            has_process_filter: false,
+            return_probes_trip_seccomp: false,
+        };
+        let scopes = [Scope::Host, Scope::Processes(vec![1]), Scope::LaunchedBy(1)];
+        assert_eq!(
+            scopes.map(|it| linux_6_8.attaching(&it)),
+            [Attaching::InBulk, Attaching::OneByOne, Attaching::OneByOne]
+        );
     }
 }

@@ -3,15 +3,16 @@
 mod capabilities;
 mod mappings;
 mod offsets;
+mod perf_uprobes;
 mod probes;
 pub(crate) mod trap_cost;
 mod types;
-pub mod uprobe_multi;
+pub mod uprobes;
 
 pub use capabilities::Capabilities;
 pub use mappings::{Mapped, MappingWatch};
 pub use probes::{Probes, Program};
-pub use uprobe_multi::{Link, Target};
+pub use uprobes::{Link, Target};
 
 use rocprof_bpf_model::Time;
 use rustix::time::{ClockId, clock_gettime};

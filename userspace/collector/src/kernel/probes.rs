@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
 };
@@ -23,8 +23,8 @@ use rocprof_bpf_records::{
 };
 
 use super::{
-    offsets,
-    uprobe_multi::{self, Link, Target},
+    Capabilities, offsets,
+    uprobes::{self, Attaching, Link, Loaded, Target},
 };
 use crate::{Config, Error, Scope};
 
@@ -53,7 +53,7 @@ struct Plain<T>(T);
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 pub struct Probes {
-    programs: Vec<OwnedFd>,
+    programs: Vec<Loaded>,
     functions: Array<MapData, Plain<FunctionSpec>>,
     counters: Array<MapData, u64>,
     threads: HashMap<MapData, u32, Plain<ThreadState>>,
@@ -90,7 +90,11 @@ fn put<K: aya::Pod, V: aya::Pod>(map: &mut HashMap<MapData, K, V>, key: K, value
 }
 
 /// aya has made the maps. The same object is relocated again here, against their descriptors.
-fn load_uprobes(loaded: &Ebpf, with_stacks: bool) -> Result<Vec<OwnedFd>, Error> {
+fn load_uprobes(
+    loaded: &Ebpf,
+    with_stacks: bool,
+    attaching: Attaching,
+) -> Result<Vec<Loaded>, Error> {
     let mut object = aya_obj::Object::parse(OBJECT).map_err(Error::refused)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = loaded.maps().filter_map(|(name, map)| match map {
@@ -106,7 +110,7 @@ fn load_uprobes(loaded: &Ebpf, with_stacks: bool) -> Result<Vec<OwnedFd>, Error>
     object.relocate_calls(&code_sections).map_err(Error::refused)?;
     let load = |name: &str| {
         let code = &object.functions[&object.programs[name].function_key()].instructions;
-        uprobe_multi::load(name, code, name == "text_entry").map_err(Error::refused)
+        uprobes::load(name, code, name == "text_entry", attaching).map_err(Error::refused)
     };
     let names = &PROGRAM_NAMES[..Program::StackEntry as usize + usize::from(with_stacks)];
     std::thread::scope(|scope| {
@@ -142,7 +146,11 @@ impl Probes {
             .map_max_entries("RING", ring_bytes())
             .load(OBJECT)
             .map_err(Error::refused)?;
-        let programs = load_uprobes(&loaded, config.records_stacks)?;
+        let programs = load_uprobes(
+            &loaded,
+            config.records_stacks,
+            Capabilities::detect().attaching(&config.scope),
+        )?;
         for (name, event) in
             [("thread_exit", "sched_process_exit"), ("process_exec", "sched_process_exec")]
         {
@@ -169,8 +177,7 @@ impl Probes {
     }
 
     pub fn attach(&self, program: Program, target: Target<'_>) -> io::Result<Link> {
-        let descriptor = self.programs[program as usize].as_fd();
-        uprobe_multi::attach(descriptor, target, program == Program::CallReturn)
+        uprobes::attach(&self.programs[program as usize], target, program == Program::CallReturn)
     }
 
     pub fn define_function(&mut self, index: u32, spec: FunctionSpec) -> io::Result<()> {

@@ -4,7 +4,7 @@
 
 use std::{fs::File, io, os::fd::AsFd, time::Instant};
 
-use super::uprobe_multi::{self, Link, Target};
+use super::uprobes::{self, Attaching, Link, Target};
 use crate::host::maps;
 
 const CALLS: u32 = 20;
@@ -22,16 +22,15 @@ extern "C" fn stepped() {
 
 /// The nanoseconds that empty probes add to a call: where the kernel emulates the first
 /// instruction, and where it single-steps it. The links are slow to close.
-pub fn measure() -> io::Result<([f64; 2], Vec<Link>)> {
+pub fn measure(attaching: Attaching) -> io::Result<([f64; 2], Vec<Link>)> {
     let (functions, pid) = ([emulated as extern "C" fn(), stepped], std::process::id());
     let own = maps::code_of(pid).find(|it| it.addresses.contains(&(functions[0] as usize as u64)));
     let own = own.ok_or(io::ErrorKind::NotFound)?;
     let probes =
         &functions.map(|function| (function as usize as u64 - own.addresses.start + own.offset, 0));
-    let (file, program) = (File::open(own.location(pid))?, uprobe_multi::load_empty()?);
+    let (file, program) = (File::open(own.location(pid))?, uprobes::load_empty(attaching)?);
     let target = Target { file: file.as_fd(), probes, semaphore: None, process: Some(pid) };
-    let links =
-        [false, true].map(|at_return| uprobe_multi::attach(program.as_fd(), target, at_return));
+    let links = [false, true].map(|at_return| uprobes::attach(&program, target, at_return));
     let links = links.into_iter().collect::<io::Result<_>>()?;
     let round = |function: extern "C" fn()| {
         let began = Instant::now();

@@ -53,5 +53,6 @@ fn a_cut_or_damaged_file_gives_its_whole_chunks() {
 #[test]
 fn other_files_are_refused() {
     assert!(matches!(Reader::new(&b"{}"[..]), Err(ReadError::NotARecording)));
-    assert!(matches!(Reader::new(&b"RPBREC\x09\x00"[..]), Err(ReadError::TooNew(9))));
+    let newer = Reader::new(&b"RPBREC\x09\x00"[..]).err().unwrap().to_string();
+    assert!(newer.contains("has format 9, and this release reads up to 1"), "{newer}");
 }

@@ -103,12 +103,11 @@ mod tests {
 
     #[test]
     fn any_text_gives_at_most_a_well_formed_id() {
-        let mut random = fastrand::Rng::with_seed(3);
         let pieces = ["/", ":", "\n", "é", "pod", "docker-", ".scope", "job_", &"f".repeat(32)];
-        for _ in 0..20_000 {
+        testbed::fuzz::rounds(20_000, |random| {
             let text: String = (0..16).map(|_| pieces[random.usize(..pieces.len())]).collect();
             let id = labels(&format!("0::{text}")).remove(label::CONTAINER_ID);
             assert!(id.is_none_or(|id| id == "f".repeat(64)), "{text}");
-        }
+        });
     }
 }

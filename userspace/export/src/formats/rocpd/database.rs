@@ -19,9 +19,13 @@ pub struct Database {
 impl Database {
     /// `path` is an empty file.
     pub fn open(path: &Path, guid: &str) -> Result<Self> {
+        // With no link left among its folders, SQLite can be told to refuse one in the file's place.
+        let folder = Path::new(".").join(path).parent().and_then(|it| it.canonicalize().ok());
         let connection = Connection::open_with_flags(
-            path,
-            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+            folder.unwrap_or_default().join(path.file_name().unwrap_or_default()),
+            OpenFlags::SQLITE_OPEN_NOFOLLOW
+                | OpenFlags::SQLITE_OPEN_READ_WRITE
+                | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.set_prepared_statement_cache_capacity(32);
         connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;

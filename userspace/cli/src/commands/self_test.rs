@@ -1,0 +1,162 @@
+//! `rocprof-bpf doctor --self-test`: traces a small HIP program, which is this one, and checks the trace.
+
+use std::{
+    ffi::{OsString, c_void},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, ArgMatches, Command, value_parser};
+use libloading::Library;
+use rocprof_bpf_model::{Call, Definitions, Event, Origin, Timing};
+
+use crate::{invoker::Invoker, recordings, request::flags};
+
+pub const COMMAND: &str = "__exercise";
+const ROUNDS: usize = 20;
+const BYTES: usize = 8 << 20;
+const HOST_TO_DEVICE: i32 = 1;
+const DEVICE_TO_HOST: i32 = 2;
+/// How far the GPU's clock may seem to be from the host's.
+const SLACK_NS: u64 = 50_000;
+
+pub fn command() -> Command {
+    Command::new(COMMAND)
+        .hide(true)
+        .arg(Arg::new("hip").required(true).value_parser(value_parser!(PathBuf)))
+}
+
+/// HIP fills memory with a kernel of its own, so this needs no compiler.
+pub fn exercise(matches: &ArgMatches) -> Result<ExitCode> {
+    type Memory = *mut c_void;
+    let check = |name: &str, status: i32| {
+        ensure!(status == 0, "{name} failed with {status}: does `rocminfo` work for this user?");
+        Ok(())
+    };
+    // SAFETY: these are HIP's signatures, and each buffer has `BYTES`.
+    unsafe {
+        // HIP does not survive being unloaded.
+        let hip = Box::leak(Box::new(Library::new(
+            matches.get_one::<PathBuf>("hip").context("no library")?,
+        )?));
+        let allocate = hip.get::<unsafe extern "C" fn(*mut Memory, usize) -> i32>("hipMalloc")?;
+        let pin =
+            hip.get::<unsafe extern "C" fn(*mut Memory, usize, u32) -> i32>("hipHostMalloc")?;
+        let copy =
+            hip.get::<unsafe extern "C" fn(Memory, Memory, usize, i32) -> i32>("hipMemcpy")?;
+        let fill = hip.get::<unsafe extern "C" fn(Memory, i32, usize) -> i32>("hipMemset")?;
+        let wait = hip.get::<unsafe extern "C" fn() -> i32>("hipDeviceSynchronize")?;
+        let (mut device, mut host) = (Memory::default(), Memory::default());
+        check("hipMalloc", allocate(&mut device, BYTES))?;
+        check("hipHostMalloc", pin(&mut host, BYTES, 0))?;
+        for round in 1..=ROUNDS as u8 {
+            check("hipMemset", fill(device, 0, BYTES))?;
+            check("hipDeviceSynchronize", wait())?;
+            host.write_bytes(round, BYTES);
+            check("hipMemcpy", copy(device, host, BYTES, HOST_TO_DEVICE))?;
+            host.write_bytes(0, BYTES);
+            check("hipMemcpy", copy(host, device, BYTES, DEVICE_TO_HOST))?;
+            ensure!(
+                std::slice::from_raw_parts(host.cast::<u8>(), BYTES).iter().all(|it| *it == round),
+                "other bytes came back"
+            );
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Default)]
+struct Seen {
+    definitions: Definitions,
+    calls: Vec<Call>,
+    /// With whether each is a kernel.
+    work: Vec<(Origin, Timing, bool)>,
+    gaps: Vec<String>,
+}
+
+impl Seen {
+    fn observe(&mut self, event: &Event) {
+        self.definitions.observe(event);
+        match event {
+            Event::Call(call) => self.calls.push(call.clone()),
+            Event::Dispatch(it) => self.work.push((it.origin.clone(), it.timing, true)),
+            Event::Copy(it) => self.work.push((it.origin.clone(), it.timing, false)),
+            Event::Gap(gap) => self.gaps.push(gap.reason.to_string()),
+            Event::Loss(_) => self.gaps.push("events were lost".into()),
+            _ => {}
+        }
+    }
+
+    fn calls_to(&self, name: &str) -> Vec<&Call> {
+        self.calls
+            .iter()
+            .filter(|it| {
+                self.definitions.functions.get(&it.function).is_some_and(|it| it.name == name)
+            })
+            .collect()
+    }
+
+    /// How many of `calls` caused work that ran between their start and the end of the same of `waits`.
+    fn timed(&self, calls: &[&Call], waits: &[&Call], needs_kernel: bool) -> usize {
+        let is_timed = |(call, wait): &(&&Call, &&Call)| {
+            self.work.iter().any(|(origin, timing, is_kernel)| {
+                let is_within = matches!(timing, Timing::Ran(it) if it.start >= call.span.start && it.end() <= wait.span.end().plus(SLACK_NS));
+                origin.cause.is_some_and(|it| it.correlation == call.correlation) && is_within && *is_kernel >= needs_kernel
+            })
+        };
+        calls.iter().zip(waits).filter(is_timed).count()
+    }
+
+    fn checks(&self) -> Vec<(bool, String)> {
+        let [fills, waits, copies] =
+            ["hipMemset", "hipDeviceSynchronize", "hipMemcpy"].map(|it| self.calls_to(it));
+        let count =
+            |found: usize, all: usize, what| (found == all, format!("{found} of {all} {what}"));
+        let gpus = self.definitions.agents.values().filter(|it| it.is_gpu()).map(|it| &it.name[..]);
+        let gpus: Vec<_> = gpus.collect();
+        vec![
+            (!gpus.is_empty(), format!("GPUs seen: {}", gpus.join(", "))),
+            count(fills.len() + waits.len() + copies.len(), 4 * ROUNDS, "calls were recorded"),
+            count(
+                self.timed(&fills, &waits, true),
+                ROUNDS,
+                "kernels ran between their launch and its wait",
+            ),
+            count(self.timed(&copies, &copies, false), 2 * ROUNDS, "copies ran within their call"),
+            (
+                self.gaps.is_empty(),
+                format!(
+                    "gaps: {}",
+                    if self.gaps.is_empty() { "none".into() } else { self.gaps.join("; ") }
+                ),
+            ),
+        ]
+    }
+}
+
+/// Says whether each check held. As any launch does, it gives up root for good.
+pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
+    let folder =
+        Path::new("/tmp").join(format!("rocprof-bpf-self-test-{:016x}", fastrand::u64(..)));
+    // Through a shell, so that a crash is reported here and does not end this program too.
+    let words = ["rocprof-bpf", "--log-level", "error", "-f", "rpb", "-o", "test", "-d"]
+        .map(OsString::from)
+        .into_iter();
+    let words = words
+        .chain([folder.clone().into()])
+        .chain(["--", "sh", "-c", r#"timeout 50 "$@" || exit 1"#, "sh"].map(OsString::from));
+    let words = words.chain([std::env::current_exe()?.into(), COMMAND.into(), hip.into()]);
+    let has_worked = super::trace::run(&flags::command().try_get_matches_from(words)?, invoker)?
+        == ExitCode::SUCCESS;
+    let mut seen = Seen::default();
+    let read = recordings::each(&folder.join("test_results.rpb"), |event| seen.observe(event));
+    let _ = std::fs::remove_dir_all(folder);
+    read?;
+    let outcome = if has_worked { "got its own bytes back" } else { "failed" };
+    Ok([
+        vec![(has_worked, format!("a traced program on {} {outcome}", hip.display()))],
+        seen.checks(),
+    ]
+    .concat())
+}

@@ -1,0 +1,112 @@
+//! Boots Debian's kernels under QEMU, and runs end-to-end tests there on this machine's files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use testbed::paths;
+use xshell::{Shell, cmd};
+
+use crate::{setup, test};
+
+/// Each depends on the current kernel of its series.
+const SERIES: [(&str, &str); 2] =
+    [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
+const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
+const TESTS: [&str; 4] = [
+    "four_processes_are_traced_exactly::rocm_6_3",
+    "only_the_chosen_process_is_traced::rocm_6_3",
+    "native_frames_have_their_inlined_calls",
+    "markers_through_the_old_library",
+];
+
+/// Unpacked and not installed, so that this machine boots as before. Returns its folder and release.
+fn fetch(sh: &Shell, series: &str, newest: &str) -> Result<(PathBuf, String)> {
+    let depends = cmd!(sh, "apt-cache depends {newest}").quiet().read()?;
+    let package = depends
+        .lines()
+        .find_map(|it| it.trim().strip_prefix("Depends: "))
+        .with_context(|| format!("Debian has no Linux {series}"))?;
+    let (folder, release) =
+        (paths::tools().join(package), package.trim_start_matches("linux-image-"));
+    setup::unpack(sh, &folder, &[package])?;
+    cmd!(sh, "/sbin/depmod --basedir {folder} {release}").quiet().run()?;
+    Ok((folder, release.into()))
+}
+
+fn first_program(modules: &[String], tests: &str) -> String {
+    let load: String = modules.iter().map(|it| format!("/busybox insmod /{it}\n")).collect();
+    format!(
+        "#!/busybox sh\n{load}/busybox mkdir /host\n\
+         /busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host\n\
+         for it in proc:proc sysfs:sys devtmpfs:dev tmpfs:run cgroup2:sys/fs/cgroup; do\n\
+         /busybox mount -t ${{it%:*}} none /host/${{it#*:}}; done\n\
+         exec /busybox switch_root /host /bin/sh -c 'export PATH=/usr/sbin:/usr/bin TMPDIR=/run; ip link set lo up\n\
+         {tests}; echo \"tests ended with $?\"; echo o > /proc/sysrq-trigger; sleep 9'\n"
+    )
+}
+
+fn make_initramfs(sh: &Shell, kernel: &Path, release: &str, tests: &str) -> Result<PathBuf> {
+    let (folder, archive) =
+        (paths::built().join("initramfs"), paths::built().join("initramfs.cpio"));
+    sh.remove_path(&folder)?;
+    let _inside = sh.push_dir(sh.create_dir(folder)?);
+    let needed = cmd!(sh, "/sbin/modprobe --dirname {kernel} --set-version {release} --show-depends --all {MODULES...}").quiet().read()?;
+    let mut modules = Vec::new();
+    for path in
+        needed.lines().filter_map(|it| it.strip_prefix("insmod ")).map(|it| Path::new(it.trim()))
+    {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if !modules.contains(&name) {
+            sh.copy_file(path, &name)?;
+            modules.push(name);
+        }
+    }
+    sh.copy_file("/bin/busybox", "busybox")?;
+    sh.write_file("init", first_program(&modules, tests))?;
+    cmd!(sh, "chmod +x init").quiet().run()?;
+    let names =
+        modules.iter().map(|it| &it[..]).chain(["busybox", "init"]).collect::<Vec<_>>().join("\n");
+    sh.write_file(
+        &archive,
+        cmd!(sh, "./busybox cpio -o -H newc").stdin(names).quiet().output()?.stdout,
+    )?;
+    Ok(archive)
+}
+
+pub fn run(sh: &Shell, only: Option<&str>, names: &[String]) -> Result<()> {
+    setup::debian(sh, &["busybox-static", "iproute2", "kmod", "qemu-system-x86"])?;
+    test::make_ready(sh, false)?;
+    let built = cmd!(sh, "cargo test --release --locked --workspace --test stories --no-run")
+        .quiet()
+        .read_stderr()?;
+    let stories =
+        built.rsplit_once('(').context("cargo named no test program")?.1.trim_end_matches(')');
+    let names = if names.is_empty() { TESTS.join(" ") } else { names.join(" ") };
+    let tests = format!("{} --test-threads=1 {names}", paths::root().join(stories).display());
+    let chosen: Vec<_> =
+        SERIES.into_iter().filter(|it| only.is_none_or(|only| only == it.0)).collect();
+    ensure!(!chosen.is_empty(), "--linux takes 6.1 or 6.12");
+    for (series, newest) in chosen {
+        let (kernel, release) = fetch(sh, series, newest)?;
+        let (initramfs, log) = (
+            make_initramfs(sh, &kernel, &release, &tests)?,
+            paths::built().join(format!("linux-{series}.log")),
+        );
+        let console = format!("stdio,id=console,logfile={}", log.display());
+        cmd!(sh, "timeout --foreground 3600 qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4G -nodefaults -display none -no-reboot")
+            .args(["-chardev", &console, "-serial", "chardev:console"])
+            .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
+            .arg("-kernel")
+            .arg(kernel.join(format!("boot/vmlinuz-{release}")))
+            .arg("-initrd")
+            .arg(initramfs)
+            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"])
+            .run()?;
+        let said = String::from_utf8_lossy(&sh.read_binary_file(log)?).into_owned();
+        ensure!(
+            said.contains("tests ended with 0") && !said.contains("ok. 0 passed"),
+            "the tests failed on Linux {release}"
+        );
+    }
+    Ok(())
+}
