@@ -12,6 +12,7 @@
 #include <linux/seccomp.h>
 #include <map>
 #include <string>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -51,6 +52,12 @@ static void reloads() {
         reinterpret_cast<void (*)(const char *)>(dlsym(library, "roctxMarkA"))("loaded");
         CHECK(dlclose(library) != 0 || dlopen(arguments[2], RTLD_NOW | RTLD_NOLOAD) != nullptr);
     }
+}
+
+static void unmaps_an_argument() {
+    void *page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(hipMalloc(static_cast<void **>(page), 64 << 20));
+    CHECK(munmap(page, 4096));
 }
 
 static void jumps() {
@@ -140,7 +147,7 @@ static void reuses_an_id() {
 int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> mishaps{
         {"none", [] {}}, {"crashes", [] { (void)raise(SIGSEGV); }}, {"exits", [] { _exit(3); }},
-        {"forks", forks}, {"execs", begin_again}, {"reloads", reloads}, {"jumps", jumps},
+        {"forks", forks}, {"execs", begin_again}, {"reloads", reloads}, {"jumps", jumps}, {"unmaps_an_argument", unmaps_an_argument},
         {"cancels", cancels}, {"confined", confined}, {"crowds", crowds},
         {"reuses_an_id", reuses_an_id}};
     const auto mishap = mishaps.find(argc > 1 ? argv[1] : "");

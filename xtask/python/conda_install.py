@@ -1,6 +1,7 @@
 """Installs conda-forge packages into a folder, with no conda installation needed."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,5 @@ async def install(prefix: Path, cache: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    # rattler's threads can crash the interpreter while it shuts down.
+    os._exit(0)

@@ -12,7 +12,8 @@ use crate::{setup, test};
 const SERIES: [(&str, &str); 2] =
     [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
 const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
-const TESTS: [&str; 4] = [
+const TESTS: [&str; 5] = [
+    "older_kernels",
     "four_processes_are_traced_exactly::rocm_6_3",
     "only_the_chosen_process_is_traced::rocm_6_3",
     "native_frames_have_their_inlined_calls",

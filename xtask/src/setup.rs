@@ -18,7 +18,8 @@ fn install(command: Cmd<'_>) -> Result<()> {
     let text = command.to_string();
     eprintln!("$ {text}");
     let status = Command::from(command).stdout(std::io::stderr()).status();
-    ensure!(status.with_context(|| format!("cannot run {text}"))?.success(), "{text} failed");
+    let status = status.with_context(|| format!("cannot run {text}"))?;
+    ensure!(status.success(), "{text} failed with {status}");
     Ok(())
 }
 

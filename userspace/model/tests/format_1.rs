@@ -173,7 +173,6 @@ fn added_events() -> Vec<Event> {
 #[test]
 fn a_recording_of_format_1_opens_whole() {
     for (name, events) in [("format-1.rpb", events()), ("format-1-additions.rpb", added_events())] {
-        /*GEN*/
         let stored = std::fs::read(format!("{}/tests/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert_eq!(Vec::from_iter(Reader::new(&stored[..]).unwrap().map(Result::unwrap)), events);
     }

@@ -79,6 +79,15 @@ fn it_unloads_a_library_and_loads_it_again() {
 }
 
 #[test]
+fn it_unmaps_what_an_argument_pointed_to() {
+    survives("@mishaps unmaps_an_argument", |trace, _| {
+        let given = trace.argument(trace.calls_to("hipMalloc")[0], "ptr");
+        let is_it = |it: &Event| matches!(it, Event::Allocation(it) if format!("{:#x}", it.address) == given);
+        assert!(trace.others.iter().any(is_it), "{given}");
+    });
+}
+
+#[test]
 fn it_jumps_out_of_a_call() {
     survives("@mishaps jumps", |trace, _| {
         let abandoned = trace.calls.iter().filter(|it| it.ending == Ending::Abandoned);
@@ -144,8 +153,10 @@ fn a_debugger_stops_it_and_steps_over_a_traced_call() {
     let stage = Stage::new(Rocm::V6_3);
     let mut workload = Running::paused_at(&mut stage.workload_with_shim("@ranks 0 1 3"), "ready");
     let tracer = stage.start_tracing(&format!("--pid {} -r -f rpb -o debugged", workload.pid()));
-    let steps =
-        ["tbreak ranks.cpp:33", "echo attached\\n", "continue", "next", "next", "next", "detach"];
+    let source = std::fs::read_to_string(programs::workload_sources().join("ranks.cpp")).unwrap();
+    let line = source.lines().position(|it| it.contains("hipMalloc(")).unwrap() + 1;
+    let stop = format!("tbreak ranks.cpp:{line}");
+    let steps = [&stop, "echo attached\\n", "continue", "next", "next", "next", "detach"];
     let mut gdb = stage.command("gdb");
     gdb.args(["-batch", "-nx", "-p", &workload.pid().to_string()])
         .args(steps.iter().flat_map(|it| ["-ex", it]));

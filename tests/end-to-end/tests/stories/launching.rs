@@ -56,10 +56,11 @@ fn copies_that_run_at_once_under_one_name_each_keep_their_files() {
             .tracer(&format!("--hip-runtime-trace -f csv -d out -o job -- @calls {}", 100 + rank));
         Running::paused_at(tracer.env("OMPI_COMM_WORLD_RANK", rank.to_string()), "ready")
     };
-    [0, 1, 2].map(rank).into_iter().for_each(|copy| drop(copy.finish().succeeded()));
-    let calls = ["job", "job_1", "job_2"]
-        .map(|name| readers::csv(&stage, &format!("out/{name}_hip_api_trace.csv")).len());
-    assert_eq!((calls, stage.list("out").len()), ([101, 102, 103], 6));
+    let copies = Vec::from_iter((0..8).map(rank));
+    copies.into_iter().for_each(|copy| drop(copy.finish().succeeded()));
+    let calls = ["", "_1", "_2", "_3", "_4", "_5", "_6", "_7"]
+        .map(|it| readers::csv(&stage, &format!("out/job{it}_hip_api_trace.csv")).len());
+    assert_eq!((calls.to_vec(), stage.list("out").len()), (Vec::from_iter(101..109), 16));
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod inside_kernels;
 mod installing;
 mod launching;
 mod markers;
+mod older_kernels;
 mod reporting;
 mod scenarios;
 mod stacks;

@@ -1,0 +1,48 @@
+//! What `cargo xtask test-kernels` runs beside the main job.
+
+use std::{io, os::unix::process::CommandExt, process::Command};
+
+use end_to_end::{Rocm, Running, Stage};
+use rocprof_bpf_model::{Ending, GapReason};
+
+/// As the filters of container engines did, when the kernel began to make that call for a process.
+fn rejecting_uretprobe(mut command: Command) -> Command {
+    const SYS_URETPROBE: u32 = 335;
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, SYS_URETPROBE),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    // SAFETY: the child makes one system call, on memory that it owns.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+            match libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
+        })
+    };
+    command
+}
+
+/// Under the filter itself, the tracer cannot tell a kernel without that call from a faulty one.
+#[test]
+fn calls_go_without_durations_only_where_a_return_probe_might_kill() {
+    let (stage, system) = (Stage::new(Rocm::V6_3), rustix::system::uname());
+    let is_old = system.release().to_bytes().starts_with(b"6.1.");
+    let mut job = Running::paused_at(&mut rejecting_uretprobe(stage.workload("@calls 9")), "ready");
+    let tracer = stage.tracer(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));
+    let mut tracer = Running::start(&mut rejecting_uretprobe(tracer));
+    tracer.wait_for_stderr("tracing");
+    job.resume();
+    job.finish().succeeded();
+    tracer.finish().succeeded();
+    let trace = stage.recording("it");
+    let endings = trace.calls_to("hipSetDevice").into_iter().map(|it| it.ending);
+    let expected = if is_old { Ending::EntryOnly } else { Ending::Returned(0) };
+    assert_eq!(Vec::from_iter(endings), [expected; 9]);
+    assert_eq!(trace.gaps.contains(&GapReason::NoReturnProbes), is_old);
+}
