@@ -11,6 +11,7 @@
 
 constexpr size_t HEADER_BYTES = 24;
 constexpr size_t BATCH_BYTES = 16000;
+constexpr size_t KERNEL_BYTES = 48;
 enum : uint16_t { AGENT = 1, KERNEL = 2 };
 
 int main(int argc, char **argv) {
@@ -29,7 +30,7 @@ int main(int argc, char **argv) {
         batch[HEADER_BYTES / 2 + 1] = bytes - HEADER_BYTES - 4;
         emit(batch.data(), bytes, 0);
     };
-    std::fill_n(batch.begin(), 40, 0);
+    std::fill_n(batch.begin(), (HEADER_BYTES + 4 + KERNEL_BYTES) / 2, 0);
     send(AGENT, 200);
     for (uint16_t id = 1; id <= 40000; id++) {
         batch[HEADER_BYTES / 2 + 2] = id;
