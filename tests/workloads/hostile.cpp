@@ -21,7 +21,8 @@ int main(int argc, char **argv) {
     }
     void *shim = dlopen(argv[1], RTLD_NOW);
     CHECK(shim == nullptr);
-    auto *emit = reinterpret_cast<void (*)(void *, size_t, size_t)>(dlsym(shim, "rocprof_bpf_emit"));
+    auto *emit =
+        reinterpret_cast<void (*)(void *, size_t, size_t)>(dlsym(shim, "rocprof_bpf_emit"));
     pause_at("ready");
     std::vector<uint16_t> batch(BATCH_BYTES / 2, 'x' << 8 | 'x');
     const auto send = [&](uint16_t kind, size_t bytes) {

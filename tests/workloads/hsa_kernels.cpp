@@ -1,7 +1,7 @@
-// hsa_kernels CODE_OBJECT [NANOSECONDS [TIMES]]: with HSA alone, loads a code object from memory and runs
-// addD, copyD and copyD again on each of two queues of each GPU, all at once. A launch's tag is
-// 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags. It does all that
-// TIMES, each with an hsa_init of its own; or with 0, destroys the queues without waiting.
+// hsa_kernels CODE_OBJECT [NANOSECONDS [TIMES]]: with HSA alone, loads a code object from memory
+// and runs addD, copyD and copyD again on each of two queues of each GPU, all at once. A launch's
+// tag is 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags. It does all
+// that TIMES, each with an hsa_init of its own; or with 0, destroys the queues without waiting.
 #include "job.h"
 #include "workload.h"
 
@@ -93,7 +93,7 @@ static void run(int argc, char **argv, bool waits) {
         }
     }
     while (waits && hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
-                                     HSA_WAIT_STATE_BLOCKED) != 0) {
+                                              HSA_WAIT_STATE_BLOCKED) != 0) {
     }
     printf("%lu\n", *total);
     for (hsa_queue_t *queue : queues) {

@@ -145,11 +145,18 @@ static void reuses_an_id() {
 }
 
 int main(int argc, char **argv) {
-    const std::map<std::string, void (*)()> mishaps{
-        {"none", [] {}}, {"crashes", [] { (void)raise(SIGSEGV); }}, {"exits", [] { _exit(3); }},
-        {"forks", forks}, {"execs", begin_again}, {"reloads", reloads}, {"jumps", jumps}, {"unmaps_an_argument", unmaps_an_argument},
-        {"cancels", cancels}, {"confined", confined}, {"crowds", crowds},
-        {"reuses_an_id", reuses_an_id}};
+    const std::map<std::string, void (*)()> mishaps{{"none", [] {}},
+                                                    {"crashes", [] { (void)raise(SIGSEGV); }},
+                                                    {"exits", [] { _exit(3); }},
+                                                    {"forks", forks},
+                                                    {"execs", begin_again},
+                                                    {"reloads", reloads},
+                                                    {"jumps", jumps},
+                                                    {"unmaps_an_argument", unmaps_an_argument},
+                                                    {"cancels", cancels},
+                                                    {"confined", confined},
+                                                    {"crowds", crowds},
+                                                    {"reuses_an_id", reuses_an_id}};
     const auto mishap = mishaps.find(argc > 1 ? argv[1] : "");
     CHECK(mishap == mishaps.end());
     arguments = argv;

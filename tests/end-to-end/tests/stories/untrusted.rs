@@ -65,6 +65,19 @@ fn a_hostile_neighbour_costs_little_memory_and_changes_nothing_of_another() {
 }
 
 #[test]
+fn more_libraries_than_are_looked_for_are_a_gap() {
+    let stage = Stage::new(Rocm::V6_3);
+    fs::write(stage.path("libamdhip64.so"), [0; 4096]).unwrap();
+    let shim = stage.run("shim-env").succeeded().stdout;
+    let shim = shim.lines().find_map(|it| it.strip_prefix("HSA_TOOLS_LIB=")).unwrap();
+    let line = format!("@hostile {shim}{}", " libamdhip64.so".repeat(70));
+    let job = Running::paused_at(&mut stage.workload(&line), "ready");
+    stage.run(&format!("--pid {} --duration 10ms -f rpb -o many", job.pid())).succeeded();
+    let gaps: Vec<_> = stage.recording("many").gaps.iter().map(|it| it.to_string()).collect();
+    assert!(gaps.iter().any(|it| it.contains("any further ROCm library")), "{gaps:?}");
+}
+
+#[test]
 fn a_damaged_recording_gives_answers_or_one_complaint() {
     let stage = Stage::new(Rocm::V6_3);
     stage.run("-s --stacks -f rpb -o seed -- @transpose").succeeded();

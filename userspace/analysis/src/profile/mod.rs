@@ -271,7 +271,9 @@ impl Profile {
     pub(crate) fn call_times(&self) -> BTreeMap<&str, Distribution> {
         let mut named = BTreeMap::<_, Distribution>::new();
         for (function, (times, _)) in self.calls.iter().filter(|it| it.1.0.count > 0) {
-            named.entry(&self.catalogue.functions[function].0[..]).or_default().merge(times);
+            // A second start, in a damaged recording, empties the catalogue.
+            let Some((name, _)) = self.catalogue.functions.get(function) else { continue };
+            named.entry(&name[..]).or_default().merge(times);
         }
         named
     }

@@ -142,6 +142,10 @@ impl Attacher {
                 _ => {}
             }
         }
+        if mapped.len() == libraries::MAX_PER_PROCESS {
+            let error = io::Error::other(format!("it maps {} already", mapped.len()));
+            self.failed(pid, "any further ROCm library", &error);
+        }
         mapped.iter().map(|found| found.inode).collect()
     }
 

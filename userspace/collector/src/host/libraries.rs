@@ -12,7 +12,7 @@ use rocprof_bpf_symbols::{files, library::Library};
 use super::maps;
 
 /// Far more ROCm libraries than any real process maps.
-const MAX_PER_PROCESS: usize = 64;
+pub const MAX_PER_PROCESS: usize = 64;
 
 pub struct Found {
     pub library: &'static Library,
