@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 struct pinned {
     uint64_t gpu_address, host_address, bytes, handle;
@@ -21,6 +22,10 @@ int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
         args->mmap_offset = args->handle << 12;
         // The runtime reserves the addresses of device memory with no access.
         mprotect((void *)args->va_addr, args->size, PROT_READ | PROT_WRITE);
+        // A real driver takes time to map much memory.
+        for (uint64_t gib = 0; gib < args->size >> 30; gib++) {
+            usleep(2000);
+        }
     } else if (args->va_addr != args->mmap_offset) {
         struct pinned *range = malloc(sizeof *range);
         if (!range) {

@@ -76,11 +76,8 @@ static void tiny_copies() {
 static void allocation_in_loop() {
     steps_with([] {
         void *scratch = nullptr;
-        CHECK(hipHostMalloc(&scratch, 6 * BYTES));
-        const uint64_t start = now();
-        memset(scratch, 1, 6 * BYTES);
-        planted -= now() - start;
-        CHECK(hipHostFree(scratch));
+        CHECK(hipMalloc(&scratch, size_t{1} << 30));
+        CHECK(hipFree(scratch));
     });
 }
 

@@ -54,7 +54,7 @@ impl Prepared {
         let writer = PartWriter::new(Folder::create(state_dir.join("spool").join(self.name))?)?;
         let courier =
             Courier::start(self.name, writer.folder.clone(), writer.number, self.destination)?;
-        Ok(Outlet { name: self.name, config: self.config, writer, courier })
+        Ok(Outlet { name: self.name, config: self.config, writer, courier, is_first_part: true })
     }
 }
 
@@ -63,6 +63,8 @@ pub struct Outlet {
     config: config::Outlet,
     pub writer: PartWriter,
     courier: Courier,
+    /// It leaves on time even if it is empty, since it carries the gap since the last agent.
+    is_first_part: bool,
 }
 
 impl Outlet {
@@ -90,8 +92,10 @@ impl Outlet {
         self.keep_within_limit();
         let (age, interval) =
             (at.time.since(self.writer.opened), self.config.interval.as_nanos() as u64);
-        let is_due = age >= if self.writer.is_idle() { IDLE_NS.max(interval) } else { interval };
+        let can_wait = self.writer.is_idle() && !self.is_first_part;
+        let is_due = age >= if can_wait { IDLE_NS.max(interval) } else { interval };
         if is_due || self.writer.bytes() >= PART_BYTES {
+            self.is_first_part = false;
             self.seal(at.time, Some(status), definitions);
             self.writer.open(at, definitions);
         }
