@@ -42,7 +42,7 @@ fn first_program(modules: &[String], tests: &str) -> String {
          for it in proc:proc sysfs:sys devtmpfs:dev tmpfs:run cgroup2:sys/fs/cgroup; do\n\
          /busybox mount -t ${{it%:*}} none /host/${{it#*:}}; done\n\
          exec /busybox switch_root /host /bin/sh -c 'export PATH=/usr/sbin:/usr/bin TMPDIR=/run; ip link set lo up\n\
-         {tests}; echo \"tests ended with $?\"; echo o > /proc/sysrq-trigger; sleep 9'\n"
+         {tests}; echo \"tests ended with $?\"; echo o > /proc/sysrq-trigger; read never'\n"
     )
 }
 

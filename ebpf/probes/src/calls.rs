@@ -1,5 +1,7 @@
 //! Entry and return of API functions. A call leaves as one record, when it ends.
 
+use core::hint::black_box;
+
 use aya_ebpf::{
     bindings::pt_regs,
     helpers::{bpf_get_attach_cookie, generated},
@@ -58,7 +60,8 @@ fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
 
 #[inline(always)]
 fn innermost(thread: &ThreadState) -> Option<&Frame> {
-    thread.frames.get(usize::from(thread.depth).wrapping_sub(1))
+    // So that the index itself is tested: Linux 6.1 learns no bound from a depth that is not zero.
+    thread.frames.get(black_box(usize::from(thread.depth).wrapping_sub(1)))
 }
 
 #[inline(always)]
@@ -231,6 +234,8 @@ fn read_pointees(frame: &mut Frame, spec: &FunctionSpec) {
         }
         let bytes = u32::from(spec.arguments[index].pointee_bytes);
         if (1..=8).contains(&bytes) {
+            // The verifier of Linux 6.1 does not follow the test above, which is made on a copy.
+            let bytes = (black_box(bytes - 1) & 7) + 1;
             let slot = &mut frame.arguments[index];
             let address = core::mem::take(slot) as *const _;
             // SAFETY: the slot holds eight bytes, and the helper checks the address.
