@@ -25,7 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         setup::rocm(sh, rocm)?;
     }
     crate::build(sh)?;
-    let (product, folder) = (paths::product(), paths::root().join("target/demo"));
+    let (product, folder) = (paths::product_in("release"), paths::root().join("target/demo"));
     let _cache = sh.push_env("ROCPROF_BPF_CACHE_DIR", folder.join("shim"));
     let shim = cmd!(sh, "{product} shim-env").quiet().read()?;
     let on_device = if device::has_real_gpu() { Vec::new() } else { device::environment(rocm, 1)? };

@@ -16,7 +16,7 @@ fn runs_the_main_job(sh: &Shell, program: &Path) -> Result<()> {
 }
 
 pub fn run(sh: &Shell) -> Result<()> {
-    test::make_ready(sh, false)?;
+    test::make_ready(sh)?;
     let (package::Packages { deb, rpm, tarball }, scratch) =
         (package::run(sh)?, sh.create_temp_dir()?);
     let [of_deb, of_rpm, of_tar, of_git] =

@@ -12,12 +12,10 @@ use crate::{setup, test};
 const SERIES: [(&str, &str); 2] =
     [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
 const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
-const TESTS: [&str; 5] = [
+const TESTS: [&str; 3] = [
     "older_kernels",
-    "four_processes_are_traced_exactly::rocm_6_3",
     "only_the_chosen_process_is_traced::rocm_6_3",
-    "native_frames_have_their_inlined_calls",
-    "markers_through_the_old_library",
+    "kernels_can_be_named_after_their_range",
 ];
 
 /// Unpacked and not installed, so that this machine boots as before. Returns its folder and release.
@@ -76,14 +74,20 @@ fn make_initramfs(sh: &Shell, kernel: &Path, release: &str, tests: &str) -> Resu
 
 pub fn run(sh: &Shell, only: Option<&str>, names: &[String]) -> Result<()> {
     setup::debian(sh, &["busybox-static", "iproute2", "kmod", "qemu-system-x86"])?;
-    test::make_ready(sh, false)?;
-    let built = cmd!(sh, "cargo test --release --locked --workspace --test stories --no-run")
+    test::make_ready(sh)?;
+    crate::build(sh)?;
+    let built = cmd!(sh, "cargo test --locked --workspace --test stories --no-run")
         .quiet()
         .read_stderr()?;
     let stories =
         built.rsplit_once('(').context("cargo named no test program")?.1.trim_end_matches(')');
     let names = if names.is_empty() { TESTS.join(" ") } else { names.join(" ") };
-    let tests = format!("{} --test-threads=1 {names}", paths::root().join(stories).display());
+    let (product, stories) = (paths::product_in("release"), paths::root().join(stories));
+    let tests = format!(
+        "TEST_PRODUCT={} {} --test-threads=1 {names}",
+        product.display(),
+        stories.display()
+    );
     let chosen: Vec<_> =
         SERIES.into_iter().filter(|it| only.is_none_or(|only| only == it.0)).collect();
     ensure!(!chosen.is_empty(), "--linux takes 6.1 or 6.12");

@@ -8,14 +8,8 @@ use crate::{probes, setup};
 
 const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
-pub fn workspace(sh: &Shell) -> Result<()> {
+pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    // In the profile that is built anyway, so that no build script runs a second time.
-    Ok(cmd!(sh, "cargo clippy --quiet --release --locked --workspace --all-targets {DENY...}")
-        .run()?)
-}
-
-pub fn outside_the_workspace(sh: &Shell) -> Result<()> {
     setup::rocm(sh, Rocm::V5_2)?;
     setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
     setup::python(sh, "test.txt")?;
@@ -23,6 +17,7 @@ pub fn outside_the_workspace(sh: &Shell) -> Result<()> {
     sh.cmd(setup::cargo_deny(sh)?)
         .args(["--locked", "check", "bans", "licenses", "sources"])
         .run()?;
+    cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {DENY...}").run()?;
     rust_without_std(sh)?;
     c_and_cpp(sh)?;
     javascript(sh)?;

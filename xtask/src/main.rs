@@ -82,14 +82,22 @@ enum Chore {
 
 fn build(sh: &Shell) -> Result<()> {
     probes::refresh(sh)?;
-    compile(sh)
-}
-
-fn compile(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --release --locked --workspace --exclude xtask").run()?)
 }
 
+/// Some build scripts watch these, and would run again after each plain `cargo build`.
+fn forget_own_package() {
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
+}
+
 fn main() -> Result<()> {
+    forget_own_package();
     let sh = Shell::new()?;
     sh.change_dir(paths::root());
     match Chore::parse() {
@@ -101,7 +109,7 @@ fn main() -> Result<()> {
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),
         Chore::Package => package::run(&sh).map(drop),
         Chore::Bench { parts, peer_shim } => test::bench(&sh, &parts, peer_shim),
-        Chore::Lint => lint::workspace(&sh).and_then(|()| lint::outside_the_workspace(&sh)),
+        Chore::Lint => lint::run(&sh),
         Chore::SimEnv { rocm, gpus } => {
             setup::rocm(&sh, rocm)?;
             for (key, value) in device::environment(rocm, gpus)? {

@@ -6,6 +6,7 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     process::Command,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -44,7 +45,10 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     let apt = || as_root(sh, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-    install(apt().arg("update"))?;
+    static HAS_UPDATED: AtomicBool = AtomicBool::new(false);
+    if !HAS_UPDATED.swap(true, Relaxed) {
+        install(apt().arg("update"))?;
+    }
     install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
@@ -83,7 +87,11 @@ pub fn python(sh: &Shell, list: &str) -> Result<()> {
     }
     debian(sh, &["python3-venv"])?;
     install(cmd!(sh, "/usr/bin/python3 -m venv {environment}"))?;
-    install(sh.cmd(paths::python()).args(["-m", "pip", "install", "-qr"]).arg(&requirements))?;
+    install(
+        sh.cmd(paths::python())
+            .args(["-m", "pip", "install", "--no-compile", "-qr"])
+            .arg(&requirements),
+    )?;
     Ok(sh.copy_file(requirements, installed)?)
 }
 

@@ -8,10 +8,20 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{lint, probes, setup};
 
+fn beside<T>(mine: impl FnOnce() -> Result<T>, other: fn(&Shell) -> Result<()>) -> Result<T> {
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            let sh = Shell::new()?;
+            sh.change_dir(paths::root());
+            other(&sh)
+        });
+        let mine = mine();
+        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(mine)
+    })
+}
+
 /// All but compiling the workspace. Most of it waits for the network, or uses one core.
-fn prepare(with_lints: bool) -> Result<()> {
-    let sh = &Shell::new()?;
-    sh.change_dir(paths::root());
+fn prepare(sh: &Shell) -> Result<()> {
     let readers = [
         "chromium",
         "golang-github-google-pprof-dev",
@@ -29,10 +39,6 @@ fn prepare(with_lints: bool) -> Result<()> {
     for rocm in Rocm::ALL {
         setup::rocm(sh, rocm)?;
     }
-    if with_lints {
-        probes::verify(sh)?;
-        lint::outside_the_workspace(sh)?;
-    }
     // Built here, as the user, so that the tests leave no file of root's in the checkout.
     for rocm in Rocm::ALL {
         programs::build_all(rocm)?;
@@ -44,22 +50,25 @@ fn prepare(with_lints: bool) -> Result<()> {
 }
 
 fn cargo_test(sh: &Shell) -> Cmd<'_> {
-    cmd!(sh, "cargo test --release --locked --workspace --no-fail-fast")
+    cmd!(sh, "cargo test --locked --workspace --no-fail-fast")
 }
 
-pub fn make_ready(sh: &Shell, with_lints: bool) -> Result<()> {
-    if !with_lints {
-        probes::refresh(sh)?;
-    }
-    std::thread::scope(|scope| {
-        let prepared = scope.spawn(|| prepare(with_lints));
-        crate::compile(sh)?;
-        cargo_test(sh).arg("--no-run").run()?;
-        if with_lints {
-            lint::workspace(sh)?;
-        }
-        prepared.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+fn compile(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
+    Ok(cargo_test(sh).arg("--no-run").run()?)
+}
+
+pub fn make_ready(sh: &Shell) -> Result<()> {
+    probes::refresh(sh)?;
+    beside(|| compile(sh), prepare)
+}
+
+/// The tests mostly wait. These take the time that they leave, and yield to them at once.
+fn lint_when_idle(sh: &Shell) -> Result<()> {
+    let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
+    cmd!(sh, "chrt --idle --pid 0 {thread}").quiet().run()?;
+    lint::run(sh)?;
+    probes::verify(sh)
 }
 
 /// Those whose names hold one of these, or with none, all.
@@ -69,12 +78,15 @@ pub fn only(sh: &Shell, names: &[&str]) -> Result<()> {
 }
 
 pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
-    make_ready(sh, filter.is_none())?;
-    only(sh, filter.as_slice())
+    if let Some(filter) = filter {
+        return make_ready(sh).and_then(|()| only(sh, &[filter]));
+    }
+    beside(|| compile(sh), prepare)?;
+    beside(|| only(sh, &[]), lint_when_idle)
 }
 
 pub fn fuzz(sh: &Shell, seconds: u64) -> Result<()> {
-    make_ready(sh, false)?;
+    make_ready(sh)?;
     let _longer = sh.push_env("FUZZ_SECONDS", seconds.to_string());
     only(sh, &["--nocapture", "damaged", "any_bytes", "any_text"])
 }

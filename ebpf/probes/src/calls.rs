@@ -20,7 +20,6 @@ use crate::{
     native_stack,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
-    stacks::Registers,
     state::{self, Current, STOPS},
     tallies,
     task::{Task, now, setting},
@@ -173,14 +172,6 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         state::lose_call(thread);
         return None;
     }
-    let mut stack = 0;
-    // Inside another call, the way out is hidden behind that call's return probe.
-    if HAS_STACK && depth == 0 && thread.announced != 0 {
-        let pc = user::read(registers.rsp).unwrap_or(0);
-        let caller = Registers { pc, sp: registers.rsp + 8, bp: registers.rbp };
-        stack = native_stack::identify(thread, process, caller).unwrap_or(0);
-        flags |= if stack == 0 { call_flag::STACK_LOST } else { 0 };
-    }
     let frame = &mut thread.frames[depth];
     (frame.stack_pointer, frame.generation) = (registers.rsp, cookie >> cookie::GENERATION_SHIFT);
     frame.call = Call {
@@ -191,12 +182,19 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         function: cookie as u16,
         library: spec.library,
         argument_count: spec.argument_count,
-        stack,
         correlation,
-        start: now(),
         ..Call::default()
     };
     read_arguments(frame, spec, registers);
+    // Inside another call, the way out is hidden behind that call's return probe.
+    if HAS_STACK && depth == 0 && thread.announced != 0 {
+        // This late, few paths through the code above still differ, and each is verified anew.
+        let stack = native_stack::identify(thread, process, registers.rsp, registers.rbp);
+        thread.frames[0].call.stack = stack;
+        thread.frames[0].call.flags |= if stack == 0 { call_flag::STACK_LOST } else { 0 };
+    }
+    let frame = &mut thread.frames[depth];
+    frame.call.start = now();
     if entry_only {
         frame.call.end = frame.call.start;
         send(thread, depth, call_flag::ENTRY_ONLY);

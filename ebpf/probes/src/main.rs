@@ -4,6 +4,7 @@
 //! - [`tallies`]: calls that are only counted.
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
+//! - [`repeat`]: their long loops.
 //! - [`lifetime`]: the end of threads and processes.
 //! - [`state`], [`task`], [`user`] and [`output`]: the maps, the kernel's structures, the process's
 //!   memory and the ring buffer.
@@ -33,6 +34,7 @@ mod lifetime;
 mod native_stack;
 mod output;
 mod python_stack;
+mod repeat;
 mod state;
 mod tallies;
 mod task;

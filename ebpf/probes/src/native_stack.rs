@@ -11,6 +11,7 @@ use crate::{
     maps::{MAX_PROCESSES, ProcessState, ThreadState, counter},
     output::{self, RING, Share},
     python_stack,
+    repeat::repeat,
     ring::kind,
     stacks::{
         MAX_NATIVE_FRAMES, MAX_PAGES, PAGE_BYTES, Page, Registers, Rule, RuleKey, Space, Stack,
@@ -60,7 +61,7 @@ fn stack_word(window: *mut Window, address: u64) -> u64 {
 fn walk_native(head: &mut StackHead, record: *mut Stack, window: *mut Window) -> u64 {
     let mut hash = head.space;
     head.outcome = walk::CUT;
-    for index in 0..MAX_NATIVE_FRAMES {
+    repeat::<MAX_NATIVE_FRAMES, _>(|index| {
         let pc = head.last.pc;
         hash = mix(hash, pc);
         head.native_count = index as u32 + 1;
@@ -71,18 +72,15 @@ fn walk_native(head: &mut StackHead, record: *mut Stack, window: *mut Window) ->
         // SAFETY: the value is copied at once.
         let Some(&rule) = (unsafe { RULES.get(RuleKey { space: head.space, pc }) }) else {
             head.outcome = walk::NEEDS_RULE;
-            break;
+            return None;
         };
         let Some(caller) = rule.caller(head.last, |address| Some(stack_word(window, address)))
         else {
             head.outcome = if rule.base == base::OUTERMOST { walk::WHOLE } else { walk::CUT };
-            break;
+            return None;
         };
-        if caller.pc == 0 {
-            break;
-        }
-        head.last = caller;
-    }
+        (caller.pc != 0).then(|| head.last = caller)
+    });
     hash
 }
 
@@ -107,9 +105,16 @@ fn send_pages(thread: u32, from: u64) -> bool {
     true
 }
 
-/// The id of the stack that begins with `caller`. `None` if there was no room to send it.
+/// The id of the stack of the function that is being entered. Zero if there was no room to send it.
+///
+/// Inlined, its variables would count towards the 512 bytes of every other call of the program.
+#[inline(never)]
+pub fn identify(thread: &mut ThreadState, process: &ProcessState, sp: u64, bp: u64) -> u32 {
+    let caller = Registers { pc: user::read(sp).unwrap_or(0), sp: sp + 8, bp };
+    find_or_send(thread, process, caller).unwrap_or(0)
+}
 #[inline(always)]
-pub fn identify(
+fn find_or_send(
     thread: &mut ThreadState,
     process: &ProcessState,
     caller: Registers,

@@ -6,13 +6,14 @@ use crate::{
     maps::ThreadState,
     native_stack::SENT,
     output::{self, RING, Share},
+    repeat::repeat,
     ring::kind,
     stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text, cpython::*},
     task::Task,
     user::{self, mix},
 };
 
-const MAX_THREADS: u32 = 256;
+const MAX_THREADS: usize = 256;
 
 /// Zero where it cannot be read.
 #[inline(always)]
@@ -45,12 +46,10 @@ pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
         }
     }
     let mut state = word(word(space.interpreter, 0u16), layout.interpreter_threads);
-    for _ in 0..MAX_THREADS {
-        if state == 0 || word(state, layout.thread_id) == own_id {
-            break;
-        }
-        state = word(state, THREAD_NEXT);
-    }
+    repeat::<MAX_THREADS, _>(|_| {
+        (state != 0 && word(state, layout.thread_id) != own_id)
+            .then(|| state = word(state, THREAD_NEXT))
+    });
     thread.python_state = state;
     frame_of(state, layout, own_id)
 }
@@ -76,34 +75,32 @@ fn describe(space: &Space, frame: u64, described: &mut PythonFrame) -> u64 {
 
 #[inline(never)]
 pub fn hash(space: &Space, mut frame: u64) -> u64 {
-    let (mut hash, mut described) = (0, PythonFrame::default());
-    for _ in 0..MAX_PYTHON_FRAMES {
-        if frame == 0 {
-            break;
-        }
-        describe(space, frame, &mut described);
-        hash = mix(mix(hash, described.code), described.position.into());
-        frame = word(frame, space.python.frame_previous);
-    }
+    let mut hash = 0;
+    repeat::<MAX_PYTHON_FRAMES, _>(|_| {
+        (frame != 0).then(|| {
+            let mut described = PythonFrame::default();
+            describe(space, frame, &mut described);
+            hash = mix(mix(hash, described.code), described.position.into());
+            frame = word(frame, space.python.frame_previous);
+        })
+    });
     hash
 }
 
 /// False if there was no room for a code object.
 #[inline(never)]
 pub fn write(space: &Space, mut frame: u64, record: &mut Stack) -> bool {
-    for index in 0..MAX_PYTHON_FRAMES {
-        if frame == 0 {
-            return true;
-        }
+    let mut is_sent = true;
+    repeat::<MAX_PYTHON_FRAMES, _>(|index| {
+        (frame != 0).then_some(())?;
         let code = describe(space, frame, &mut record.python[index]);
-        if code != 0 && !send_code(space, code, record.python[index].code) {
-            return false;
-        }
+        is_sent = code == 0 || send_code(space, code, record.python[index].code);
         record.head.python_count = index as u32 + 1;
         frame = word(frame, space.python.frame_previous);
-    }
+        is_sent.then_some(())
+    });
     record.head.python_is_cut = (frame != 0).into();
-    true
+    is_sent
 }
 
 #[inline(always)]

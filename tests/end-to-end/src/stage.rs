@@ -75,6 +75,7 @@ impl Stage {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.env("ROCPROF_BPF_CACHE_DIR", self.path("cache"));
+        command.env("TMPDIR", std::env::temp_dir());
         command
     }
 

@@ -20,10 +20,14 @@ pub fn built() -> PathBuf {
     root().join("target/testbed")
 }
 
-/// `TEST_PRODUCT` names an installed one in its place.
+pub fn product_in(profile_folder: &str) -> PathBuf {
+    root().join("target").join(profile_folder).join("rocprof-bpf")
+}
+
+/// The one that was built as this test was, unless `TEST_PRODUCT` names another.
 pub fn product() -> PathBuf {
-    std::env::var_os("TEST_PRODUCT")
-        .map_or_else(|| root().join("target/release/rocprof-bpf"), PathBuf::from)
+    let own = || product_in(if cfg!(debug_assertions) { "debug" } else { "release" });
+    std::env::var_os("TEST_PRODUCT").map_or_else(own, PathBuf::from)
 }
 
 /// The files of `folder` with one of these extensions, sorted.

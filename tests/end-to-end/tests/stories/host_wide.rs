@@ -15,7 +15,7 @@ on_each_rocm!(
     only_the_chosen_process_is_traced,
 );
 
-const STEPS: usize = 25;
+pub const STEPS: usize = 25;
 const LANES: usize = 8;
 
 fn assert_close(timing: Timing, logged: &device_log::Work) {
@@ -31,7 +31,7 @@ fn gpu_number(trace: &Recording, agent: Option<AgentId>) -> u64 {
 }
 
 /// Each kernel and copy in the device's log is in the trace once, with a flow from its own call.
-fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
+pub fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
     let sources: HashMap<FlowId, &Call> = trace
         .calls
         .iter()

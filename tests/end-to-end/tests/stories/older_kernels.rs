@@ -1,9 +1,36 @@
-//! What `cargo xtask test-kernels` runs beside the main job.
+//! For `cargo xtask test-kernels`. Under emulation a browser is too slow, so these read recordings.
 
 use std::{io, os::unix::process::CommandExt, process::Command};
 
 use end_to_end::{Rocm, Running, Stage};
 use rocprof_bpf_model::{Ending, GapReason};
+use testbed::python;
+
+use crate::{host_wide, stacks};
+
+#[test]
+fn the_main_job_runs_every_probe() {
+    let stage = Stage::new(Rocm::V6_3);
+    let lines = [
+        format!("@streams {}", host_wide::STEPS),
+        "@call_paths".into(),
+        stage.python_line(&python::interpreter("3.12")),
+    ];
+    let mut jobs = lines.map(|it| Running::paused_at(&mut stage.workload_with_shim(&it), "ready"));
+    let tracer = stage.start_tracing("--all-processes --stacks --max-overhead off -o host -f rpb");
+    // Python pauses again at its end.
+    jobs[2].resume();
+    let [streams, ..] = jobs.map(|mut it| {
+        it.resume();
+        it.finish().succeeded().pid
+    });
+    tracer.interrupt();
+    let trace = stage.recording("host").complete();
+    host_wide::compare_with_device(&stage, &trace, streams);
+    stacks::assert_native_paths(&trace);
+    let path = ["launch", "forward", "train forward"];
+    assert_eq!(stacks::kernels_through(&trace, "trains.py", &path), 100);
+}
 
 /// As the filters of container engines did, when the kernel began to make that call for a process.
 fn rejecting_uretprobe(mut command: Command) -> Command {

@@ -23,13 +23,13 @@ fn marked(source: &str, mark: &str) -> String {
     format!("{}:{line}", mark.split(' ').next().unwrap())
 }
 
-fn kernels_through(trace: &Recording, source: &str, marks: &[&str]) -> usize {
+pub fn kernels_through(trace: &Recording, source: &str, marks: &[&str]) -> usize {
     let path: Vec<_> = marks.iter().map(|mark| marked(source, mark)).collect();
     let is_through = |origin: &&Origin| own_frames(trace, origin.stack, source).starts_with(&path);
     trace.dispatches.iter().map(|it| &it.origin).filter(is_through).count()
 }
 
-fn assert_native_paths(trace: &Recording) {
+pub fn assert_native_paths(trace: &Recording) {
     let through = |marks: &[&str]| kernels_through(trace, "call_paths.cpp", marks);
     assert_eq!(through(&["inlined_launch", "forward", "main"]), 10);
     assert_eq!(through(&["inlined_launch", "backward"]), 10);

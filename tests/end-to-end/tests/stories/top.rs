@@ -84,10 +84,9 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
         json!(gpus.collect::<Vec<_>>()),
         json!([[[jobs[0].pid()], 1.0], [[jobs[1].pid()], busy["busy"]]])
     );
-    assert_eq!(
-        snapshot["containers"][0]["busy"].as_f64(),
-        busy["busy"].as_f64().map(|it| it + 1.0)
-    );
+    let [of_both, of_one] =
+        [&snapshot["containers"][0], &busy].map(|it| it["busy"].as_f64().unwrap());
+    assert!((of_both - of_one - 1.0).abs() < 1e-9, "{snapshot:#}");
 
     let text = stage.run(&format!("top --once --pid {}", jobs[1].pid())).succeeded().stdout;
     assert!(text.contains("gemm<float, 128>") && !text.contains("hangs"), "{text}");

@@ -104,7 +104,7 @@ impl<S: Sink> Collector<S> {
         capabilities.check()?;
         if capabilities.attaching(&config.scope) == Attaching::OneByOne {
             log::warn!(
-                "this kernel takes probes one by one, so ending the trace may take a minute: Linux 6.10 does not"
+                "this kernel takes probes one by one, so ending the trace may take a minute: Linux 6.10 is quick"
             );
         }
         config.scope.check()?;

@@ -1,6 +1,7 @@
 //! The kernel's side of collecting.
 
 mod capabilities;
+mod functions;
 mod mappings;
 mod offsets;
 mod perf_uprobes;

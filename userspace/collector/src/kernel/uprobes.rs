@@ -8,7 +8,7 @@ use std::{
 
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 
-use super::perf_uprobes;
+use super::{functions, perf_uprobes};
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 const SLEEPABLE: u32 = 1 << 4;
@@ -56,6 +56,16 @@ unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<OwnedFd
     }
 }
 
+fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: `bpf_attr` is plain integers, and the address outlives the call.
+    unsafe {
+        let mut attributes: bpf_attr = std::mem::zeroed();
+        let load = &mut attributes.__bindgen_anon_7;
+        (load.btf, load.btf_size) = (btf.as_ptr() as u64, btf.len() as u32);
+        bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes)
+    }
+}
+
 fn load_with_log(
     name: &str,
     code: &[bpf_insn],
@@ -63,6 +73,8 @@ fn load_with_log(
     attaching: Attaching,
     log: &mut [u8],
 ) -> io::Result<Loaded> {
+    let (btf, functions) = functions::describe(name, code);
+    let types = load_types(&btf)?;
     // SAFETY: `bpf_attr` is plain integers, and the addresses outlive the call.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
@@ -71,6 +83,9 @@ fn load_with_log(
         load.expected_attach_type = if attaching == Attaching::InBulk { ATTACH_TYPE } else { 0 };
         load.prog_flags = if sleepable { SLEEPABLE } else { 0 };
         (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
+        (load.prog_btf_fd, load.func_info) = (types.as_raw_fd() as u32, functions.as_ptr() as u64);
+        load.func_info_cnt = functions.len() as u32;
+        load.func_info_rec_size = size_of_val(&functions[0]) as u32;
         load.license = c"Dual MIT/GPL".as_ptr() as u64;
         for (place, byte) in load.prog_name.iter_mut().zip(name.bytes().take(15)) {
             *place = byte as _;
