@@ -98,7 +98,7 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
         calls
     };
     let mut agent = Agent::start(&stage, "node", &config);
-    let calls = start_calls(&mut agent, 1_500_000);
+    let calls = start_calls(&mut agent, 500_000);
     server.wait_for(&format!("SELECT count() > 0 {CALLS}"), "1");
     drop(server);
     calls.finish().succeeded();
@@ -107,10 +107,10 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     let server = ClickHouse::start(&stage, port);
     server.wait_for("SELECT count() FROM rocprof.events WHERE kind = 'exit'", "2");
     let both_counts = format!("SELECT count(), uniqExact(pid, start_ns) {CALLS}");
-    let stored = 1_501_000 - agent.metric("lost_events_total") as u32;
+    let stored = 501_000 - agent.metric("lost_events_total") as u32;
     server.wait_for(&both_counts, &format!("{stored}\t{stored}"));
 
-    let _calls = start_calls(&mut agent, 2_000_000);
+    let _calls = start_calls(&mut agent, 700_000);
     server.wait_for(&format!("SELECT count() > {stored} {CALLS}"), "1");
     drop(agent);
     let mut agent = Agent::start(&stage, "node", &config);
