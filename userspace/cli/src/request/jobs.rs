@@ -21,8 +21,8 @@ pub fn is_counter_list(name: &str) -> bool {
 }
 
 fn counter_list(text: &str, name: &str) -> Result<Vec<Settings>, String> {
-    let lines =
-        (1..).zip(text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()));
+    let lines = text.lines().flat_map(|it| it.split('\r'));
+    let lines = (1..).zip(lines.map(|line| line.split('#').next().unwrap_or_default().trim()));
     let pass = |(number, line): (u32, &str)| match line.split_once(':') {
         Some((key, names))
             if key.trim().eq_ignore_ascii_case("pmc") && !names.trim().is_empty() =>
@@ -205,6 +205,15 @@ mod tests {
         let json = "{\n\t\"jobs\": [\n\t\t{\"hip_trace\":true, \"output_format\": [\"csv\",\"json\"]},\n\t\t{\"kernel_iteration_range\": \"[1, [3-4]]\", \"stats\": null}]}";
         for text in [YAML, &YAML.replace('\n', "\r\n"), &YAML.to_uppercase(), json] {
             assert_eq!(values(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_comment_hides_no_pass_however_lines_end() {
+        for end in ["\n", "\r\n", "\r"] {
+            let passes = parse(&["pmc: A # first", "pmc: B"].join(end), "it.txt").unwrap();
+            let sources = passes.iter().map(|it| &it.0["pmc"].source[..]);
+            assert_eq!(Vec::from_iter(sources), ["it.txt line 1: pmc", "it.txt line 2: pmc"]);
         }
     }
 
