@@ -98,7 +98,8 @@ pub fn run(sh: &Shell, only: Option<&str>, names: &[String]) -> Result<()> {
             paths::built().join(format!("linux-{series}.log")),
         );
         let console = format!("stdio,id=console,logfile={}", log.display());
-        cmd!(sh, "timeout --foreground 3600 qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4G -nodefaults -display none -no-reboot")
+        // With a thread for each core, QEMU can run a breakpoint that the kernel has patched out.
+        cmd!(sh, "timeout --foreground 3600 qemu-system-x86_64 -accel tcg,thread=single -cpu Nehalem -smp 2 -m 4G -nodefaults -display none -no-reboot")
             .args(["-chardev", &console, "-serial", "chardev:console"])
             .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
             .arg("-kernel")

@@ -107,7 +107,10 @@ fn steps(report: &Report) -> Markup {
                 (shortened(&it.name, 100))
                 span.quiet { " pid " (it.pid) ", " (it.summary.count) " times, median " (duration(it.summary.median_ns)) ". Outliers: " (words::outliers(it)) }
             }
-            (plots::columns(it.durations_ns.iter().map(|time| (share(*time, it.summary.max_ns), *time > it.outlier_over_ns)), "steps"))
+            // A first step that loads code would flatten all the others.
+            @let top = it.summary.max_ns.min(it.summary.median_ns.saturating_mul(4));
+            (plots::columns(it.durations_ns.iter().map(|time| (share(top.min(*time), top), *time > it.outlier_over_ns)), "steps"))
+            @if top < it.summary.max_ns { p.quiet { "Bars are cut at " (duration(top)) "." } }
         }
         (beyond(report.steps.len(), MAX_PLOTS))
     }
