@@ -22,7 +22,7 @@ fn nearly_every_hip_function_has_a_fast_site() {
 const ASK_THE_LIBRARY: &str = "
 import ctypes, struct, sys
 library = ctypes.CDLL(sys.argv[1])
-code = [line.split() for line in open('/proc/self/maps') if 'libhsa' in line and 'r-xp' in line][0]
+code = [line.split() for line in open('/proc/self/maps') if 'libhsa-runtime' in line and 'r-xp' in line][0]
 word = lambda address: struct.unpack('Q', ctypes.string_at(address, 8))[0]
 for name in sys.argv[2:]:
     stub = ctypes.cast(library[name], ctypes.c_void_p).value

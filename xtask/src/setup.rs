@@ -49,7 +49,9 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     if !HAS_UPDATED.swap(true, Relaxed) {
         install(apt().arg("update"))?;
     }
-    install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing))
+    install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing)).context(
+        "apt needs both bookworm and bookworm-security among its sources; debootstrap adds only the first",
+    )
 }
 
 /// Into `root`, without installing them.

@@ -242,7 +242,7 @@ fn a_process_that_is_unsafe_to_inject_is_left_alone_with_the_reason() {
         assert!(
             !fs::read_to_string(format!("/proc/{}/maps", workload.pid()))
                 .unwrap()
-                .contains("rocprof-bpf")
+                .contains("memfd:injected")
         );
         assert_eq!(workload.finish().succeeded().stdout, format!("running\n{last_words}\n"));
     }
