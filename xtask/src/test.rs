@@ -43,6 +43,8 @@ fn prepare(sh: &Shell) -> Result<()> {
     for rocm in Rocm::ALL {
         programs::build_all(rocm)?;
     }
+    // This compiles the modules that the most used reader imports.
+    sh.cmd(paths::python()).args(["tests/readers/perfetto_ui.py", "--help"]).quiet().output()?;
     for gpus in [1, 2] {
         device::environment(Rocm::V6_3, gpus)?;
     }

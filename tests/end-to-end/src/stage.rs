@@ -76,6 +76,8 @@ impl Stage {
         command.current_dir(&self.folder).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.env("ROCPROF_BPF_CACHE_DIR", self.path("cache"));
         command.env("TMPDIR", std::env::temp_dir());
+        // Root's folders in the checkout would keep its owner from removing it.
+        command.env("PYTHONDONTWRITEBYTECODE", "1");
         command
     }
 
