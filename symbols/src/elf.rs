@@ -37,6 +37,7 @@ pub enum ElfError {
 
 pub struct Elf {
     file: File,
+    length: u64,
     header: elf::FileHeader64<LE>,
     segments: Vec<Segment>,
 }
@@ -64,7 +65,7 @@ impl Elf {
             return Err(ElfError::NotALibrary);
         }
         let segments = read_array(&file, header.e_phoff(LE), header.e_phnum(LE).min(MAX_SEGMENTS))?;
-        Ok(Self { file, header, segments })
+        Ok(Self { length: file.metadata()?.len(), file, header, segments })
     }
 
     pub fn file(&self) -> &File {
@@ -99,7 +100,9 @@ impl Elf {
         self.segments(elf::PT_LOAD).find_map(|segment| {
             let inside = address.checked_sub(segment.p_vaddr(LE))?;
             let (start, bytes) = segment.file_range(LE);
-            (inside < bytes).then_some(start.checked_add(inside)?..start.checked_add(bytes)?)
+            // A segment may claim more than the file has.
+            let place = start.checked_add(inside)?..start.checked_add(bytes)?.min(self.length);
+            (!place.is_empty()).then_some(place)
         })
     }
 

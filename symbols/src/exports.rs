@@ -168,7 +168,7 @@ impl<'a> Exports<'a> {
             let address = tables.is_only_called(function, inside).then_some(function + inside)?;
             let (offset, own_code) = (
                 self.elf.place_of(address)?.start,
-                Some((address - code.start, code.end - address)),
+                Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?)),
             );
             Some((*name, Site { function: (*name).to_owned(), offset, is_fast: true, own_code }))
         };

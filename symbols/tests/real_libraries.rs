@@ -113,3 +113,19 @@ fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
     });
     assert!(rules > 0);
 }
+
+#[test]
+fn a_segment_past_the_end_of_its_file_holds_no_function() {
+    let original = std::fs::read(Rocm::V5_2.libraries().join("libhsa-runtime64.so")).unwrap();
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(&original, 0).unwrap();
+    let whole = Elf::new(file.try_clone().unwrap()).unwrap();
+    let offset = Exports::of(&whole).unwrap().offset_of("hsa_init").unwrap();
+    // The first code segment now begins where the file ends.
+    let is_code = |at: &usize| original[*at..*at + 8] == [1, 0, 0, 0, 5, 0, 0, 0];
+    let segment = (64..4096).step_by(56).find(is_code).unwrap() as u64;
+    file.write_all_at(&(original.len() as u64).to_le_bytes(), segment + 8).unwrap();
+    let cut = Elf::new(file).unwrap();
+    assert!(offset < original.len() as u64);
+    assert_eq!(Exports::of(&cut).unwrap().offset_of("hsa_init"), None);
+}
