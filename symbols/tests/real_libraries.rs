@@ -97,8 +97,7 @@ fn a_damaged_code_object_names_a_kernel_or_nothing() {
 
 #[test]
 fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
-    let original =
-        std::fs::read(testbed::programs::stand_in(Rocm::V6_3, "roctx64").unwrap()).unwrap();
+    let original = std::fs::read(testbed::paths::old_roctx()).unwrap();
     let (file, mut rules) = (tempfile::tempfile().unwrap(), 0);
     testbed::fuzz::rounds(300, |random| {
         let mut bytes = original.clone();

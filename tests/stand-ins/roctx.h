@@ -1,4 +1,4 @@
-// The ROCTx functions that the stand-ins export, with the real libraries' ABI.
+// The functions of the real libroctx64, and of the stand-in for librocprofiler-sdk-roctx.
 #pragma once
 
 #include <cstdint>

@@ -40,7 +40,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     // Libraries in these folders are probed before the workloads start, so no call is missed.
     let shim_path = shim.lines().find_map(|line| line.strip_prefix("HSA_TOOLS_LIB="));
     let shim_folder = std::path::Path::new(shim_path.context("no shim")?).with_file_name("");
-    let folders = std::env::join_paths([rocm.libraries(), programs::folder(rocm), shim_folder])?;
+    let roctx_folder = paths::old_roctx().with_file_name("");
+    let folders = std::env::join_paths([
+        rocm.libraries(),
+        programs::folder(rocm),
+        roctx_folder,
+        shim_folder,
+    ])?;
     let tracer = setup::as_root(sh, "env")
         .arg(format!("LD_LIBRARY_PATH={}", folders.display()))
         .arg(format!("ROCPROF_BPF_CACHE_DIR={}", folder.join("shim").display()))

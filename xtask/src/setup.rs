@@ -50,27 +50,58 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
         install(apt().arg("update"))?;
     }
     install(apt().args(["install", "--yes", "--no-install-recommends"]).args(missing)).context(
-        "apt needs both bookworm and bookworm-security among its sources; debootstrap adds only the first",
+        "if apt lacks a package, add bookworm-security to its sources: debootstrap leaves it out",
     )
 }
 
-/// Into `root`, without installing them.
-pub fn unpack(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
+/// Into `root`, without installing them. `download` puts the packages into the shell's folder.
+fn unpack_with(sh: &Shell, root: &Path, download: impl FnOnce() -> Result<()>) -> Result<()> {
     if !root.exists() {
         let scratch = root.with_added_extension("partial");
         sh.remove_path(&scratch)?;
         let _inside = sh.push_dir(sh.create_dir(&scratch)?);
-        let download = || install(cmd!(sh, "apt-get -qq download {packages...}"));
-        // The lists may be out of date, if nothing had to be installed.
-        download().or_else(|_| {
-            install(as_root(sh, "apt-get").args(["-qq", "update"])).and_then(|()| download())
-        })?;
+        download()?;
         for package in paths::files_in(&scratch, &["deb"])? {
             install(cmd!(sh, "dpkg-deb --extract {package} ."))?;
+            sh.remove_path(package)?;
         }
         std::fs::rename(scratch, root)?;
     }
     Ok(())
+}
+
+pub fn unpack(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
+    let download = || install(cmd!(sh, "apt-get -qq download {packages...}"));
+    // The lists may be out of date, if nothing had to be installed.
+    unpack_with(sh, root, || {
+        download().or_else(|_| {
+            install(as_root(sh, "apt-get").args(["-qq", "update"])).and_then(|()| download())
+        })
+    })
+}
+
+/// From another release of Debian, at this machine's mirror, with lists that are thrown away.
+pub fn unpack_from(sh: &Shell, release: &str, root: &Path, packages: &[&str]) -> Result<()> {
+    unpack_with(sh, root, || {
+        let (format, only) = ("$(REPO_URI)", ["Codename: bookworm", "Identifier: Packages"]);
+        let mirrors =
+            cmd!(sh, "apt-get indextargets --format {format} {only...}").quiet().read()?;
+        let mirror =
+            mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?;
+        let own = sh.create_temp_dir()?;
+        sh.write_file(own.path().join("list"), format!("deb {mirror} {release} main\n"))?;
+        sh.create_dir(own.path().join("lists/partial"))?;
+        let places = [
+            ("Etc::SourceList", "list"),
+            ("Etc::SourceParts", "lists/partial"),
+            ("State::Lists", "lists"),
+            ("Cache", ""),
+        ];
+        let options =
+            &places.map(|(key, name)| format!("-oDir::{key}={}", own.path().join(name).display()));
+        install(cmd!(sh, "apt-get -qq {options...} update"))?;
+        install(cmd!(sh, "apt-get -qq {options...} download {packages...}"))
+    })
 }
 
 /// Not installed, because that would start them on every address.
@@ -111,6 +142,7 @@ fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
 pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
     let compiler = ["hipcc", "libamdhip64-dev", "rocm-device-libs", "libhsa-runtime-dev"];
     debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat())?;
+    unpack_from(sh, "trixie", &paths::tools().join("roctx"), &["libroctx64-4"])?;
     match rocm {
         Rocm::V5_2 => Ok(()),
         Rocm::V6_3 => conda(sh, &rocm.prefix(), &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"]),

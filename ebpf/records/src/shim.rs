@@ -40,6 +40,8 @@ pub mod state {
     pub const SECOND_RUNTIME: u8 = 5;
     /// The batch holds findings, and its header says nothing else.
     pub const FINDINGS: u8 = 6;
+    /// Its intercept queues are unsafe too, but the shim passes on what HIP reports.
+    pub const THROUGH_HIP: u8 = 7;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -54,7 +54,7 @@ impl Stage {
     pub fn python_line(&self, interpreter: &Path) -> String {
         let (script, kernels) =
             (programs::workload_sources().join("trains.py"), programs::code_object().unwrap());
-        format!("{} -B {} {}", interpreter.display(), script.display(), kernels.display())
+        format!("{} {} {}", interpreter.display(), script.display(), kernels.display())
     }
 
     /// Two GPUs, whose clock runs fast. Nothing on a machine that has a GPU of its own.

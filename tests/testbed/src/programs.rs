@@ -90,14 +90,25 @@ pub fn stand_in(rocm: Rocm, name: &str) -> Result<PathBuf> {
     build_cached(rocm, &source, &format!("lib{name}.so"), &flags)
 }
 
-/// Builds `tests/workloads/<name>.cpp`, if it changed. A line `// Links: a b` names its stand-ins.
+/// Builds `tests/workloads/<name>.cpp`, if it changed. A line `// Links: a b` names its stand-ins,
+/// or the real `roctx64`.
 pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     let source = workload_sources().join(format!("{name}.cpp"));
     let text = std::fs::read_to_string(&source).with_context(|| format!("no workload {name}"))?;
     let links = text.lines().filter_map(|line| line.strip_prefix("// Links: "));
     let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
     for library in links.flat_map(str::split_whitespace) {
-        flags.push(stand_in(rocm, library)?.display().to_string());
+        if library == "roctx64" {
+            // A machine with a GPU may have only its own.
+            let folder = paths::old_roctx().with_file_name("").display().to_string();
+            flags.extend([
+                format!("-L{folder}"),
+                format!("-Wl,-rpath,{folder}"),
+                "-l:libroctx64.so.4".into(),
+            ]);
+        } else {
+            flags.push(stand_in(rocm, library)?.display().to_string());
+        }
     }
     build_cached(rocm, &source, name, &flags)
 }
@@ -122,7 +133,7 @@ pub fn bare_code_object() -> Result<PathBuf> {
 
 pub fn build_all(rocm: Rocm) -> Result<()> {
     bare_code_object()?;
-    for library in ["hsa-amd-aqlprofile64", "rocprof-trace-decoder"] {
+    for library in ["hsa-amd-aqlprofile64", "other-table", "rocprof-trace-decoder"] {
         stand_in(rocm, library)?;
     }
     for source in paths::files_in(&workload_sources(), &["cpp"])? {

@@ -71,6 +71,8 @@ pub enum GapReason {
     InspectionIncomplete { reason: String },
     NotKept { host: String },
     OlderThanKept,
+    ThroughHip,
+    BeforeHipReported,
 }
 
 impl GapReason {
@@ -100,7 +102,7 @@ impl fmt::Display for GapReason {
             }
             Self::UnsafeQueues { step } => write!(
                 f,
-                "no kernel times: intercepting queues is unsafe in ROCm 7.1 to 7.12 (HSA table step {step})"
+                "no kernel times: intercepting queues is unsafe in ROCm 7.1 to 7.12 (HSA table step {step}), and HIP's activity callback is taken or was not found"
             ),
             Self::PlainQueues => {
                 f.write_str("kernels on a cooperative or device-memory queue are missing")
@@ -143,6 +145,12 @@ impl fmt::Display for GapReason {
                 "nothing was kept of {host} for a while: it was not being traced, or had no room"
             ),
             Self::OlderThanKept => f.write_str("the flight recorder does not reach that far back"),
+            Self::ThroughHip => f.write_str(
+                "on ROCm 7.1 to 7.12, HIP reports the kernels and copies: any submitted straight to HSA are missing",
+            ),
+            Self::BeforeHipReported => {
+                f.write_str("kernels and copies are missing from before the shim had woken and asked HIP for them")
+            }
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {

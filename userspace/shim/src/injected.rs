@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, c_void},
     mem::transmute,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::atomic::AtomicUsize,
 };
 
 use hsa_sys::slot::Functions;
@@ -38,14 +38,9 @@ pub unsafe extern "C" fn rocprof_bpf_join(callback: &AtomicUsize, correlation: &
     }
     // SAFETY: by this function's contract.
     runtime::adopt(unsafe { runtime_of(callback.as_ptr().cast()) }.unwrap_or_default(), 0);
-    hip_activity::CORRELATION_OFFSET.store(*correlation, Ordering::Release);
-    if report::start(BatchHeader {
-        version: VERSION,
-        state: state::INJECTED,
-        ..BatchHeader::default()
-    }) {
-        // Another tool may have come since the collector looked.
-        let own = hip_activity::callback as *const () as usize;
-        let _ = callback.compare_exchange(0, own, Ordering::AcqRel, Ordering::Acquire);
+    let header = BatchHeader { version: VERSION, state: state::INJECTED, ..BatchHeader::default() };
+    if report::start(header, None) {
+        // SAFETY: by this function's contract.
+        unsafe { hip_activity::take(callback, *correlation) };
     }
 }

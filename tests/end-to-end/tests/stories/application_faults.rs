@@ -2,7 +2,7 @@
 
 use end_to_end::{Finished, Recording, Rocm, Running, Stage, Witness, counts};
 use rocprof_bpf_model::{Ending, Event, GapReason, Timing, WhyUntimed};
-use testbed::programs;
+use testbed::{paths, programs};
 
 /// Runs it untraced, launched, and under a host-wide trace. `check` sees each trace, and the output.
 fn survives(line: &str, check: impl Fn(&Recording, &str)) {
@@ -14,7 +14,9 @@ fn survives(line: &str, check: impl Fn(&Recording, &str)) {
 
     let (witness, mut workload) = (Witness::start(&stage), stage.workload_with_shim(line));
     let mut tracer = stage.tracer("--all-processes -s -f rpb -o host");
-    let mut tracer = Running::start(tracer.env("LD_LIBRARY_PATH", programs::folder(stage.rocm)));
+    let known = [programs::folder(stage.rocm), paths::old_roctx().with_file_name("")];
+    let mut tracer =
+        Running::start(tracer.env("LD_LIBRARY_PATH", std::env::join_paths(known).unwrap()));
     tracer.wait_for_stderr("tracing");
     assert_eq!(outcome(Running::start(&mut workload).finish()), untraced);
     assert!(witness.has_probes());
@@ -72,7 +74,7 @@ fn it_execs() {
 
 #[test]
 fn it_unloads_a_library_and_loads_it_again() {
-    let library = programs::stand_in(Rocm::V6_3, "roctx64").unwrap();
+    let library = paths::old_roctx();
     survives(&format!("@mishaps reloads {}", library.display()), |trace, _| {
         assert_eq!(trace.others.iter().filter(|it| matches!(it, Event::Marker(_))).count(), 3);
     });

@@ -19,6 +19,7 @@ mod installing;
 mod launching;
 mod markers;
 mod older_kernels;
+mod other_tables;
 mod reporting;
 mod scenarios;
 mod stacks;

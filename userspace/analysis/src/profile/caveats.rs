@@ -62,6 +62,8 @@ fn affects(reason: &GapReason) -> (bool, bool) {
         | UndescribedLaunches { .. }
         | NotInjected { .. }
         | BeforeInjection
+        | ThroughHip
+        | BeforeHipReported
         | StacksLost { .. }
         | UnsupportedPython { .. } => (false, true),
         NoScratchEvents
@@ -77,7 +79,13 @@ pub fn hides_work(reason: &GapReason) -> bool {
     use GapReason::*;
     matches!(
         reason,
-        Paused | OutsidePeriod | NotKept { .. } | PlainQueues | SecondRuntime | BeforeInjection
+        Paused
+            | OutsidePeriod
+            | NotKept { .. }
+            | PlainQueues
+            | SecondRuntime
+            | BeforeInjection
+            | BeforeHipReported
     )
 }
 

@@ -34,6 +34,8 @@ pub struct Shim {
     pub is_heard: bool,
     /// It has left the runtime's queues alone.
     pub is_blind: bool,
+    /// It has been there from the start, and has HIP's activity callback instead.
+    pub is_through_hip: bool,
     pub has_said_goodbye: bool,
     pub watermark: Time,
     pub agents: FxHashMap<u32, AgentId>,
@@ -57,6 +59,11 @@ impl Shim {
     pub fn watches_queues(&self) -> bool {
         !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::FromStart)
     }
+    /// Whether HIP will report what a call that ended then has submitted.
+    pub fn hears_from_hip(&self, time: Time) -> bool {
+        self.is_through_hip || (self.kind == Some(ShimKind::Injected) && time >= self.since)
+    }
+
     /// Calls that ended before this have submitted nothing more that will be reported.
     pub fn horizon(&self, now: Time) -> Time {
         if self.is_heard && !self.has_said_goodbye {
@@ -154,6 +161,8 @@ impl ProcessTrace {
             shim::Agent::KIND => self.shim.agent(split(body)?.0, output),
             shim::Kernel::KIND => self.kernel(split(body)?, output),
             shim::Dispatch::KIND => self.dispatch(split(body)?.0, time, output),
+            // HIP reports these too, and with them the copies that it makes with kernels.
+            shim::Copy::KIND if self.shim.is_through_hip => None,
             shim::Copy::KIND => self.copy(split(body)?.0, time, output),
             shim::Completed::KIND => self.completed(split(body)?.0, time, output),
             shim::Memory::KIND => self.memory(split(body)?.0, time, output),

@@ -8,6 +8,8 @@ use rocprof_bpf_records::{
     ring::{self, call_flag},
 };
 
+use rocprof_bpf_symbols::actions::Action;
+
 use super::{output::Output, process::ProcessTrace};
 use crate::attach::functions::Traced;
 
@@ -124,6 +126,7 @@ impl ProcessTrace {
         self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
         let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
         self.launches += u64::from(function.signature.launches && succeeded);
+        self.has_submitted |= function.signature.action.is_some_and(Action::submits);
         if succeeded && !self.shim.watches_queues() && output.traces_gpu() {
             self.act(tid, &call, function, output);
         }

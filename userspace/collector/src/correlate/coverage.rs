@@ -53,6 +53,17 @@ impl ProcessTrace {
         }
     }
 
+    /// The shim takes it as it wakes, and another tool may take it away at any time.
+    fn note_hip_callback(&mut self, state: u8, time: Time, output: &mut Output) {
+        if state == state::THROUGH_HIP && !self.shim.is_through_hip && self.has_submitted {
+            let span = Span::between(self.definition.started, time);
+            output.gap(Some(self.definition.id), span, GapReason::BeforeHipReported);
+        }
+        if [state::THROUGH_HIP, state::UNSAFE_QUEUES].contains(&state) {
+            self.shim.is_through_hip = state == state::THROUGH_HIP;
+        }
+    }
+
     /// Says whether the batch's messages can be read.
     pub fn note_shim_state(
         &mut self,
@@ -62,13 +73,19 @@ impl ProcessTrace {
     ) -> bool {
         self.has_had_shim = true;
         self.shim.is_blind |= header.version > shim::VERSION
-            || [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES].contains(&header.state);
+            || [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES, state::THROUGH_HIP]
+                .contains(&header.state);
+        self.note_hip_callback(header.state, time, output);
         if header.state == state::INJECTED {
             self.shim.kind = Some(ShimKind::Injected);
         }
         if header.version > shim::VERSION {
             self.shortfall(None, GapReason::NewerShim { version: header.version.into() }, output);
             return false;
+        }
+        if self.shim.is_blind && output.plan.is_some() {
+            let reason = "that needs intercept queues, which are not safe on this ROCm: use 6.3 to 7.0, or 7.13 or later";
+            self.failure(reason.into(), output);
         }
         if header.lost > 0 && output.is_within_trace(time) {
             self.lose_activities(header.lost.min(u32::MAX.into()), time, output);
@@ -80,6 +97,9 @@ impl ProcessTrace {
             }
             state::UNSAFE_QUEUES if wants(Domain::Kernel) => {
                 Some(GapReason::UnsafeQueues { step: header.table_step.into() })
+            }
+            state::THROUGH_HIP if wants(Domain::Kernel) || wants(Domain::Copy) => {
+                Some(GapReason::ThroughHip)
             }
             state::SOME_PLAIN_QUEUES if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
             state::SECOND_RUNTIME => Some(GapReason::SecondRuntime),

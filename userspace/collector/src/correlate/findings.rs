@@ -51,7 +51,7 @@ impl ProcessTrace {
         }
     }
 
-    fn failure(&mut self, mut reason: String, output: &mut Output) {
+    pub fn failure(&mut self, mut reason: String, output: &mut Output) {
         if let Some((target, plan)) = reason.strip_prefix(NO_COUNTERS_FOR).zip(output.plan.as_ref())
         {
             reason = match plan.formulas.get(target) {

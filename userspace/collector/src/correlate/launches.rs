@@ -7,7 +7,7 @@ use rocprof_bpf_records::shim;
 use rocprof_bpf_symbols::actions::{Action, Launch, LaunchForm};
 use rustc_hash::FxHashMap;
 
-use super::{ShimKind, Wish, activities::Names, output::Output, process::ProcessTrace};
+use super::{Wish, activities::Names, output::Output, process::ProcessTrace};
 use crate::attach::functions::Traced;
 
 const MAX_HANDLES: usize = 1 << 20;
@@ -141,8 +141,7 @@ impl ProcessTrace {
         function: &Traced,
         output: &mut Output,
     ) -> Option<()> {
-        let is_reported =
-            self.shim.kind == Some(ShimKind::Injected) && call.span.end() >= self.shim.since;
+        let is_reported = self.shim.hears_from_hip(call.span.end());
         let own_time = call.span.start.0.saturating_add_signed(self.clock_offset);
         let from = shim::Origin { time: own_time, tid, is_certain: 1 };
         let domain = if action == Action::Copy { Domain::Copy } else { Domain::Kernel };

@@ -6,7 +6,7 @@
 //!
 //! - `process`: everything about one process, spread over the modules below.
 //! - `calls`, `markers`, `batches`: what each kind of record does to it.
-//! - `launches`, `reports`: kernels without the shim, and with one that was injected.
+//! - `launches`, `reports`: kernels without the shim, and as HIP reports them to it.
 //! - `activities`: submissions that wait for their call, their times or their names.
 //! - `findings`: what was found inside dispatches.
 //! - `budget`: which functions cost too much.

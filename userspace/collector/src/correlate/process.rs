@@ -86,6 +86,7 @@ pub struct ProcessTrace {
     pub shim: Shim,
     pub activities: Activities,
     pub uses_runtime: bool,
+    pub has_submitted: bool,
     pub launches: u64,
     pub launches_seen: Launches,
     pub stacks_lost: u64,

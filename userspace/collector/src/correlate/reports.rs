@@ -1,4 +1,4 @@
-//! What HIP reports through an injected shim. It does so only when it next waits for the GPU, so
+//! What HIP reports through the shim. It does so only when it next waits for the GPU, so
 //! each submitting call stays open until then.
 
 use std::collections::VecDeque;

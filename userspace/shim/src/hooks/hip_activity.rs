@@ -1,4 +1,4 @@
-//! HIP's activity callback: the source of GPU times in a process whose queues already exist.
+//! HIP's activity callback: the source of GPU times in a process whose queues are not intercepted.
 
 use std::{
     ffi::{CStr, c_char},
@@ -24,7 +24,7 @@ const TIME_BITS: u32 = 42;
 const TIME_MASK: u64 = (1 << TIME_BITS) - 1;
 
 /// From the thread pointer to the id that HIP copies into each command.
-pub static CORRELATION_OFFSET: AtomicUsize = AtomicUsize::new(0);
+static CORRELATION_OFFSET: AtomicUsize = AtomicUsize::new(0);
 static KERNELS: LazyLock<Mutex<FxHashMap<Vec<u8>, Arc<Kernel>>>> = LazyLock::new(Mutex::default);
 
 /// `activity_record_t`
@@ -44,7 +44,7 @@ pub struct Record {
 /// HIP would set the id itself for a tracer that wanted its API calls. But it would then follow
 /// pointers at an offset that differs between releases, and nothing says what that offset is.
 fn set_correlation(id: u64) {
-    // SAFETY: the collector found this variable in HIP, which has it on every thread.
+    // SAFETY: by the contract of `take`, HIP has this variable on every thread.
     unsafe {
         core::arch::asm!("mov fs:[{}], {}", in(reg) CORRELATION_OFFSET.load(Ordering::Relaxed), in(reg) id);
     }
@@ -90,8 +90,19 @@ unsafe fn note(record: &Record) {
     notes::add_event(Event::Reported(reported, kernel));
 }
 
+/// Says whether the shim has the callback. Another tool's is never displaced.
+///
+/// # Safety
+/// `place` is HIP's variable for it, and `correlation` the offset of HIP's thread-local id.
+pub unsafe fn take(place: &AtomicUsize, correlation: usize) -> bool {
+    let own = callback as *const () as usize;
+    CORRELATION_OFFSET.store(correlation, Ordering::Release);
+    let before = place.compare_exchange(0, own, Ordering::AcqRel, Ordering::Acquire);
+    before.is_ok() || before == Err(own)
+}
+
 /// HIP calls it as each API call begins, to ask what is wanted, and with each finished command.
-pub unsafe extern "C" fn callback(domain: u32, operation: u32, record: *const Record) -> i32 {
+unsafe extern "C" fn callback(domain: u32, operation: u32, record: *const Record) -> i32 {
     let is_active = notes::is_active();
     if domain == DOMAIN_API {
         let here = is_active.then(notes::here_and_now);
@@ -102,10 +113,10 @@ pub unsafe extern "C" fn callback(domain: u32, operation: u32, record: *const Re
         return NOT_WANTED;
     }
     // Null is the question, and newer releases pass 1 to say that a record will follow. A command
-    // with no id is from a call that began before anyone listened.
+    // whose id names no thread is from a call that began before anyone listened, or under another tool.
     // SAFETY: anything else is a record.
     unsafe {
-        if record as usize > 1 && (*record).correlation != 0 {
+        if record as usize > 1 && (*record).correlation >> TIME_BITS != 0 {
             note(&*record);
         }
     }

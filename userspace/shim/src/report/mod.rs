@@ -45,10 +45,14 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
     }
 }
 
-/// Whether the thread started.
-pub fn start(header: BatchHeader) -> bool {
-    *lock(&REPORTER) = Some(Reporter::new(header));
+/// Whether the thread started. While a collector listens, `ask_state` is called before each round.
+pub fn start(header: BatchHeader, ask_state: Option<fn() -> u8>) -> bool {
+    *lock(&REPORTER) = Some(Reporter::new(header, ask_state));
     FINISHED.store(false, Ordering::Release);
+    // Before the first launch, the collector must know that it will not come through a queue.
+    if [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES].contains(&header.state) {
+        catch_up();
+    }
     let spawned = spawn(run);
     let started = spawned.is_some();
     *lock(&THREAD) = spawned;

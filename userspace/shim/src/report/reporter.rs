@@ -23,6 +23,7 @@ use crate::{
 
 pub struct Reporter {
     batch: Batch,
+    ask_state: Option<fn() -> u8>,
     flights: BTreeMap<u32, Flight>,
     /// Swapped with the lists that the hooks fill, so that those keep their capacity.
     fresh: Vec<Submitted>,
@@ -35,11 +36,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(header: BatchHeader) -> Self {
+    pub fn new(header: BatchHeader, ask_state: Option<fn() -> u8>) -> Self {
         let (flights, fresh, events, results, described, used_since_repeat) = Default::default();
         let batch = Batch::new(header);
         Self {
             batch,
+            ask_state,
             flights,
             fresh,
             events,
@@ -54,6 +56,9 @@ impl Reporter {
     pub fn round(&mut self, shortfall: u8) -> bool {
         let now = notes::now();
         let has_listener = outlet::has_listener();
+        if let Some(ask) = self.ask_state.filter(|_| has_listener) {
+            self.batch.header.state = ask();
+        }
         if !has_listener {
             self.described.clear();
             self.next_repeat = 0;

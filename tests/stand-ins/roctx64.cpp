@@ -1,2 +1,0 @@
-// A stand-in for libroctx64.
-#include "ranges.h"
