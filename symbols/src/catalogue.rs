@@ -58,6 +58,10 @@ const ROLES: [(&str, Role); 11] = [
 ];
 
 impl Role {
+    /// Only its entry is probed.
+    pub fn is_an_instant(self) -> bool {
+        matches!(self, Self::Mark | Self::Push | Self::Pop | Self::Stop)
+    }
     pub fn takes_text(self) -> bool {
         !matches!(self, Self::Pop | Self::Stop | Self::Pause | Self::Resume)
     }

@@ -4,7 +4,9 @@ use object::{LittleEndian as LE, elf, read::elf::Sym};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
+    catalogue::{Role, Signature},
     elf::{Elf, ElfError, Symbol},
+    hip_table,
     hsa_tables::{Stub, Tables},
     prologue,
 };
@@ -136,10 +138,42 @@ impl<'a> Exports<'a> {
         let mut addresses = FxHashSet::default();
         functions.retain(|(_, symbol)| addresses.insert(symbol.st_value(LE)));
         let mut behind_stubs = self.sites_behind_stubs(&functions).unwrap_or_default();
-        let site = |(name, symbol)| {
+        let mut site = |(name, symbol)| {
             behind_stubs.remove(name).map(Ok).or_else(|| self.site(name, symbol).transpose())
         };
-        functions.into_iter().filter_map(site).collect()
+        let found = functions.iter().filter_map(|it| Some(site(*it)?.map(|site| (site, it.1))));
+        let mut sites = found.collect::<Result<Vec<_>, _>>()?;
+        self.move_behind_hips_stubs(&mut sites);
+        Ok(sites.into_iter().map(|(site, _)| site).collect())
+    }
+
+    /// A fast site in a function that the library may call for itself too.
+    fn site_behind_stub(&self, name: &str, address: u64) -> Option<Site> {
+        let (offset, code) = (self.elf.place_of(address)?.start, self.elf.code()?);
+        let own_code = Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?));
+        Some(Site { function: name.to_owned(), offset, is_fast: true, own_code })
+    }
+
+    fn move_behind_hips_stubs(&self, sites: &mut [(Site, &Symbol)]) -> Option<()> {
+        let stub = |symbol: &Symbol| {
+            let (address, bytes) = (symbol.st_value(LE), symbol.st_size(LE));
+            let code = self.elf.bytes_at(address, bytes.min(hip_table::STUB_BYTES))?;
+            hip_table::Stub::of(&code, address)
+        };
+        let is_slow = |site: &Site| !site.is_fast && site.function.starts_with("hip");
+        let slow: Vec<_> =
+            sites.iter().map(|(site, it)| is_slow(site).then(|| stub(it))?).collect();
+        slow.iter().flatten().next()?;
+        let all = self.defined().filter(|(name, _)| name.starts_with("hip")).take(MAX_SITES);
+        let by_address: FxHashMap<_, _> = all.map(|(_, it)| (it.st_value(LE), it)).collect();
+        let all = by_address.into_values().filter_map(stub).collect();
+        let addresses = hip_table::Table::of(self.elf, &self.symbols, all)?.sites(&slow);
+        for ((site, _), address) in sites.iter_mut().zip(addresses) {
+            if let Some(moved) = address.and_then(|it| self.site_behind_stub(&site.function, it)) {
+                *site = moved;
+            }
+        }
+        Some(())
     }
 
     fn stub(&self, symbol: &Symbol) -> Option<Stub> {
@@ -153,7 +187,7 @@ impl<'a> Exports<'a> {
         functions.iter().find(|(name, _)| name.starts_with("hsa_"))?;
         let all = self.defined().filter(|(name, _)| name.starts_with("hsa_")).take(MAX_SITES);
         let stubs: Vec<_> = all.filter_map(|(_, symbol)| self.stub(symbol)).collect();
-        let (tables, code) = (Tables::of(self.elf, &self.symbols)?, self.elf.code()?);
+        let tables = Tables::of(self.elf, &self.symbols)?;
         let mut taken = FxHashSet::default();
         let site = |(name, symbol): &(&'n str, &Symbol)| {
             let is_the_shims = hsa_sys::slot::ALL.iter().any(|(known, _)| known == name);
@@ -164,13 +198,9 @@ impl<'a> Exports<'a> {
                 stubs.iter().filter(|it| it.table == stub.table).map(|it| it.index + 1).max()?;
             let function =
                 *tables.with_room_for(entries)?.get(stub.index).filter(|it| **it != 0)?;
-            let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?)?;
+            let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?, false)?;
             let address = tables.is_only_called(function, inside).then_some(function + inside)?;
-            let (offset, own_code) = (
-                self.elf.place_of(address)?.start,
-                Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?)),
-            );
-            Some((*name, Site { function: (*name).to_owned(), offset, is_fast: true, own_code }))
+            Some((*name, self.site_behind_stub(name, address)?))
         };
         Some(functions.iter().filter_map(site).collect())
     }
@@ -179,7 +209,9 @@ impl<'a> Exports<'a> {
         let Some(place) = self.elf.place_of(symbol.st_value(LE)) else { return Ok(None) };
         let bytes = symbol.st_size(LE).min(place.end - place.start);
         let code = |bytes| self.elf.read::<u8>(place.start, bytes);
-        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?) {
+        let is_an_instant =
+            name.starts_with("roctx") && Signature::of(name).role.is_some_and(Role::is_an_instant);
+        let moved = match prologue::candidate(&code(bytes.min(PROLOGUE_BYTES))?, is_an_instant) {
             Some(0) => Some(0),
             Some(offset) if bytes <= MAX_FUNCTION_BYTES => {
                 prologue::is_reached_only_from_entry(&code(bytes)?, offset).then_some(offset)

@@ -4,15 +4,13 @@
 //! single-step. The function that it jumps to mostly begins with a `push`. The tables are filled
 //! as the library loads, after it must be probed, so this follows the code that fills them.
 
-use std::collections::BTreeMap;
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
+use rustc_hash::FxHashSet;
 
-use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
+use crate::{
+    elf::{Elf, Symbol},
+    stores::{Stretch, pointers},
 };
-use object::{LittleEndian as LE, elf};
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::elf::{Elf, Symbol};
 
 const CORE_ENTRIES: usize = 125;
 /// A table's version and size, which come before its entries.
@@ -39,96 +37,23 @@ impl Stub {
     }
 }
 
-/// The two words of a register, where they are addresses in the library.
-type Lanes = [Option<u64>; 2];
-
-/// What a stretch of code with no branch in it has done so far.
-#[derive(Default)]
-struct Stretch {
-    registers: FxHashMap<Register, Lanes>,
-    /// By base register and displacement.
-    stores: BTreeMap<(Register, u64), Option<u64>>,
-}
-
-impl Stretch {
-    fn step(&mut self, it: &Instruction, pointers: &FxHashMap<u64, u64>) {
-        let lanes = |register: Register| {
-            self.registers.get(&register.full_register()).copied().unwrap_or_default()
+/// Each run of function addresses that was stored right after a header.
+fn tables(stretch: &Stretch, is_code: impl Fn(&u64) -> bool) -> impl Iterator<Item = Vec<u64>> {
+    stretch.stores.keys().filter_map(move |&(base, start)| {
+        let function = |at: u64| {
+            stretch.stores.get(&(base, start.wrapping_add(at))).map(|it| it.filter(&is_code))
         };
-        let source = match it.op1_kind() {
-            OpKind::Register => lanes(it.op1_register()),
-            OpKind::Memory if it.is_ip_rel_memory_operand() => {
-                [0, 8].map(|at| pointers.get(&it.ip_rel_memory_address().wrapping_add(at)).copied())
-            }
-            _ => [None; 2],
-        };
-        let moves_both = matches!(
-            it.mnemonic(),
-            Mnemonic::Movups | Mnemonic::Movaps | Mnemonic::Movdqu | Mnemonic::Movdqa
-        );
-        let value = match it.code() {
-            _ if moves_both => source,
-            Code::Lea_r64_m if it.is_ip_rel_memory_operand() => {
-                [Some(it.ip_rel_memory_address()), None]
-            }
-            Code::Mov_r64_rm64
-            | Code::Mov_rm64_r64
-            | Code::Movq_xmm_rm64
-            | Code::Movq_xmm_xmmm64 => [source[0], None],
-            Code::Movhps_xmm_m64 | Code::Punpcklqdq_xmm_xmmm128 => {
-                [lanes(it.op0_register())[0], source[0]]
-            }
-            _ => [None; 2],
-        };
-        match it.op0_kind() {
-            OpKind::Register => _ = self.registers.insert(it.op0_register().full_register(), value),
-            OpKind::Memory
-                if it.memory_base() != Register::RSP && it.memory_index() == Register::None =>
-            {
-                for (at, word) in [0, 8].into_iter().zip(value).take(1 + usize::from(moves_both)) {
-                    self.stores.insert(
-                        (it.memory_base(), it.memory_displacement64().wrapping_add(at)),
-                        word,
-                    );
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// Each run of function addresses that it stored right after a header.
-    fn tables(&self, is_code: impl Fn(&u64) -> bool) -> impl Iterator<Item = Vec<u64>> {
-        self.stores.keys().filter_map(move |&(base, start)| {
-            let function = |at: u64| {
-                self.stores.get(&(base, start.wrapping_add(at))).map(|it| it.filter(&is_code))
-            };
-            // One entry of AMD's table is filled later, by an extension.
-            let entry = |at| function(at).unwrap_or_else(|| function(at + 8).flatten().map(|_| 0));
-            let entries = (HEADER_BYTES..).step_by(8).map_while(entry);
-            ([0, 8].map(&function) == [Some(None); 2]).then(|| entries.collect())
-        })
-    }
+        // One entry of AMD's table is filled later, by an extension.
+        let entry = |at| function(at).unwrap_or_else(|| function(at + 8).flatten().map(|_| 0));
+        let entries = (HEADER_BYTES..).step_by(8).map_while(entry);
+        ([0, 8].map(&function) == [Some(None); 2]).then(|| entries.collect())
+    })
 }
 
 pub struct Tables {
     candidates: FxHashSet<Vec<u64>>,
     /// Every place that a jump in the library leads to.
     jump_targets: FxHashSet<u64>,
-}
-
-/// What the loader writes into the library's own pointers, less its bias.
-fn pointers(elf: &Elf, symbols: &[Symbol]) -> Option<FxHashMap<u64, u64>> {
-    let place = elf.place_of(elf.dynamic_value(elf::DT_RELA)?)?;
-    let relocations: Vec<elf::Rela64<LE>> =
-        elf.read(place.start, elf.dynamic_value(elf::DT_RELASZ)?).ok()?;
-    let pointer = |it: &elf::Rela64<LE>| match it.r_type(LE, false) {
-        elf::R_X86_64_RELATIVE => Some((it.r_offset.get(LE), it.r_addend.get(LE) as u64)),
-        elf::R_X86_64_GLOB_DAT => {
-            Some((it.r_offset.get(LE), symbols.get(it.r_sym(LE, false) as usize)?.st_value.get(LE)))
-        }
-        _ => None,
-    };
-    Some(relocations.iter().filter_map(pointer).collect())
 }
 
 impl Tables {
@@ -147,10 +72,9 @@ impl Tables {
             }
             // Nothing shorter could fill a table.
             if stretch.len() > 40 {
-                let mut effect = Stretch::default();
-                stretch.iter().for_each(|it| effect.step(it, &pointers));
+                let effect = Stretch::of(&stretch, &pointers);
                 candidates.extend(
-                    effect.tables(|address| code.contains(address)).filter(|it| it.len() > 20),
+                    tables(&effect, |address| code.contains(address)).filter(|it| it.len() > 20),
                 );
             }
             stretch.clear();

@@ -3,8 +3,8 @@
 //! - [`library`], [`catalogue`] and [`actions`]: which files are ROCm libraries, and what each
 //!   function takes and does.
 //! - [`files`] and [`elf`]: opening and reading what other users control.
-//! - [`exports`], `prologue` and `hsa_tables`: a file's functions, and the cheapest safe place for
-//!   each probe.
+//! - [`exports`], `prologue`, `hip_table`, `hsa_tables` and `stores`: a file's functions, and the
+//!   cheapest safe place for each probe.
 //! - [`unwind`], [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
 //! - [`kernel_handles`]: kernel names without the shim.
 //! - [`hip_hooks`] and [`sigreturn`]: what injecting the shim needs of HIP and of libc.
@@ -16,6 +16,7 @@ pub mod elf;
 pub mod exports;
 pub mod files;
 pub mod hip_hooks;
+mod hip_table;
 mod hsa_tables;
 pub mod kernel_handles;
 pub mod library;
@@ -23,4 +24,5 @@ mod prologue;
 pub mod python;
 pub mod sigreturn;
 pub mod source_lines;
+mod stores;
 pub mod unwind;

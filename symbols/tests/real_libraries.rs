@@ -1,6 +1,10 @@
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
-use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
+use rocprof_bpf_symbols::{
+    elf::Elf,
+    exports::{Exports, Site},
+    library::Library,
+};
 use testbed::Rocm;
 
 #[test]
@@ -18,14 +22,48 @@ fn nearly_every_hip_function_has_a_fast_site() {
     }
 }
 
+/// The same for HIP. A call fills the table, whose address the stub then gets from its own callee.
+const ASK_HIP: &str = r"
+import ctypes, re, struct, sys
+library = ctypes.CDLL(sys.argv[1])
+code = [line.split() for line in open('/proc/self/maps') if 'libamdhip64' in line and 'r-xp' in line][0]
+for name in sys.argv[2:]:
+    stub = ctypes.cast(library[name], ctypes.c_void_p).value
+    call = re.search(rb'\xe8(..[\xfe\xff\x00]{2}).*?\x48\x8b(?:\x40(.)|\x80(....))', ctypes.string_at(stub, 256), re.S)
+    table = ctypes.CFUNCTYPE(ctypes.c_void_p)(stub + call.end(1) + struct.unpack('i', call[1])[0])()
+    function = ctypes.c_void_p.from_address(table + int.from_bytes(call[2] or call[3], 'little')).value
+    print(function - int(code[0].split('-')[0], 16) + int(code[2], 16))
+";
+
+#[test]
+fn slow_hip_stubs_are_probed_where_they_really_lead() {
+    let path = Rocm::V6_3.libraries().join("libamdhip64.so");
+    let elf = Elf::new(File::open(&path).unwrap()).unwrap();
+    let mut sites = Exports::of(&elf).unwrap().sites(|name| name.starts_with("hip")).unwrap();
+    sites.retain(|site| site.own_code.is_some() && !site.function.ends_with("ModuleLaunchKernel"));
+    for name in ["hipGetLastError", "hipDeviceSynchronize"] {
+        assert!(sites.iter().any(|site| site.function == name), "{name}");
+    }
+    assert_lead_there(ASK_HIP, &path, &sites);
+}
+
+#[test]
+fn every_mark_and_range_of_the_real_roctx_has_a_fast_site() {
+    let elf = Elf::new(File::open(testbed::paths::old_roctx()).unwrap()).unwrap();
+    let is_wanted = |name: &str| name.starts_with("roctxRange") || name == "roctxMarkA";
+    let sites = Exports::of(&elf).unwrap().sites(is_wanted).unwrap();
+    assert!(sites.len() == 5 && sites.iter().all(|site| site.is_fast), "{sites:?}");
+}
+
 /// The file offset of the function that each stub really jumps to, once the library has loaded.
-const ASK_THE_LIBRARY: &str = "
+const ASK_HSA: &str = "
 import ctypes, struct, sys
 library = ctypes.CDLL(sys.argv[1])
 code = [line.split() for line in open('/proc/self/maps') if 'libhsa-runtime' in line and 'r-xp' in line][0]
 word = lambda address: struct.unpack('Q', ctypes.string_at(address, 8))[0]
 for name in sys.argv[2:]:
     stub = ctypes.cast(library[name], ctypes.c_void_p).value
+    stub += 4 * (ctypes.string_at(stub, 4).hex() == 'f30f1efa')
     load, form, entry = struct.unpack('<3xixBi', ctypes.string_at(stub, 13))
     function = word(word(stub + 7 + load) + (entry & 0xff if form == 0x60 else entry))
     print(function - int(code[0].split('-')[0], 16) + int(code[2], 16))
@@ -41,20 +79,27 @@ fn most_hsa_functions_are_probed_where_their_stubs_really_lead() {
 
         sites.retain(|site| site.own_code.is_some());
         assert!(sites.len() * 2 > all, "{} of {all}", sites.len());
-        let mut python = std::process::Command::new("/usr/bin/python3");
-        let answer = python
-            .args(["-c", ASK_THE_LIBRARY])
-            .arg(path)
-            .args(sites.iter().map(|it| &it.function))
-            .output();
-        let answer = String::from_utf8(answer.unwrap().stdout).unwrap();
-        assert_eq!(answer.lines().count(), sites.len());
-        for (site, function) in sites.iter().zip(answer.lines()) {
-            assert!(
-                site.offset.wrapping_sub(function.parse().unwrap()) < 16,
-                "{site:?} is not at {function}"
-            );
-        }
+        assert_lead_there(ASK_HSA, &path, &sites);
+    }
+}
+
+fn assert_lead_there(script: &str, library: &Path, sites: &[Site]) {
+    let mut python = std::process::Command::new("/usr/bin/python3");
+    python.env("LD_LIBRARY_PATH", library.with_file_name(""));
+    let names = sites.iter().map(|it| &it.function);
+    let answer = python.args(["-c", script]).arg(library).args(names).output().unwrap();
+    let functions = String::from_utf8_lossy(&answer.stdout);
+    assert_eq!(
+        functions.lines().count(),
+        sites.len(),
+        "{}",
+        String::from_utf8_lossy(&answer.stderr)
+    );
+    for (site, function) in sites.iter().zip(functions.lines()) {
+        assert!(
+            site.offset.wrapping_sub(function.parse().unwrap()) < 16,
+            "{site:?} is not at {function}"
+        );
     }
 }
 

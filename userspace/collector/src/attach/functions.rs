@@ -43,9 +43,7 @@ impl Traced {
 
     /// A return probe replaces the return address, so no exception may unwind through one.
     pub fn has_return_probe(&self) -> bool {
-        let is_an_instant =
-            matches!(self.signature.role, Some(Role::Mark | Role::Push | Role::Pop | Role::Stop));
-        !self.signature.calls_back && !is_an_instant
+        !self.signature.calls_back && !self.signature.role.is_some_and(Role::is_an_instant)
     }
 
     pub fn takes_text(&self) -> bool {

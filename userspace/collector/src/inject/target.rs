@@ -14,8 +14,8 @@ use crate::host::{
 
 /// The loader and the start of a thread need far less.
 const STACK_NEEDED_BYTES: u64 = 64 << 10;
-/// A probe lies this near the start of its function.
-const PROLOGUE_BYTES: u64 = 64;
+/// A thread stops just after the instruction that is probed.
+const INSTRUCTION_BYTES: u64 = 15;
 
 pub struct Loaded {
     elf: Elf,
@@ -37,7 +37,8 @@ impl Loaded {
 pub struct Target {
     pub pid: u32,
     pub memory: File,
-    hip: Loaded,
+    /// Where HIP's functions are probed.
+    entries: Vec<u64>,
     pub callback: u64,
     pub correlation: u64,
     pub syscall: u64,
@@ -78,15 +79,18 @@ impl Target {
         let [libc] = of_glibc("libc")[..] else {
             return Err("it does not use exactly one glibc".into());
         };
+        let file_start = hip.addresses.start.wrapping_sub(hip.offset);
         let (hip, libc) = (Loaded::open(pid, hip)?, Loaded::open(pid, libc)?);
         let in_libdl = || Loaded::open(pid, of_glibc("libdl").first()?).ok()?.address_of("dlopen");
-        let hooks = HipHooks::of(&Exports::of(&hip.elf)?, &hip.elf)?;
+        let exports = Exports::of(&hip.elf)?;
+        let hooks = HipHooks::of(&exports, &hip.elf)?;
+        let sites = exports.sites(|name| name.starts_with("hip"))?;
         let target = Self {
             pid,
             memory: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
             callback: hooks.callback.wrapping_add(hip.bias),
             correlation: hooks.correlation.wrapping_add(hip.bias),
-            hip,
+            entries: sites.iter().map(|it| it.offset.wrapping_add(file_start)).collect(),
             syscall: libc.address_of("syscall").ok_or("its libc has no syscall function")?,
             dlopen: libc.address_of("dlopen").or_else(in_libdl).ok_or("its libc has no dlopen")?,
             sigreturn: sigreturn::find(&libc.elf)
@@ -105,10 +109,7 @@ impl Target {
     }
 
     pub fn is_entering_hip(&self, pc: u64) -> bool {
-        let (exports, own) = (Exports::of(&self.hip.elf), pc.wrapping_sub(self.hip.bias));
-        exports.is_ok_and(|it| {
-            it.function_just_before(own, PROLOGUE_BYTES).is_some_and(|name| name.starts_with("hip"))
-        })
+        self.entries.iter().any(|entry| pc.wrapping_sub(*entry) <= INSTRUCTION_BYTES)
     }
 
     pub fn check_thread(&self, tid: u32, sp: u64) -> Result<(), Failure> {
