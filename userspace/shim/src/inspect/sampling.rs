@@ -17,8 +17,8 @@ use crate::{
 const BUFFER_BYTES: usize = 4 << 20;
 const LATENCY_US: u64 = 1000;
 const MAX_WAITING: usize = 1 << 20;
-/// Up to this step of its table, ROCr accepts a stochastic session and then has no buffer for it.
-const LAST_STEP_WITHOUT_STOCHASTIC: u32 = 4;
+/// Up to this step of its table, that of ROCm 6.4, ROCr accepts a stochastic session and then has no buffer for it.
+const LAST_STEP_WITHOUT_STOCHASTIC: u32 = 5;
 
 #[derive(Default)]
 pub struct Arrivals {
