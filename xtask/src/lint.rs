@@ -18,6 +18,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         .args(["--locked", "check", "bans", "licenses", "sources"])
         .run()?;
     cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {DENY...}").run()?;
+    cmd!(sh, "cargo clippy --quiet --locked --workspace --test surroundings {DENY...}").run()?;
     rust_without_std(sh)?;
     c_and_cpp(sh)?;
     javascript(sh)?;

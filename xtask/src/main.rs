@@ -8,6 +8,7 @@ mod lint;
 mod package;
 mod probes;
 mod setup;
+mod surroundings;
 mod test;
 
 use std::path::PathBuf;
@@ -35,6 +36,11 @@ enum Chore {
         #[arg(long, value_name = "SERIES")]
         linux: Option<String>,
         /// Run the end-to-end tests whose names contain one of these instead
+        names: Vec<String>,
+    },
+    /// Test with Podman, Docker and a ClickHouse cluster
+    TestSurroundings {
+        /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
     /// Install from each package and from git, and run the main job with each
@@ -105,6 +111,7 @@ fn main() -> Result<()> {
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
+        Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
         Chore::TestPackages => installed::run(&sh),
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),
         Chore::Package => package::run(&sh).map(drop),

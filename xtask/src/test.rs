@@ -1,6 +1,6 @@
 //! Every lint and test, after setting up what they need.
 
-use std::path::PathBuf;
+use std::{ffi::OsStr, path::PathBuf};
 
 use anyhow::{Context, Result};
 use testbed::{Rocm, device, paths, programs};
@@ -73,10 +73,18 @@ fn lint_when_idle(sh: &Shell) -> Result<()> {
     probes::verify(sh)
 }
 
+/// A host-wide trace would see the workloads of every other test.
+fn one_at_a_time(tests: Cmd<'_>, words: &[impl AsRef<OsStr>]) -> Result<()> {
+    Ok(tests.args(["--", "--test-threads=1"]).args(words).envs(as_root()).run()?)
+}
+
 /// Those whose names hold one of these, or with none, all.
 pub fn only(sh: &Shell, names: &[&str]) -> Result<()> {
-    // One at a time: a host-wide trace sees the workloads of every other test.
-    Ok(cargo_test(sh).args(["--", "--test-threads=1"]).args(names).envs(as_root()).run()?)
+    one_at_a_time(cargo_test(sh), names)
+}
+
+pub fn of_target(sh: &Shell, target: &str, names: &[String]) -> Result<()> {
+    one_at_a_time(cargo_test(sh).args(["--test", target]), names)
 }
 
 pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {

@@ -92,18 +92,23 @@ pub struct ClickHouse {
 impl ClickHouse {
     /// Debian's, which is 18.16.
     pub fn start(stage: &Stage, port: u16) -> Self {
+        Self::start_as(stage, "clickhouse", port, "")
+    }
+
+    /// `more` is added to its configuration.
+    pub fn start_as(stage: &Stage, name: &str, port: u16, more: &str) -> Self {
         let config = format!(
             "<yandex><logger><level>warning</level><console>1</console></logger>\
              <listen_host>127.0.0.1</listen_host><http_port>{port}</http_port><path>{}/</path>\
              <mark_cache_size>5368709120</mark_cache_size><timezone>UTC</timezone>\
              <profiles><default/></profiles><quotas><default/></quotas>\
              <users><default><password/><networks><ip>127.0.0.1</ip></networks>\
-             <profile>default</profile><quota>default</quota></default></users></yandex>",
-            stage.path("clickhouse").display()
+             <profile>default</profile><quota>default</quota></default></users>{more}</yandex>",
+            stage.path(name).display()
         );
-        fs::write(stage.path("clickhouse.xml"), config).unwrap();
+        fs::write(stage.path(format!("{name}.xml")), config).unwrap();
         let mut command = stage.command(program("sbin/clickhouse-server"));
-        Self::when_up(Running::start(command.arg("--config-file=clickhouse.xml")), port)
+        Self::when_up(Running::start(command.arg(format!("--config-file={name}.xml"))), port)
     }
 
     /// The current engine, behind as much of the HTTP interface as is used.

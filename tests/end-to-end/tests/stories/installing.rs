@@ -74,6 +74,25 @@ fn install_keeps_other_tools_and_uninstall_restores_every_byte() {
 }
 
 #[test]
+fn a_read_only_usr_gets_its_hook_under_etc_and_no_hook_outlives_its_program() {
+    let stage = Stage::new(Rocm::V6_3);
+    fs::create_dir_all(stage.path("root/usr/share")).unwrap();
+    let install = format!("{} install --root root", testbed::paths::product().display());
+    let said = shell(
+        &stage,
+        &format!("unshare -m sh -ec 'mount -o ro -t tmpfs none root/usr/share; {install}'"),
+    );
+    assert!(
+        said.contains("etc/containers/oci/hooks.d/rocprof-bpf.json  Podman's containers, once"),
+        "{said}"
+    );
+    stage.run("install --root root").succeeded();
+    let removed = stage.run("uninstall --root root").succeeded().stdout;
+    let places = ["share/containers/oci/hooks.d", "/oci-hook"].map(|it| removed.find(it).unwrap());
+    assert!(places.is_sorted() && !removed.contains("etc/containers"), "{removed}");
+}
+
+#[test]
 fn the_hook_gives_an_unchanged_image_gpu_times() {
     let stage = Stage::new(Rocm::V6_3);
     fs::create_dir(stage.path("root")).unwrap();
@@ -89,7 +108,7 @@ fn the_hook_gives_an_unchanged_image_gpu_times() {
         .push("/mounts", json!({"destination": "/usr/local", "type": "tmpfs", "source": "tmpfs"}));
     put(&stage, "proposed.json", &container.config.to_string());
     let hook: Value =
-        serde_json::from_str(&stage.read("root/etc/containers/oci/hooks.d/rocprof-bpf.json"))
+        serde_json::from_str(&stage.read("root/usr/share/containers/oci/hooks.d/rocprof-bpf.json"))
             .unwrap();
     let [program, argument] =
         [&hook["hook"]["path"], &hook["hook"]["args"][1]].map(|it| it.as_str().unwrap());

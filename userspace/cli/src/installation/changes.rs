@@ -62,6 +62,11 @@ impl Root {
         act(&files::path_of(&folder).join(name))
     }
 
+    pub fn is_read_only(&self, folder: &str) -> bool {
+        let status = self.at(&format!("{folder}/."), |it| Ok(rustix::fs::statvfs(it)?));
+        status.is_ok_and(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+    }
+
     fn has(&self, path: &str) -> bool {
         self.at(path, |it| it.symlink_metadata()).is_ok()
     }
@@ -191,9 +196,10 @@ impl Root {
     /// False if nothing is installed.
     pub fn uninstall(&self) -> Result<bool> {
         let Some(mut record) = self.record()? else { return Ok(false) };
-        // By name, so that the files under /etc go before those that they refer to.
-        while let Some((path, checksums)) = record.files.pop_first() {
-            self.take_away(&path, &checksums)?;
+        // The others refer to those in its own folder, which therefore go last.
+        while let Some(path) = record.files.keys().min_by_key(|it| it.starts_with(FOLDER)).cloned()
+        {
+            self.take_away(&path, &record.files.remove(&path).unwrap_or_default())?;
             self.save(&record)?;
         }
         self.change(&record_path(), |it| fs::remove_file(it))?;

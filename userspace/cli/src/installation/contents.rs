@@ -117,11 +117,13 @@ pub fn all(root: &Root) -> Result<Vec<NewFile>> {
             "hook": {"path": path, "args": ["rocprof-bpf", oci_hook::COMMAND]},
         });
         files.push(program(&path, "Podman's hook", own.context("cannot read this program")?));
-        files.push(text(
-            "etc/containers/oci/hooks.d/rocprof-bpf.json".into(),
-            "Podman's containers",
-            format!("{hook:#}\n"),
-        ));
+        // Whatever its manual says, Podman looks under /etc only if it is told to.
+        let (under, purpose) = match root.is_read_only("usr/share") {
+            false => ("usr/share", "Podman's containers"),
+            true => ("etc", "Podman's containers, once you add this folder to its hooks_dir"),
+        };
+        let path = format!("{under}/containers/oci/hooks.d/rocprof-bpf.json");
+        files.push(text(path, purpose, format!("{hook:#}\n")));
     }
     Ok(files)
 }
