@@ -24,6 +24,7 @@ const char *rocJpegGetErrorName(int status);
 
 int rocDecDecodeFrame(void *decoder, void *picture);
 
+int ncclGetUniqueId(unique_id *id);
 int ncclCommInitRank(void **communicator, int ranks, unique_id id, int rank);
 int ncclAllReduce(const void *input, void *output, size_t count, int datatype, int operation,
                   void *communicator, void *stream);

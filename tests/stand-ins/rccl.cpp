@@ -15,6 +15,8 @@ struct fellowship {
     volatile uint64_t *state;
 };
 
+int ncclGetUniqueId(unique_id * /*id*/) { return 0; }
+
 int ncclCommInitRank(void **communicator, int ranks, unique_id /*id*/, int /*rank*/) {
     static fellowship the_only{ranks, -1, 0, nullptr};
     if (ranks > 1) {

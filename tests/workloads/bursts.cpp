@@ -1,7 +1,8 @@
 // bursts: for each line `WHAT COUNT` on standard input, does that so often, and prints the
 // nanoseconds and the allocations of this thread that each took.
-// Links: rocdecode-0
+// Links: rocdecode-0 roctx64
 #include "kernels.h"
+#include "roctx.h"
 
 #include <chrono>
 #include <hsa/hsa.h>
@@ -75,6 +76,10 @@ int main() {
             measure(count, [] { return hipSetDevice(0); });
         } else if (what == "poll") {
             measure(count, [&] { return hipEventQuery(event); });
+        } else if (what == "error") {
+            measure(count, hipGetLastError);
+        } else if (what == "range") {
+            measure(count, [] { return roctxRangePushA("forward") + roctxRangePop(); });
         } else if (what == "hsa") {
             measure(count, [&] { return hsa_signal_load_scacquire(zero); });
         } else if (what == "stub") {

@@ -7,6 +7,7 @@ mod kernels;
 mod lint;
 mod package;
 mod probes;
+mod rocms;
 mod setup;
 mod surroundings;
 mod test;
@@ -38,11 +39,13 @@ enum Chore {
         /// Run the end-to-end tests whose names contain one of these instead
         names: Vec<String>,
     },
-    /// Test with Podman, Docker and a ClickHouse cluster
+    /// Test with Podman, Docker, a ClickHouse cluster, RCCL, torchrun and mpirun
     TestSurroundings {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
+    /// Run the main stories on ROCm 6.1, and on the ROCm of Debian 14
+    TestRocms,
     /// Install from each package and from git, and run the main job with each
     TestPackages,
     /// Give each parser damaged inputs
@@ -112,6 +115,7 @@ fn main() -> Result<()> {
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
+        Chore::TestRocms => rocms::run(&sh),
         Chore::TestPackages => installed::run(&sh),
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),
         Chore::Package => package::run(&sh).map(drop),

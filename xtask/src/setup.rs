@@ -80,8 +80,9 @@ pub fn unpack(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
     })
 }
 
-/// From another release of Debian, at this machine's mirror, with lists that are thrown away.
-pub fn unpack_from(sh: &Shell, release: &str, root: &Path, packages: &[&str]) -> Result<()> {
+/// What `apt-get WORDS` fetches of another release of Debian, from this machine's mirror. That apt
+/// has lists of its own, and believes that nothing is installed.
+fn unpack_from(sh: &Shell, release: &str, root: &Path, words: &[&str]) -> Result<()> {
     unpack_with(sh, root, || {
         let (format, only) = ("$(REPO_URI)", ["Codename: bookworm", "Identifier: Packages"]);
         let mirrors =
@@ -90,18 +91,34 @@ pub fn unpack_from(sh: &Shell, release: &str, root: &Path, packages: &[&str]) ->
             mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?;
         let own = sh.create_temp_dir()?;
         sh.write_file(own.path().join("list"), format!("deb {mirror} {release} main\n"))?;
+        sh.write_file(own.path().join("status"), "")?;
         sh.create_dir(own.path().join("lists/partial"))?;
         let places = [
-            ("Etc::SourceList", "list"),
-            ("Etc::SourceParts", "lists/partial"),
-            ("State::Lists", "lists"),
-            ("Cache", ""),
+            ("Etc::SourceList", own.path().join("list")),
+            ("Etc::SourceParts", own.path().join("lists/partial")),
+            ("State::Lists", own.path().join("lists")),
+            ("State::status", own.path().join("status")),
+            ("Cache", own.path().into()),
+            ("Cache::archives", sh.current_dir()),
         ];
-        let options =
-            &places.map(|(key, name)| format!("-oDir::{key}={}", own.path().join(name).display()));
+        let options = &places.map(|(key, place)| format!("-oDir::{key}={}", place.display()));
         install(cmd!(sh, "apt-get -qq {options...} update"))?;
-        install(cmd!(sh, "apt-get -qq {options...} download {packages...}"))
+        install(cmd!(sh, "apt-get -qq -oDebug::NoLocking=1 {options...} {words...}"))
     })
+}
+
+pub fn unpack_with_dependencies(
+    sh: &Shell,
+    release: &str,
+    root: &Path,
+    package: &str,
+) -> Result<()> {
+    unpack_from(
+        sh,
+        release,
+        root,
+        &["install", "--download-only", "--no-install-recommends", package],
+    )
 }
 
 /// Not installed, because that would start them on every address.
@@ -128,7 +145,7 @@ pub fn python(sh: &Shell, list: &str) -> Result<()> {
     Ok(sh.copy_file(requirements, installed)?)
 }
 
-fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
+pub fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
     let installed = prefix.join("installed.txt");
     if sh.read_file(&installed).ok() == Some(packages.join("\n")) {
         return Ok(());
@@ -142,7 +159,7 @@ fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
 pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
     let compiler = ["hipcc", "libamdhip64-dev", "rocm-device-libs", "libhsa-runtime-dev"];
     debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat())?;
-    unpack_from(sh, "trixie", &paths::tools().join("roctx"), &["libroctx64-4"])?;
+    unpack_from(sh, "trixie", &paths::tools().join("roctx"), &["download", "libroctx64-4"])?;
     match rocm {
         Rocm::V5_2 => Ok(()),
         Rocm::V6_3 => conda(sh, &rocm.prefix(), &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"]),

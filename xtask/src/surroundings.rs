@@ -8,10 +8,22 @@ use crate::{setup, test};
 
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     test::make_ready(sh)?;
-    setup::debian(sh, &["default-jre-headless", "libgpgme11", "libsubid4", "libzookeeper-java"])?;
+    setup::debian(
+        sh,
+        &[
+            "default-jre-headless",
+            "iproute2",
+            "libgpgme11",
+            "libsubid4",
+            "libzookeeper-java",
+            "openmpi-bin",
+        ],
+    )?;
     // Not installed, because that would start their daemons.
     let engines =
         ["conmon", "containerd", "docker.io", "golang-github-containers-common", "podman", "tini"];
     setup::unpack(sh, &paths::tools().join("engines"), &engines)?;
+    setup::unpack_with_dependencies(sh, "trixie", &paths::tools().join("debian-13"), "librccl1")?;
+    setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
     test::of_target(sh, "surroundings", names)
 }

@@ -51,7 +51,7 @@ fn prepare(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn cargo_test(sh: &Shell) -> Cmd<'_> {
+pub fn cargo_test(sh: &Shell) -> Cmd<'_> {
     cmd!(sh, "cargo test --locked --workspace --no-fail-fast")
 }
 

@@ -97,7 +97,7 @@ pub fn run(stage: &Stage, table: &mut Table) {
         ))
     };
     let tracers = [
-        trace(2, "--hip-runtime-trace --hsa-core-trace --rocdecode-trace"),
+        trace(2, "--hip-runtime-trace --hsa-core-trace --rocdecode-trace --marker-trace"),
         trace(7, "--hip-runtime-trace --stacks"),
         trace(8, "--kernel-trace"),
     ];
@@ -140,6 +140,10 @@ pub fn run(stage: &Stage, table: &mut Table) {
         (8, "hsa"),
         (2, "push"),
         (2, "endbr"),
+        (0, "error"),
+        (2, "error"),
+        (0, "range"),
+        (2, "range"),
         (0, "deep"),
         (2, "deep"),
         (7, "deep"),
@@ -174,6 +178,12 @@ pub fn run(stage: &Stage, table: &mut Table) {
     table
         .row("`endbr64` first, over `push` first", "×", time((2, "endbr")).over(time((2, "push"))))
         .at_most(1.02);
+    table.row(
+        "`hipGetLastError`, probed behind its stub, over `hipSetDevice`",
+        "×",
+        added(2, "error").over(&ours),
+    );
+    table.row("added to a push and pop of the real ROCTx", "ns", added(2, "range"));
     table.row("traced HSA call, over a HIP call", "×", added(2, "hsa").over(&ours)).at_most(2.0);
     table
         .row("the same, for one that must be probed at its stub", "×", added(2, "stub").over(&ours))

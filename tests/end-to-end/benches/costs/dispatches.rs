@@ -1,6 +1,6 @@
 //! What the shim adds to a launch, and what a whole trace adds to a job.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use end_to_end::{Bursts, Running, Stage};
 use rustix::process::Signal;
@@ -77,6 +77,31 @@ fn shims(stage: &Stage, table: &mut Table) {
     tracer.interrupt();
 }
 
+/// Both are traced alike, and one has its kernels compared with a filter that takes none.
+fn not_chosen(stage: &Stage, table: &mut Table) {
+    let definitions = stage.path("rocm/share/rocprofiler-sdk/counter_defs.yaml");
+    fs::create_dir_all(definitions.with_file_name("")).unwrap();
+    fs::copy(programs::stand_in_sources().join("counter_defs.yaml"), definitions).unwrap();
+    let mut workloads = [(); 2].map(|()| Bursts::start(&mut stage.workload_with_shim("@bursts")));
+    let filter = "--rocm-root rocm --pmc SQ_WAVES --kernel-include-regex nothing";
+    let tracers = [(0, ""), (1, filter)].map(|(index, flags)| {
+        let pid = workloads[index].pid();
+        stage.start_tracing(&format!("--pid {pid} --kernel-trace {flags} -f rpb -o filter{index}"))
+    });
+    let times = interleave(401, 2, |index| {
+        std::thread::sleep(Duration::from_millis(1));
+        workloads[index].nanoseconds("launch", BURST)
+    });
+    tracers.into_iter().for_each(|tracer| drop(tracer.interrupt()));
+    table
+        .row(
+            "a launch that `--pmc` passes over, over one with no `--pmc`",
+            "×",
+            times[1].over(&times[0]),
+        )
+        .at_most(1.02);
+}
+
 fn job(stage: &Stage, table: &mut Table) {
     let mut workloads = [stage.workload("@bursts"), stage.workload_with_shim("@bursts")]
         .map(|mut it| Bursts::start(&mut it));
@@ -90,5 +115,6 @@ fn job(stage: &Stage, table: &mut Table) {
 
 pub fn run(stage: &Stage, table: &mut Table) {
     shims(stage, table);
+    not_chosen(stage, table);
     job(stage, table);
 }

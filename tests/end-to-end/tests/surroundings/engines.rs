@@ -4,10 +4,7 @@ use std::{fs, process::Command};
 
 use end_to_end::{Image, Rocm, Running, Stage};
 use rocprof_bpf_model::label;
-use rustix::{
-    process::Signal,
-    thread::{UnshareFlags, unshare_unsafe},
-};
+use rustix::process::Signal;
 use testbed::paths;
 
 const IMAGE: &str = "localhost/rocm/train:6.3";
@@ -21,16 +18,13 @@ struct Host {
 
 impl Host {
     fn new() -> Self {
-        let stage = Stage::new(Rocm::V6_3);
+        let stage = crate::secluded_stage(Rocm::V6_3);
         fs::create_dir(stage.path("root")).unwrap();
         stage.run("install --root root").succeeded();
         Image::new(&stage, stage.rocm);
-        // SAFETY: the table of descriptors stays shared with the other threads.
-        unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET) }.unwrap();
         let host = Self { stage, cgroup: format!("/rocprof-bpf-test-{}", std::process::id()) };
         host.shell(&format!(
-            "mount --make-rprivate /
-            for it in etc usr; do
+            "for it in etc usr; do
                 mkdir -p layers/$it layers/$it.work
                 mount -t overlay overlay /$it -o \
                     lowerdir=root/$it:{}/$it:/$it,upperdir=layers/$it,workdir=layers/$it.work

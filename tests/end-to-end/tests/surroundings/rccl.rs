@@ -1,0 +1,36 @@
+//! The real RCCL, with the HIP 5.7 of Debian 13. Between ranks it would need shader code to run.
+
+use end_to_end::{Rocm, Running};
+use testbed::paths;
+
+#[test]
+fn a_collective_has_its_operation_bytes_and_communicator_and_its_gpu_work() {
+    let (stage, libraries) = (
+        crate::secluded_stage(Rocm::V5_2),
+        paths::tools().join("debian-13/usr/lib/x86_64-linux-gnu"),
+    );
+    // The workload is linked to the stand-in, which has this name.
+    std::os::unix::fs::symlink(libraries.join("librccl.so.1"), stage.path("librccl.so")).unwrap();
+    let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path .:{0}", libraries.display());
+    let mut tracer = stage.tracer(&format!("--runtime-trace -f rpb -o real -- {loader} @one_rank"));
+    let run =
+        Running::start(tracer.envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_DEBUG", "VERSION")]))
+            .finish()
+            .succeeded();
+    assert!(run.stdout.contains("RCCL version"), "{}", run.stdout);
+
+    let trace = stage.recording("real").complete();
+    let [reduce] = trace.calls_to("ncclAllReduce")[..] else { panic!("not one call") };
+    assert_eq!(
+        ["op", "bytes", "comm"].map(|it| trace.argument(reduce, it)),
+        ["ncclSum", "4000", run.stdout.lines().last().unwrap()]
+    );
+    let origins = trace
+        .dispatches
+        .iter()
+        .map(|it| &it.origin)
+        .chain(trace.copies.iter().map(|it| &it.origin));
+    let caused =
+        origins.filter(|it| it.root_cause.is_some_and(|it| it.correlation == reduce.correlation));
+    assert_eq!(caused.count(), 1);
+}
