@@ -17,6 +17,7 @@ pub const STUB_BYTES: u64 = 256;
 /// Only the table of the runtime's functions has this many, and it has several times as many.
 const MIN_ENTRIES: u64 = 100;
 const MAX_ENTRIES: u64 = 2048;
+const MAX_CALLEES: usize = 4;
 const FILLING_BYTES: u64 = 32 << 10;
 /// How far a jump of two bytes can go, and a little more.
 const SHORT_REACH: u64 = 160;
@@ -66,18 +67,28 @@ pub struct Table {
     code: (Vec<u8>, u64),
 }
 
-/// The words of the table that this stretch gives a size, and then fills to that size.
-fn filled_by(stretch: &[Instruction], pointers: &FxHashMap<u64, u64>) -> Option<Vec<Option<u64>>> {
+/// The words of the table that the first long stretch of `code` fills. That table is at the address
+/// which the stretch stores a size at, or else at its function's first argument.
+fn filled_by(code: &[Instruction], pointers: &FxHashMap<u64, u64>) -> Option<Vec<Option<u64>>> {
+    let mut stretches = code.split(|it| it.flow_control() != FlowControl::Next);
+    let stretch = stretches.find(|it| it.len() as u64 > MIN_ENTRIES)?;
     let stores = Stretch::of(stretch, pointers).stores;
-    stretch.iter().filter(|it| it.code() == Code::Mov_rm64_imm32).find_map(|size| {
-        let words =
-            Some(size.immediate(1) / 8).filter(|it| (MIN_ENTRIES..MAX_ENTRIES).contains(it))?;
-        let place =
-            |index: u64| (size.memory_base(), size.memory_displacement64().wrapping_add(8 * index));
-        let entries: Vec<_> = (0..words).map(|index| *stores.get(&place(index))?).collect();
-        // A few functions have a place in it, and are never put there.
-        (entries.iter().flatten().count() as u64 > words * 9 / 10).then_some(entries)
-    })
+    let is_size = |it: &&Instruction| {
+        it.code() == Code::Mov_rm64_imm32
+            && (MIN_ENTRIES..MAX_ENTRIES).contains(&(it.immediate(1) / 8))
+    };
+    let (base, start, bytes) = match stretch.iter().find(is_size) {
+        Some(size) => (size.memory_base(), size.memory_displacement64(), size.immediate(1)),
+        None => {
+            let ((_, last), _) =
+                stores.range((Register::RDI, 0)..(Register::RDI, 8 * MAX_ENTRIES)).last()?;
+            (Register::RDI, 0, last + 8)
+        }
+    };
+    let word = |offset: u64| *stores.get(&(base, start.wrapping_add(offset)))?;
+    let entries: Vec<_> = (0..bytes).step_by(8).map(word).collect();
+    // A few functions have a place in it, and are never put there.
+    (entries.iter().flatten().count() > entries.len() * 9 / 10).then_some(entries)
 }
 
 impl Table {
@@ -89,11 +100,19 @@ impl Table {
             .map(|it| it.getter)
             .find(|it| count(*it) > stubs.len().max(2 * MIN_ENTRIES as usize) / 2)?;
         stubs.retain(|it| it.getter == getter);
-        let filling: Vec<_> = decode(&elf.bytes_at(getter, FILLING_BYTES)?, getter).collect();
-        let mut stretches = filling.split(|it| it.flow_control() != FlowControl::Next);
-        let stretch = stretches.find(|it| it.len() as u64 > MIN_ENTRIES)?;
-        let (entries, code) = (filled_by(stretch, &pointers(elf, symbols)?)?, elf.code()?);
-        stubs.iter().all(|it| it.index < entries.len() as u64).then_some(())?;
+        let (pointers, code) = (pointers(elf, symbols)?, elf.code()?);
+        let code_at =
+            |address| Some(Vec::from_iter(decode(&elf.bytes_at(address, FILLING_BYTES)?, address)));
+        // The getter fills the table itself, or has one of its first callees do it.
+        let own = code_at(getter)?;
+        let calls =
+            own.iter().take(MIN_ENTRIES as usize).filter(|it| it.code() == Code::Call_rel32_64);
+        let callees = calls.take(MAX_CALLEES).filter_map(|it| code_at(it.near_branch_target()));
+        let has_room = |entries: &Vec<_>| stubs.iter().all(|it| it.index < entries.len() as u64);
+        let entries = [own.clone()]
+            .into_iter()
+            .chain(callees)
+            .find_map(|it| filled_by(&it, &pointers).filter(has_room))?;
         let code = (elf.bytes_at(code.start, code.end - code.start)?, code.start);
         Some(Self { stubs, entries, code })
     }

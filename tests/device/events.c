@@ -9,8 +9,13 @@
 struct event {
     bool live, auto_reset, signalled;
     uint32_t waiters;
+    // Two threads have waited for it.
+    bool is_shared;
+    pthread_t first_waiter;
     uint64_t firings;
 };
+
+enum { LONGEST_SHARED_WAIT_MS = 100 };
 
 static struct event events[KFD_SIGNAL_EVENT_LIMIT];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -64,13 +69,30 @@ int event_destroy(uint32_t id) { return change_event(id, DESTROY); }
 int event_set(uint32_t id) { return change_event(id, SET); }
 int event_reset(uint32_t id) { return change_event(id, RESET); }
 
+// One thread can use up a firing that another was about to wait for, as when ROCr destroys a queue.
+// A newer driver prevents that with event ages. Here the wait times out, and ROCr looks again.
+static uint32_t timeout_of(const struct kfd_ioctl_wait_events_args *args) {
+    const struct kfd_event_data *wanted = (const void *)args->events_ptr;
+    bool is_shared = false;
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; i < args->num_events; i++) {
+        struct event *event = &events[wanted[i].event_id];
+        event->first_waiter = event->first_waiter ? event->first_waiter : pthread_self();
+        event->is_shared |= !pthread_equal(event->first_waiter, pthread_self());
+        is_shared |= event->is_shared;
+    }
+    pthread_mutex_unlock(&lock);
+    return is_shared && args->timeout > LONGEST_SHARED_WAIT_MS ? LONGEST_SHARED_WAIT_MS
+                                                               : args->timeout;
+}
+
 int event_wait(struct kfd_ioctl_wait_events_args *args) {
     const struct kfd_event_data *wanted = (const void *)args->events_ptr;
     uint32_t count = args->num_events;
     uint64_t firings_before[count];
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    int64_t nanoseconds = deadline.tv_nsec + (int64_t)args->timeout * 1000000;
+    int64_t nanoseconds = deadline.tv_nsec + (int64_t)timeout_of(args) * 1000000;
     deadline.tv_sec += nanoseconds / 1000000000;
     deadline.tv_nsec = nanoseconds % 1000000000;
 

@@ -9,8 +9,8 @@ use xshell::{Shell, cmd};
 use crate::{setup, test};
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
-const TESTS: &str = "application_faults budget gpu_work hanging harmless host_wide inside_kernels \
-    other_tables scenarios stacks unprepared::injection has_a_fast_site really_lead --skip rocm_5_2";
+const TESTS: &str = "application_faults budget gpu_work hanging harmless host_wide other_tables \
+    scenarios stacks unprepared::injection has_a_fast_site really_lead --skip rocm_5_2";
 
 /// `mounts` are made in a namespace of each test program's own.
 fn run_after(sh: &Shell, mounts: &str, more: &[&str]) -> Result<()> {
@@ -33,7 +33,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     test::make_ready(sh)?;
     let older = paths::tools().join("rocm-6.1");
     setup::conda(sh, &older, &["rocr-runtime=6.1.0", "hip-runtime-amd=6.1.0"])?;
-    run_after(sh, &in_place_of_6_3(&older.join("lib")), &[])?;
+    // It has no PC sampling.
+    run_after(sh, &in_place_of_6_3(&older.join("lib")), &["scenario_e", "its_own_counters"])?;
 
     let newer = paths::tools().join("debian-14");
     setup::unpack_with_dependencies(sh, "forky", &newer, "libamdhip64-6")?;
@@ -50,6 +51,6 @@ pub fn run(sh: &Shell) -> Result<()> {
     run_after(
         sh,
         &format!("{}; {over_ours}", in_place_of_6_3(&libraries)),
-        &["--skip", "it_shuts_hsa_down"],
+        &["inside_kernels", "--skip", "it_shuts_hsa_down"],
     )
 }

@@ -1,12 +1,13 @@
 //! What the shim adds to a launch, and what a whole trace adds to a job.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use end_to_end::{Bursts, Running, Stage};
 use rustix::process::Signal;
 use testbed::programs;
 
 use crate::{
+    resources,
     samples::{Samples, interleave},
     table::Table,
 };
@@ -39,6 +40,17 @@ fn system_calls_per_launch(stage: &Stage, workload: &mut Bursts) -> f64 {
     (many - one) / (50 * BURST) as f64
 }
 
+/// Each launching thread has a core to itself, as on a host with cores to spare.
+fn launch_times(workloads: &mut [Bursts], tracers: &[&Running]) -> Vec<Samples> {
+    let launchers = Vec::from_iter(workloads.iter().map(Bursts::pid));
+    let all = [launchers.clone(), tracers.iter().map(|it| it.pid()).collect()].concat();
+    resources::set_apart(&all, |tid, _| launchers.contains(&tid));
+    interleave(401, workloads.len(), |index| {
+        std::thread::sleep(Duration::from_millis(1));
+        workloads[index].nanoseconds("launch", BURST)
+    })
+}
+
 fn shims(stage: &Stage, table: &mut Table) {
     let pass_through =
         programs::stand_in(stage.rocm, "pass-through").unwrap().display().to_string();
@@ -51,10 +63,7 @@ fn shims(stage: &Stage, table: &mut Table) {
         "--pid {} --scratch-memory-trace -f rpb -o shim",
         workloads[3].pid()
     ));
-    let times = interleave(401, workloads.len(), |index| {
-        std::thread::sleep(Duration::from_millis(1));
-        workloads[index].nanoseconds("launch", BURST)
-    });
+    let times = launch_times(&mut workloads, &[&tracer]);
     table.row("`hipLaunchKernel`, plain queue", "ns", times[0].clone());
     table.row("through a pass-through intercept queue", "ns", times[1].clone());
     table.row("dormant shim, added to that", "ns", times[2].minus(&times[1])).at_most(100.0);
@@ -79,19 +88,15 @@ fn shims(stage: &Stage, table: &mut Table) {
 
 /// Both are traced alike, and one has its kernels compared with a filter that takes none.
 fn not_chosen(stage: &Stage, table: &mut Table) {
-    let definitions = stage.path("rocm/share/rocprofiler-sdk/counter_defs.yaml");
-    fs::create_dir_all(definitions.with_file_name("")).unwrap();
-    fs::copy(programs::stand_in_sources().join("counter_defs.yaml"), definitions).unwrap();
+    let definitions = programs::stand_in_sources().join("counter_defs.yaml");
     let mut workloads = [(); 2].map(|()| Bursts::start(&mut stage.workload_with_shim("@bursts")));
-    let filter = "--rocm-root rocm --pmc SQ_WAVES --kernel-include-regex nothing";
+    let filter =
+        &format!("-E {} --pmc SQ_WAVES --kernel-include-regex nothing", definitions.display());
     let tracers = [(0, ""), (1, filter)].map(|(index, flags)| {
         let pid = workloads[index].pid();
         stage.start_tracing(&format!("--pid {pid} --kernel-trace {flags} -f rpb -o filter{index}"))
     });
-    let times = interleave(401, 2, |index| {
-        std::thread::sleep(Duration::from_millis(1));
-        workloads[index].nanoseconds("launch", BURST)
-    });
+    let times = launch_times(&mut workloads, &tracers.each_ref());
     tracers.into_iter().for_each(|tracer| drop(tracer.interrupt()));
     table
         .row(
@@ -106,6 +111,9 @@ fn job(stage: &Stage, table: &mut Table) {
     let mut workloads = [stage.workload("@bursts"), stage.workload_with_shim("@bursts")]
         .map(|mut it| Bursts::start(&mut it));
     let tracer = stage.start_tracing(&format!("--pid {} -f rpb -o job", workloads[1].pid()));
+    // A GPU does not wait for a core.
+    let all = [workloads[0].pid(), workloads[1].pid(), tracer.pid()];
+    resources::set_apart(&all, |_, name| name == "sim-device");
     let times = interleave(101, 2, |index| workloads[index].nanoseconds("job", 2000));
     tracer.interrupt();
     assert!(stage.recording("job").complete().dispatches.len() >= 102 * 2000);

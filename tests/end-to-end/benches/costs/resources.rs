@@ -1,6 +1,11 @@
-//! What a process holds and has used, from `/proc`.
+//! What a process holds and has used, from `/proc`, and which cores it may use.
 
 use std::fs;
+
+use rustix::{
+    process::Pid,
+    thread::{CpuSet, sched_setaffinity},
+};
 
 fn number(text: &str, key: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
@@ -47,4 +52,20 @@ pub fn memory_mib(pid: u32) -> f64 {
 
 pub fn cpu_seconds(pid: u32) -> f64 {
     each_in(pid, "task", "/schedstat").iter().filter_map(|it| number(it, "")).sum::<f64>() / 1e9
+}
+
+/// Gives the last core to the threads of these processes that `is_chosen` by id and name, and the
+/// first to all their others.
+pub fn set_apart(pids: &[u32], is_chosen: impl Fn(u32, &str) -> bool) {
+    let last = std::thread::available_parallelism().unwrap().get() - 1;
+    for thread in
+        pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten())
+    {
+        let tid: u32 = thread.file_name().to_string_lossy().parse().unwrap();
+        let name = fs::read_to_string(thread.path().join("comm")).unwrap_or_default();
+        let mut cores = CpuSet::new();
+        cores.set(if is_chosen(tid, name.trim_end()) { last } else { 0 });
+        // A thread may have ended meanwhile.
+        let _ = sched_setaffinity(Pid::from_raw(tid as i32), &cores);
+    }
 }
