@@ -12,11 +12,13 @@
 enum { PACKET_BYTES = 64, DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
 enum { ENTRY_OFFSET_WORD = 2 };
 
-static uint64_t slowdown = 1;
+static uint64_t slowdown = 1, spin_ns = 20000;
 
-__attribute__((constructor)) static void read_slowdown(void) {
+__attribute__((constructor)) static void read_settings(void) {
     const char *times = getenv("SIM_DEVICE_SLOWDOWN");
-    slowdown = times ? strtoull(times, NULL, 10) : 1;
+    const char *spin = getenv("SIM_DEVICE_SPIN_NS");
+    slowdown = times ? strtoull(times, NULL, 10) : slowdown;
+    spin_ns = spin ? strtoull(spin, NULL, 10) : spin_ns;
 }
 
 static amd_queue_t *descriptor_of(const struct queue *queue) {
@@ -190,6 +192,6 @@ bool aql_step(struct queue *queue) {
     bool finished = queue->running_count > 0 && finish_kernels(queue, now);
     bool took = take_packet(queue);
     // Sleeping would stretch a short kernel to the length of a timer tick.
-    bool about_to_finish = queue->running_count > 0 && queue->running[0].end_ns < now + 20000;
+    bool about_to_finish = queue->running_count > 0 && queue->running[0].end_ns < now + spin_ns;
     return finished || took || about_to_finish;
 }

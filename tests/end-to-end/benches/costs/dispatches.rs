@@ -109,7 +109,7 @@ fn not_chosen(stage: &Stage, table: &mut Table) {
 
 fn job(stage: &Stage, table: &mut Table) {
     let mut workloads = [stage.workload("@bursts"), stage.workload_with_shim("@bursts")]
-        .map(|mut it| Bursts::start(&mut it));
+        .map(|mut it| Bursts::start(it.env("SIM_DEVICE_SPIN_NS", "1000000")));
     let tracer = stage.start_tracing(&format!("--pid {} -f rpb -o job", workloads[1].pid()));
     // A GPU does not wait for a core.
     let all = [workloads[0].pid(), workloads[1].pid(), tracer.pid()];

@@ -140,6 +140,12 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
         "[otlp]\nurl = 'https://127.0.0.1:{port}'\nca_file = 'server.pem'\ncredentials_file = 'token'\ninterval = '1s'"
     );
     let mut agent = Agent::start(&stage, "node", &config);
+    // Its first start has put the shim in the cache, and probed it before any process loads it.
+    assert!(
+        agent.running.stderr().contains("librocprof-bpf-shim.so"),
+        "{}",
+        agent.running.stderr()
+    );
     let status = fs::read_to_string(format!("/proc/{}/status", agent.running.pid())).unwrap();
     let kept = status.lines().find_map(|it| it.strip_prefix("CapPrm:\t")).unwrap();
     let paranoia: i32 =

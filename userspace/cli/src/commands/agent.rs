@@ -14,7 +14,7 @@ use rocprof_bpf_model::{Event, Status};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::attach::runtime;
-use crate::{embedded, invoker::Invoker, logging, privileges, request};
+use crate::{invoker::Invoker, logging, privileges, request};
 
 pub fn config_argument() -> Arg {
     let help =
@@ -78,7 +78,7 @@ type Configs = (Config, collector::Config);
 
 fn read(matches: &ArgMatches, invoker: &Invoker) -> Result<Configs> {
     let config = request::agent::config(matches)?;
-    let tracing = request::agent::tracing(&config, invoker)?;
+    let tracing = request::agent::tracing(&config, invoker, matches.get_flag("check"))?;
     Ok((config, tracing))
 }
 
@@ -128,10 +128,6 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     }
     Capabilities::detect().check()?;
     logging::become_structured();
-    // So that it is probed before a process that starts later loads it.
-    if let Err(error) = embedded::unpack(invoker) {
-        log::info!("{error:#}");
-    }
     host::see_cgroups_as_the_host_does();
     privileges::keep_only_needed().context("cannot give up capabilities")?;
     let clock = || {

@@ -12,7 +12,6 @@ use tokio::{
 
 use super::trace::Job;
 use crate::{
-    embedded,
     invoker::Invoker,
     output::{
         place::{self, Place},
@@ -101,11 +100,7 @@ fn why_empty(config: &Config, libraries: usize) -> &'static str {
 pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) -> Result<()> {
     Capabilities::detect().check()?;
     collect.config.scope.check()?;
-    // So that it is probed before a process that starts later loads it.
-    if let Err(error) = embedded::unpack(invoker) {
-        log::info!("{error:#}");
-    }
-    collect.config.library_folders = request::library_folders(invoker, settings.text("rocm-root"));
+    collect.config.library_folders = request::folders_to_probe(invoker, &settings);
     let pid = if let Scope::Processes(pids) = &collect.config.scope {
         pids[0]
     } else {

@@ -22,7 +22,6 @@ use tokio::{
 
 use super::attach::runtime;
 use crate::{
-    embedded,
     invoker::Invoker,
     output::{made, stdout},
     request::{self, CollectRequest, UsageError, flags, settings::Settings},
@@ -163,7 +162,7 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     if !settings.0.contains_key("pid") {
         settings.turn_on("all-processes");
     }
-    let library_folders = request::library_folders(invoker, settings.text("rocm-root"));
+    let library_folders = request::folders_to_probe(invoker, &settings);
     let config = Config {
         reports_status: true,
         library_folders,
@@ -171,7 +170,7 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     };
     Capabilities::detect().check()?;
     config.scope.check()?;
-    let _ = embedded::unpack(invoker);
+
     let ((sender, snapshots), (goes_on, quit), recent) =
         (mpsc::channel(), oneshot::channel(), Arc::default());
     let sink = ToTop {

@@ -9,7 +9,7 @@ use rocprof_bpf_collector as collector;
 use rocprof_bpf_model::Domain;
 
 use super::{
-    CollectRequest, UsageError, domains, flags, library_folders, settings::Settings, text_file,
+    CollectRequest, UsageError, domains, flags, folders_to_probe, settings::Settings, text_file,
 };
 use crate::invoker::Invoker;
 
@@ -41,7 +41,11 @@ pub fn config(matches: &ArgMatches) -> Result<Config, UsageError> {
     config.check().map_err(|error| UsageError(error.to_string())).map(|()| config)
 }
 
-pub fn tracing(config: &Config, invoker: &Invoker) -> Result<collector::Config, UsageError> {
+pub fn tracing(
+    config: &Config,
+    invoker: &Invoker,
+    only_checks: bool,
+) -> Result<collector::Config, UsageError> {
     let complain = |words: &str| UsageError(format!("trace_flags: {words}"));
     let line = ["rocprof-bpf", "--all-processes"]
         .into_iter()
@@ -67,7 +71,8 @@ pub fn tracing(config: &Config, invoker: &Invoker) -> Result<collector::Config, 
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));
         tracing.max_overhead = None;
     }
-    let library_folders = library_folders(invoker, settings.text("rocm-root"));
+    let library_folders =
+        if only_checks { Vec::new() } else { folders_to_probe(invoker, &settings) };
     Ok(collector::Config {
         reports_status: true,
         only_counts_calls: config.metrics.only,

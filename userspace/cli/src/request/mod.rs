@@ -124,6 +124,14 @@ pub fn library_folders(invoker: &Invoker, rocm_root: Option<&str>) -> Vec<PathBu
         .collect()
 }
 
+/// The same with this release's shim among them, so that it is probed before a process loads it.
+pub fn folders_to_probe(invoker: &Invoker, settings: &Settings) -> Vec<PathBuf> {
+    if let Err(error) = embedded::unpack(invoker) {
+        log::info!("{error:#}");
+    }
+    library_folders(invoker, settings.text("rocm-root"))
+}
+
 impl CollectRequest {
     pub fn new(settings: &Settings, launches: bool, invoker: &Invoker) -> Result<Self, UsageError> {
         let pids =

@@ -24,11 +24,10 @@ pub enum ReadError {
 /// Iterates over the events, and stops at a chunk that is cut off or damaged.
 pub struct Reader<R: Read> {
     input: R,
-    offset: u64,
     chunk: Vec<u8>,
     position: usize,
     deltas: Deltas,
-    damage: Option<u64>,
+    is_damaged: bool,
 }
 
 fn read_up_to(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
@@ -61,20 +60,15 @@ impl<R: Read> Reader<R> {
             return Err(ReadError::TooNew(version));
         }
         let (chunk, deltas) = Default::default();
-        Ok(Self { input, offset: header.len() as u64, chunk, position: 0, deltas, damage: None })
-    }
-
-    /// Where in the file reading stopped, if that was before its end.
-    pub fn damage(&self) -> Option<u64> {
-        self.damage
+        Ok(Self { input, chunk, position: 0, deltas, is_damaged: false })
     }
 
     fn next_chunk(&mut self) -> io::Result<bool> {
         let header = read_up_to(&mut self.input, 8)?;
-        if header.is_empty() || self.damage.is_some() {
+        if header.is_empty() || self.is_damaged {
             return Ok(false);
         }
-        self.damage = Some(self.offset);
+        self.is_damaged = true;
         let (&[length, checksum], _) = header.as_chunks::<4>() else { return Ok(false) };
         let length = u32::from_le_bytes(length) as usize;
         let packed = read_up_to(&mut self.input, length.min(MAX_CHUNK_BYTES))?;
@@ -82,8 +76,8 @@ impl<R: Read> Reader<R> {
             return Ok(false);
         }
         let Ok(chunk) = zstd::bulk::decompress(&packed, MAX_CHUNK_BYTES) else { return Ok(false) };
-        self.offset += 8 + length as u64;
-        (self.chunk, self.position, self.deltas, self.damage) = (chunk, 0, Deltas::default(), None);
+        (self.chunk, self.position, self.deltas, self.is_damaged) =
+            (chunk, 0, Deltas::default(), false);
         Ok(true)
     }
 

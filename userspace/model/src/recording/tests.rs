@@ -26,16 +26,14 @@ fn record(events: &[Event], per_chunk: usize) -> Vec<u8> {
     bytes
 }
 
-fn read(bytes: &[u8]) -> (Vec<Event>, bool) {
-    let mut reader = Reader::new(bytes).unwrap();
-    let events = reader.by_ref().map(Result::unwrap).collect();
-    (events, reader.damage().is_some())
+fn read(bytes: &[u8]) -> Vec<Event> {
+    Reader::new(bytes).unwrap().map(Result::unwrap).collect()
 }
 
 #[test]
 fn events_come_back_as_written() {
     let events = random_calls(50_000);
-    assert_eq!(read(&record(&events, usize::MAX)), (events, false));
+    assert_eq!(read(&record(&events, usize::MAX)), events);
 }
 
 #[test]
@@ -43,10 +41,10 @@ fn a_cut_or_damaged_file_gives_its_whole_chunks() {
     let events = random_calls(12);
     let (two_chunks, whole) = (record(&events[..8], 4).len(), record(&events, 4));
     for position in two_chunks + 1..whole.len() {
-        assert_eq!(read(&whole[..position]), (events[..8].to_vec(), true));
+        assert_eq!(read(&whole[..position]), events[..8]);
         let mut flipped = whole.clone();
         flipped[position] ^= 0x10;
-        assert_eq!(read(&flipped), (events[..8].to_vec(), true));
+        assert_eq!(read(&flipped), events[..8]);
     }
 }
 
