@@ -8,9 +8,9 @@
 
 struct event {
     bool live, auto_reset, signalled;
-    uint32_t waiters;
     // Two threads have waited for it.
     bool is_shared;
+    uint32_t waiters;
     pthread_t first_waiter;
     uint64_t firings;
 };

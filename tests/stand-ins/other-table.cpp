@@ -1,5 +1,6 @@
-// An HSA tool that changes the version of the API table, as later tools see it. With OTHER_TABLE=7.1
-// it has the step of ROCm 7.1, which cannot be installed, and otherwise a major version that none has.
+// An HSA tool that changes the version of the API table, as later tools see it. With
+// OTHER_TABLE=7.1 it has the step of ROCm 7.1, which cannot be installed, and otherwise a major
+// version that none has.
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>

@@ -20,7 +20,10 @@ impl Agent {
         std::fs::write(stage.path(format!("{name}.toml")), config).unwrap();
         let line =
             format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
-        let running = Running::start(stage.tracer(&line).envs(variables.iter().copied()));
+        let mut command = stage.tracer(&line);
+        // Or a job's first calls would race with the probing of a ROCm that it has never seen.
+        command.env("ROCM_PATH", stage.rocm.prefix()).envs(variables.iter().copied());
+        let running = Running::start(&mut command);
         let mut agent = Self { running, address: String::new() };
         agent.address = agent.logged("tracing", 1)["listen"].as_str().unwrap().into();
         agent
