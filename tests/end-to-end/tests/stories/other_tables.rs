@@ -65,10 +65,14 @@ fn each_kernel_of_a_graph_is_tied_to_its_launch_through_hip() {
     launch(&stage, "7.1", "", "@graph 100 20").succeeded();
     let trace = stage.recording("other");
     let timed = trace.dispatches.iter().filter(|it| it.timing.caveat().is_none());
-    assert_eq!(
-        counts(timed.map(|it| it.origin.cause.unwrap().correlation)),
-        trace.calls_to("hipGraphLaunch").iter().map(|it| (it.correlation, 100)).collect()
-    );
+    let kernels = counts(timed.map(|it| it.origin.cause.unwrap().correlation));
+    let launches = trace.calls_to("hipGraphLaunch");
+    let whole = launches.iter().filter(|it| kernels.get(&it.correlation) == Some(&100)).count();
+    assert!(whole > 0 && whole == kernels.len(), "{kernels:?}");
+    // HIP 6.4 leaves some out, whoever listens.
+    let left_out =
+        (whole < 20).then_some(GapReason::UnreportedLaunches { calls: 20 - whole as u64 });
+    assert_eq!(trace.gaps, Vec::from_iter([GapReason::ThroughHip].into_iter().chain(left_out)));
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn affects(reason: &GapReason) -> (bool, bool) {
         | ShimBehind
         | SecondRuntime
         | UndescribedLaunches { .. }
+        | UnreportedLaunches { .. }
         | NotInjected { .. }
         | BeforeInjection
         | ThroughHip

@@ -6,7 +6,7 @@ use rocprof_bpf_records::{
     shim::{self, BatchHeader, state},
 };
 
-use super::{ShimKind, output::Output, process::ProcessTrace};
+use super::{ShimKind, launches::Launches, output::Output, process::ProcessTrace};
 
 const MAX_LASTING_GAPS: usize = 64;
 /// A dormant shim looks for a collector ten times a second.
@@ -171,11 +171,10 @@ impl ProcessTrace {
         {
             reasons.push(GapReason::NoDispatches { launches: self.launches });
         }
+        let Launches { undescribed, unreported, .. } = self.launches_seen;
         let counted = [
-            (
-                self.launches_seen.undescribed,
-                GapReason::UndescribedLaunches { calls: self.launches_seen.undescribed },
-            ),
+            (undescribed, GapReason::UndescribedLaunches { calls: undescribed }),
+            (unreported, GapReason::UnreportedLaunches { calls: unreported }),
             (self.stacks_lost, GapReason::StacksLost { calls: self.stacks_lost }),
         ];
         reasons

@@ -35,6 +35,8 @@ struct Awaited {
     /// Source and destination.
     addresses: [u64; 2],
     bytes: Option<u64>,
+    /// Nothing but a report can say what it launched, and none has come.
+    is_unreported: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +99,8 @@ impl ProcessTrace {
         let key = self.open_activity(Event::Dispatch(stand_in), Names::NONE, from, output)?;
         let action = function.signature.action?;
         let reports = &mut self.threads.get_mut(&from.tid)?.reports;
+        let is_unreported = action == Action::LaunchUndescribed;
+        self.launches_seen.unreported += u64::from(is_unreported);
         reports.awaited.push_back(Awaited {
             call: call.span,
             key,
@@ -104,6 +108,7 @@ impl ProcessTrace {
             direction,
             addresses,
             bytes,
+            is_unreported,
         });
         if self.activities.open_count() > MAX_AWAITED || reports.awaited.len() > MAX_AWAITED {
             self.give_up_on_oldest(from.tid, output);
@@ -140,11 +145,15 @@ impl ProcessTrace {
             let thread = self.threads.get_mut(&tid)?;
             let reports = &mut thread.reports;
             let later = reports.awaited.partition_point(|it| it.call.end() < submitted);
-            let call = reports.awaited.get(later).filter(|it| it.call.contains(submitted)).copied();
             if submitted > thread.settled && now.since(arrived) < LONGEST_WAIT_NS {
                 return None;
             }
             reports.early.pop_front();
+            let call = reports.awaited.get_mut(later).filter(|it| it.call.contains(submitted));
+            let call = call.map(|it| {
+                self.launches_seen.unreported -= u64::from(std::mem::take(&mut it.is_unreported));
+                *it
+            });
             if submitted > reports.given_up {
                 self.place_report(report, call, arrived, output);
             }

@@ -1,5 +1,5 @@
-use bytemuck::bytes_of;
-use rocprof_bpf_model::{Domain, Event, FunctionId, GapReason, Start, Time};
+use bytemuck::{Pod, bytes_of};
+use rocprof_bpf_model::{Domain, Event, FunctionId, Gap, GapReason, Start, Time};
 use rocprof_bpf_records::{
     ring::{self, Ids, ThreadSeen, kind},
     shim::{self, BatchHeader, Message, Prefix},
@@ -22,7 +22,11 @@ impl Describe for Anyone {
 
 /// The events of processes 1 and 2, each with one thread of the same number.
 fn replay(records: &[Vec<u8>]) -> Vec<Event> {
-    let functions = [Traced::new(FunctionId(0), Domain::HipRuntime, "hipLaunchKernel")];
+    replay_calls_of("hipLaunchKernel", records)
+}
+
+fn replay_calls_of(function: &str, records: &[Vec<u8>]) -> Vec<Event> {
+    let functions = [Traced::new(FunctionId(0), Domain::HipRuntime, function)];
     let start = Start {
         domains: [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect(),
         ..Start::default()
@@ -75,14 +79,18 @@ fn batch(thread: u32, state: u8, body: &[u8]) -> Vec<u8> {
     .concat()
 }
 
+fn batch_of<M: Message + Pod>(state: u8, message: &M) -> Vec<u8> {
+    let prefix = Prefix { kind: M::KIND, length: size_of::<M>() as u16 };
+    batch(1, state, &[bytes_of(&prefix), bytes_of(message)].concat())
+}
+
 fn dispatch(time: u64, is_certain: u32) -> Vec<u8> {
     let message = shim::Dispatch {
         id: time,
         origin: shim::Origin { time, tid: 1, is_certain },
         ..shim::Dispatch::default()
     };
-    let prefix = Prefix { kind: shim::Dispatch::KIND, length: size_of_val(&message) as u16 };
-    batch(1, shim::state::INTERCEPTING, &[bytes_of(&prefix), bytes_of(&message)].concat())
+    batch_of(shim::state::INTERCEPTING, &message)
 }
 
 fn causes(events: &[Event]) -> Vec<Option<u64>> {
@@ -105,6 +113,25 @@ fn a_runtime_that_the_shim_left_alone_is_a_gap() {
     assert!(events.iter().any(
         |it| matches!(it, Event::Gap(gap) if gap.reason == GapReason::UnknownTable { major: 4 })
     ));
+}
+
+#[test]
+fn the_graph_launches_that_hip_never_reports_are_counted() {
+    let report = |time| {
+        let origin = shim::Origin { time, tid: 1, is_certain: 1 };
+        batch_of(shim::state::THROUGH_HIP, &shim::Reported { origin, ..Default::default() })
+    };
+    let unreported = |times: &[u64]| {
+        let mut records = vec![batch(1, shim::state::THROUGH_HIP, &[])];
+        records.extend([launch(1, 10, 20), launch(2, 30, 40), launch(3, 50, 60)]);
+        records.extend(times.iter().copied().map(report));
+        replay_calls_of("hipGraphLaunch", &records).into_iter().find_map(|it| match it {
+            Event::Gap(Gap { reason: GapReason::UnreportedLaunches { calls }, .. }) => Some(calls),
+            _ => None,
+        })
+    };
+    assert_eq!(unreported(&[35, 35, 45]), Some(2));
+    assert_eq!(unreported(&[55, 15, 35]), None);
 }
 
 #[test]
