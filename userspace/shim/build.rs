@@ -13,7 +13,7 @@ fn main() {
             .status();
         assert!(status.is_ok_and(|it| it.success()), "cc cannot make an empty lib{name}.so");
     }
-    println!("cargo::rustc-link-search=native={}", folder.display());
+    println!("cargo::rustc-cdylib-link-arg=-L{}", folder.display());
     println!("cargo::rustc-cdylib-link-arg=-Wl,--no-as-needed,-lpthread,-ldl,-lc");
     println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=stat64,--wrap=fstat64");
     // ROCr unloads its tools at `hsa_shut_down`, but the shim's exit and fork handlers remain.
