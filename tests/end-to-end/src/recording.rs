@@ -52,6 +52,12 @@ impl Recording {
         self
     }
 
+    /// Where HIP gives the times, a busy job may have copies under way as they begin or end.
+    pub fn gaps_but_for_unreported(&self) -> Vec<GapReason> {
+        let gaps = self.gaps.iter().filter(|it| !matches!(it, GapReason::UnreportedCalls { .. }));
+        gaps.cloned().collect()
+    }
+
     pub fn pid(&self, thread: ThreadId) -> u32 {
         self.definitions.processes[&self.definitions.threads[&thread].process].pid.host
     }

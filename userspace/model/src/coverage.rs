@@ -73,7 +73,7 @@ pub enum GapReason {
     OlderThanKept,
     ThroughHip,
     BeforeHipReported,
-    UnreportedLaunches { calls: u64 },
+    UnreportedCalls { calls: u64 },
 }
 
 impl GapReason {
@@ -152,8 +152,8 @@ impl fmt::Display for GapReason {
             Self::BeforeHipReported => {
                 f.write_str("kernels and copies are missing from before the shim had woken and asked HIP for them")
             }
-            Self::UnreportedLaunches { calls } => {
-                write!(f, "HIP has reported no work for {calls} graph or other indirect launches: their kernels are missing")
+            Self::UnreportedCalls { calls } => {
+                write!(f, "HIP had reported no work for {calls} graph launches or copies when last seen: it may be missing")
             }
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),

@@ -70,8 +70,7 @@ fn each_kernel_of_a_graph_is_tied_to_its_launch_through_hip() {
     let whole = launches.iter().filter(|it| kernels.get(&it.correlation) == Some(&100)).count();
     assert!(whole > 0 && whole == kernels.len(), "{kernels:?}");
     // HIP 6.4 leaves some out, whoever listens.
-    let left_out =
-        (whole < 20).then_some(GapReason::UnreportedLaunches { calls: 20 - whole as u64 });
+    let left_out = (whole < 20).then_some(GapReason::UnreportedCalls { calls: 20 - whole as u64 });
     assert_eq!(trace.gaps, Vec::from_iter([GapReason::ThroughHip].into_iter().chain(left_out)));
 }
 
@@ -89,9 +88,9 @@ fn a_dormant_shim_takes_hips_callback_for_a_tracer_but_never_from_another_tool()
             let has =
                 |is_it: fn(Timing) -> bool| trace.dispatches.iter().any(|it| is_it(it.timing));
             if obstacle.is_empty() {
-                let mut others =
-                    trace.gaps.iter().filter(|it| **it != GapReason::BeforeHipReported);
-                assert_eq!([others.next(), others.next()], [Some(&GapReason::ThroughHip), None]);
+                let mut gaps = trace.gaps_but_for_unreported();
+                gaps.retain(|it| *it != GapReason::BeforeHipReported);
+                assert_eq!(gaps, [GapReason::ThroughHip]);
                 assert!(has(|it| matches!(it, Timing::Ran(_))));
             } else {
                 assert_eq!(trace.gaps, [GapReason::UnsafeQueues { step: 8 }]);

@@ -122,7 +122,10 @@ fn injection_gives_a_running_job_the_devices_own_times() {
     tracer.finish().succeeded();
 
     let trace = stage.recording("late");
-    assert_eq!((&trace.gaps[..], trace.lost), (&[GapReason::BeforeInjection][..], 0));
+    assert_eq!(
+        (trace.gaps_but_for_unreported(), trace.lost),
+        (vec![GapReason::BeforeInjection], 0)
+    );
     assert_eq!(trace.dispatches.len(), trace.calls_to("hipLaunchKernel").len());
     let logged = device_log::kernels(&stage, run.pid);
     let timed: Vec<_> = trace.dispatches.iter().filter(|it| it.timing.caveat().is_none()).collect();

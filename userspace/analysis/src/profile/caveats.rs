@@ -60,7 +60,7 @@ fn affects(reason: &GapReason) -> (bool, bool) {
         | ShimBehind
         | SecondRuntime
         | UndescribedLaunches { .. }
-        | UnreportedLaunches { .. }
+        | UnreportedCalls { .. }
         | NotInjected { .. }
         | BeforeInjection
         | ThroughHip

@@ -174,7 +174,7 @@ impl ProcessTrace {
         let Launches { undescribed, unreported, .. } = self.launches_seen;
         let counted = [
             (undescribed, GapReason::UndescribedLaunches { calls: undescribed }),
-            (unreported, GapReason::UnreportedLaunches { calls: unreported }),
+            (unreported, GapReason::UnreportedCalls { calls: unreported }),
             (self.stacks_lost, GapReason::StacksLost { calls: self.stacks_lost }),
         ];
         reasons

@@ -24,7 +24,7 @@ pub struct Launches {
     /// What is part of a graph under capture, and the stream that began it. Nothing there runs.
     captured: FxHashMap<Handle, Handle>,
     pub undescribed: u64,
-    /// Indirect ones that HIP has yet to report. HIP 6.4 never reports some graph launches.
+    /// Graph launches and copies that HIP has yet to report. HIP 6.4 never reports some graphs.
     pub unreported: u64,
     pub are_recorded: bool,
     next_injection: Time,

@@ -35,7 +35,7 @@ struct Awaited {
     /// Source and destination.
     addresses: [u64; 2],
     bytes: Option<u64>,
-    /// Nothing but a report can say what it launched, and none has come.
+    /// Nothing but a report can say what it submitted, and none has come.
     is_unreported: bool,
 }
 
@@ -99,7 +99,10 @@ impl ProcessTrace {
         let key = self.open_activity(Event::Dispatch(stand_in), Names::NONE, from, output)?;
         let action = function.signature.action?;
         let reports = &mut self.threads.get_mut(&from.tid)?.reports;
-        let is_unreported = action == Action::LaunchUndescribed;
+        let is_unreported = match action {
+            Action::Copy => direction != Direction::HostToHost && bytes != Some(0),
+            _ => action == Action::LaunchUndescribed,
+        };
         self.launches_seen.unreported += u64::from(is_unreported);
         reports.awaited.push_back(Awaited {
             call: call.span,
@@ -116,7 +119,7 @@ impl ProcessTrace {
         Some(())
     }
 
-    /// A launch is known to have happened. Any other call may have submitted nothing.
+    /// A launch describes its kernel. Any other call is only counted, if it is still unreported.
     fn give_up_on_oldest(&mut self, tid: u32, output: &mut Output) -> Option<()> {
         let reports = &mut self.threads.get_mut(&tid)?.reports;
         let Awaited { call, key, action, .. } = reports.awaited.pop_front()?;

@@ -116,22 +116,24 @@ fn a_runtime_that_the_shim_left_alone_is_a_gap() {
 }
 
 #[test]
-fn the_graph_launches_that_hip_never_reports_are_counted() {
+fn the_graph_launches_and_copies_that_hip_never_reports_are_counted() {
     let report = |time| {
         let origin = shim::Origin { time, tid: 1, is_certain: 1 };
         batch_of(shim::state::THROUGH_HIP, &shim::Reported { origin, ..Default::default() })
     };
-    let unreported = |times: &[u64]| {
+    let unreported = |function, times: &[u64]| {
         let mut records = vec![batch(1, shim::state::THROUGH_HIP, &[])];
         records.extend([launch(1, 10, 20), launch(2, 30, 40), launch(3, 50, 60)]);
         records.extend(times.iter().copied().map(report));
-        replay_calls_of("hipGraphLaunch", &records).into_iter().find_map(|it| match it {
-            Event::Gap(Gap { reason: GapReason::UnreportedLaunches { calls }, .. }) => Some(calls),
+        replay_calls_of(function, &records).into_iter().find_map(|it| match it {
+            Event::Gap(Gap { reason: GapReason::UnreportedCalls { calls }, .. }) => Some(calls),
             _ => None,
         })
     };
-    assert_eq!(unreported(&[35, 35, 45]), Some(2));
-    assert_eq!(unreported(&[55, 15, 35]), None);
+    for function in ["hipGraphLaunch", "hipMemcpyAsync"] {
+        assert_eq!(unreported(function, &[35, 35, 45]), Some(2));
+        assert_eq!(unreported(function, &[55, 15, 35]), None);
+    }
 }
 
 #[test]
