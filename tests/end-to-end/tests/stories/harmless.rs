@@ -6,6 +6,7 @@ use rustix::process::Signal;
 
 on_each_rocm!(
     results_are_the_same_traced_untraced_and_with_the_tracer_killed,
+    no_probe_stays_in_a_job_that_began_during_the_trace,
     an_exception_through_a_traced_call_is_caught,
     a_stopped_collector_loses_calls_and_counts_them_exactly,
 );
@@ -32,6 +33,16 @@ fn results_are_the_same_traced_untraced_and_with_the_tracer_killed(stage: Stage)
     assert_eq!(outcome(workload.finish()), untraced);
     let converted = stage.run("convert killed_results.rpb -f json").succeeded();
     assert!(converted.stderr.contains("cut short"), "{}", converted.stderr);
+}
+
+/// The kernel plants these probes while the loader maps each library, a piece at a time.
+fn no_probe_stays_in_a_job_that_began_during_the_trace(stage: Stage) {
+    let earlier = Witness::start(&stage);
+    let tracer = stage.start_tracing("--all-processes --sys-trace -o late -f rpb");
+    let later = Witness::start(&stage);
+    assert!(later.has_probes());
+    tracer.interrupt();
+    [earlier, later].iter().for_each(Witness::sees_the_probes_go);
 }
 
 fn an_exception_through_a_traced_call_is_caught(stage: Stage) {

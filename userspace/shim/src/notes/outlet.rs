@@ -36,7 +36,7 @@ pub fn has_order() -> bool {
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, activities: usize) {
-    core::arch::naked_asm!("push rbx", "pop rbx", "ret")
+    core::arch::naked_asm!("push rbx", "pop rbx", "ret", ".p2align 12")
 }
 
 pub fn emit_findings(message: &[&[u8]]) {
@@ -46,10 +46,13 @@ pub fn emit_findings(message: &[&[u8]]) {
 }
 
 /// Begins with a `push`, which the kernel emulates instead of single-stepping.
+///
+/// Each emit point fills a page, because the first and last pages of code are mapped twice. There
+/// the kernel would plant two breakpoints, raise the semaphore once, and fail to remove the probe.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprof_bpf_emit(batch: *const u8, bytes: usize, activities: usize) {
-    core::arch::naked_asm!("push rbp", "pop rbp", "ret")
+    core::arch::naked_asm!("push rbp", "pop rbp", "ret", ".p2align 12")
 }
 
 pub fn emit(batch: &[u8], activities: usize) {
