@@ -1,9 +1,8 @@
 //! A process that only waits, so that its code shows whether any probe is left.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::FileExt,
-};
+use std::{fs::File, os::unix::fs::FileExt};
+
+use rocprof_bpf_collector::host::maps;
 
 use crate::{Running, Stage, servers};
 
@@ -18,20 +17,20 @@ impl Witness {
     /// first mapping counts too: it may end in a second copy of the first page of code.
     pub fn has_probes(&self) -> bool {
         let (pid, names) = (self.0.pid(), ["libamdhip64", "libhsa-runtime64", "librocprof-bpf"]);
-        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-        maps.lines().filter(|line| names.iter().any(|name| line.contains(name))).any(|line| {
-            let fields: Vec<_> = line.split(' ').collect();
-            let (start, end) = fields[0].split_once('-').unwrap();
-            let [start, end, offset] =
-                [start, end, fields[2]].map(|it| u64::from_str_radix(it, 16).unwrap());
-            let read = |path: String, at| {
-                let mut bytes = vec![0; (end - start) as usize];
-                File::open(path).unwrap().read_exact_at(&mut bytes, at).map(|()| bytes).unwrap()
-            };
-            (fields[1].contains('x') || offset == 0)
-                && read(format!("/proc/{pid}/mem"), start)
-                    != read(format!("/proc/{pid}/map_files/{start:x}-{end:x}"), offset)
-        })
+        maps::code_of(pid)
+            .chain(maps::files_of(pid).filter(|it| it.offset == 0))
+            .filter(|it| names.iter().any(|name| it.file_name().starts_with(name)))
+            .any(|it| {
+                let [in_memory, on_disk] = [
+                    (format!("/proc/{pid}/mem").into(), it.addresses.start),
+                    (it.location(pid), it.offset),
+                ]
+                .map(|(path, at)| {
+                    let mut bytes = vec![0; (it.addresses.end - it.addresses.start) as usize];
+                    File::open(path).unwrap().read_exact_at(&mut bytes, at).map(|()| bytes).unwrap()
+                });
+                in_memory != on_disk
+            })
     }
 
     #[track_caller]

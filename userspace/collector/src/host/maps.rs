@@ -1,4 +1,4 @@
-//! The files that a process has mapped as code.
+//! The files that a process has mapped.
 
 use std::{
     fs::File,
@@ -37,8 +37,7 @@ fn range_of(text: &str) -> Option<Range<u64>> {
 }
 
 fn parse(line: &[u8]) -> Option<Mapping> {
-    let access = line.split(|byte| *byte == b' ').nth(1)?;
-    let line = String::from_utf8_lossy(Some(line).filter(|_| access.contains(&b'x'))?);
+    let line = String::from_utf8_lossy(line);
     let [range, _, offset, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -50,17 +49,28 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     })
 }
 
-/// In order of address. Empty if the process has gone.
-pub fn code_of(pid: u32) -> impl Iterator<Item = Mapping> {
+fn lines_of(pid: u32) -> impl Iterator<Item = Vec<u8>> {
     let maps = File::open(format!("/proc/{pid}/maps")).into_iter();
-    let lines = maps.flat_map(|maps| BufReader::new(maps).split(b'\n').map_while(Result::ok));
-    lines.filter_map(|line| parse(&line))
+    maps.flat_map(|maps| BufReader::new(maps).split(b'\n').map_while(Result::ok))
+}
+
+fn is_code(line: &[u8]) -> bool {
+    line.split(|byte| *byte == b' ').nth(1).is_some_and(|access| access.contains(&b'x'))
+}
+
+/// In order of address. Empty if the process has gone.
+pub fn files_of(pid: u32) -> impl Iterator<Item = Mapping> {
+    lines_of(pid).filter_map(|line| parse(&line))
+}
+
+/// The executable ones among [`files_of`]. The others are passed over unparsed.
+pub fn code_of(pid: u32) -> impl Iterator<Item = Mapping> {
+    lines_of(pid).filter(|line| is_code(line)).filter_map(|line| parse(&line))
 }
 
 /// How far below `sp` the thread's stack reaches, at least.
 pub fn stack_room(pid: u32, sp: u64) -> Option<u64> {
-    let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
-    maps.split(b'\n').map_while(Result::ok).find_map(|line| {
+    lines_of(pid).find_map(|line| {
         let line = String::from_utf8_lossy(&line);
         let addresses = range_of(line.split(' ').next()?).filter(|it| it.contains(&sp))?;
         // The first thread's grows on demand, up to its limit.
