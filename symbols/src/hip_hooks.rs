@@ -18,6 +18,10 @@ impl HipHooks {
     pub fn of(exports: &Exports<'_>, elf: &Elf) -> Result<Self, &'static str> {
         let register = exports.address_of(hip::REGISTER_SYMBOL);
         let register = register.ok_or("its HIP has no activity callback; that came in ROCm 5.3")?;
+        // This function came with ROCm 7.1.
+        if exports.address_of("hipLibraryLoadData").is_some() {
+            return Err("its HIP crashes when a tool registers the activity callback");
+        }
         let code = elf.bytes_at(register, hip::REGISTER_BYTES as u64).unwrap_or_default();
         let mut clearings = Clearings::default();
         elf.search_code(&hip::CLEARING, |address, before, store| {

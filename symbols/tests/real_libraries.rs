@@ -49,7 +49,7 @@ fn slow_hip_stubs_are_probed_where_they_really_lead() {
 
 #[test]
 fn every_mark_and_range_of_the_real_roctx_has_a_fast_site() {
-    let elf = Elf::new(File::open(testbed::paths::old_roctx()).unwrap()).unwrap();
+    let elf = Elf::new(File::open(Rocm::main().roctx()).unwrap()).unwrap();
     let is_wanted = |name: &str| name.starts_with("roctxRange") || name == "roctxMarkA";
     let sites = Exports::of(&elf).unwrap().sites(is_wanted).unwrap();
     assert!(sites.len() == 5 && sites.iter().all(|site| site.is_fast), "{sites:?}");
@@ -142,7 +142,7 @@ fn a_damaged_code_object_names_a_kernel_or_nothing() {
 
 #[test]
 fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
-    let original = std::fs::read(testbed::paths::old_roctx()).unwrap();
+    let original = std::fs::read(Rocm::main().roctx()).unwrap();
     let (file, mut rules) = (tempfile::tempfile().unwrap(), 0);
     testbed::fuzz::rounds(300, |random| {
         let mut bytes = original.clone();

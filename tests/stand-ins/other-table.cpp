@@ -1,25 +1,7 @@
-// An HSA tool that changes the version of the API table, as later tools see it. With
-// OTHER_TABLE=7.1 it has the step of ROCm 7.1, which cannot be installed, and otherwise a major
-// version that none has.
+// An HSA tool that gives the API table, as later tools see it, a major version that no ROCm has.
 #include <cstdint>
-#include <cstdlib>
-#include <string_view>
 
-struct version {
-    uint32_t major, bytes, step, reserved;
-};
-
-struct root {
-    version own;
-    version *core, *amd;
-};
-
-extern "C" bool OnLoad(root *tables) {
-    const char *wanted = secure_getenv("OTHER_TABLE");
-    if (wanted != nullptr && std::string_view(wanted) == "7.1") {
-        tables->amd->step = 8;
-    } else {
-        tables->own.major = 99;
-    }
+extern "C" bool OnLoad(uint32_t *major_version) {
+    *major_version = 99;
     return true;
 }

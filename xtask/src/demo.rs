@@ -19,7 +19,7 @@ const WORKLOADS: [(&str, &[&str]); 4] = [
 ];
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let rocm = if device::has_real_gpu() { Rocm::V5_2 } else { Rocm::V6_3 };
+    let rocm = if device::has_real_gpu() { Rocm::V5_2 } else { Rocm::main() };
     // A machine with a GPU uses the ROCm that it has.
     if !device::has_real_gpu() || cmd!(sh, "hipcc --version").quiet().output().is_err() {
         setup::rocm(sh, rocm)?;
@@ -40,14 +40,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     // Libraries in these folders are probed before the workloads start, so no call is missed.
     let shim_path = shim.lines().find_map(|line| line.strip_prefix("HSA_TOOLS_LIB="));
     let shim_folder = std::path::Path::new(shim_path.context("no shim")?).with_file_name("");
-    let roctx_folder = paths::old_roctx().with_file_name("");
-    let folders = std::env::join_paths([
-        rocm.libraries(),
-        programs::folder(rocm),
-        roctx_folder,
-        shim_folder,
-    ])?;
+    let folders = std::env::join_paths([programs::folder(rocm), shim_folder])?;
     let tracer = setup::as_root(sh, "env")
+        .arg(format!("ROCM_PATH={}", rocm.prefix().display()))
         .arg(format!("LD_LIBRARY_PATH={}", folders.display()))
         .arg(format!("ROCPROF_BPF_CACHE_DIR={}", folder.join("shim").display()))
         .arg(&product)

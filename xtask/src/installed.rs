@@ -8,7 +8,8 @@ use xshell::{Shell, cmd};
 
 use crate::{package, setup, test};
 
-const MAIN_JOB: [&str; 2] = ["four_processes_are_traced_exactly::rocm_6_3", "the_self_test_passes"];
+const MAIN_JOB: [&str; 2] =
+    ["four_processes_are_traced_exactly::main_rocm", "the_self_test_passes"];
 
 fn runs_the_main_job(sh: &Shell, program: &Path) -> Result<()> {
     let _installed = sh.push_env("TEST_PRODUCT", program);

@@ -14,7 +14,7 @@ const SERIES: [(&str, &str); 2] =
 const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
 const TESTS: [&str; 3] = [
     "older_kernels",
-    "only_the_chosen_process_is_traced::rocm_6_3",
+    "only_the_chosen_process_is_traced::main_rocm",
     "kernels_can_be_named_after_their_range",
 ];
 

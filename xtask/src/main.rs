@@ -1,6 +1,7 @@
 //! The project's chores, a file each.
 
 mod catalogue;
+mod debian_suites;
 mod demo;
 mod installed;
 mod kernels;
@@ -44,7 +45,7 @@ enum Chore {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run the main stories on ROCm 6.1, and on the ROCm of Debian 14
+    /// Run the main stories on ROCm 6.4 and 6.1
     TestRocms,
     /// Install from each package and from git, and run the main job with each
     TestPackages,
@@ -68,14 +69,14 @@ enum Chore {
     Lint,
     /// Print the KEY=VALUE lines that put a program on the simulated device
     SimEnv {
-        #[arg(long, default_value = "6.3")]
+        #[arg(long, default_value = "7.2")]
         rocm: Rocm,
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=16))]
         gpus: u64,
     },
     /// Compile a HIP program for the simulated device
     Hipcc {
-        #[arg(long, default_value = "6.3")]
+        #[arg(long, default_value = "7.2")]
         rocm: Rocm,
         source: PathBuf,
         #[arg(short)]

@@ -13,9 +13,11 @@ use anyhow::{Context, Result, ensure};
 use testbed::{Rocm, paths, python};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::debian_suites::{self, Packages};
+
 const BPF_LINKER_VERSION: &str = "0.13.0";
 
-fn install(command: Cmd<'_>) -> Result<()> {
+pub fn install(command: Cmd<'_>) -> Result<()> {
     let text = command.to_string();
     eprintln!("$ {text}");
     let status = Command::from(command).stdout(std::io::stderr()).status();
@@ -54,71 +56,25 @@ pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     )
 }
 
-/// Into `root`, without installing them. `download` puts the packages into the shell's folder.
-fn unpack_with(sh: &Shell, root: &Path, download: impl FnOnce() -> Result<()>) -> Result<()> {
-    if !root.exists() {
-        let scratch = root.with_added_extension("partial");
-        sh.remove_path(&scratch)?;
-        let _inside = sh.push_dir(sh.create_dir(&scratch)?);
-        download()?;
-        for package in paths::files_in(&scratch, &["deb"])? {
-            install(cmd!(sh, "dpkg-deb --extract {package} ."))?;
-            sh.remove_path(package)?;
-        }
-        std::fs::rename(scratch, root)?;
-    }
-    Ok(())
-}
-
+/// Unpacks packages of this machine's own suite into `root`, without installing them.
 pub fn unpack(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
+    if root.exists() {
+        return Ok(());
+    }
+    let scratch = root.with_added_extension("partial");
+    sh.remove_path(&scratch)?;
+    let _inside = sh.push_dir(sh.create_dir(&scratch)?);
     let download = || install(cmd!(sh, "apt-get -qq download {packages...}"));
     // The lists may be out of date, if nothing had to be installed.
-    unpack_with(sh, root, || {
-        download().or_else(|_| {
-            install(as_root(sh, "apt-get").args(["-qq", "update"])).and_then(|()| download())
-        })
-    })
-}
-
-/// What `apt-get WORDS` fetches of another release of Debian, from this machine's mirror. That apt
-/// has lists of its own, and believes that nothing is installed.
-fn unpack_from(sh: &Shell, release: &str, root: &Path, words: &[&str]) -> Result<()> {
-    unpack_with(sh, root, || {
-        let (format, only) = ("$(REPO_URI)", ["Codename: bookworm", "Identifier: Packages"]);
-        let mirrors =
-            cmd!(sh, "apt-get indextargets --format {format} {only...}").quiet().read()?;
-        let mirror =
-            mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?;
-        let own = sh.create_temp_dir()?;
-        sh.write_file(own.path().join("list"), format!("deb {mirror} {release} main\n"))?;
-        sh.write_file(own.path().join("status"), "")?;
-        sh.create_dir(own.path().join("lists/partial"))?;
-        let places = [
-            ("Etc::SourceList", own.path().join("list")),
-            ("Etc::SourceParts", own.path().join("lists/partial")),
-            ("State::Lists", own.path().join("lists")),
-            ("State::status", own.path().join("status")),
-            ("Cache", own.path().into()),
-            ("Cache::archives", sh.current_dir()),
-        ];
-        let options = &places.map(|(key, place)| format!("-oDir::{key}={}", place.display()));
-        install(cmd!(sh, "apt-get -qq {options...} update"))?;
-        install(cmd!(sh, "apt-get -qq -oDebug::NoLocking=1 {options...} {words...}"))
-    })
-}
-
-pub fn unpack_with_dependencies(
-    sh: &Shell,
-    release: &str,
-    root: &Path,
-    package: &str,
-) -> Result<()> {
-    unpack_from(
-        sh,
-        release,
-        root,
-        &["install", "--download-only", "--no-install-recommends", package],
-    )
+    if download().is_err() {
+        install(as_root(sh, "apt-get").args(["-qq", "update"]))?;
+        download()?;
+    }
+    for package in paths::files_in(&scratch, &["deb"])? {
+        install(cmd!(sh, "dpkg-deb --extract {package} ."))?;
+        sh.remove_path(package)?;
+    }
+    Ok(std::fs::rename(scratch, root)?)
 }
 
 /// Not installed, because that would start them on every address.
@@ -156,13 +112,54 @@ pub fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
     Ok(sh.write_file(installed, packages.join("\n"))?)
 }
 
+fn rocm_from_conda(sh: &Shell, rocm: Rocm, version: &str) -> Result<()> {
+    let packages = [format!("rocr-runtime={version}"), format!("hip-runtime-amd={version}")];
+    conda(sh, &rocm.prefix(), &[&packages[0], &packages[1]])
+}
+
+fn rocm_from_debian(sh: &Shell, rocm: Rocm, packages: &Packages<'_>) -> Result<()> {
+    debian_suites::unpack(sh, &rocm.prefix(), packages)?;
+    let version = debian_suites::version_of(sh, &rocm.prefix(), "libhsa-runtime64")?;
+    eprintln!("ROCm {rocm} is Debian's {version}");
+    Ok(())
+}
+
 pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
     let compiler = ["hipcc", "libamdhip64-dev", "rocm-device-libs", "libhsa-runtime-dev"];
-    debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "rocminfo"]].concat())?;
-    unpack_from(sh, "trixie", &paths::tools().join("roctx"), &["download", "libroctx64-4"])?;
+    debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "patchelf", "rocminfo"]].concat())?;
+    if rocm.own_loader().is_none() {
+        let roctx = Packages {
+            suites: debian_suites::DEBIAN_13,
+            alone: &["libroctx64-4"],
+            ..Packages::default()
+        };
+        debian_suites::unpack(sh, &paths::tools().join("roctx"), &roctx)?;
+    }
     match rocm {
         Rocm::V5_2 => Ok(()),
-        Rocm::V6_3 => conda(sh, &rocm.prefix(), &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"]),
+        Rocm::V6_1 => rocm_from_conda(sh, rocm, "6.1.0"),
+        Rocm::V6_3 => rocm_from_conda(sh, rocm, "6.3.3"),
+        Rocm::V6_4 => {
+            let packages = Packages {
+                suites: debian_suites::DEBIAN_14,
+                with_dependencies: &["libamdhip64-6", "libggml0-backend-hip", "llama.cpp-tools"],
+                alone: &["libamdhip64-dev", "libhsa-runtime-dev"],
+            };
+            rocm_from_debian(sh, rocm, &packages)
+        }
+        Rocm::V7_2 => {
+            let packages = Packages {
+                suites: debian_suites::NEWEST,
+                with_dependencies: &["libamdhip64-7", "libhsa-amd-aqlprofile64-1", "libroctx64-4"],
+                alone: &[
+                    "libamdhip64-dev",
+                    "libhsa-amd-aqlprofile64-1-dev",
+                    "libhsa-runtime-dev",
+                    "librccl-dev",
+                ],
+            };
+            rocm_from_debian(sh, rocm, &packages)
+        }
     }
 }
 

@@ -4,7 +4,10 @@ use anyhow::Result;
 use testbed::paths;
 use xshell::Shell;
 
-use crate::{setup, test};
+use crate::{
+    debian_suites::{self, Packages},
+    setup, test,
+};
 
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     test::make_ready(sh)?;
@@ -23,7 +26,12 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     let engines =
         ["conmon", "containerd", "docker.io", "golang-github-containers-common", "podman", "tini"];
     setup::unpack(sh, &paths::tools().join("engines"), &engines)?;
-    setup::unpack_with_dependencies(sh, "trixie", &paths::tools().join("debian-13"), "librccl1")?;
+    let rccl = Packages {
+        suites: debian_suites::NEWEST,
+        with_dependencies: &["librccl1"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
     setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
     test::of_target(sh, "surroundings", names)
 }

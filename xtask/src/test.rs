@@ -46,7 +46,7 @@ fn prepare(sh: &Shell) -> Result<()> {
     // This compiles the modules that the most used reader imports.
     sh.cmd(paths::python()).args(["tests/readers/perfetto_ui.py", "--help"]).quiet().output()?;
     for gpus in [1, 2] {
-        device::environment(Rocm::V6_3, gpus)?;
+        device::environment(Rocm::main(), gpus)?;
     }
     Ok(())
 }
@@ -112,12 +112,12 @@ pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result
         .map(|it| it.canonicalize().context("there is no such --peer-shim"))
         .transpose()?;
     setup::debian(sh, &["bpftrace", "ltrace", "strace", "uftrace"])?;
-    setup::rocm(sh, Rocm::V6_3)?;
+    setup::rocm(sh, Rocm::main())?;
     setup::servers(sh)?;
     crate::build(sh)?;
-    programs::build_all(Rocm::V6_3)?;
-    device::environment(Rocm::V6_3, 2)?;
-    programs::stand_in(Rocm::V6_3, "pass-through")?;
+    programs::build_all(Rocm::main())?;
+    device::environment(Rocm::main(), 2)?;
+    programs::stand_in(Rocm::main(), "pass-through")?;
     let bench = cmd!(sh, "cargo bench --locked --workspace --bench costs -- {parts...}");
     Ok(bench.envs(peer_shim.map(|it| ("BENCH_PEER_SHIM", it))).envs(as_root()).run()?)
 }

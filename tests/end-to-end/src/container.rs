@@ -7,11 +7,11 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Rocm, paths};
+use testbed::{Rocm, paths, programs};
 
 use crate::{Running, Stage};
 
-/// A layer with its own copy of ROCm, in `/opt/rocm`.
+/// A layer with its own copy of ROCm, in [`programs::ROCM_IN_IMAGE`].
 pub struct Image {
     pub layer: PathBuf,
     rocm: Rocm,
@@ -20,10 +20,10 @@ pub struct Image {
 impl Image {
     pub fn new(stage: &Stage, rocm: Rocm) -> Self {
         let layer = stage.path(format!("image-{rocm}"));
-        fs::create_dir_all(layer.join("opt/rocm")).unwrap();
-        let major = if rocm == Rocm::V5_2 { 5 } else { 6 };
-        for name in [&format!("libamdhip64.so.{major}"), "libhsa-runtime64.so.1"] {
-            fs::copy(rocm.libraries().join(name), layer.join("opt/rocm").join(name)).unwrap();
+        let inside = layer.join(programs::ROCM_IN_IMAGE.trim_start_matches('/'));
+        fs::create_dir_all(&inside).unwrap();
+        for name in [&rocm.hip_soname(), "libhsa-runtime64.so.1"] {
+            fs::copy(rocm.libraries().join(name), inside.join(name)).unwrap();
         }
         for folder in ["lib", "lib64", "bin"] {
             std::os::unix::fs::symlink(format!("usr/{folder}"), layer.join(folder)).unwrap();
@@ -71,7 +71,11 @@ impl Container {
         variables.retain(|(key, _)| !["SIM_DEVICE_LOG", "LD_LIBRARY_PATH"].contains(key));
         let mut environment: Vec<_> =
             variables.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        environment.push(format!("LD_LIBRARY_PATH=/opt/rocm:{}", image.rocm.libraries().display()));
+        if image.rocm.own_loader().is_none() {
+            let folders =
+                format!("{}:{}", programs::ROCM_IN_IMAGE, image.rocm.libraries().display());
+            environment.push(format!("LD_LIBRARY_PATH={folders}"));
+        }
         environment.extend(stage.run("shim-env").succeeded().stdout.lines().map(String::from));
         let own = [("/proc", "proc"), ("/tmp", "tmpfs"), ("/dev", "tmpfs")];
         let own =

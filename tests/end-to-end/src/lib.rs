@@ -33,6 +33,11 @@ macro_rules! on_each_rocm {
     ($($story:ident),* $(,)?) => {$(
         mod $story {
             #[test]
+            fn main_rocm() {
+                super::$story($crate::Stage::new($crate::Rocm::main()));
+            }
+
+            #[test]
             fn rocm_6_3() {
                 super::$story($crate::Stage::new($crate::Rocm::V6_3));
             }

@@ -50,11 +50,16 @@ impl Stage {
         programs::workload(self.rocm, workload).unwrap().display().to_string()
     }
 
+    /// A program that was not built for the tests, ready to use this stage's ROCm.
+    pub fn adapted(&self, program: impl AsRef<Path>) -> String {
+        programs::adapted(self.rocm, program.as_ref()).unwrap().display().to_string()
+    }
+
     /// The command line of the Python workload.
     pub fn python_line(&self, interpreter: &Path) -> String {
         let (script, kernels) =
             (programs::workload_sources().join("trains.py"), programs::code_object().unwrap());
-        format!("{} {} {}", interpreter.display(), script.display(), kernels.display())
+        format!("{} {} {}", self.adapted(interpreter), script.display(), kernels.display())
     }
 
     /// Two GPUs, whose clock runs fast. Nothing on a machine that has a GPU of its own.

@@ -41,10 +41,13 @@ fn build() -> Result<PathBuf> {
 pub fn environment(rocm: Rocm, gpus: u64) -> Result<Vec<(&'static str, String)>> {
     let root = paths::built().join(format!("sysfs-{gpus}"));
     topology::write(&root, gpus)?;
-    Ok(vec![
+    let mut variables = vec![
         ("LD_PRELOAD", build()?.display().to_string()),
-        ("LD_LIBRARY_PATH", rocm.libraries().display().to_string()),
         ("SIM_DEVICE_ROOT", root.display().to_string()),
         ("SIM_DEVICE_GPUS", gpus.to_string()),
-    ])
+    ];
+    if rocm.own_loader().is_none() {
+        variables.push(("LD_LIBRARY_PATH", rocm.libraries().display().to_string()));
+    }
+    Ok(variables)
 }

@@ -16,11 +16,6 @@ pub fn python() -> PathBuf {
     tools().join("python/bin/python")
 }
 
-/// The real library. Debian 12 has none, and that of Debian 13 needs nothing newer.
-pub fn old_roctx() -> PathBuf {
-    tools().join("roctx/usr/lib/x86_64-linux-gnu/libroctx64.so.4")
-}
-
 pub fn built() -> PathBuf {
     root().join("target/testbed")
 }

@@ -1,13 +1,16 @@
 //! Compiles workloads and stand-in libraries.
 //!
-//! Only ROCm 5.2 comes with a HIP compiler here. Its objects link and run against both versions.
+//! Only ROCm 5.2 comes with a HIP compiler here. Its objects link and run against every version.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{Rocm, device, paths};
+use crate::{Rocm, device, paths, python};
+
+/// Where a test's container has its own copy of ROCm. Programs look there first.
+pub const ROCM_IN_IMAGE: &str = "/image/rocm";
 
 pub fn workload_sources() -> PathBuf {
     paths::root().join("tests/workloads")
@@ -43,12 +46,40 @@ fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
 fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()> {
     let sh = Shell::new()?;
     let libraries = rocm.libraries();
-    cmd!(sh, "c++ {object} -o {output} -Wl,--as-needed {extra...} -L{libraries}")
-        .arg(format!("-Wl,-rpath,{}", libraries.display()))
-        .args(["-lamdhip64", "-lhsa-runtime64", "-pthread", "-Wl,--allow-shlib-undefined"])
+    let mut search = vec![format!("-Wl,-rpath,{ROCM_IN_IMAGE}:{}", libraries.display())];
+    if let Some(loader) = rocm.own_loader() {
+        // The older tag also holds for the libraries that those libraries need.
+        search.push(format!("-Wl,--disable-new-dtags,--dynamic-linker={}", loader.display()));
+    }
+    // By their paths, so that the linker still takes this machine's glibc.
+    let runtimes = ["libamdhip64.so", "libhsa-runtime64.so"].map(|name| libraries.join(name));
+    cmd!(sh, "c++ {object} -o {output} -Wl,--as-needed {extra...} {search...} {runtimes...}")
+        .args(["-pthread", "-Wl,--allow-shlib-undefined"])
         .quiet()
         .run()?;
     Ok(())
+}
+
+/// A program that was not linked here, ready to use `rocm`. If that takes another loader, this is a
+/// copy with the same name, in a prefix whose `lib` is the original's.
+pub fn adapted(rocm: Rocm, program: &Path) -> Result<PathBuf> {
+    let Some(loader) = rocm.own_loader() else { return Ok(program.into()) };
+    let name = program.file_name().context("a program has no name")?;
+    let prefix = folder(rocm).join("adapted").join(name);
+    let copy = prefix.join("bin").join(name);
+    if paths::is_stale(&copy, &[program.into()]) {
+        let sh = Shell::new()?;
+        sh.remove_path(&prefix)?;
+        sh.create_dir(prefix.join("bin"))?;
+        let original_prefix = program.ancestors().nth(2).context("a program has no prefix")?;
+        std::os::unix::fs::symlink(original_prefix.join("lib"), prefix.join("lib"))?;
+        let search = format!("{}:$ORIGIN/../lib", rocm.libraries().display());
+        cmd!(sh, "patchelf --set-interpreter {loader} --force-rpath --set-rpath {search}")
+            .args([Path::new("--output"), &copy, program])
+            .quiet()
+            .run()?;
+    }
+    Ok(copy)
 }
 
 /// Compiles any HIP program.
@@ -100,12 +131,12 @@ pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     for library in links.flat_map(str::split_whitespace) {
         if library == "roctx64" {
             // A machine with a GPU may have only its own.
-            let folder = paths::old_roctx().with_file_name("").display().to_string();
-            flags.extend([
-                format!("-L{folder}"),
-                format!("-Wl,-rpath,{folder}"),
-                "-l:libroctx64.so.4".into(),
-            ]);
+            let folder = rocm.roctx().with_file_name("");
+            flags.push(format!("-Wl,-rpath,{}", folder.display()));
+            flags.push(match rocm.roctx().exists() {
+                true => rocm.roctx().display().to_string(),
+                false => "-l:libroctx64.so.4".into(),
+            });
         } else {
             flags.push(stand_in(rocm, library)?.display().to_string());
         }
@@ -135,6 +166,10 @@ pub fn build_all(rocm: Rocm) -> Result<()> {
     bare_code_object()?;
     for library in ["hsa-amd-aqlprofile64", "other-table", "rocprof-trace-decoder"] {
         stand_in(rocm, library)?;
+    }
+    adapted(rocm, Path::new("/usr/bin/rocminfo"))?;
+    for version in python::VERSIONS {
+        adapted(rocm, &python::interpreter(version))?;
     }
     for source in paths::files_in(&workload_sources(), &["cpp"])? {
         workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;

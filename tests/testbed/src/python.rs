@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::paths;
 
+pub const VERSIONS: [&str; 4] = ["3.10", "3.11", "3.12", "3.13"];
 /// These come from conda-forge. Debian has 3.11.
 pub const FROM_CONDA: [&str; 3] = ["3.10", "3.12", "3.13"];
 

@@ -3,7 +3,6 @@
 //! Data flows from [`hooks`], which run on the application's threads and only take notes, through
 //! [`notes`], to [`report`], whose one background thread turns them into batches. [`runtime`] is
 //! ROCr as it was before the hooks. ROCr enters here, and the collector at [`injected`].
-//! [`through_hip`] stands in for intercept queues where those are unsafe.
 //!
 //! Nothing here panics or waits for the collector. No queue waits for another, except for a bounded
 //! time between the dispatches that [`inspect`] is ordered to look into.
@@ -15,7 +14,6 @@ mod notes;
 mod old_glibc;
 mod report;
 mod runtime;
-mod through_hip;
 
 use std::sync::{
     Once,
@@ -59,12 +57,10 @@ pub unsafe extern "C" fn OnLoad(root: *const Root) -> bool {
             inspect::reset();
             (header.table_major, header.table_step) = (table.major as u8, table.step as u16);
             header.has_scratch_events = hooks::scratch::is_offered(&table).into();
-            let mut ask_state = None;
             if !table.has_safe_intercept_queues() {
-                through_hip::find();
-                (header.state, ask_state) = (state::UNSAFE_QUEUES, Some(through_hip::state as _));
+                header.state = state::UNSAFE_QUEUES;
             }
-            if report::start(header, ask_state) {
+            if report::start(header, None) {
                 hooks::install(&table);
             }
         }

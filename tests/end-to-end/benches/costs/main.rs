@@ -37,7 +37,7 @@ fn main() {
     for (name, part) in PARTS {
         if chosen.iter().any(|it| it == name) || (chosen.is_empty() && !name.ends_with("soak")) {
             eprintln!("measuring {name}");
-            part(&Stage::new(Rocm::V6_3), &mut table);
+            part(&Stage::new(Rocm::main()), &mut table);
         }
     }
     table.print();

@@ -36,7 +36,7 @@ fn run_a_rank(stage: &Stage, agent: &mut Agent) -> Running {
 
 #[test]
 fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(&stage, "node", "");
     let prometheus = Prometheus::start(&stage, &agent.address);
     let rank = run_a_rank(&stage, &mut agent);
@@ -81,7 +81,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
 
 #[test]
 fn metrics_only_mode_counts_every_call_without_an_event_for_any() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(&stage, "node", "metrics.only = true");
     let _rank = run_a_rank(&stage, &mut agent);
     let mut calls = Running::paused_at(&mut stage.workload("@calls 50000 2"), "ready");
@@ -97,7 +97,7 @@ fn metrics_only_mode_counts_every_call_without_an_event_for_any() {
 
 #[test]
 fn series_are_bounded_and_expire_and_a_reload_changes_all_or_nothing() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(&stage, "node", "metrics.max_series = 2");
     let rank = run_a_rank(&stage, &mut agent);
     assert_eq!(agent.page().matches("\nrocprof_bpf_api_errors_total{").count(), 3);
@@ -124,7 +124,7 @@ fn series_are_bounded_and_expire_and_a_reload_changes_all_or_nothing() {
 
 #[test]
 fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token() {
-    let (stage, port) = (Stage::new(Rocm::V6_3), servers::free_port());
+    let (stage, port) = (Stage::new(Rocm::main()), servers::free_port());
     let certify = "req -x509 -newkey ed25519 -nodes -keyout server.key -out server.pem -subj /CN=test \
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     Running::start(stage.command("openssl").args(certify.split_whitespace())).finish().succeeded();
@@ -135,7 +135,7 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     let mut server =
         Running::start(&mut readers::python(&stage, "otlp_server.py", &port.to_string()));
     server.wait_for_stdout("listening");
-    let image = Image::new(&stage, Rocm::V6_3);
+    let image = Image::new(&stage, Rocm::main());
     let config = format!(
         "[otlp]\nurl = 'https://127.0.0.1:{port}'\nca_file = 'server.pem'\ncredentials_file = 'token'\ninterval = '1s'"
     );

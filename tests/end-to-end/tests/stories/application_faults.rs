@@ -2,11 +2,11 @@
 
 use end_to_end::{Finished, Recording, Rocm, Running, Stage, Witness, counts};
 use rocprof_bpf_model::{Ending, Event, GapReason, Timing, WhyUntimed};
-use testbed::{paths, programs};
+use testbed::programs;
 
 /// Runs it untraced, launched, and under a host-wide trace. `check` sees each trace, and the output.
 fn survives(line: &str, check: impl Fn(&Recording, &str)) {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let outcome = |it: Finished| (it.status.to_string().replace(" (core dumped)", ""), it.stdout);
     let untraced = outcome(Running::start(&mut stage.workload(line)).finish());
     assert!(!untraced.0.contains("100"), "{untraced:?}");
@@ -14,9 +14,9 @@ fn survives(line: &str, check: impl Fn(&Recording, &str)) {
 
     let (witness, mut workload) = (Witness::start(&stage), stage.workload_with_shim(line));
     let mut tracer = stage.tracer("--all-processes -s -f rpb -o host");
-    let known = [programs::folder(stage.rocm), paths::old_roctx().with_file_name("")];
-    let mut tracer =
-        Running::start(tracer.env("LD_LIBRARY_PATH", std::env::join_paths(known).unwrap()));
+    tracer.env("LD_LIBRARY_PATH", programs::folder(stage.rocm));
+    tracer.env("ROCM_PATH", stage.rocm.roctx().ancestors().nth(2).unwrap());
+    let mut tracer = Running::start(&mut tracer);
     tracer.wait_for_stderr("tracing");
     assert_eq!(outcome(Running::start(&mut workload).finish()), untraced);
     assert!(witness.has_probes());
@@ -74,7 +74,7 @@ fn it_execs() {
 
 #[test]
 fn it_unloads_a_library_and_loads_it_again() {
-    let library = paths::old_roctx();
+    let library = Rocm::main().roctx();
     survives(&format!("@mishaps reloads {}", library.display()), |trace, _| {
         assert_eq!(trace.others.iter().filter(|it| matches!(it, Event::Marker(_))).count(), 3);
     });
@@ -152,7 +152,7 @@ fn it_destroys_queues_with_work_in_flight() {
 
 #[test]
 fn a_debugger_stops_it_and_steps_over_a_traced_call() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut workload = Running::paused_at(&mut stage.workload_with_shim("@ranks 0 1 3"), "ready");
     let tracer = stage.start_tracing(&format!("--pid {} -r -f rpb -o debugged", workload.pid()));
     let source = std::fs::read_to_string(programs::workload_sources().join("ranks.cpp")).unwrap();

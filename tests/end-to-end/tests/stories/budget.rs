@@ -5,7 +5,7 @@ use rocprof_bpf_model::{Ending, Event, GapReason, Span};
 
 #[test]
 fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut spinner = Bursts::start(&mut stage.workload_with_shim("@bursts"));
     let mut neighbour = Running::paused_at(&mut stage.workload_with_shim("@steady"), "running");
     let mut tracer = stage.start_tracing("--all-processes -o spin -f rpb --log-level info");
@@ -52,7 +52,7 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
 
 #[test]
 fn the_budget_is_off_when_a_domain_or_a_process_is_named() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut spinner = Bursts::start(&mut stage.workload_with_shim("@bursts"));
     let lines =
         [format!("--pid {} -o 0", spinner.pid()), "--all-processes --hip-trace -o 1".into()];

@@ -19,7 +19,7 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let stage = Stage::new(Rocm::V6_3);
+        let stage = Stage::new(Rocm::main());
         let result = Running::start(&mut stage.workload(JOB)).finish().succeeded().stdout;
         let job = Some(Running::paused_at(&mut stage.workload_with_shim(JOB), "ready"));
         Self { witness: Witness::start(&stage), stage, job, result }
@@ -136,7 +136,7 @@ fn it_runs_out_of_descriptors() {
 
 #[test]
 fn the_wall_clock_steps() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let set_clock = |offset: &str| fs::write(stage.path("clock"), offset).unwrap();
     let variables = [
         ("LD_PRELOAD", "/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1"),
@@ -170,7 +170,7 @@ fn the_wall_clock_steps() {
 
 #[test]
 fn the_gpus_clock_drifts() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for parts_per_million in ["2000", "-2000"] {
         let mut tracer = stage.tracer("-f rpb -o drifting -- @streams 4 0 100000000");
         Running::start(tracer.env("SIM_DEVICE_SKEW_PPM", parts_per_million)).finish().succeeded();

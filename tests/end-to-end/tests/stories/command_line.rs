@@ -5,7 +5,7 @@ use rocprof_bpf_model::{Event, GapReason, Time};
 
 #[test]
 fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     std::fs::write(
         stage.path("job.yaml"),
         "\u{feff}jobs:\r\n  - hip_trace: true\r\n    kernel_trase: true\r\n",
@@ -41,7 +41,7 @@ fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
 
 #[test]
 fn a_trace_of_nothing_says_why() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for (line, why) in [
         ("--all-processes --duration 100ms", "no process made a traced call"),
         ("-- true", "the application made no traced"),
@@ -56,7 +56,7 @@ fn a_trace_of_nothing_says_why() {
 
 #[test]
 fn each_job_of_a_file_is_a_pass_and_its_settings_can_be_run_again() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let jobs = "jobs:\n  - kernel_trace: true\n    output_config: true\n  - hip_runtime_trace: yes\n    output_format: [csv]\n";
     std::fs::write(stage.path("jobs.yml"), jobs).unwrap();
     let mut tracer = stage.tracer("-i jobs.yml -f csv -o out -- @hello");
@@ -72,7 +72,7 @@ fn each_job_of_a_file_is_a_pass_and_its_settings_can_be_run_again() {
 
 #[test]
 fn nothing_is_collected_outside_the_periods() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut workload =
         Running::paused_at(&mut stage.workload_with_shim("@streams 100000"), "ready");
     workload.resume();
@@ -100,12 +100,12 @@ fn nothing_is_collected_outside_the_periods() {
 
 #[test]
 fn doctor_finds_the_libraries_and_who_lacks_the_shim() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let workload = Running::paused_at(&mut stage.workload("@calls"), "ready");
     let said = stage.run("doctor").succeeded().stdout;
     for words in [
         "accepts the probes",
-        "rocm-6.3/lib/libamdhip64.so",
+        &format!("rocm-{}/lib/libamdhip64.so", stage.rocm),
         &format!("not loaded in pid {}", workload.pid()),
     ] {
         assert!(said.contains(words), "{words} in {said}");
@@ -114,7 +114,7 @@ fn doctor_finds_the_libraries_and_who_lacks_the_shim() {
 
 #[test]
 fn a_terminal_gets_a_live_status_line() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let tracer = format!("{} --all-processes --duration 50ms", testbed::paths::product().display());
     let shown = Running::start(stage.command("script").args(["-qec", &tracer, "/dev/null"]))
         .finish()
@@ -125,7 +125,7 @@ fn a_terminal_gets_a_live_status_line() {
 
 #[test]
 fn the_program_needs_no_library_but_libc() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let listing = Running::start(stage.command("readelf").arg("-d").arg(testbed::paths::product()))
         .finish()
         .succeeded()
@@ -145,8 +145,11 @@ fn the_program_needs_no_library_but_libc() {
 fn the_self_test_passes_on_a_device_and_fails_without_one() {
     for rocm in Rocm::ALL {
         let stage = Stage::new(rocm);
-        let mut doctor = stage.tracer("doctor --self-test");
-        doctor.env("LD_LIBRARY_PATH", rocm.libraries()).env("HIP_VISIBLE_DEVICES", "99");
+        let mut doctor = stage.command(stage.adapted(testbed::paths::product()));
+        doctor.args(["doctor", "--self-test"]).env("HIP_VISIBLE_DEVICES", "99");
+        if rocm.own_loader().is_none() {
+            doctor.env("LD_LIBRARY_PATH", rocm.libraries());
+        }
         let said = Running::start(&mut doctor).finish();
         assert!(
             said.status.code() == Some(1) && said.stdout.contains("FAIL  self-test"),

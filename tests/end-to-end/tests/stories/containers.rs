@@ -44,8 +44,8 @@ fn holds_a_file_in(tracer: &Running, folder: &Path) -> bool {
 
 #[test]
 fn three_containers_and_a_host_process_on_two_rocms_are_told_apart() {
-    let stage = Stage::new(Rocm::V6_3);
-    let [new, old] = Rocm::ALL.map(|rocm| Image::new(&stage, rocm));
+    let stage = Stage::new(Rocm::main());
+    let [new, old] = [Rocm::main(), Rocm::V5_2].map(|rocm| Image::new(&stage, rocm));
     let mut first = Container::new(&stage, "runc", "first", &new, "@streams 3");
     in_pod(&mut first, "llm-0");
     for variable in ["RANK=5", "TOKEN=hunter2", "ROCR_VISIBLE_DEVICES=1"] {
@@ -115,8 +115,8 @@ fn three_containers_and_a_host_process_on_two_rocms_are_told_apart() {
 
 #[test]
 fn each_selector_traces_only_its_processes_even_from_inside_a_container() {
-    let stage = Stage::new(Rocm::V6_3);
-    let image = Image::new(&stage, Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
+    let image = Image::new(&stage, Rocm::main());
     let mut pod = Container::new(&stage, "runc", "pod", &image, "@calls 10");
     in_pod(&mut pod, "llm-0");
     let mut plain = Container::new(&stage, "runc", "plain", &image, "@calls 20");
@@ -173,11 +173,11 @@ fn each_selector_traces_only_its_processes_even_from_inside_a_container() {
 
 #[test]
 fn libraries_that_are_deleted_replaced_stripped_or_side_by_side_are_traced() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let path = stage.path("libamdhip64-1a2b3c.so");
     let mut workloads = Vec::new();
-    // The second replaces the first, and has no section table. Each program is linked to 6.3 too.
-    for rocm in Rocm::ALL {
+    // The second replaces the first, and has no section table. Each program is linked to a third.
+    for rocm in [Rocm::V7_2, Rocm::V5_2] {
         let mut bytes = fs::read(rocm.libraries().join("libamdhip64.so")).unwrap();
         if rocm == Rocm::V5_2 {
             bytes[0x28..0x30].fill(0);

@@ -8,7 +8,7 @@ use testbed::paths;
 #[test]
 fn each_passes_and_a_spoiled_copy_does_not() {
     let (stage, python_tool) =
-        (Stage::new(Rocm::V6_3), |name| paths::python().with_file_name(name));
+        (Stage::new(Rocm::main()), |name| paths::python().with_file_name(name));
     let checks: [(_, std::path::PathBuf, _, _); 4] = [
         (
             "rocprof-bpf.service",

@@ -23,7 +23,7 @@ fn hosts_of_gemms(trace: &Recording) -> Vec<usize> {
 }
 
 fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let server = start(&stage, servers::free_port());
     let mut ranks = [0, 1, 2, 3]
         .map(|it| stage.start_rank(it, &format!("4 {STEPS}"), if it == 2 { 8 } else { 1 }));
@@ -86,7 +86,7 @@ fn the_straggler_is_named_by_the_current_engine() {
 #[test]
 fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     const CALLS: &str = "FROM rocprof.events WHERE name = 'hipSetDevice'";
-    let (stage, port) = (Stage::new(Rocm::V6_3), servers::free_port());
+    let (stage, port) = (Stage::new(Rocm::main()), servers::free_port());
     let server = ClickHouse::start(&stage, port);
     let config = config(&server, "calls");
     let start_calls = |agent: &mut Agent, count: u32| {
@@ -143,7 +143,7 @@ fn move_to_host(stage: &Stage, rank: u64, ahead: u64) {
 
 #[test]
 fn merge_corrects_a_clock_by_collectives_within_the_uncertainty_that_it_states() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut ranks = [0, 1].map(|it| stage.start_rank(it, &format!("2 {STEPS}"), 1));
     let tracers = [0, 1].map(|it| {
         stage

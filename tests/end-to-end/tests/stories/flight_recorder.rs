@@ -20,7 +20,7 @@ fn gemms(trace: &Recording) -> usize {
 
 #[test]
 fn a_dump_is_roots_alone_opens_in_every_format_and_outlives_a_killed_agent() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(&stage, "node", "");
     run_when_seen(&stage, &mut agent, "@streams 3").finish().succeeded();
     stage
@@ -61,7 +61,7 @@ fn a_dump_is_roots_alone_opens_in_every_format_and_outlives_a_killed_agent() {
 
 #[test]
 fn the_ring_stays_within_its_size() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(
         &stage,
         "node",
@@ -80,7 +80,7 @@ fn the_ring_stays_within_its_size() {
 
 #[test]
 fn each_trigger_dumps_its_cause_and_the_limits_hold() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut agent =
         Agent::start(&stage, "node", "[triggers]\nhang_after = '1s'\nmin_interval = '0s'");
     let (mut dumps, mut reloads) = (0, 0);

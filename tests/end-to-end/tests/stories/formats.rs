@@ -7,7 +7,7 @@ use serde_json::json;
 
 /// Two processes, traced host-wide into `host_results.rpb`.
 fn record_two_processes() -> Stage {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let tracer = stage.start_tracing(&format!(
         "--all-processes -s -o host -f rpb --rocm-root {}",
         stage.rocm.prefix().display()

@@ -13,7 +13,10 @@ on_each_rocm!(
 );
 
 fn rocminfo_lists_the_gpus(stage: Stage) {
-    let listing = Running::start(&mut stage.workload("rocminfo")).finish().succeeded().stdout;
+    let listing = Running::start(&mut stage.workload(&stage.adapted("/usr/bin/rocminfo")))
+        .finish()
+        .succeeded()
+        .stdout;
     let gpus = listing
         .lines()
         .filter(|line| line.split_whitespace().eq(["Device", "Type:", "GPU"]))

@@ -38,7 +38,7 @@ fn names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced(stage: St
 
 #[test]
 fn shows_pythons_frames() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for interpreter in ["3.10", "3.11", "3.12", "3.13"].map(testbed::python::interpreter) {
         let mut job =
             Running::paused_at(&mut stage.workload(&stage.python_line(&interpreter)), "ready");
@@ -53,7 +53,7 @@ fn shows_pythons_frames() {
 
 #[test]
 fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have_waited() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut ranks =
         [(0, "3 9"), (1, "3 9 4"), (2, "3 9")].map(|(rank, rest)| stage.start_rank(rank, rest, 1));
     let mut agent = Agent::start(&stage, "node", "");

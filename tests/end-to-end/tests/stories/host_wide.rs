@@ -191,7 +191,7 @@ fn a_call_that_never_returns_is_unfinished(stage: Stage) {
             && said.contains("1 kernels or copies had not finished"),
         "{said}"
     );
-    if stage.rocm == end_to_end::Rocm::V6_3 {
+    if stage.rocm == end_to_end::Rocm::main() {
         stage.run("convert hang_results.rpb").succeeded();
         let [open] = readers::perfetto(&stage, "hang", ["select name from slice where dur = -1"]);
         assert_eq!(open, json!([["hipDeviceSynchronize"]]));

@@ -15,7 +15,7 @@ const SUM_OF_TAGS: &str = "1884\n";
 
 /// With a ROCm of its own in `rocm`, and the decoder somewhere under `tools`.
 fn stage() -> Stage {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for (name, folder) in
         [("hsa-amd-aqlprofile64", "rocm/lib"), ("rocprof-trace-decoder", "tools/deep/lib")]
     {

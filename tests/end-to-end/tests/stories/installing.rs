@@ -27,7 +27,7 @@ fn everything(stage: &Stage) -> String {
 
 #[test]
 fn install_keeps_other_tools_and_uninstall_restores_every_byte() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     put(&stage, PROFILE, "someone else's\r\n");
     put(
         &stage,
@@ -75,7 +75,7 @@ fn install_keeps_other_tools_and_uninstall_restores_every_byte() {
 
 #[test]
 fn a_read_only_usr_gets_its_hook_under_etc_and_no_hook_outlives_its_program() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     fs::create_dir_all(stage.path("root/usr/share")).unwrap();
     let install = format!("{} install --root root", testbed::paths::product().display());
     let said = shell(
@@ -94,11 +94,11 @@ fn a_read_only_usr_gets_its_hook_under_etc_and_no_hook_outlives_its_program() {
 
 #[test]
 fn the_hook_gives_an_unchanged_image_gpu_times() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     fs::create_dir(stage.path("root")).unwrap();
     stage.run("install --root root").succeeded();
     let mut container =
-        Container::new(&stage, "runc", "hooked", &Image::new(&stage, Rocm::V6_3), "@streams 1");
+        Container::new(&stage, "runc", "hooked", &Image::new(&stage, Rocm::main()), "@streams 1");
     container.config["process"]["env"]
         .as_array_mut()
         .unwrap()
@@ -129,7 +129,7 @@ fn the_hook_gives_an_unchanged_image_gpu_times() {
 
 #[test]
 fn the_shim_loads_and_starts_its_thread_on_glibc_2_28() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let variables = stage.run("shim-env").succeeded().stdout;
     let shim = Path::new(variables.lines().next().unwrap().split_once('=').unwrap().1);
     let old = python::old_glibc_prefix().join("x86_64-conda-linux-gnu/sysroot/lib64");

@@ -35,7 +35,7 @@ fn a_killed_application_leaves_every_call(stage: Stage) {
 
 #[test]
 fn children_get_files_of_their_own_by_default() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let script = "import multiprocessing as m, os, sys\n\
         children = [m.Process(target=os.execv, args=(sys.argv[1], ['hello'])) for _ in range(3)]\n\
         [child.start() for child in children]; print(*[child.pid for child in children])";
@@ -50,7 +50,7 @@ fn children_get_files_of_their_own_by_default() {
 
 #[test]
 fn copies_that_run_at_once_under_one_name_each_keep_their_files() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let rank = |rank: u32| {
         let mut tracer = stage
             .tracer(&format!("--hip-runtime-trace -f csv -d out -o job -- @calls {}", 100 + rank));
@@ -65,7 +65,7 @@ fn copies_that_run_at_once_under_one_name_each_keep_their_files() {
 
 #[test]
 fn a_signal_to_the_tracer_reaches_the_application_and_the_trace_is_written() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut tracer = Running::start(&mut stage.tracer("-f csv -o ended -- @hangs"));
     tracer.wait_for_stdout("waiting");
     tracer.signal(Signal::TERM);
@@ -75,7 +75,7 @@ fn a_signal_to_the_tracer_reaches_the_application_and_the_trace_is_written() {
 
 #[test]
 fn a_child_that_drops_the_hook_is_still_traced_and_marked() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut tracer = stage
         .tracer("--hip-runtime-trace -f rpb -o bare --log-level info -- env -u LD_AUDIT @calls 50");
     let mut tracer = Running::paused_at(&mut tracer, "ready");

@@ -17,6 +17,7 @@ mod host_wide;
 mod inside_kernels;
 mod installing;
 mod launching;
+mod lifetimes;
 mod markers;
 mod older_kernels;
 mod other_tables;

@@ -8,7 +8,7 @@ const HOSTILE: [&str; 4] =
 
 #[test]
 fn odd_markers_and_kernel_names_survive_every_format() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let run = stage.run("--marker-trace --kernel-trace -S --group-by-queue false -f csv json pftrace otf2 rocpd -o odd -- @odd_markers");
     assert!(!run.succeeded().stderr.contains('\x1b'));
     let slices = readers::json_slices(&readers::json(&stage, "odd")[0]);
@@ -64,7 +64,7 @@ fn odd_markers_and_kernel_names_survive_every_format() {
 
 #[test]
 fn kernels_can_be_named_after_their_range_without_tracing_markers() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     stage.run("--kernel-trace --kernel-rename -f csv -o renamed -- @old_markers").succeeded();
     let rows = readers::csv(&stage, "renamed_kernel_trace.csv");
     let found =
@@ -76,7 +76,7 @@ fn kernels_can_be_named_after_their_range_without_tracing_markers() {
 
 #[test]
 fn selected_regions_begin_at_the_first_resume() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     stage.run("--selected-regions --hip-runtime-trace --memory-copy-trace -f rpb -o part -- @transpose").succeeded();
     let trace = stage.recording("part");
     assert!(trace.calls.iter().map(|call| trace.name(call)).eq([

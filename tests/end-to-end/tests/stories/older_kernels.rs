@@ -10,7 +10,7 @@ use crate::{host_wide, stacks};
 
 #[test]
 fn the_main_job_runs_every_probe() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let lines = [
         format!("@streams {}", host_wide::STEPS),
         "@call_paths".into(),
@@ -58,7 +58,7 @@ fn rejecting_uretprobe(mut command: Command) -> Command {
 /// Under the filter itself, the tracer cannot tell a kernel without that call from a faulty one.
 #[test]
 fn calls_go_without_durations_only_where_a_return_probe_might_kill() {
-    let (stage, system) = (Stage::new(Rocm::V6_3), rustix::system::uname());
+    let (stage, system) = (Stage::new(Rocm::main()), rustix::system::uname());
     let is_old = system.release().to_bytes().starts_with(b"6.1.");
     let mut job = Running::paused_at(&mut rejecting_uretprobe(stage.workload("@calls 9")), "ready");
     let tracer = stage.tracer(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));

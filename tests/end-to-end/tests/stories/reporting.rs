@@ -33,7 +33,7 @@ fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
 }
 
 fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let shared: &[_] = if fault == "neighbour" { &[("SIM_DEVICE_SHARED", "gpu")] } else { &[] };
     let said = record(&stage, "bad", &format!("-- @faults {fault}"), shared).stdout;
     let report = answer(&stage, "report bad_results.rpb");
@@ -76,7 +76,7 @@ const HOSTILE: &str =
 
 #[test]
 fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     record(&stage, "run", "--stacks -- @faults steps", &[]);
     let report = answer(&stage, "report run_results.rpb");
     let steps = &report["steps"][0];
@@ -143,7 +143,7 @@ fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
 
 #[test]
 fn diff_is_silent_on_two_runs_of_one_program_and_fails_on_a_slower_gpu() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for (name, slowdown) in [("one", "1"), ("two", "1"), ("slow", "2")] {
         record(&stage, name, "-- @faults steps", &[("SIM_DEVICE_SLOWDOWN", slowdown)]);
     }

@@ -20,7 +20,7 @@ fn csv_of_a_transpose(stage: Stage) {
     let ids = counts(calls.iter().map(|row| number(row, "Correlation_Id")));
     assert_eq!((ids.len(), ids.keys().next()), (calls.len(), Some(&2)));
     // ROCm 5.2 has no such copy, and makes no HSA call after `main` to take an id after the pop's.
-    if stage.rocm == Rocm::V6_3 {
+    if stage.rocm != Rocm::V5_2 {
         assert_eq!(ids.keys().last(), Some(&(calls.len() as u64 + 7)));
         assert!(calls.iter().any(|row| row["Function"] == "hsa_amd_memory_async_copy_on_engine"));
     }
@@ -82,7 +82,7 @@ fn formats_agree(stage: &Stage, name: &str, process: &Value) {
 
 #[test]
 fn markers_through_the_old_library() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let pid = stage
         .run("--marker-trace --memory-copy-trace -f json pftrace otf2 -o b -- @old_markers")
         .succeeded();
@@ -120,7 +120,7 @@ fn markers_through_the_old_library() {
 
 #[test]
 fn rocjpeg_in_every_format() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     stage.run("--rocjpeg-trace -f csv json pftrace otf2 -o c -- @decode").succeeded();
     let process = &readers::json(&stage, "c")[0];
     let kind = process["strings"]["buffer_records"]

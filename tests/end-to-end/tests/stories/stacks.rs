@@ -37,7 +37,7 @@ pub fn assert_native_paths(trace: &Recording) {
 
 #[test]
 fn native_frames_have_their_inlined_calls_and_lines_and_make_a_flame_graph() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     stage.run("--stacks -o paths -f rpb pftrace folded pprof -- @call_paths 2000 100").succeeded();
     let trace = stage.recording("paths").complete();
     assert_native_paths(&trace);
@@ -77,8 +77,8 @@ fn native_frames_have_their_inlined_calls_and_lines_and_make_a_flame_graph() {
 
 #[test]
 fn a_stripped_program_in_a_container_is_named_from_the_debug_file_there() {
-    let stage = Stage::new(Rocm::V6_3);
-    let image = end_to_end::Image::new(&stage, Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
+    let image = end_to_end::Image::new(&stage, Rocm::main());
     let folder = image.layer.join("app/.debug");
     fs::create_dir_all(&folder).unwrap();
     let (program, debug) =
@@ -103,7 +103,7 @@ fn a_stripped_program_in_a_container_is_named_from_the_debug_file_there() {
 
 #[test]
 fn python_shows_its_own_functions_and_lines_above_each_kernel() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for version in ["3.10", "3.11", "3.12", "3.13"] {
         let program = stage.python_line(&python::interpreter(version));
         stage.run(&format!("--stacks --kernel-trace -o {version} -f rpb -- {program}")).succeeded();

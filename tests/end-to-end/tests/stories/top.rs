@@ -41,7 +41,7 @@ fn start_jobs(stage: &Stage) -> [Running; 2] {
 
 #[test]
 fn gives_a_script_each_gpus_and_processs_numbers() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let mut jobs =
         [stage.workload_with_shim("@hangs"), stage.workload_with_shim("@streams 100000 1 500000")]
             .map(|mut it| Running::paused_at(&mut it, "ready"));
@@ -95,7 +95,7 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
 
 #[test]
 fn ends_when_its_terminal_goes_away() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let (tmux, line) = (Tmux(&stage), format!("exec {} top", paths::product().display()));
     let pid = tmux.run(&["new-session", "-d", "-P", "-F", "#{pane_pid}", &line]);
     tmux.press(&[], |it| it.contains("LAUNCH/s"));
@@ -106,7 +106,7 @@ fn ends_when_its_terminal_goes_away() {
 
 #[test]
 fn sorts_filters_drills_down_and_saves_at_80_by_24() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let (mut jobs, tmux) = (start_jobs(&stage), Tmux(&stage));
     jobs[0].wait_for_stdout("ready");
     let line = format!(

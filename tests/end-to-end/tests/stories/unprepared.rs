@@ -87,7 +87,7 @@ fn a_modules_kernels_have_names(stage: Stage) {
 
 #[test]
 fn launches_into_a_graph_are_no_kernels_and_its_replays_are_a_gap() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let tracer = stage.start_tracing(&format!(
         "--comm graph -o graph -f rpb --rocm-root {}",
         stage.rocm.prefix().display()
@@ -112,7 +112,7 @@ fn start_injecting(stage: &Stage, workload: &Running) -> Running {
 
 #[test]
 fn injection_gives_a_running_job_the_devices_own_times() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let workload = steady(&stage, "sandbox");
     let mut tracer = start_injecting(&stage, &workload);
     tracer.wait_for_stderr("info: injected");
@@ -174,7 +174,7 @@ fn injection_gives_a_running_job_the_devices_own_times() {
 
 #[test]
 fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let workload = steady(&stage, "");
     let mut first = start_injecting(&stage, &workload);
     first.wait_for_stderr("info: injected");
@@ -205,7 +205,7 @@ fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
 
 #[test]
 fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     for sign in ["memfd:injected", "info: probed /memfd"] {
         let mut workload = steady(&stage, "");
         let mut tracer = start_injecting(&stage, &workload);
@@ -226,13 +226,13 @@ fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
 fn a_process_that_is_unsafe_to_inject_is_left_alone_with_the_reason() {
     let cases = [
         (
-            Rocm::V6_3,
+            Rocm::main(),
             "tool",
             "another tool has HIP's activity callback",
             "the other tool still hears",
         ),
-        (Rocm::V6_3, "seccomp", "its seccomp filter forbids memfd_create", "right"),
-        (Rocm::V6_3, "signals", "it handles or blocks both", "right"),
+        (Rocm::main(), "seccomp", "its seccomp filter forbids memfd_create", "right"),
+        (Rocm::main(), "signals", "it handles or blocks both", "right"),
         (Rocm::V5_2, "", "its HIP has no activity callback", "right"),
     ];
     for (rocm, obstacle, reason, last_words) in cases {

@@ -8,7 +8,7 @@ use testbed::{fuzz, paths};
 
 #[test]
 fn a_hostile_neighbour_costs_little_memory_and_changes_nothing_of_another() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let real = fs::read(stage.rocm.libraries().join("libamdhip64.so")).unwrap();
     let fakes = ["libamdhip64-1.so", "libamdhip64-2.so", "libamdhip64-3.so"];
     for (name, bytes) in fakes.into_iter().zip([&[0x55; 8192], &real[..8192], &real[..8192]]) {
@@ -66,7 +66,7 @@ fn a_hostile_neighbour_costs_little_memory_and_changes_nothing_of_another() {
 
 #[test]
 fn more_libraries_than_are_looked_for_are_a_gap() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     fs::write(stage.path("libamdhip64.so"), [0; 4096]).unwrap();
     let shim = stage.run("shim-env").succeeded().stdout;
     let shim = shim.lines().find_map(|it| it.strip_prefix("HSA_TOOLS_LIB=")).unwrap();
@@ -79,7 +79,7 @@ fn more_libraries_than_are_looked_for_are_a_gap() {
 
 #[test]
 fn a_damaged_recording_gives_answers_or_one_complaint() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     stage.run("-s --stacks -f rpb -o seed -- @transpose").succeeded();
     fuzz::rounds(12, |random| {
         let rarity = [2, 20, 200][random.usize(..3)];
@@ -106,7 +106,7 @@ fn a_damaged_recording_gives_answers_or_one_complaint() {
 
 #[test]
 fn root_follows_its_own_link_to_a_folder_and_not_a_strangers() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     fs::create_dir(stage.path("precious")).unwrap();
     unix::symlink("precious", stage.path("planted")).unwrap();
     unix::symlink(stage.path("planted"), stage.path("own")).unwrap();
@@ -123,7 +123,7 @@ fn root_follows_its_own_link_to_a_folder_and_not_a_strangers() {
 
 #[test]
 fn five_capabilities_are_enough_to_trace_another_users_job_with_stacks() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     fs::copy(paths::product(), stage.path("copy")).unwrap();
     unix::chown(stage.path("."), Some(65534), None).unwrap();
     let mut job = Running::paused_at(&mut stage.workload_with_shim("@streams 2"), "ready");

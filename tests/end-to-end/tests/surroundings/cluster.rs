@@ -64,7 +64,7 @@ fn start_agent(stage: &Stage, server: &ClickHouse, host: &str, comm: &str) -> Ag
 
 #[test]
 fn hosts_spread_over_the_shards_and_any_server_answers_for_all() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let cluster = Cluster::new(&stage);
     let servers = [0, 1, 2, 3].map(|it| cluster.start(&stage, it));
     let mut ranks =
@@ -102,7 +102,7 @@ fn hosts_spread_over_the_shards_and_any_server_answers_for_all() {
 
 #[test]
 fn a_replica_of_each_shard_dies_mid_stream_and_each_event_is_stored_once() {
-    let stage = Stage::new(Rocm::V6_3);
+    let stage = Stage::new(Rocm::main());
     let cluster = Cluster::new(&stage);
     let mut servers = [0, 1, 2, 3].map(|it| Some(cluster.start(&stage, it)));
     let mut agent = start_agent(&stage, servers[0].as_ref().unwrap(), "node", "calls");

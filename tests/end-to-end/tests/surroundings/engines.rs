@@ -18,7 +18,7 @@ struct Host {
 
 impl Host {
     fn new() -> Self {
-        let stage = crate::secluded_stage(Rocm::V6_3);
+        let stage = crate::secluded_stage(Rocm::main());
         fs::create_dir(stage.path("root")).unwrap();
         stage.run("install --root root").succeeded();
         Image::new(&stage, stage.rocm);
@@ -30,7 +30,7 @@ impl Host {
                     lowerdir=root/$it:{}/$it:/$it,upperdir=layers/$it,workdir=layers/$it.work
             done
             for it in run var/lib; do mount -t tmpfs tmpfs /$it; done
-            tar -C image-6.3 -cf image.tar .",
+            tar -C image-* -cf image.tar .",
             paths::tools().join("engines").display()
         ));
         host

@@ -7,7 +7,7 @@ use testbed::paths;
 #[test]
 fn one_tracer_follows_every_rank_of_torchrun() {
     let (stage, torchrun) =
-        (crate::secluded_stage(Rocm::V6_3), paths::tools().join("pytorch/bin/torchrun"));
+        (crate::secluded_stage(Rocm::main()), paths::tools().join("pytorch/bin/torchrun"));
     let job = format!("{} --nproc-per-node 3 --no-python @streams 2", torchrun.display());
     stage.run(&format!("-f rpb -o job -- {job}")).succeeded();
     let trace = stage.recording("job").complete();
@@ -18,7 +18,7 @@ fn one_tracer_follows_every_rank_of_torchrun() {
 
 #[test]
 fn each_rank_of_mpirun_has_a_tracer_and_files_of_its_own() {
-    let stage = crate::secluded_stage(Rocm::V6_3);
+    let stage = crate::secluded_stage(Rocm::main());
     let tracer =
         format!("{} --kernel-trace -f csv -o rank%rank% -- @streams 2", paths::product().display());
     Running::start(

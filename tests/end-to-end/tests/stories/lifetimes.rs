@@ -1,0 +1,49 @@
+//! Jobs whose streams and graphs do not outlive their work by long. HIP 7.2 crashes in these, or
+//! gives wrong names, when a tool registers its activity callback.
+
+use end_to_end::{Recording, Rocm, Running, Stage};
+
+fn assert_names_are_right(trace: &Recording) {
+    for dispatch in &trace.dispatches {
+        let tag = dispatch.grid[0] / 64;
+        let expected = if tag % 2 == 0 { "gemm" } else { "softmax" };
+        assert!(trace.kernel_name(dispatch).contains(expected), "{dispatch:?}");
+    }
+}
+
+fn ends_as_it_does_untraced(job: &str) {
+    let stage = Stage::new(Rocm::V7_2);
+    let line = format!("@lifetimes {job}");
+    let untraced = Running::start(&mut stage.workload(&line)).finish().succeeded().stdout;
+
+    let launched = stage.run(&format!("-f rpb -o launched -- {line}")).succeeded();
+    assert_eq!(launched.stdout, untraced);
+    assert_names_are_right(&stage.recording("launched"));
+
+    let mut job = Running::paused_at(&mut stage.workload(&line), "ready");
+    let tracer = stage.start_tracing(&format!("--pid {} --inject -f rpb -o late", job.pid()));
+    job.resume();
+    assert!(job.finish().succeeded().stdout.ends_with(&untraced));
+    tracer.finish().succeeded();
+    assert_names_are_right(&stage.recording("late"));
+}
+
+#[test]
+fn streams_are_destroyed_as_soon_as_they_are_idle() {
+    ends_as_it_does_untraced("destroys_streams");
+}
+
+#[test]
+fn graphs_are_destroyed_while_they_run() {
+    ends_as_it_does_untraced("destroys_running_graphs");
+}
+
+#[test]
+fn a_graph_is_updated_between_its_launches() {
+    ends_as_it_does_untraced("updates_a_graph");
+}
+
+#[test]
+fn a_graph_is_captured_from_two_streams() {
+    ends_as_it_does_untraced("forks_a_graph");
+}

@@ -1,0 +1,113 @@
+//! Unpacks packages of Debian's other suites into `.tools`, without installing them.
+//!
+//! Each set of packages becomes one prefix, with `bin`, `include` and `lib`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use testbed::paths;
+use xshell::{Shell, cmd};
+
+use crate::setup::install;
+
+/// A package comes from the last of these that has it.
+pub const NEWEST: &[&str] = &["sid", "experimental"];
+pub const DEBIAN_13: &[&str] = &["trixie"];
+pub const DEBIAN_14: &[&str] = &["forky"];
+
+/// Names the packages in a prefix, one on each line, with their versions.
+const CONTENTS: &str = "packages.txt";
+/// Names what was asked for, so that a prefix is made again when that changes.
+const REQUEST: &str = "request.txt";
+
+#[derive(Debug, Default)]
+pub struct Packages<'a> {
+    pub suites: &'a [&'a str],
+    pub with_dependencies: &'a [&'a str],
+    pub alone: &'a [&'a str],
+}
+
+/// The options of an apt that has its own lists in `scratch`, and believes nothing is installed.
+fn private_apt(sh: &Shell, suites: &[&str], scratch: &Path) -> Result<Vec<String>> {
+    let format = "$(REPO_URI)";
+    let only = ["Codename: bookworm", "Identifier: Packages"];
+    let mirrors = cmd!(sh, "apt-get indextargets --format {format} {only...}").quiet().read()?;
+    let mirror = mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?;
+    let sources: String =
+        suites.iter().map(|suite| format!("deb {mirror} {suite} main\n")).collect();
+    sh.write_file(scratch.join("list"), sources)?;
+    sh.write_file(scratch.join("status"), "")?;
+    sh.create_dir(scratch.join("lists/partial"))?;
+    let places = [
+        ("Etc::SourceList", scratch.join("list")),
+        ("Etc::SourceParts", scratch.join("lists/partial")),
+        ("State::Lists", scratch.join("lists")),
+        ("State::status", scratch.join("status")),
+        ("Cache", scratch.into()),
+        ("Cache::archives", scratch.into()),
+    ];
+    let mut options: Vec<_> =
+        places.iter().map(|(key, place)| format!("-oDir::{key}={}", place.display())).collect();
+    options.extend(["-qq", "-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"].map(String::from));
+    Ok(options)
+}
+
+fn download(sh: &Shell, packages: &Packages<'_>, scratch: &Path) -> Result<()> {
+    let Packages { suites, with_dependencies, alone } = *packages;
+    let options = &private_apt(sh, suites, scratch)?;
+    let preferred = suites.last().context("no suite was named")?;
+    let _inside = sh.push_dir(scratch);
+    install(cmd!(sh, "apt-get {options...} update"))?;
+    if !with_dependencies.is_empty() {
+        let flags = ["--download-only", "--no-install-recommends"];
+        install(cmd!(
+            sh,
+            "apt-get {options...} -t {preferred} install {flags...} {with_dependencies...}"
+        ))?;
+    }
+    if !alone.is_empty() {
+        install(cmd!(sh, "apt-get {options...} -t {preferred} download {alone...}"))?;
+    }
+    Ok(())
+}
+
+/// Some libraries look for theirs in `$ORIGIN/../lib`, so all go straight into `lib`. A link under
+/// the folder's old name keeps the packages' own links working.
+fn make_lib_the_multiarch_folder(sh: &Shell, prefix: &Path) -> Result<()> {
+    let lib = sh.create_dir(prefix.join("lib"))?;
+    Ok(std::os::unix::fs::symlink(".", lib.join("x86_64-linux-gnu"))?)
+}
+
+fn extract(sh: &Shell, package: &Path, prefix: &Path) -> Result<()> {
+    let script = "dpkg-deb --fsys-tarfile \"$1\" | tar -x -C \"$2\" --strip-components=2 \
+        --keep-directory-symlink --no-same-owner --exclude=./usr/share/doc \
+        --exclude='*gfx1[0-9][0-9][0-9]*' --exclude='*gfx9[0-9][8a2]*' --exclude='*gfx803*'";
+    Ok(cmd!(sh, "bash -o pipefail -c {script} bash {package} {prefix}").quiet().run()?)
+}
+
+pub fn unpack(sh: &Shell, prefix: &Path, packages: &Packages<'_>) -> Result<()> {
+    let request = format!("{packages:?}\n");
+    if sh.read_file(prefix.join(REQUEST)).is_ok_and(|earlier| earlier == request) {
+        return Ok(());
+    }
+    let scratch = sh.create_temp_dir()?;
+    download(sh, packages, scratch.path())?;
+    sh.remove_path(prefix)?;
+    make_lib_the_multiarch_folder(sh, prefix)?;
+    let mut contents = String::new();
+    for package in paths::files_in(scratch.path(), &["deb"])? {
+        extract(sh, &package, prefix)?;
+        let format = "${Package} ${Version}";
+        contents += &cmd!(sh, "dpkg-deb --show --showformat {format} {package}").quiet().read()?;
+        contents += "\n";
+    }
+    sh.write_file(prefix.join(CONTENTS), contents)?;
+    Ok(sh.write_file(prefix.join(REQUEST), request)?)
+}
+
+/// The line for the first package in the prefix whose name begins so.
+pub fn version_of(sh: &Shell, prefix: &Path, package: &str) -> Result<String> {
+    let contents = sh.read_file(prefix.join(CONTENTS))?;
+    let line = contents.lines().find(|line| line.starts_with(package));
+    Ok(line.with_context(|| format!("{} has no {package}", prefix.display()))?.into())
+}
