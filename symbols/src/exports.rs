@@ -13,8 +13,7 @@ use crate::{
 
 /// Of the functions that the shim knows, these it passes on every call of, and never calls for
 /// itself. The rest can be told from the application's calls only at their stubs.
-const PASSED_ON_BY_SHIM: [&str; 3] =
-    ["_write_index_", "hsa_signal_store_", "hsa_signal_silent_store_"];
+const PASSED_ON_BY_SHIM: [&str; 3] = ["hsa_signal_load_", "_wait_", "hsa_amd_queue_get_info"];
 
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 const MAX_NAME_BYTES: usize = 128;
@@ -107,6 +106,12 @@ impl<'a> Exports<'a> {
 
     pub fn offset_of(&self, name: &str) -> Option<u64> {
         Some(self.elf.place_of(self.address_of(name)?)?.start)
+    }
+
+    /// The variable that points at the table through which this export of ROCr's jumps.
+    pub fn table_behind_stub(&self, name: &str) -> Option<u64> {
+        let (_, symbol) = self.defined().find(|(known, _)| *known == name)?;
+        Some(self.stub(symbol)?.table)
     }
 
     /// The function that begins at most `bytes` before `address`, and is long enough to hold it.

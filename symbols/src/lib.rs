@@ -7,7 +7,7 @@
 //!   cheapest safe place for each probe.
 //! - [`unwind`], [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
 //! - [`kernel_handles`]: kernel names without the shim.
-//! - [`hip_hooks`] and [`sigreturn`]: what injecting the shim needs of HIP and of libc.
+//! - [`sigreturn`]: what injecting the shim needs of libc.
 
 pub mod actions;
 pub mod catalogue;
@@ -15,7 +15,6 @@ pub mod debug_files;
 pub mod elf;
 pub mod exports;
 pub mod files;
-pub mod hip_hooks;
 mod hip_table;
 mod hsa_tables;
 pub mod kernel_handles;

@@ -6,7 +6,9 @@ use rocprof_bpf_model::Domain;
 pub const SHIM_FILE_NAME: &str = "librocprof-bpf-shim.so";
 
 /// The name of the file in memory from which a running process is given the shim.
-pub const INJECTED_SHIM_NAME: &str = "injected/librocprof-bpf-shim.so";
+pub const INJECTED_SHIM_NAME: &str = "joined/librocprof-bpf-shim.so";
+/// The same in release 0.1.0, whose injected shim works in another way.
+pub const FIRST_INJECTED_SHIM_NAME: &str = "injected/librocprof-bpf-shim.so";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
@@ -62,6 +64,10 @@ impl Library {
 
     pub fn is_hip(&self) -> bool {
         self.domains().any(|domain| domain == Domain::HipRuntime)
+    }
+
+    pub fn is_rocr(&self) -> bool {
+        self.domains().any(|domain| domain == Domain::HsaCore)
     }
 
     pub fn is_shim(&self) -> bool {

@@ -20,7 +20,7 @@ use crate::{
     native_stack,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
-    state::{self, Current, STOPS},
+    state::{self, Current},
     tallies,
     task::{Task, now, setting},
     user,
@@ -130,15 +130,6 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
             outer_spec.flags & function_flag::HIP != 0 && outer.call.flags & call_flag::QUIET == 0;
         flags = if is_shown_hip { call_flag::INSIDE_HIP } else { outer.call.flags };
         flags &= call_flag::INSIDE_HIP;
-    }
-
-    if setting!(may_stop) != 0
-        && thread.depth == 0
-        && spec.flags & function_flag::HIP != 0
-        && let Some(signal) = STOPS.get_ptr(state::keys().0)
-    {
-        // SAFETY: the value is live while the program runs. The thread ignores that signal.
-        unsafe { generated::bpf_send_signal_thread(*signal) };
     }
 
     let switches = spec.flags & (function_flag::PAUSES | function_flag::RESUMES) != 0;

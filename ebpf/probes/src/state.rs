@@ -24,9 +24,6 @@ pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX
 /// The serials of processes that the collector does not want.
 #[map]
 pub static IGNORED: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PROCESSES, 0);
-/// Threads that the collector waits to stop at their next HIP call, and the signal for each.
-#[map]
-pub static STOPS: HashMap<u32, u32> = HashMap::with_max_entries(64, 0);
 #[map]
 static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 /// A thread's state is too large to build on the BPF stack.

@@ -31,9 +31,9 @@ pub struct Settings {
     /// The inode of the collector's PID namespace.
     pub pid_namespace: u32,
     pub start_paused: u8,
-    /// Whether the maps of ignored processes, and of threads to stop, are in use.
+    /// Whether the map of ignored processes is in use.
     pub may_ignore: u8,
-    pub may_stop: u8,
+    pub padding: u8,
     /// Calls go into a [`Tally`], and not into the ring.
     pub only_counts: u8,
     pub offsets: KernelOffsets,

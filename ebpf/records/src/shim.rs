@@ -11,11 +11,20 @@ use crate::order::Piece;
 pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 /// The counter that the kernel raises while that probe is attached.
 pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
-/// What the collector has a running process call, once it has loaded the shim.
+/// An injected shim is loaded by this path and a descriptor's number. The loader remembers the name:
+/// with the usual one, it would hand out the shim when the job loaded its own from that descriptor.
+pub const INJECTED_PATH_PREFIX: &str = "/proc/self/fd/./././";
+/// What the collector then has the process call: `(api_table, awaits_probe)`.
 pub const JOIN_SYMBOL: &str = "rocprof_bpf_join";
+/// The word in which the shim then says how that went: one of [`join`].
+pub const JOIN_OUTCOME_SYMBOL: &str = "rocprof_bpf_join_outcome";
+/// The name of the file in memory that holds an [`Unsent`].
+pub const UNSENT_FILE_NAME: &str = "rocprof-bpf-unsent";
 /// A table for `hang` to read from outside. Its columns, one after the other, are each queue's
 /// address or zero, its number, and its GPU's PCI domain and location, in 64 bits each.
 pub const QUEUES_SYMBOL: &str = "rocprof_bpf_queues";
+/// In place of an address in that table.
+pub const QUEUE_BEING_DESTROYED: u64 = u64::MAX;
 /// Far more than the driver gives one process.
 pub const MAX_QUEUES: usize = 2048;
 
@@ -26,22 +35,46 @@ pub const MAX_NAME_BYTES: usize = 16000;
 /// that arrived after another or lost a batch.
 pub const REPEAT_NS: u64 = 500_000_000;
 
+pub mod join {
+    pub const UNDER_WAY: u64 = 0;
+    pub const READY: u64 = 1;
+    /// The job has not started its runtime. The shim joins when it does.
+    pub const NOT_STARTED: u64 = 2;
+    pub const UNKNOWN_TABLE: u64 = 3;
+    pub const NO_THREAD: u64 = 4;
+    /// A thread may still be inside a call that began before the shim's hooks were in place.
+    pub const THREAD_STOOD_STILL: u64 = 5;
+}
+
 pub mod state {
-    pub const INTERCEPTING: u8 = 0;
+    pub const TIMING: u8 = 0;
     /// The shim does not know this API table, and has left it untouched.
     pub const UNKNOWN_TABLE: u8 = 1;
-    /// This runtime's intercept queues can corrupt packets. All but kernels are traced.
-    pub const UNSAFE_QUEUES: u8 = 2;
-    /// Some compute queue is of a kind that cannot be intercepted.
-    pub const SOME_PLAIN_QUEUES: u8 = 3;
-    /// It was loaded into a running process, and passes on what HIP reports.
-    pub const INJECTED: u8 = 4;
+    /// The packets of some compute queue cannot be held back.
+    pub const SOME_QUEUES_LEFT_ALONE: u8 = 3;
     /// A second copy of ROCr has started in the process. The shim stays with the first.
     pub const SECOND_RUNTIME: u8 = 5;
     /// The batch holds findings, and its header says nothing else.
     pub const FINDINGS: u8 = 6;
-    /// Its intercept queues are unsafe too, but the shim passes on what HIP reports.
+    /// The shim no longer sees kernels: another tool has taken the queues over.
+    pub const STOOD_DOWN: u8 = 8;
+
+    // Only the shim of release 0.1.0 sends these three.
+
+    /// It could not make intercept queues, and traces all but kernels.
+    pub const UNSAFE_QUEUES: u8 = 2;
+    /// It was loaded into a running process, and passes on what HIP reports.
+    pub const INJECTED: u8 = 4;
+    /// It could not make intercept queues, and passes on what HIP reports.
     pub const THROUGH_HIP: u8 = 7;
+}
+
+/// The batch that a shim is filling. A collector reads it once the process has died.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Unsent {
+    pub length: u64,
+    pub batch: [u8; MAX_BATCH_BYTES],
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -95,6 +128,25 @@ messages! {
     Reported = 8, true;
     Piece = 9, true;
     Holding = 10, false;
+    Serial = 11, false;
+    Joined = 12, false;
+}
+
+/// An injected shim has seen everything that was submitted since this time.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Joined {
+    pub time: u64,
+}
+
+/// The first message of each batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Serial {
+    /// The same for all the batches of one program: when the first was begun.
+    pub stream: u64,
+    /// Counts them from 1.
+    pub number: u64,
 }
 
 pub const UNKNOWN_AGENT: u32 = u32::MAX;
@@ -144,6 +196,7 @@ pub struct Origin {
     pub is_certain: u32,
 }
 
+/// Followed by a [`KernelCopy`], if it is one of HIP's kernels that copy.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Dispatch {
@@ -173,6 +226,16 @@ pub struct Copy {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelCopy {
+    pub source_agent: u32,
+    pub destination_agent: u32,
+    pub source_address: u64,
+    pub destination_address: u64,
+    pub bytes: u64,
+}
+
 pub mod outcome {
     pub const TIMED: u64 = 0;
     /// Other work shares its completion signal, which holds one pair of times.
@@ -183,6 +246,10 @@ pub mod outcome {
     pub const DESTROYED: u64 = 3;
     /// The runtime refused the request, so nothing ran.
     pub const REJECTED: u64 = 4;
+    /// Another tool may have rewritten its packet.
+    pub const OTHER_TOOL: u64 = 5;
+    /// HIP may read its packet back, and would be misled by a signal of the shim's.
+    pub const READ_BACK: u64 = 6;
 }
 
 /// Ends the [`Dispatch`] or [`Copy`] with this id.
@@ -203,7 +270,8 @@ pub mod copy_command {
     pub const WRITE_RECTANGLE: u32 = 0x1202;
 }
 
-/// A finished kernel or copy, as HIP reports it. Its origin is the entry of its API call.
+/// A finished kernel or copy, as HIP reports it to the shim of release 0.1.0. Its origin is the entry
+/// of its API call.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Reported {

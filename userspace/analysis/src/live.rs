@@ -130,7 +130,10 @@ impl Live {
                     (_, Some(_)) => return None,
                     _ => Span::default(),
                 };
-                add(gpu.kernels.entry(it.kernel).or_default(), (count, untold(span)));
+                match &it.copy {
+                    Some(copy) => gpu.copied = gpu.copied.saturating_add(count * copy.bytes),
+                    None => add(gpu.kernels.entry(it.kernel).or_default(), (count, untold(span))),
+                }
                 gpu.running.push(stretch(span));
             }
             Event::Copy(it) if open_until.is_none() => {

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_void};
 
-use crate::types::{Agent, Executable, Queue, Status};
+use crate::types::{Agent, Executable, Status};
 
 type Data = *mut c_void;
 
@@ -18,7 +18,8 @@ pub mod code_object_info {
 #[repr(C)]
 pub struct Loader {
     pub host_address: Option<unsafe extern "C" fn(u64, *mut usize) -> Status>,
-    unused: [usize; 2],
+    unused: usize,
+    pub query_executable: Option<unsafe extern "C" fn(u64, *mut Executable) -> Status>,
     pub iterate_code_objects: Option<
         unsafe extern "C" fn(
             Executable,
@@ -81,16 +82,4 @@ pub struct Sampler {
     pub start: OnSession,
     pub stop: OnSession,
     pub flush: OnSession,
-}
-
-pub const MARKER_FORMAT: u8 = 0xfe;
-
-/// An intercept queue does not pass it on, but calls back with the real queue and the index that
-/// the next packet gets there.
-#[repr(C)]
-pub struct Marker {
-    pub header: u16,
-    pub format: [u8; 6],
-    pub callback: unsafe extern "C" fn(*const Marker, *const Queue, u64),
-    pub data: [u64; 6],
 }

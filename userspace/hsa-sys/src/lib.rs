@@ -4,15 +4,11 @@
 //! - [`table`]: the API table that the runtime hands to a tool, and which layouts are known.
 //! - [`slot`]: where each function sits in that table.
 //! - [`extensions`] and [`aqlprofile`]: what looking inside a kernel needs.
-//! - [`hip`]: HIP's activity callback, for where queues cannot be intercepted.
 
 #![no_std]
 
-extern crate alloc;
-
 pub mod aqlprofile;
 pub mod extensions;
-pub mod hip;
 pub mod slot;
 pub mod table;
 pub mod types;

@@ -78,12 +78,6 @@ impl Table {
         }
     }
 
-    /// ROCm 7.1 to 7.12 give an intercept queue's packets to its handler in batches, and either
-    /// read past the end of the ring or overflow a staging buffer while doing so.
-    pub fn has_safe_intercept_queues(&self) -> bool {
-        !(0x08..0x10).contains(&self.step)
-    }
-
     /// `None` if this version has no such function.
     pub fn entry<F>(&self, slot: Slot<F>) -> Option<*mut Option<F>> {
         let (table, index) = match slot.part {

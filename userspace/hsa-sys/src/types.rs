@@ -1,6 +1,9 @@
 //! Structures and constants. Fields that the shim never reads are lumped together.
 
-use core::{ffi::c_void, sync::atomic::AtomicI64};
+use core::{
+    ffi::c_void,
+    sync::atomic::{AtomicI64, AtomicU32, AtomicU64},
+};
 
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
@@ -19,7 +22,13 @@ handles!(Agent, Signal, Executable, Symbol, Pool);
 pub struct SignalBody {
     pub kind: i64,
     pub value: AtomicI64,
+    event_and_start: [u64; 3],
+    /// When the packet that carried it ended, by the GPU's clock.
+    pub end_ticks: AtomicU64,
 }
+
+/// An ordinary signal. The doorbell of an intercept queue is one.
+pub const SIGNAL_KIND_USER: i64 = 1;
 
 #[repr(C)]
 pub struct Queue {
@@ -37,10 +46,19 @@ pub struct Queue {
 pub struct AmdQueue {
     pub queue: Queue,
     before_write_index: [u64; 2],
-    pub write_index: core::sync::atomic::AtomicU64,
+    pub write_index: AtomicU64,
     before_read_index: [u64; 8],
-    pub read_index: core::sync::atomic::AtomicU64,
+    pub read_index: AtomicU64,
+    /// Tells the GPU where `read_index` is. Only compute queues have it.
+    pub read_index_offset: u32,
+    scratch: [u32; 10],
+    pub properties: AtomicU32,
 }
+
+/// Among a queue's properties: the GPU writes each packet's times into its signal.
+pub const PROFILING_BIT: u32 = 1 << 3;
+pub const FEATURE_KERNEL_DISPATCH: u32 = 1;
+pub const QUEUE_INFO_DOORBELL: u32 = 1;
 
 /// Laid out as a kernel dispatch. Every kind has its header and completion signal in these places.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,11 +77,45 @@ pub struct Packet {
     pub completion: Signal,
 }
 
+impl Packet {
+    /// A barrier that waits for nothing, and that nothing waits for.
+    pub const NO_OPERATION: Self =
+        Self::of_words([packet::BARRIER_AND as u64, 0, 0, 0, 0, 0, 0, 0]);
+
+    const fn of_words(words: [u64; 8]) -> Self {
+        // SAFETY: both are 64 bytes with no padding, and any bytes are a `Packet`.
+        unsafe { core::mem::transmute(words) }
+    }
+
+    /// Waits for every earlier packet and for `awaited`, and then counts `completion` down.
+    /// Either signal may be null.
+    pub fn barrier(completion: Signal, awaited: Signal) -> Self {
+        let header =
+            u16::from(packet::BARRIER_AND) | packet::BARRIER_BIT | packet::RELEASE_TO_SYSTEM;
+        Self::of_words([header.into(), awaited.0, 0, 0, 0, 0, 0, completion.0])
+    }
+
+    pub fn kind(&self) -> u8 {
+        self.header as u8
+    }
+
+    pub fn releases_to_system(&self) -> bool {
+        self.header & packet::RELEASE_SCOPE == packet::RELEASE_TO_SYSTEM
+    }
+
+    /// gfx1250 launches kernels with packets of AMD's own format.
+    pub fn is_cluster_dispatch(&self) -> bool {
+        self.kind() == packet::VENDOR_SPECIFIC && self.setup as u8 == packet::CLUSTER_DISPATCH
+    }
+}
+
 pub mod packet {
     pub const VENDOR_SPECIFIC: u8 = 0;
+    pub const INVALID: u8 = 1;
     pub const KERNEL_DISPATCH: u8 = 2;
     pub const BARRIER_AND: u8 = 3;
     pub const BARRIER_BIT: u16 = 1 << 8;
+    pub const RELEASE_SCOPE: u16 = 3 << 11;
     pub const RELEASE_TO_SYSTEM: u16 = 2 << 11;
     /// The vendor format, in the low byte of `setup`, of a dispatch of workgroup clusters.
     pub const CLUSTER_DISPATCH: u8 = 3;
@@ -85,8 +137,8 @@ pub struct PointerInfo {
     pub owner: Agent,
 }
 
-/// The kind of pointer that the runtime itself allocated.
-pub const POINTER_ALLOCATED: u32 = 1;
+/// The kind of pointer that the runtime knows nothing of.
+pub const POINTER_UNKNOWN: u32 = 0;
 /// The kind of pointer that is pinned host memory.
 pub const POINTER_LOCKED: u32 = 2;
 
@@ -120,8 +172,6 @@ pub struct ScratchEvent {
 }
 
 pub type QueueErrorHandler = Option<unsafe extern "C" fn(Status, *mut Queue, *mut c_void)>;
-pub type PacketWriter = unsafe extern "C" fn(*const Packet, u64);
-pub type PacketHandler = unsafe extern "C" fn(*const Packet, u64, u64, *mut c_void, PacketWriter);
 
 /// An element of `hsa_amd_queue_create`'s argument.
 #[repr(C)]
@@ -146,7 +196,6 @@ pub struct QueueRequest {
 
 pub const QUEUE_REQUEST_VERSION: u16 = 1;
 pub const ENGINE_COMPUTE: u8 = 0;
-pub const PRIORITY_NORMAL: u32 = 1;
 pub const QUEUE_COOPERATIVE: u32 = 2;
 pub const SIGNAL_GPU_ONLY: u64 = 1;
 pub const DEVICE_CPU: u32 = 0;
@@ -186,5 +235,6 @@ pub mod symbol_info {
     pub const NAME_LENGTH: u32 = 1;
     pub const NAME: u32 = 2;
     pub const ARGUMENT_BYTES: u32 = 11;
+    pub const AGENT: u32 = 20;
     pub const KERNEL_OBJECT: u32 = 22;
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use hsa_sys::{
+    extensions::Loader,
     slot::{self, Part},
     table::{Root, Table, Unknown, Version},
     types::*,
@@ -66,6 +67,10 @@ fn layouts() -> Vec<(String, u64)> {
         Version.bytes = ApiTableVersion.minor_id,
         Version.step = ApiTableVersion.step_id,
         SignalBody.value = amd_signal_t.value,
+        SignalBody.end_ticks = amd_signal_t.end_ts,
+        AmdQueue.read_index_offset = amd_queue_t.read_dispatch_id_field_base_byte_offset,
+        AmdQueue.properties = amd_queue_t.queue_properties,
+        Loader.query_executable = hsa_ven_amd_loader_1_01_pfn_t.hsa_ven_amd_loader_query_executable,
         Queue.size = hsa_queue_t.size,
         Queue.id = hsa_queue_t.id,
         AmdQueue.write_index = amd_queue_t.write_dispatch_id,
@@ -91,9 +96,13 @@ fn layouts() -> Vec<(String, u64)> {
         packet::BARRIER_AND => "HSA_PACKET_TYPE_BARRIER_AND",
         packet::BARRIER_BIT => "(1 << HSA_PACKET_HEADER_BARRIER)",
         packet::RELEASE_TO_SYSTEM => "(HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE)",
-        POINTER_ALLOCATED => "HSA_EXT_POINTER_TYPE_HSA",
+        POINTER_UNKNOWN => "HSA_EXT_POINTER_TYPE_UNKNOWN",
         POINTER_LOCKED => "HSA_EXT_POINTER_TYPE_LOCKED",
-        PRIORITY_NORMAL => "HSA_AMD_QUEUE_PRIORITY_NORMAL",
+        PROFILING_BIT => "AMD_QUEUE_PROPERTIES_ENABLE_PROFILING",
+        FEATURE_KERNEL_DISPATCH => "HSA_QUEUE_FEATURE_KERNEL_DISPATCH",
+        SIGNAL_KIND_USER => "AMD_SIGNAL_KIND_USER",
+        packet::INVALID => "HSA_PACKET_TYPE_INVALID",
+        symbol_info::AGENT => "HSA_EXECUTABLE_SYMBOL_INFO_AGENT",
         QUEUE_COOPERATIVE => "HSA_QUEUE_TYPE_COOPERATIVE",
         SIGNAL_GPU_ONLY => "HSA_AMD_SIGNAL_AMD_GPU_ONLY",
         DEVICE_CPU => "HSA_DEVICE_TYPE_CPU",
@@ -124,7 +133,7 @@ fn compare(rocm: Rocm, majors: [u32; 3], amd: (u32, u32), more: &[(&str, usize)]
     facts.push(("sizeof(AmdExtTable)".into(), (16 + 8 * amd.0).into()));
     facts.extend(more.iter().map(|(expression, value)| ((*expression).into(), *value as u64)));
     let mut source = "#include <cstddef>\n".to_owned();
-    for header in ["hsa_api_trace", "amd_hsa_signal", "amd_hsa_kernel_code"] {
+    for header in ["hsa_api_trace", "amd_hsa_signal", "amd_hsa_kernel_code", "hsa_ven_amd_loader"] {
         writeln!(source, "#include <hsa/{header}.h>").unwrap();
     }
     for (expression, value) in facts {
@@ -144,33 +153,35 @@ fn matches_rocm_5_2() {
 }
 
 #[test]
-fn matches_rocm_6_3() {
+fn matches_rocm_6_3_and_7_2() {
     let newer = [
         ("offsetof(HsaApiTable, tools_)", offset_of!(Root, tools)),
         ("offsetof(hsa_amd_event_scratch_alloc_end_t, flags)", offset_of!(ScratchEvent, flags)),
         ("offsetof(hsa_amd_event_scratch_alloc_end_t, size)", offset_of!(ScratchEvent, bytes)),
+        ("HSA_AMD_QUEUE_INFO_DOORBELL_ID", QUEUE_INFO_DOORBELL as usize),
     ];
     compare(Rocm::V6_3, [3, 2, 2], (71, 4), &newer);
+    compare(Rocm::V7_2, [3, 2, 2], (76, 8), &newer);
 }
 
 #[test]
 fn knows_each_released_table() {
-    // Release, major versions, AMD's entries and step; then whether it has `on_engine`, whether
-    // it has `hsa_amd_queue_create`, and whether its intercept queues are safe.
+    // Release, major versions, AMD's entries and step; then whether it has `on_engine`, and
+    // whether it has `hsa_amd_queue_create`.
     for (release, majors, amd, expected) in [
-        ("5.4", [1, 1, 1], (48, 0), (false, false, true)),
-        ("5.5", [1, 1, 1], (51, 0), (false, false, true)),
-        ("5.7", [1, 1, 1], (55, 0), (true, false, true)),
-        ("6.0", [2, 2, 2], (67, 0), (true, false, true)),
-        ("7.0", [3, 2, 2], (74, 7), (true, false, true)),
-        ("7.2", [3, 2, 2], (76, 8), (true, false, false)),
-        ("10", [3, 2, 2], (87, 0x10), (true, true, true)),
+        ("5.4", [1, 1, 1], (48, 0), (false, false)),
+        ("5.5", [1, 1, 1], (51, 0), (false, false)),
+        ("5.7", [1, 1, 1], (55, 0), (true, false)),
+        ("6.0", [2, 2, 2], (67, 0), (true, false)),
+        ("7.0", [3, 2, 2], (74, 7), (true, false)),
+        ("7.2", [3, 2, 2], (76, 8), (true, false)),
+        ("10", [3, 2, 2], (87, 0x10), (true, true)),
     ] {
         let found = with_table(majors, amd, |table, _| {
             let table = table.unwrap();
             let on_engine = table.entry(slot::hsa_amd_memory_async_copy_on_engine).is_some();
             let create = table.entry(slot::hsa_amd_queue_create).is_some();
-            (on_engine, create, table.has_safe_intercept_queues())
+            (on_engine, create)
         });
         assert_eq!(found, expected, "ROCm {release}");
     }

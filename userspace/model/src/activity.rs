@@ -121,6 +121,8 @@ pub enum WhyUntimed {
     NoTimes,
     Destroyed,
     NotReported,
+    OtherTool,
+    ReadBack,
 }
 
 impl Timing {
@@ -152,6 +154,10 @@ impl Timing {
             Self::Untimed(WhyUntimed::NoTimes) => "the runtime gave no valid times",
             Self::Untimed(WhyUntimed::Destroyed) => "its queue or signal was destroyed first",
             Self::Untimed(WhyUntimed::NotReported) => "HIP had not reported it when last seen",
+            Self::Untimed(WhyUntimed::OtherTool) => "another tool may have rewritten its packet",
+            Self::Untimed(WhyUntimed::ReadBack) => {
+                "HIP reads its packet back, so it was left alone"
+            }
         })
     }
 }
@@ -171,6 +177,38 @@ pub struct Dispatch {
     pub workgroup: [u16; 3],
     pub scratch_bytes: u32,
     pub lds_bytes: u32,
+    /// Set if this is one of the kernels with which HIP copies. A recording has it just before.
+    #[serde(skip)]
+    pub copy: Option<Box<KernelCopy>>,
+}
+
+/// What a kernel of HIP's own copied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelCopy {
+    pub direction: Direction,
+    pub source: Option<AgentId>,
+    pub destination: Option<AgentId>,
+    pub source_address: u64,
+    pub destination_address: u64,
+    pub bytes: u64,
+}
+
+impl Dispatch {
+    /// The copy that it is, if it is one.
+    pub fn as_copy(&self) -> Option<MemoryCopy> {
+        let copy = self.copy.as_deref()?;
+        Some(MemoryCopy {
+            origin: self.origin.clone(),
+            timing: self.timing,
+            direction: copy.direction,
+            // Where the runtime does not know whose the memory is, the GPU that ran it stands in.
+            source: copy.source.or(self.agent),
+            destination: copy.destination.or(self.agent),
+            source_address: copy.source_address,
+            destination_address: copy.destination_address,
+            bytes: copy.bytes,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,6 +235,15 @@ pub enum Direction {
 impl Direction {
     pub const NAMES: [&str; 5] =
         ["NONE", "HOST_TO_HOST", "HOST_TO_DEVICE", "DEVICE_TO_HOST", "DEVICE_TO_DEVICE"];
+
+    pub fn between(source_is_gpu: bool, destination_is_gpu: bool) -> Self {
+        match (source_is_gpu, destination_is_gpu) {
+            (false, false) => Self::HostToHost,
+            (false, true) => Self::HostToDevice,
+            (true, false) => Self::DeviceToHost,
+            (true, true) => Self::DeviceToDevice,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]

@@ -74,6 +74,7 @@ pub enum GapReason {
     ThroughHip,
     BeforeHipReported,
     UnreportedCalls { calls: u64 },
+    StoodDown,
 }
 
 impl GapReason {
@@ -103,10 +104,10 @@ impl fmt::Display for GapReason {
             }
             Self::UnsafeQueues { step } => write!(
                 f,
-                "no kernel times: intercepting queues is unsafe in ROCm 7.1 to 7.12 (HSA table step {step}), and HIP's activity callback is taken or was not found"
+                "no kernel times: its shim is too old for this ROCm (HSA table step {step}); restart it with this release's `shim-env`"
             ),
             Self::PlainQueues => {
-                f.write_str("kernels on a cooperative or device-memory queue are missing")
+                f.write_str("the kernels of some queue are missing: its ring is in GPU memory, its doorbell is rung directly, or the shim is an old one")
             }
             Self::NewerShim { version } => {
                 write!(f, "no GPU times: the shim speaks version {version}; upgrade rocprof-bpf")
@@ -147,7 +148,7 @@ impl fmt::Display for GapReason {
             ),
             Self::OlderThanKept => f.write_str("the flight recorder does not reach that far back"),
             Self::ThroughHip => f.write_str(
-                "on ROCm 7.1 to 7.12, HIP reports the kernels and copies: any submitted straight to HSA are missing",
+                "its shim is an old one that can crash this ROCm, and misses work submitted straight to HSA; restart it with this release's `shim-env`",
             ),
             Self::BeforeHipReported => {
                 f.write_str("kernels and copies are missing from before the shim had woken and asked HIP for them")
@@ -156,6 +157,9 @@ impl fmt::Display for GapReason {
                 write!(f, "HIP had reported no work for {calls} graph launches or copies when last seen: it may be missing")
             }
             Self::BeforeInjection => f.write_str("no GPU times before the shim was injected"),
+            Self::StoodDown => f.write_str(
+                "kernels have no GPU times, and some may be missing: another tool has taken the queues over, or ROCr was restarted",
+            ),
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {
                 write!(f, "no Python frames: CPython is {version}, and 3.10 to 3.13 are supported")

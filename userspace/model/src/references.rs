@@ -140,6 +140,9 @@ impl Event {
             }
             Self::Dispatch(it) => {
                 visit!(visitor: Kernel it.kernel.iter_mut(), Agent it.agent.iter_mut());
+                if let Some(copy) = &mut it.copy {
+                    visit!(visitor: Agent copy.source.iter_mut().chain(&mut copy.destination));
+                }
                 return visit_timing(&mut it.timing, visitor);
             }
             Self::Copy(it) => {

@@ -90,6 +90,7 @@ fn events() -> Vec<Event> {
             workgroup: [6, 7, 8],
             scratch_bytes: 9,
             lds_bytes: 10,
+            copy: None,
         }),
         Event::Copy(MemoryCopy {
             origin: origin(),

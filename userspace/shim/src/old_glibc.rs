@@ -1,6 +1,9 @@
 //! What glibc 2.28 has only in the static part of its library, which the shim is not linked with.
 
-use std::ffi::{c_int, c_void};
+use std::{
+    ffi::{c_int, c_void},
+    ptr::null_mut,
+};
 
 type Handler = Option<extern "C" fn()>;
 
@@ -14,13 +17,15 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-pub fn at_exit_and_in_child(at_exit: extern "C" fn(), in_child: extern "C" fn()) {
-    let none = std::ptr::null_mut();
-    // SAFETY: both handlers stay mapped, since the library is never unloaded.
-    unsafe {
-        __register_atfork(None, None, Some(in_child), none);
-        __cxa_atexit(Some(at_exit), none, none);
-    }
+/// Handlers run in the reverse of the order in which they, and static objects, came to be.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler stays mapped, since the library is never unloaded.
+    unsafe { __cxa_atexit(Some(handler), null_mut(), null_mut()) };
+}
+
+pub fn in_child(handler: extern "C" fn()) {
+    // SAFETY: as above.
+    unsafe { __register_atfork(None, None, Some(handler), null_mut()) };
 }
 
 // Only the standard library's printing of a backtrace calls these, and it gets by without.

@@ -4,15 +4,16 @@ use std::{
     ffi::c_void,
     sync::{
         LazyLock,
-        atomic::{AtomicI64, AtomicPtr, Ordering},
+        atomic::{AtomicPtr, Ordering},
     },
 };
 
 use hsa_sys::{
     slot::Functions,
     types::{
-        Agent, DEVICE_CPU, DEVICE_GPU, Pool, SUCCESS, Signal, SignalBody, Status,
-        TIMESTAMP_FREQUENCY, Times, agent_info,
+        Agent, DEVICE_CPU, DEVICE_GPU, POINTER_LOCKED, POINTER_UNKNOWN, PointerInfo, Pool,
+        SIGNAL_GPU_ONLY, SUCCESS, Signal, SignalBody, Status, TIMESTAMP_FREQUENCY, Times,
+        agent_info,
     },
 };
 use rocprof_bpf_records::shim::{self, UNKNOWN_AGENT};
@@ -37,6 +38,8 @@ pub struct Runtime {
     pub agents: Vec<KnownAgent>,
     ticks_per_second: u64,
     pub table_step: u32,
+    /// HIP has been told to write to doorbells itself, past the API table.
+    pub rings_doorbells_directly: bool,
 }
 
 pub struct KnownAgent {
@@ -64,7 +67,9 @@ pub fn adopt(functions: Functions, table_step: u32) {
         call!(hsa_system_get_info(TIMESTAMP_FREQUENCY, (&raw mut ticks_per_second).cast()));
     }
     let agents = handles.into_iter().filter_map(describe).collect();
-    publish(Runtime { functions, agents, ticks_per_second, table_step });
+    let direct = std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL");
+    let rings_doorbells_directly = direct.is_some_and(|value| value != "0" && value != "false");
+    publish(Runtime { functions, agents, ticks_per_second, table_step, rings_doorbells_directly });
 }
 
 unsafe extern "C" fn collect<T>(item: T, list: *mut c_void) -> Status {
@@ -145,13 +150,14 @@ impl Runtime {
         self.node_where(|agent| agent.pools.contains(&pool))
     }
 
-    /// `preferred` if it is a CPU, else the first CPU.
-    pub fn cpu_node(&self, preferred: Agent) -> u32 {
-        let is_cpu = |agent: &KnownAgent| agent.description.is_gpu == 0;
-        match self.node_where(|agent| is_cpu(agent) && agent.handle == preferred) {
-            UNKNOWN_AGENT => self.node_where(is_cpu),
-            node => node,
-        }
+    pub fn is_gpu(&self, node: u32) -> bool {
+        let mut agents = self.agents.iter().map(|agent| &agent.description);
+        agents.any(|agent| agent.node == node && agent.is_gpu != 0)
+    }
+
+    pub fn is_after_rocm_7_2(&self) -> bool {
+        const STEP_OF_ROCM_7_2: u32 = 8;
+        self.table_step > STEP_OF_ROCM_7_2
     }
 
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
@@ -190,7 +196,40 @@ pub unsafe fn times(work: Work, signal: Signal) -> Option<Times> {
 
 /// # Safety
 /// `signal` stays live while the result is in use.
-pub unsafe fn value_of<'a>(signal: Signal) -> &'a AtomicI64 {
+pub unsafe fn body_of<'a>(signal: Signal) -> &'a SignalBody {
     // SAFETY: a signal's handle is the address of its body, as the GPU also relies on.
-    unsafe { &(*(signal.0 as *const SignalBody)).value }
+    unsafe { &*(signal.0 as *const SignalBody) }
+}
+
+/// Whether a signal that began at 1 has been counted down.
+///
+/// # Safety
+/// `signal` is live.
+pub unsafe fn is_done(signal: Signal) -> bool {
+    // SAFETY: by this function's contract.
+    unsafe { body_of(signal) }.value.load(Ordering::Acquire) < 1
+}
+
+/// A signal with the value 1. It raises no interrupt, since the shim polls.
+pub fn new_signal() -> Option<Signal> {
+    let mut signal = Signal::default();
+    // SAFETY: no consumers are named, and `signal` is a valid place for the result.
+    let status: Status = unsafe {
+        call!(hsa_amd_signal_create(1, 0, std::ptr::null(), SIGNAL_GPU_ONLY, &mut signal))
+    };
+    (status == SUCCESS).then_some(signal)
+}
+
+/// The node whose memory this is, if the runtime knows.
+pub fn owner_of(address: u64) -> Option<u32> {
+    let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
+    // SAFETY: the address is only looked up, and `info` states its own size.
+    unsafe { call!(hsa_amd_pointer_info(address, &mut info, 0, 0, 0)) };
+    let node = match info.kind {
+        POINTER_UNKNOWN => UNKNOWN_AGENT,
+        // The runtime names whoever it was pinned for.
+        POINTER_LOCKED => get().node_where(|agent| agent.description.is_gpu == 0),
+        _ => get().node_of(info.owner),
+    };
+    (node != UNKNOWN_AGENT).then_some(node)
 }

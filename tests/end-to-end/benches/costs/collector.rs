@@ -23,11 +23,15 @@ struct Anyone;
 
 impl Describe for Anyone {
     fn describe(&mut self, _: &ThreadSeen) -> Verdict {
-        Verdict::Wanted(Description { shim: Some(ShimKind::FromStart), ..Description::default() })
+        Verdict::Wanted(Description { shim: Some(ShimKind::OnQueues), ..Description::default() })
     }
 
     fn may_want(&self, _: u32) -> bool {
         true
+    }
+
+    fn unsent_batch(&mut self, _: u32, _: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        None
     }
 }
 

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use rocprof_bpf_analysis::{Busy, Catalogue, Purpose};
 use rocprof_bpf_model::{
-    CallCounts, Dispatch, Ending, Event, FunctionId, Level, ProcessId, Span, Status, Time, Timing,
-    arguments::is_error,
+    CallCounts, Dispatch, Ending, Event, FunctionId, Level, MemoryCopy, ProcessId, Span, Status,
+    Time, Timing, arguments::is_error,
 };
 use rustc_hash::FxHashMap;
 
@@ -98,12 +98,21 @@ impl Sums {
         *self.dumps.entry(trigger).or_default() += 1;
     }
 
+    fn copy(&mut self, copy: &MemoryCopy, job: &Arc<str>, catalogue: &Catalogue) {
+        let direction = copy.direction.name().to_lowercase().into();
+        let labels = [catalogue.gpu_of_copy(copy), job, &direction];
+        self.copies.at(labels, self.room()).add(copy.timing, copy.bytes);
+    }
+
     fn kernel(&mut self, dispatch: &Dispatch, job: &Arc<str>, catalogue: &Catalogue) {
         let (gpu, room) = (catalogue.gpu(dispatch.agent), self.room());
-        self.kernels.at([gpu, job], room).add(dispatch.timing, 0);
-        self.named_kernels
-            .at([job, &label(catalogue.kernel(dispatch.kernel))], room)
-            .add(dispatch.timing, 0);
+        if let Some(copy) = dispatch.as_copy() {
+            self.copy(&copy, job, catalogue);
+        } else {
+            let name = label(catalogue.kernel(dispatch.kernel));
+            self.kernels.at([gpu, job], room).add(dispatch.timing, 0);
+            self.named_kernels.at([job, &name], room).add(dispatch.timing, 0);
+        }
         if let Timing::Ran(span) = dispatch.timing {
             self.gpu_busy.at([gpu], room).add(span);
             self.job_busy.at([gpu, job], room).add(span);
@@ -112,7 +121,7 @@ impl Sums {
 
     #[inline]
     pub fn observe(&mut self, event: &Event, catalogue: &Catalogue) -> Option<()> {
-        let (definitions, room) = (&catalogue.definitions, self.room());
+        let definitions = &catalogue.definitions;
         let owner = definitions.owner(event);
         match event {
             Event::Start(start) => {
@@ -128,15 +137,7 @@ impl Sums {
             Event::Dispatch(dispatch) => {
                 self.kernel(dispatch, &label(catalogue.job(owner)), catalogue)
             }
-            Event::Copy(copy) => {
-                let labels = [
-                    catalogue.gpu_of_copy(copy),
-                    &label(catalogue.job(owner)),
-                    &copy.direction.name().to_lowercase().into(),
-                ];
-                self.copies.at(labels, room).add(copy.timing, copy.bytes);
-            }
-
+            Event::Copy(copy) => self.copy(copy, &label(catalogue.job(owner)), catalogue),
             Event::Loss(loss) => {
                 self.lost_by_probes =
                     self.lost_by_probes.saturating_add(loss.calls).saturating_add(loss.activities)

@@ -65,6 +65,7 @@ fn affects(reason: &GapReason) -> (bool, bool) {
         | BeforeInjection
         | ThroughHip
         | BeforeHipReported
+        | StoodDown
         | StacksLost { .. }
         | UnsupportedPython { .. } => (false, true),
         NoScratchEvents
@@ -87,6 +88,7 @@ pub fn hides_work(reason: &GapReason) -> bool {
             | SecondRuntime
             | BeforeInjection
             | BeforeHipReported
+            | StoodDown
     )
 }
 

@@ -109,7 +109,10 @@ impl Profile {
         self.end = self.end.max(event.extent().map_or(Time(0), |it| it.end()));
         match (event, owner) {
             (Event::Call(call), Some(process)) => drop(self.call(call, process)),
-            (Event::Dispatch(dispatch), Some(process)) => drop(self.kernel(dispatch, process)),
+            (Event::Dispatch(dispatch), Some(process)) => match dispatch.as_copy() {
+                Some(copy) => self.copy_by_kernel(&copy, dispatch.agent, process),
+                None => drop(self.kernel(dispatch, process)),
+            },
             (Event::Copy(copy), Some(process)) => self.copy(copy, process),
             (Event::Marker(it), Some(process))
                 if it.kind != MarkerKind::Mark && it.extent == Extent::Whole =>
@@ -226,6 +229,14 @@ impl Profile {
         }
         self.weigh(process, origin, Leaf::Kernel(*kernel), span.nanoseconds);
         Some(())
+    }
+
+    /// It counts as a copy, and keeps its GPU busy.
+    fn copy_by_kernel(&mut self, copy: &MemoryCopy, gpu: Option<AgentId>, process: ProcessId) {
+        self.copy(copy, process);
+        if let (Timing::Ran(span), Some(gpu)) = (copy.timing, gpu) {
+            self.lanes.entry((process, gpu)).or_default().errands.push(stretch(span));
+        }
     }
 
     fn copy(&mut self, copy: &MemoryCopy, process: ProcessId) {

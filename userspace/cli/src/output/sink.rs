@@ -48,6 +48,7 @@ impl Sink for Recorder {
     fn write(&mut self, event: Event) -> io::Result<()> {
         match &event {
             Event::Call(_) => self.counts.calls += 1,
+            Event::Dispatch(dispatch) if dispatch.copy.is_some() => self.counts.copies += 1,
             Event::Dispatch(_) => self.counts.kernels += 1,
             Event::Copy(_) => self.counts.copies += 1,
             Event::Loss(loss) => self.counts.lost += loss.calls + loss.activities,

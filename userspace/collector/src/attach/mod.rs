@@ -21,7 +21,7 @@ use std::{
 
 use rocprof_bpf_model::{GapReason, Span, Time};
 use rocprof_bpf_records::order::Order;
-use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
+use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME};
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -81,12 +81,16 @@ impl Attacher {
         }
     }
 
-    /// Probes what the processes in scope have mapped already. Returns those that use ROCm.
-    pub fn scan(&mut self, probes: &mut Probes) -> Vec<u32> {
-        let mut pids: Vec<u32> = match &self.scope {
+    pub fn processes_in_scope(&self) -> Vec<u32> {
+        match &self.scope {
             Scope::Processes(pids) => pids.clone(),
             _ => process::all().filter(|pid| self.is_in_scope(*pid)).collect(),
-        };
+        }
+    }
+
+    /// Probes what the processes in scope have mapped already. Returns those that use ROCm.
+    pub fn scan(&mut self, probes: &mut Probes) -> Vec<u32> {
+        let mut pids = self.processes_in_scope();
         pids.retain(|pid| !self.cover_process(*pid, probes).is_empty());
         pids
     }
@@ -99,11 +103,11 @@ impl Attacher {
         let orders = self.orders.insert(orders);
         pids.iter().try_for_each(|&pid| {
             let is_usable =
-                |it: &Found| it.library.is_shim() && !it.path.contains(INJECTED_SHIM_NAME);
+                |it: &Found| it.library.is_shim() && !it.path.contains(FIRST_INJECTED_SHIM_NAME);
             let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
             let no_shim = || {
                 io::Error::other(
-                    "it has no shim: start it with the variables from `rocprof-bpf shim-env`",
+                    "it has no shim: start it with the variables from `rocprof-bpf shim-env`, or add --inject",
                 )
             };
             let outcome = shim.ok_or_else(no_shim).and_then(|shim| orders.give(pid, &shim, probes));

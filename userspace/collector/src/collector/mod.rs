@@ -21,7 +21,11 @@ use crate::{
     attach::{Attacher, Shortfall, links},
     code::{Namer, Spaces, Stacks},
     correlate::{Budget, Correlator, Describe},
-    host::{self, clock, describer::Procfs, topology},
+    host::{
+        self, clock,
+        describer::{self, Procfs},
+        libraries, topology,
+    },
     inject::Injector,
     kernel::{Capabilities, MappingWatch, Probes, now, trap_cost, uprobes::Attaching},
     periods,
@@ -86,6 +90,11 @@ fn start_event(config: &Config) -> Start {
     }
 }
 
+fn lacks_shim(pid: u32) -> bool {
+    let has_rocr = libraries::mapped_by(pid).iter().any(|found| found.library.is_rocr());
+    has_rocr && describer::shim_of(pid).is_none()
+}
+
 fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
     let ([emulated, stepped], links) =
         trap_cost::measure(Capabilities::detect().attaching(&config.scope))
@@ -117,12 +126,18 @@ impl<S: Sink> Collector<S> {
         let (mut probes, ring) = Probes::load(config)?;
         host::see_cgroups_as_the_host_does();
         let budget = config.max_overhead.map(|share| budget(share, config)).transpose()?;
+        let mut describer = Procfs::new(config.selection.clone());
+        // First, so that these shims are found and probed like any other.
+        let injector = config.shim_to_inject.map(|shim| {
+            let mut pids = attacher.processes_in_scope();
+            pids.retain(|pid| lacks_shim(*pid) && describer.may_want(*pid));
+            Injector::start(shim, &pids)
+        });
         let mappings = MappingWatch::start().map_err(Error::system("watch for new libraries"))?;
         // Libraries are attached one by one, and the trace begins for all at once.
         probes.suspend(true).map_err(Error::system("set up the probes"))?;
         let running = attacher.scan(&mut probes);
         let mut spaces = Spaces::new(config.records_stacks);
-        let mut describer = Procfs::new(config.selection.clone());
         for pid in running {
             describer.preview(pid);
             if config.records_stacks && describer.may_want(pid) {
@@ -148,6 +163,9 @@ impl<S: Sink> Collector<S> {
         if config.reports_status {
             correlator.forget_ended();
         }
+        if injector.is_some() {
+            correlator.expect_injections();
+        }
         correlator.suspend(is_suspended, last_tick);
         budget.into_iter().for_each(|budget| correlator.set_budget(budget));
         if let Some(plan) = &config.inspection {
@@ -167,7 +185,7 @@ impl<S: Sink> Collector<S> {
             spaces,
             stacks: Stacks::default(),
             namer: Namer::start().map_err(Error::system("start a thread"))?,
-            injector: config.shim_to_inject.map(Injector::new),
+            injector,
             read_until: last_tick,
             sink,
             period_edges,

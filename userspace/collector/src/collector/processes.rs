@@ -7,6 +7,7 @@ use super::{Collector, Sink};
 use crate::{
     attach::Shortfall,
     correlate::{Describe, ShimKind, Wish},
+    inject::Injector,
     kernel::now,
 };
 
@@ -41,7 +42,7 @@ impl<S: Sink> Collector<S> {
             if mapped.library.is_some() && self.attacher.is_in_scope(mapped.pid) {
                 // Before it is probed, and so before it can report anything.
                 if let Some(kind) = ShimKind::of_file(&mapped.path) {
-                    self.correlator.shim_mapped(mapped.pid, kind, mapped.time);
+                    self.correlator.shim_mapped(mapped.pid, kind);
                 }
                 newly_rocm.insert(mapped.pid);
                 self.attacher.mapped(mapped, &mut self.probes);
@@ -99,17 +100,18 @@ impl<S: Sink> Collector<S> {
                         self.correlator.dropped(function, now());
                     }
                 }
-                Wish::Shim { pid, tid, key } => {
+                Wish::Shim { pid } => {
                     if let Some(injector) = &mut self.injector {
-                        injector.consider(pid, tid, key, &mut self.probes);
+                        injector.consider(pid);
                     }
                 }
+                Wish::HoldUnsentBatch { pid } => self.correlator.describer.hold_unsent_batch(pid),
             }
         }
     }
 
     pub(super) fn poll_injections(&mut self) {
-        let refusals = self.injector.as_mut().map(|it| it.poll(&mut self.probes));
+        let refusals = self.injector.as_mut().map(Injector::poll);
         for (pid, reason) in refusals.into_iter().flatten() {
             self.lasting_shortfall(pid, GapReason::NotInjected { reason });
         }

@@ -15,18 +15,20 @@ const MAX_OPEN: usize = 1 << 17;
 pub struct Names {
     /// Zero for none.
     pub kernel: u32,
-    /// Source and destination.
-    pub agents: [u32; 2],
+    /// Where it ran or lies.
+    pub agent: u32,
+    /// Of a copy: its source and its destination.
+    pub ends: [u32; 2],
 }
 
 impl Names {
-    pub const NONE: Self = Self { kernel: 0, agents: [UNKNOWN_AGENT; 2] };
+    pub const NONE: Self = Self { kernel: 0, agent: UNKNOWN_AGENT, ends: [UNKNOWN_AGENT; 2] };
+
     fn are_known(self, shim: &Shim) -> bool {
+        let is_known = |node: u32| node == UNKNOWN_AGENT || shim.agents.contains_key(&node);
         (self.kernel == 0 || shim.kernels.contains_key(&self.kernel))
-            && self
-                .agents
-                .iter()
-                .all(|node| *node == UNKNOWN_AGENT || shim.agents.contains_key(node))
+            && is_known(self.agent)
+            && self.ends.into_iter().all(is_known)
     }
 }
 
@@ -66,25 +68,27 @@ impl Activity {
     }
 
     fn named(mut self, shim: &Shim, output: &Output) -> Event {
-        let [from, to] = self.names.agents.map(|node| shim.agents.get(&node).copied());
+        let agent_of = |node| shim.agents.get(&node).copied();
+        let [source, destination] = self.names.ends.map(agent_of);
         let is_gpu = |id: Option<AgentId>| Some(output.known_agent(id?)?.is_gpu());
+        let direction = || Some(Direction::between(is_gpu(source)?, is_gpu(destination)?));
         match &mut self.event {
-            Event::Dispatch(it) => {
-                (it.agent, it.kernel) =
-                    (to, shim.kernels.get(&self.names.kernel).copied().or(it.kernel))
+            Event::Dispatch(dispatch) => {
+                dispatch.agent = agent_of(self.names.agent);
+                dispatch.kernel = shim.kernels.get(&self.names.kernel).copied().or(dispatch.kernel);
+                if let Some(copy) = &mut dispatch.copy {
+                    copy.source = source;
+                    copy.destination = destination;
+                    copy.direction = direction().unwrap_or(Direction::Unknown);
+                }
             }
-            Event::Copy(it) => {
-                (it.source, it.destination) = (from, to);
-                it.direction = match is_gpu(from).zip(is_gpu(to)) {
-                    Some((false, false)) => Direction::HostToHost,
-                    Some((false, true)) => Direction::HostToDevice,
-                    Some((true, false)) => Direction::DeviceToHost,
-                    Some((true, true)) => Direction::DeviceToDevice,
-                    None => it.direction,
-                };
+            Event::Copy(copy) => {
+                copy.source = source;
+                copy.destination = destination;
+                copy.direction = direction().unwrap_or(copy.direction);
             }
-            Event::Allocation(it) => it.agent = to,
-            Event::Scratch(it) => it.agent = to,
+            Event::Allocation(allocation) => allocation.agent = agent_of(self.names.agent),
+            Event::Scratch(scratch) => scratch.agent = agent_of(self.names.agent),
             _ => {}
         }
         self.event

@@ -1,16 +1,16 @@
 //! The shim's batches. Any process can send any bytes here, and they affect that process alone.
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Allocation, AllocationOperation, Direction, Dispatch, Domain, Event, Kernel,
-    KernelId, MemoryCopy, Named, Naming, Origin, PciAddress, Scratch, ScratchOperation, Span,
-    ThreadId, Time, Timing, WhyUntimed,
+    Agent, AgentId, Allocation, AllocationOperation, Direction, Dispatch, Domain, Event, GapReason,
+    Kernel, KernelCopy, KernelId, MemoryCopy, Named, Naming, Origin, PciAddress, Scratch,
+    ScratchOperation, Span, ThreadId, Time, Timing, WhyUntimed,
 };
-use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, outcome, state};
+use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, Serial, outcome, state};
 use rustc_hash::FxHashMap;
 
 use super::{
-    ShimKind, activities::Names, findings::Findings, output::Output, process::ProcessTrace, split,
-    text_of,
+    Describe, ShimKind, Wish, activities::Names, findings::Findings, output::Output,
+    process::ProcessTrace, split, text_of,
 };
 
 /// How long calls wait for a shim that has not spoken yet, and for one that has fallen behind.
@@ -29,9 +29,11 @@ const MAX_AGENTS: usize = 1024;
 pub struct Shim {
     /// By the process's mappings.
     pub kind: Option<ShimKind>,
-    /// When it was injected, if that was during the trace.
-    pub since: Time,
     pub is_heard: bool,
+    /// Of its latest batch. The shim of release 0.1.0 gives none.
+    serial: Option<Serial>,
+    /// Another tool has taken the queues over.
+    pub has_stood_down: bool,
     /// It has left the runtime's queues alone.
     pub is_blind: bool,
     /// It has been there from the start, and has HIP's activity callback instead.
@@ -57,11 +59,12 @@ pub fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
 
 impl Shim {
     pub fn watches_queues(&self) -> bool {
-        !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::FromStart)
+        !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::OnQueues)
     }
-    /// Whether HIP will report what a call that ended then has submitted.
-    pub fn hears_from_hip(&self, time: Time) -> bool {
-        self.is_through_hip || (self.kind == Some(ShimKind::Injected) && time >= self.since)
+
+    /// Whether HIP will report what a call has submitted.
+    pub fn hears_from_hip(&self) -> bool {
+        self.is_through_hip || self.kind == Some(ShimKind::ThroughHip)
     }
 
     /// Calls that ended before this have submitted nothing more that will be reported.
@@ -128,7 +131,27 @@ fn registers(kernel: &shim::Kernel, target: &str) -> (u32, u32, u32) {
     }
 }
 
+fn serial_of(batch: &[u8]) -> Option<Serial> {
+    let (_, messages) = split::<BatchHeader>(batch)?;
+    let (prefix, first) = split::<Prefix>(messages)?;
+    (prefix.kind == Serial::KIND).then_some(split(first)?.0)
+}
+
 impl ProcessTrace {
+    /// The program ended at `time`. What its shim had recorded and not sent is read where it lies.
+    pub fn recover_unsent(&mut self, time: Time, outside: &mut impl Describe, output: &mut Output) {
+        // A stream is named for the time when it began.
+        let has_ended =
+            |batch: &[u8]| serial_of(batch).is_none_or(|it| self.host_time(it.stream) < time);
+        let Some(batch) = outside.unsent_batch(self.pid(), has_ended) else { return };
+        let Some(serial) = serial_of(&batch) else { return };
+        // The process may have died between sending a batch and clearing it.
+        if self.shim.serial != Some(serial) {
+            self.batch(&batch, time, output);
+        }
+        self.shim.has_said_goodbye = true;
+    }
+
     pub fn host_time(&self, own: u64) -> Time {
         Time(own.saturating_add_signed(self.clock_offset.saturating_neg()))
     }
@@ -160,7 +183,20 @@ impl ProcessTrace {
         match kind {
             shim::Agent::KIND => self.shim.agent(split(body)?.0, output),
             shim::Kernel::KIND => self.kernel(split(body)?, output),
-            shim::Dispatch::KIND => self.dispatch(split(body)?.0, time, output),
+            shim::Dispatch::KIND => self.dispatch(split(body)?, time, output),
+            Serial::KIND => {
+                if self.shim.serial.replace(split(body)?.0).is_none() {
+                    output.wishes.push(Wish::HoldUnsentBatch { pid: self.pid() });
+                }
+                Some(())
+            }
+            shim::Joined::KIND => {
+                let joined: shim::Joined = split(body)?.0;
+                let span =
+                    Span::between(self.definition.started, self.host_time(joined.time).min(time));
+                output.gap(Some(self.definition.id), span, GapReason::BeforeInjection);
+                Some(())
+            }
             // HIP reports these too, and with them the copies that it makes with kernels.
             shim::Copy::KIND if self.shim.is_through_hip => None,
             shim::Copy::KIND => self.copy(split(body)?.0, time, output),
@@ -239,29 +275,48 @@ impl ProcessTrace {
         Some(Origin { thread: thread.id(output), submitted, range, ..Origin::default() })
     }
 
-    fn dispatch(&mut self, message: shim::Dispatch, time: Time, output: &mut Output) -> Option<()> {
-        let shim::Dispatch { id, queue, grid, workgroup, scratch_bytes, lds_bytes, .. } = message;
+    fn dispatch(
+        &mut self,
+        (message, rest): (shim::Dispatch, &[u8]),
+        time: Time,
+        output: &mut Output,
+    ) -> Option<()> {
         let origin = self.origin(Domain::Kernel, message.origin, time, output)?;
+        self.threads.get_mut(&message.origin.tid)?.last_dispatch = origin.submitted;
         self.dispatches += 1;
         if message.is_chosen != 0 {
-            self.chosen(id, self.dispatches, origin.submitted, output);
+            self.chosen(message.id, self.dispatches, origin.submitted, output);
         }
-        let (timing, number, kernel, agent) =
-            (Timing::Unfinished(time), self.dispatches, None, None);
+        let copy = split::<shim::KernelCopy>(rest).map(|(copy, _)| copy);
         let dispatch = Dispatch {
             origin,
-            timing,
-            number,
-            kernel,
-            agent,
-            queue,
-            grid,
-            workgroup,
-            scratch_bytes,
-            lds_bytes,
+            timing: Timing::Unfinished(time),
+            number: self.dispatches,
+            kernel: None,
+            agent: None,
+            queue: message.queue,
+            grid: message.grid,
+            workgroup: message.workgroup,
+            scratch_bytes: message.scratch_bytes,
+            lds_bytes: message.lds_bytes,
+            copy: copy.map(|copy| {
+                Box::new(KernelCopy {
+                    direction: Direction::Unknown,
+                    source: None,
+                    destination: None,
+                    source_address: copy.source_address,
+                    destination_address: copy.destination_address,
+                    bytes: copy.bytes,
+                })
+            }),
         };
-        let names = Names { kernel: message.kernel, agents: [message.agent; 2] };
-        self.submit(Event::Dispatch(dispatch), names, Some(id), message.origin, output).map(drop)
+        let names = Names {
+            kernel: message.kernel,
+            agent: message.agent,
+            ends: copy.map_or(Names::NONE.ends, |it| [it.source_agent, it.destination_agent]),
+        };
+        self.submit(Event::Dispatch(dispatch), names, Some(message.id), message.origin, output)
+            .map(drop)
     }
 
     fn copy(&mut self, message: shim::Copy, time: Time, output: &mut Output) -> Option<()> {
@@ -275,7 +330,8 @@ impl ProcessTrace {
             destination_address: message.destination_address,
             bytes: message.bytes,
         };
-        let names = Names { kernel: 0, agents: [message.source_agent, message.destination_agent] };
+        let names =
+            Names { ends: [message.source_agent, message.destination_agent], ..Names::NONE };
         self.submit(Event::Copy(copy), names, Some(message.id), message.origin, output).map(drop)
     }
 
@@ -289,6 +345,8 @@ impl ProcessTrace {
             outcome::TIMED => Some(timing_of(message.start, message.end, time)),
             outcome::SHARED_SIGNAL => Some(Timing::Untimed(WhyUntimed::SharedSignal)),
             outcome::DESTROYED => Some(Timing::Untimed(WhyUntimed::Destroyed)),
+            outcome::OTHER_TOOL => Some(Timing::Untimed(WhyUntimed::OtherTool)),
+            outcome::READ_BACK => Some(Timing::Untimed(WhyUntimed::ReadBack)),
             outcome::REJECTED => None,
             _ => Some(Timing::Untimed(WhyUntimed::NoTimes)),
         };
@@ -304,7 +362,7 @@ impl ProcessTrace {
         let span = Span::between(origin.submitted, self.host_time(message.end).min(time));
         let allocation =
             Allocation { origin, span, operation, agent: None, address, bytes, in_use };
-        let names = Names { kernel: 0, agents: [message.agent; 2] };
+        let names = Names { agent: message.agent, ..Names::NONE };
         self.submit(Event::Allocation(allocation), names, None, message.origin, output).map(drop)
     }
 
@@ -315,7 +373,7 @@ impl ProcessTrace {
         let origin = self.origin(Domain::Scratch, message.origin, time, output)?;
         let span = Span::between(origin.submitted, self.host_time(message.end).min(time));
         let scratch = Scratch { origin, span, operation, agent: None, queue, flags, bytes };
-        let names = Names { kernel: 0, agents: [message.agent; 2] };
+        let names = Names { agent: message.agent, ..Names::NONE };
         self.submit(Event::Scratch(scratch), names, None, message.origin, output).map(drop)
     }
 }

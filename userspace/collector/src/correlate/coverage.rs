@@ -9,6 +9,7 @@ use rocprof_bpf_records::{
 use super::{ShimKind, launches::Launches, output::Output, process::ProcessTrace};
 
 const MAX_LASTING_GAPS: usize = 64;
+const NO_CHANCE_TO_INJECT: &str = "it made no HIP launch or copy early enough in the trace";
 /// A dormant shim looks for a collector ten times a second.
 const WAKE_NS: u64 = 150_000_000;
 
@@ -72,19 +73,25 @@ impl ProcessTrace {
         output: &mut Output,
     ) -> bool {
         self.has_had_shim = true;
+        self.shim.has_stood_down |= header.state == state::STOOD_DOWN;
         self.shim.is_blind |= header.version > shim::VERSION
+            || self.shim.has_stood_down
             || [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES, state::THROUGH_HIP]
                 .contains(&header.state);
         self.note_hip_callback(header.state, time, output);
         if header.state == state::INJECTED {
-            self.shim.kind = Some(ShimKind::Injected);
+            self.shim.kind = Some(ShimKind::ThroughHip);
         }
         if header.version > shim::VERSION {
             self.shortfall(None, GapReason::NewerShim { version: header.version.into() }, output);
             return false;
         }
         if self.shim.is_blind && output.plan.is_some() {
-            let reason = "that needs intercept queues, which are not safe on this ROCm: use 6.3 to 7.0, or 7.13 or later";
+            let reason = match header.state {
+                state::STOOD_DOWN => "another tool has taken its queues over",
+                state::UNKNOWN_TABLE => "its ROCm has an unknown HSA table",
+                _ => "its shim is too old for this ROCm: restart it with this release's `shim-env`",
+            };
             self.failure(reason.into(), output);
         }
         if header.lost > 0 && output.is_within_trace(time) {
@@ -101,7 +108,8 @@ impl ProcessTrace {
             state::THROUGH_HIP if wants(Domain::Kernel) || wants(Domain::Copy) => {
                 Some(GapReason::ThroughHip)
             }
-            state::SOME_PLAIN_QUEUES if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
+            state::SOME_QUEUES_LEFT_ALONE if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
+            state::STOOD_DOWN if wants(Domain::Kernel) => Some(GapReason::StoodDown),
             state::SECOND_RUNTIME => Some(GapReason::SecondRuntime),
             _ => None,
         };
@@ -114,22 +122,13 @@ impl ProcessTrace {
         true
     }
 
-    pub fn shim_mapped(&mut self, kind: ShimKind, time: Time, output: &mut Output) {
-        if kind == ShimKind::Injected && self.shim.kind.is_none() {
-            self.shim.since = time;
-            let span = Span::between(self.definition.started, time);
-            output.gap(Some(self.definition.id), span, GapReason::BeforeInjection);
-        }
-        self.shim.kind.get_or_insert(kind);
-    }
-
     pub fn awaits_shim(&self, output: &Output) -> bool {
         let is_behind = !self.shim.has_said_goodbye && self.shim.watermark < output.stop;
         let may_yet_wake = output.traces_gpu() && output.last_tick.since(output.start) < WAKE_NS;
         if self.shim.is_heard { is_behind || self.activities.awaits_names() } else { may_yet_wake }
     }
 
-    /// The shim reports a few milliseconds behind, and a process that is killed takes those along.
+    /// The shim sends a few milliseconds behind. This is for when the rest could not be recovered.
     pub fn note_unreported_tail(&mut self, time: Time, has_ended: bool, output: &mut Output) {
         let is_behind = self.shim.watermark < time.min(output.stop);
         if self.shim.is_heard && !self.shim.has_said_goodbye && is_behind {
@@ -155,14 +154,20 @@ impl ProcessTrace {
         let (process, mut reasons) = (self.definition.id, self.lasting_gaps.clone());
         let span = Span::between(self.definition.started.max(output.start), time.min(output.stop));
         let is_blind = self.lasting_gaps.iter().any(|reason| {
-            use GapReason::{NewerShim, UnknownTable, UnsafeQueues};
-            matches!(reason, UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. })
+            use GapReason::{NewerShim, StoodDown, UnknownTable, UnsafeQueues};
+            matches!(
+                reason,
+                UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. } | StoodDown
+            )
         });
         let has_times = self.has_had_shim && !is_blind;
         let is_explained =
             self.lasting_gaps.iter().any(|it| matches!(it, GapReason::NotInjected { .. }));
         if output.traces_gpu() && !self.has_had_shim && self.uses_runtime && !is_explained {
-            reasons.push(GapReason::NoShim);
+            reasons.push(match output.injects {
+                true => GapReason::NotInjected { reason: NO_CHANCE_TO_INJECT.into() },
+                false => GapReason::NoShim,
+            });
         }
         if has_times
             && output.domains.contains(Domain::Kernel)

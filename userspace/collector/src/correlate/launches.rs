@@ -31,19 +31,18 @@ pub struct Launches {
 }
 
 pub fn blank_dispatch(origin: Origin, timing: Timing) -> Dispatch {
-    let (number, kernel, agent, queue, grid, workgroup, scratch_bytes, lds_bytes) =
-        Default::default();
     Dispatch {
         origin,
         timing,
-        number,
-        kernel,
-        agent,
-        queue,
-        grid,
-        workgroup,
-        scratch_bytes,
-        lds_bytes,
+        number: 0,
+        kernel: None,
+        agent: None,
+        queue: 0,
+        grid: [0; 3],
+        workgroup: [0; 3],
+        scratch_bytes: 0,
+        lds_bytes: 0,
+        copy: None,
     }
 }
 
@@ -68,7 +67,7 @@ impl ProcessTrace {
         if function.definition.domain != Domain::HipRuntime {
             return None;
         }
-        self.ask_for_shim(tid, call.span.end(), output);
+        self.ask_for_shim(call.span.end(), output);
         let stream = stream_of(tid, call, function);
         let captured = &mut self.launches_seen.captured;
         let capture = stream.and_then(|stream| captured.get(&stream).copied());
@@ -94,18 +93,12 @@ impl ProcessTrace {
         Some(())
     }
 
-    fn ask_for_shim(&mut self, tid: u32, time: Time, output: &mut Output) -> Option<()> {
-        if self.shim.kind.is_some()
-            || self.shim.is_heard
-            || time < self.launches_seen.next_injection
-        {
-            return None;
+    fn ask_for_shim(&mut self, time: Time, output: &mut Output) {
+        let has_shim = self.shim.kind.is_some() || self.shim.is_heard;
+        if !has_shim && time >= self.launches_seen.next_injection {
+            self.launches_seen.next_injection = time.plus(INJECTION_RETRY_NS);
+            output.wishes.push(Wish::Shim { pid: self.pid() });
         }
-        self.launches_seen.next_injection = time.plus(INJECTION_RETRY_NS);
-        let thread = self.threads.get(&tid)?;
-        let (pid, tid, key) = (self.pid(), thread.definition.tid.host, thread.key?);
-        output.wishes.push(Wish::Shim { pid, tid, key });
-        Some(())
     }
 
     fn define_kernel(
@@ -143,12 +136,20 @@ impl ProcessTrace {
         function: &Traced,
         output: &mut Output,
     ) -> Option<()> {
-        let is_reported = self.shim.hears_from_hip(call.span.end());
+        // The shim stood down during this call, and had recorded its kernel by then.
+        if self.threads.get(&tid)?.last_dispatch >= call.span.start {
+            return None;
+        }
+        let is_reported = self.shim.hears_from_hip();
         let own_time = call.span.start.0.saturating_add_signed(self.clock_offset);
         let from = shim::Origin { time: own_time, tid, is_certain: 1 };
         let domain = if action == Action::Copy { Domain::Copy } else { Domain::Kernel };
         let origin = self.origin(domain, from, call.span.end(), output)?;
-        let why = if is_reported { WhyUntimed::NotReported } else { WhyUntimed::NoShim };
+        let why = match () {
+            () if is_reported => WhyUntimed::NotReported,
+            () if self.shim.has_stood_down => WhyUntimed::OtherTool,
+            () => WhyUntimed::NoShim,
+        };
         let mut dispatch = blank_dispatch(origin, Timing::Untimed(why));
         match action {
             Action::Launch(launch) => {

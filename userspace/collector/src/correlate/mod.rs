@@ -6,7 +6,7 @@
 //!
 //! - `process`: everything about one process, spread over the modules below.
 //! - `calls`, `markers`, `batches`: what each kind of record does to it.
-//! - `launches`, `reports`: kernels without the shim, and as HIP reports them to it.
+//! - `launches`, `reports`: kernels without the shim, and as HIP reports them to an old one.
 //! - `activities`: submissions that wait for their call, their times or their names.
 //! - `findings`: what was found inside dispatches.
 //! - `budget`: which functions cost too much.
@@ -114,10 +114,14 @@ impl<D: Describe> Correlator<D> {
         }
     }
 
-    pub fn shim_mapped(&mut self, pid: u32, kind: ShimKind, time: Time) {
+    pub fn shim_mapped(&mut self, pid: u32, kind: ShimKind) {
         if let Some(process) = self.processes.values_mut().find(|it| it.pid() == pid) {
-            process.shim_mapped(kind, time, &mut self.output);
+            process.shim.kind.get_or_insert(kind);
         }
+    }
+
+    pub fn expect_injections(&mut self) {
+        self.output.injects = true;
     }
 
     pub fn set_budget(&mut self, budget: Budget) {
@@ -235,6 +239,7 @@ impl<D: Describe> Correlator<D> {
             Span::between(self.output.last_tick.min(time), time),
             &mut self.output,
         );
+        process.get_mut().recover_unsent(time, &mut self.describer, &mut self.output);
         match change.kind {
             kind::EXEC => process.get_mut().end_image(time, true, &mut self.output),
             _ => {

@@ -54,6 +54,8 @@ pub struct Output {
     pub last_tick: Time,
     pub domains: Domains,
     pub starts_paused: bool,
+    /// Whether processes that lack the shim are given it.
+    pub injects: bool,
     pub budget: Option<Budget>,
     pub plan: Option<Plan>,
     /// By pid.
@@ -81,6 +83,7 @@ impl Output {
             wishes: Vec::new(),
             stack_aliases: FxHashMap::default(),
             starts_paused,
+            injects: false,
             budget: None,
             plan: None,
             orders_ended: FxHashSet::default(),

@@ -2,21 +2,25 @@
 
 use rocprof_bpf_model::{FunctionId, Kernel};
 use rocprof_bpf_records::ring::ThreadSeen;
-use rocprof_bpf_symbols::library::{INJECTED_SHIM_NAME, Library};
+use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME, Library};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShimKind {
-    FromStart,
-    Injected,
+    OnQueues,
+    /// That of release 0.1.0, where it was injected. It passes on what HIP reports.
+    ThroughHip,
 }
 
 impl ShimKind {
-    /// `path` is as `/proc/PID/maps` gives it.
+    /// `path` is as `/proc/PID/maps` gives it. `None` too for a shim that has been injected, since
+    /// being loaded does not put that one to work.
     pub fn of_file(path: &str) -> Option<Self> {
         Library::of_file(path.as_bytes()).filter(|library| library.is_shim())?;
-        let in_memory =
-            path.strip_prefix("/memfd:").is_some_and(|it| it.starts_with(INJECTED_SHIM_NAME));
-        Some(if in_memory { Self::Injected } else { Self::FromStart })
+        match path.strip_prefix("/memfd:") {
+            Some(name) if name.starts_with(INJECTED_SHIM_NAME) => None,
+            Some(name) if name.starts_with(FIRST_INJECTED_SHIM_NAME) => Some(Self::ThroughHip),
+            _ => Some(Self::OnQueues),
+        }
     }
 }
 
@@ -43,6 +47,9 @@ pub trait Describe {
     fn describe(&mut self, seen: &ThreadSeen) -> Verdict;
     /// Of a process that the probes have not met.
     fn may_want(&self, pid: u32) -> bool;
+    /// What the shim had not sent when its program ended. The process may have gone on to another
+    /// program, so `has_ended` says whether a batch is that of one which has ended.
+    fn unsent_batch(&mut self, pid: u32, has_ended: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>>;
 }
 
 pub enum Wish {
@@ -54,6 +61,8 @@ pub enum Wish {
     KernelName { pid: u32, handle: u64, is_compiled_in: bool, kernel: Kernel },
     /// The process calls this too fast for the budget.
     Drop { pid: u32, function: FunctionId },
-    /// The process has no shim, and this thread has just called HIP.
-    Shim { pid: u32, tid: u32, key: u32 },
+    /// The process uses HIP, and has no shim.
+    Shim { pid: u32 },
+    /// The process's shim has spoken for the first time, so its unsent batch can be found.
+    HoldUnsentBatch { pid: u32 },
 }

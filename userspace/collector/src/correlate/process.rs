@@ -35,6 +35,8 @@ pub struct ThreadTrace {
     pub key: Option<u32>,
     /// When it was last named by a batch, or ended.
     pub last_heard: Time,
+    /// When it submitted the latest kernel that the shim has recorded.
+    pub last_dispatch: Time,
     pub records_received: u64,
     /// By depth, oldest first.
     pub held: [VecDeque<HeldCall>; MAX_DEPTH],

@@ -1,5 +1,5 @@
-//! What HIP reports through the shim. It does so only when it next waits for the GPU, so
-//! each submitting call stays open until then.
+//! What HIP reports through the shim of release 0.1.0, which may still be in a running job. It does
+//! so only when it next waits for the GPU, so each submitting call stays open until then.
 
 use std::collections::VecDeque;
 
@@ -191,10 +191,10 @@ impl ProcessTrace {
         };
         dispatch.timing =
             timing_of(report.start, report.end, time).after(dispatch.origin.submitted);
-        let (event, agents) = if is_kernel {
+        let (event, ends) = if is_kernel {
             self.dispatches += u64::from(replaces.is_none());
             dispatch.number = if replaces.is_some() { dispatch.number } else { self.dispatches };
-            (Event::Dispatch(Dispatch { queue: report.queue, ..dispatch }), [report.agent; 2])
+            (Event::Dispatch(Dispatch { queue: report.queue, ..dispatch }), Names::NONE.ends)
         } else {
             let copy = copy_of(&report, dispatch.origin, dispatch.timing, call);
             let agents = match copy.direction {
@@ -203,7 +203,7 @@ impl ProcessTrace {
             };
             (Event::Copy(copy), agents)
         };
-        let names = Names { kernel: report.kernel, agents };
+        let names = Names { kernel: report.kernel, agent: report.agent, ends };
         match replaces {
             Some(call) => {
                 self.activities.replace(call.key, Some((event, names)), &self.shim, output)

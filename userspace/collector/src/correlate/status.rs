@@ -87,7 +87,7 @@ impl ProcessTrace {
         let (coverage, mut reasons) = self.coverage(time, output);
         // Either may be true only for the moment, while a shim wakes.
         reasons.retain(|reason| match reason {
-            GapReason::NoShim => self.shim.kind.is_none(),
+            GapReason::NoShim | GapReason::NotInjected { .. } => self.shim.kind.is_none(),
             reason => !matches!(reason, GapReason::NoDispatches { .. }),
         });
         let gap = |reason| Event::Gap(Gap { process: Some(process), span: coverage.span, reason });

@@ -15,8 +15,12 @@ impl Describe for Anyone {
         true
     }
 
+    fn unsent_batch(&mut self, _: u32, _: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        None
+    }
+
     fn describe(&mut self, _: &ThreadSeen) -> Verdict {
-        Verdict::Wanted(Description { shim: Some(ShimKind::FromStart), ..Description::default() })
+        Verdict::Wanted(Description { shim: Some(ShimKind::OnQueues), ..Description::default() })
     }
 }
 
@@ -90,7 +94,7 @@ fn dispatch(time: u64, is_certain: u32) -> Vec<u8> {
         origin: shim::Origin { time, tid: 1, is_certain },
         ..shim::Dispatch::default()
     };
-    batch_of(shim::state::INTERCEPTING, &message)
+    batch_of(shim::state::TIMING, &message)
 }
 
 fn causes(events: &[Event]) -> Vec<Option<u64>> {
@@ -155,7 +159,7 @@ fn any_bytes_from_one_process_leave_another_right() {
 fn a_shim_with_more_to_say_is_understood_and_one_with_a_new_language_is_a_gap() {
     let unknown = [bytes_of(&Prefix { kind: 999, length: 3 }), &[1, 2, 3]].concat();
     let known = &dispatch(15, 1)[size_of::<ring::Bytes>() + size_of::<BatchHeader>()..];
-    let mut record = batch(1, shim::state::INTERCEPTING, &[&unknown, known].concat());
+    let mut record = batch(1, shim::state::TIMING, &[&unknown, known].concat());
     assert_eq!(causes(&replay(&[launch(1, 10, 20), record.clone()])), [Some(1)]);
 
     record[size_of::<ring::Bytes>()] += 1;

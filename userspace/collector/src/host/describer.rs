@@ -4,9 +4,14 @@ use std::path::PathBuf;
 
 use rocprof_bpf_model::{Time, label};
 use rocprof_bpf_records::ring::ThreadSeen;
+use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashMap;
 
-use super::{libraries, process, workload};
+use super::{
+    libraries, process,
+    unsent::{self, UnsentBatches},
+    workload,
+};
 use crate::{
     Selection,
     correlate::{Describe, Description, ShimKind, Verdict},
@@ -32,6 +37,7 @@ pub struct Procfs {
     roots: Vec<PathBuf>,
     /// Of each ROCm process, in case it or a fork of it ends before its first record is read.
     remembered: FxHashMap<u32, Snapshot>,
+    unsent: UnsentBatches,
 }
 
 /// How far the process's `CLOCK_BOOTTIME` is ahead of the host's.
@@ -44,9 +50,23 @@ fn clock_offset(pid: u32) -> Option<i64> {
     seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
 }
 
+/// An injected shim counts only once it is at work, which is when it makes its shared memory.
+pub fn shim_of(pid: u32) -> Option<ShimKind> {
+    let libraries = libraries::mapped_by(pid);
+    let is_injected = libraries.iter().any(|library| library.path.contains(INJECTED_SHIM_NAME));
+    let injected =
+        || (is_injected && unsent::mapping_in(pid).is_some()).then_some(ShimKind::OnQueues);
+    libraries.iter().find_map(|library| ShimKind::of_file(&library.path)).or_else(injected)
+}
+
 impl Procfs {
     pub fn new(selection: Selection) -> Self {
-        Self { selection, roots: super::roots(), remembered: FxHashMap::default() }
+        Self {
+            selection,
+            roots: super::roots(),
+            remembered: FxHashMap::default(),
+            unsent: UnsentBatches::default(),
+        }
     }
 
     /// `None` unless the process was whole from the first read to the last.
@@ -57,7 +77,7 @@ impl Procfs {
             labels.extend(process::status(pid, key).map(|id| (label, id.to_string())));
         }
         let (name, cgroups) = (process::read(pid, "comm", 64), workload::cgroups(pid));
-        let shim = libraries::mapped_by(pid).iter().find_map(|it| ShimKind::of_file(&it.path));
+        let shim = shim_of(pid);
         let clock_offset = clock_offset(pid).unwrap_or(0);
         // It is empty from the moment that a process begins to exit.
         let command = process::read(pid, "cmdline", MAX_COMMAND_BYTES);
@@ -82,8 +102,16 @@ impl Procfs {
     pub fn preview(&mut self, pid: u32) {
         if self.remembered.len() < MAX_REMEMBERED || self.remembered.contains_key(&pid) {
             let snapshot = self.snapshot(pid);
+            let description = snapshot.as_ref().and_then(|known| known.description.as_ref());
+            if description.is_some_and(|description| description.shim.is_some()) {
+                self.hold_unsent_batch(pid);
+            }
             self.remembered.extend(snapshot.map(|it| (pid, it)));
         }
+    }
+
+    pub fn hold_unsent_batch(&mut self, pid: u32) {
+        self.unsent.hold(pid);
     }
 
     /// Every record sent before `time` has been read.
@@ -94,6 +122,9 @@ impl Procfs {
             }
             known.ended.is_none_or(|ended| ended > time)
         });
+        let is_known =
+            |pid| self.remembered.contains_key(&pid) || process::start_ticks(pid).is_some();
+        self.unsent.keep_only(is_known);
     }
 }
 
@@ -102,6 +133,11 @@ impl Describe for Procfs {
         let snapshot = || self.remembered.get(&pid).cloned().or_else(|| self.snapshot(pid));
         self.selection.is_empty() || snapshot().is_none_or(|it| it.description.is_some())
     }
+
+    fn unsent_batch(&mut self, pid: u32, has_ended: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        self.unsent.take(pid, has_ended)
+    }
+
     fn describe(&mut self, seen: &ThreadSeen) -> Verdict {
         let pid = seen.pid.outer;
         // Zero is a process outside the collector's PID namespace.

@@ -32,9 +32,17 @@ pub fn start_ticks(pid: u32) -> Option<u64> {
     fields.get(19).filter(|_| !is_over)?.parse().ok()
 }
 
-pub fn all() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+fn numbers_in(folder: String) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn all() -> impl Iterator<Item = u32> {
+    numbers_in("/proc".into())
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    numbers_in(format!("/proc/{pid}/task"))
 }
 
 /// `pid`, its parent, and so on.

@@ -1,30 +1,42 @@
 //! Loads the shim into running processes.
 //!
-//! One thread is borrowed as it enters a HIP call, where it holds no lock of libc's or HIP's. The
-//! probes stop it there with a signal that it ignores. No other thread is touched.
+//! One sleeping thread is borrowed for a few milliseconds, and then goes back to the same wait. No
+//! other thread is touched, so an idle process is injected as readily as a busy one.
 //!
 //! - `target`: whether a process can be injected safely, and the addresses needed.
-//! - `seccomp`: whether its filter allows what the loader and the shim will do.
+//! - `sleepers`: which threads can be borrowed.
+//! - `seccomp`: whether a thread's filter allows what the loader and the shim will do.
 //! - `tracee`: making the borrowed thread call functions.
 //! - `steps`: those calls.
 
 mod seccomp;
+mod sleepers;
 mod steps;
 mod target;
 mod tracee;
 
-use std::{sync::mpsc, thread::JoinHandle};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::JoinHandle,
+    time::Duration,
+};
 
 use rustc_hash::FxHashMap;
 
-use crate::{host::process, kernel::Probes};
-use target::Target;
-pub(crate) use tracee::{Stop, Tracee};
+use crate::host::process;
+use steps::Request;
+pub(crate) use tracee::Tracee;
 
 const MAX_AT_ONCE: usize = 16;
+/// How long to look for a thread to borrow. Before the trace, its start is waiting.
+const PATIENCE_BEFORE_TRACE: Duration = Duration::from_secs(1);
+const PATIENCE_DURING_TRACE: Duration = Duration::from_secs(5);
 
 pub(crate) enum Failure {
-    /// The thread made no HIP call in time, or ended. Another may.
+    /// The thread woke or ended, or the process is still loading. A later try may work.
     Missed,
     Refused(String),
 }
@@ -35,50 +47,64 @@ impl<T: ToString> From<T> for Failure {
     }
 }
 
-struct Attempt {
-    /// In the probes' maps.
-    thread_key: u32,
-    thread: JoinHandle<Result<(), Failure>>,
-    /// Dropping it makes the attempt give up, unless it has begun to load the shim.
-    goes_on: Option<mpsc::Sender<()>>,
-}
-
 pub struct Injector {
     shim: &'static [u8],
-    under_way: FxHashMap<u32, Attempt>,
+    has_trace_begun: bool,
+    /// Makes each attempt give up, unless it has begun to load the shim.
+    is_cancelled: Arc<AtomicBool>,
+    under_way: FxHashMap<u32, JoinHandle<Result<(), Failure>>>,
     /// The processes that are not to be tried again, and when each started.
     settled: FxHashMap<u32, Option<u64>>,
     refusals: Vec<(u32, String)>,
 }
 
 impl Injector {
-    pub fn new(shim: &'static [u8]) -> Self {
-        let (under_way, settled, refusals) = Default::default();
-        Self { shim, under_way, settled, refusals }
+    /// Returns once each of these processes has a shim that is ready, or has been passed over.
+    pub fn start(shim: &'static [u8], running: &[u32]) -> Self {
+        let mut injector = Self {
+            shim,
+            has_trace_begun: false,
+            is_cancelled: Arc::default(),
+            under_way: FxHashMap::default(),
+            settled: FxHashMap::default(),
+            refusals: Vec::new(),
+        };
+        for group in running.chunks(MAX_AT_ONCE) {
+            group.iter().for_each(|pid| injector.consider(*pid));
+            for (pid, attempt) in std::mem::take(&mut injector.under_way) {
+                injector.settle(pid, attempt);
+            }
+        }
+        injector.has_trace_begun = true;
+        injector
     }
 
-    /// The thread has just made a HIP call.
-    pub fn consider(&mut self, pid: u32, tid: u32, thread_key: u32, probes: &mut Probes) {
+    pub fn consider(&mut self, pid: u32) {
         if self.under_way.len() >= MAX_AT_ONCE
             || self.under_way.contains_key(&pid)
             || self.settled.contains_key(&pid)
         {
             return;
         }
-        let signal = match target::ignored_signal(tid) {
-            Ok(signal) => signal,
-            Err(failure) => return self.settle(pid, Err(failure)),
+        let request = Request {
+            pid,
+            shim: self.shim,
+            patience: match self.has_trace_begun {
+                true => PATIENCE_DURING_TRACE,
+                false => PATIENCE_BEFORE_TRACE,
+            },
+            awaits_probe: self.has_trace_begun,
+            is_cancelled: self.is_cancelled.clone(),
         };
-        let (shim, (goes_on, may_go_on)) = (self.shim, mpsc::channel());
         // A thread of its own, because its end lets go of the tracee without interrupting it.
-        let attempt = move || steps::inject(&Target::examine(pid)?, tid, signal, shim, &may_go_on);
-        if let Ok(thread) = std::thread::Builder::new().name("inject".into()).spawn(attempt) {
-            probes.set_stop(thread_key, Some(signal));
-            self.under_way.insert(pid, Attempt { thread_key, thread, goes_on: Some(goes_on) });
+        let builder = std::thread::Builder::new().name("inject".into());
+        if let Ok(attempt) = builder.spawn(move || steps::inject(&request)) {
+            self.under_way.insert(pid, attempt);
         }
     }
 
-    fn settle(&mut self, pid: u32, outcome: Result<(), Failure>) {
+    fn settle(&mut self, pid: u32, attempt: JoinHandle<Result<(), Failure>>) {
+        let outcome = attempt.join().unwrap_or(Err(Failure::Missed));
         let started = process::start_ticks(pid);
         match outcome {
             Ok(()) => log::info!("injected the shim into process {pid}"),
@@ -92,11 +118,10 @@ impl Injector {
     }
 
     /// Returns the processes that were left alone, and why.
-    pub fn poll(&mut self, probes: &mut Probes) -> Vec<(u32, String)> {
-        let finished: Vec<_> = self.under_way.extract_if(|_, it| it.thread.is_finished()).collect();
-        for (pid, Attempt { thread_key, thread, .. }) in finished {
-            probes.set_stop(thread_key, None);
-            self.settle(pid, thread.join().unwrap_or(Err(Failure::Missed)));
+    pub fn poll(&mut self) -> Vec<(u32, String)> {
+        let finished = self.under_way.extract_if(|_, attempt| attempt.is_finished());
+        for (pid, attempt) in finished.collect::<Vec<_>>() {
+            self.settle(pid, attempt);
         }
         std::mem::take(&mut self.refusals)
     }
@@ -107,7 +132,7 @@ impl Injector {
 
     /// Says whether any attempt is still under way.
     pub fn wind_down(&mut self) -> bool {
-        self.under_way.values_mut().for_each(|attempt| attempt.goes_on = None);
+        self.is_cancelled.store(true, Ordering::Relaxed);
         !self.under_way.is_empty()
     }
 }

@@ -20,6 +20,7 @@ const ATTEMPTED: &[(i64, &str)] = calls!(
     SYS_memfd_create SYS_openat SYS_read SYS_pread64 SYS_fstat SYS_newfstatat SYS_mprotect SYS_brk
     SYS_madvise SYS_clone SYS_clone3 SYS_rt_sigaction SYS_rseq SYS_set_robust_list SYS_prctl
     SYS_gettid SYS_getrandom SYS_sched_getaffinity SYS_clock_gettime SYS_clock_nanosleep
+    SYS_getdents64 SYS_prlimit64 SYS_ftruncate SYS_fcntl SYS_ioctl
 );
 
 /// Whether each verdict that the filter can reach for this call, with any arguments, is acceptable.

@@ -3,48 +3,37 @@
 use std::{
     fs::File,
     io::{self, Write},
-    sync::mpsc::{Receiver, TryRecvError},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use rocprof_bpf_records::shim::{JOIN_SYMBOL, SEMAPHORE_SYMBOL};
+use rocprof_bpf_records::shim::{INJECTED_PATH_PREFIX, JOIN_OUTCOME_SYMBOL, JOIN_SYMBOL, join};
 use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{
     Failure, seccomp,
+    sleepers::{self, Wait},
     target::{Loaded, Target},
     tracee::{Borrowed, Stop, Tracee},
 };
-use crate::{
-    correlate::ShimKind,
-    host::{maps, process},
-};
+use crate::host::{maps, process};
 
-const ENTRY_PATIENCE: Duration = Duration::from_secs(5);
-const PROBE_PATIENCE: Duration = Duration::from_millis(200);
+/// The shim itself gives up on a thread that stands still after five seconds.
+const JOIN_PATIENCE: Duration = Duration::from_secs(12);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 
-fn await_entry(
-    tracee: &Tracee,
-    target: &Target,
-    signal: i32,
-    may_go_on: &Receiver<()>,
-) -> Result<(), Failure> {
-    let deadline = Instant::now() + ENTRY_PATIENCE;
-    let keeps_waiting =
-        || Instant::now() < deadline && may_go_on.try_recv() == Err(TryRecvError::Empty);
-    while keeps_waiting() {
-        match tracee.wait(keeps_waiting)? {
-            Some(Stop::Signal(it))
-                if it == signal && target.is_entering_hip(tracee.registers()?.rip) =>
-            {
-                return Ok(());
-            }
-            Some(Stop::Signal(own)) => tracee.resume(own)?,
-            _ => break,
-        }
-    }
-    Err(Failure::Missed)
+pub struct Request {
+    pub pid: u32,
+    pub shim: &'static [u8],
+    /// How long to look for a thread to borrow.
+    pub patience: Duration,
+    /// The trace is under way, so the shim must be heard from before it records anything.
+    pub awaits_probe: bool,
+    pub is_cancelled: Arc<AtomicBool>,
 }
 
 fn check_seccomp(tracee: &Tracee, tid: u32) -> Result<(), Failure> {
@@ -62,74 +51,114 @@ fn check_seccomp(tracee: &Tracee, tid: u32) -> Result<(), Failure> {
 
 /// Through a copy of the descriptor, which can do no more than the process's own.
 fn fill(pid: u32, descriptor: i32, contents: &[u8]) -> io::Result<()> {
-    let process =
-        pidfd_open(Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?;
+    let pid = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?;
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
     let copy = pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())?;
     rustix::fs::fcntl_get_seals(&copy)?;
     File::from(copy).write_all(contents)
 }
 
+fn injected_shim(pid: u32) -> Option<Result<Loaded, Failure>> {
+    let mapping = maps::code_of(pid).find(|mapping| mapping.path.contains(INJECTED_SHIM_NAME))?;
+    Some(Loaded::open(pid, &mapping))
+}
+
 fn load(thread: &mut Borrowed<'_>, target: &Target, shim: &[u8]) -> Result<Loaded, Failure> {
+    // An earlier collector may have died after this step.
+    if let Some(loaded) = injected_shim(target.pid) {
+        return loaded;
+    }
     let name = thread.put_text(INJECTED_SHIM_NAME)?;
-    let descriptor = thread
-        .call(target.syscall, [libc::SYS_memfd_create as u64, name, libc::MFD_CLOEXEC.into()])?;
+    let arguments = [libc::SYS_memfd_create as u64, name, libc::MFD_CLOEXEC.into()];
+    let descriptor = thread.call(target.syscall, arguments)?;
     if descriptor < 0 {
-        return Err(format!(
-            "it cannot make a file in memory: {}",
-            io::Error::from_raw_os_error(-descriptor as i32)
-        )
-        .into());
+        let error = io::Error::from_raw_os_error(-descriptor as i32);
+        return Err(format!("it cannot make a file in memory: {error}").into());
     }
     let filled = fill(target.pid, descriptor as i32, shim);
     if filled.is_ok() {
-        // The loader remembers the name. With the usual one, it would hand out the shim when the
-        // application later loaded a library of its own from the same descriptor.
-        let path = thread.put_text(&format!("/proc/self/fd/./././{descriptor}"))?;
+        let path = thread.put_text(&format!("{INJECTED_PATH_PREFIX}{descriptor}"))?;
         thread.call(target.dlopen, [path, libc::RTLD_NOW as u64, 0])?;
     }
     thread.call(target.syscall, [libc::SYS_close as u64, descriptor as u64, 0])?;
     filled?;
-    let mapped = maps::code_of(target.pid)
-        .find(|it| ShimKind::of_file(&it.path) == Some(ShimKind::Injected));
-    Loaded::open(
-        target.pid,
-        &mapped.ok_or("its loader refused the shim; it needs /proc and glibc 2.28")?,
-    )
+    injected_shim(target.pid).ok_or("its loader refused the shim; it needs /proc and glibc 2.28")?
 }
 
-fn load_and_start(tracee: &Tracee, target: &Target, tid: u32, shim: &[u8]) -> Result<(), Failure> {
-    target.check_thread(tid, tracee.registers()?.rsp)?;
-    check_seccomp(tracee, tid)?;
-    let mut thread = Borrowed::new(tracee, target)?;
-    let loaded = load(&mut thread, target, shim)?;
-    let [join, semaphore] = [JOIN_SYMBOL, SEMAPHORE_SYMBOL].map(|name| loaded.address_of(name));
-    let (join, semaphore) = join.zip(semaphore).ok_or("the shim was changed as it was loaded")?;
-    // So that the call which the thread is entering is the first to have times.
-    let deadline = Instant::now() + PROBE_PATIENCE;
-    while target.word(semaphore)? == 0 && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_micros(200));
-    }
-    thread.call(join, [target.callback, target.correlation, 0])?;
-    match target.word(target.callback)? {
-        0 => Err("the shim could not start its thread".into()),
-        _ => Ok(()),
-    }
-}
-
-pub fn inject(
+/// Returns the address of the word in which the shim will say how it went.
+fn load_and_start(
+    tracee: &Tracee,
     target: &Target,
     tid: u32,
-    signal: i32,
-    shim: &[u8],
-    may_go_on: &Receiver<()>,
-) -> Result<(), Failure> {
+    request: &Request,
+) -> Result<u64, Failure> {
+    let registers = tracee.registers()?;
+    // It may have woken since it was chosen.
+    if !Tracee::was_waiting(&registers)
+        || Wait::of(registers.orig_rax as i64, registers.rsi).is_none()
+    {
+        return Err(Failure::Missed);
+    }
+    target.check_thread(tid, registers.rsp)?;
+    check_seccomp(tracee, tid)?;
+    let mut thread = Borrowed::new(tracee, target)?;
+    let loaded = load(&mut thread, target, request.shim)?;
+    let address_of = |name| loaded.address_of(name).ok_or("the shim was changed as it was loaded");
+    let outcome = address_of(JOIN_OUTCOME_SYMBOL)?;
+    thread.call(address_of(JOIN_SYMBOL)?, [target.api_table, request.awaits_probe.into(), 0])?;
+    Ok(outcome)
+}
+
+fn borrow(tid: u32, target: &Target, request: &Request) -> Result<u64, Failure> {
     let tracee = Tracee::seize(tid).map_err(|error| match process::status(tid, "TracerPid") {
         None => Failure::Missed,
         Some(0) => format!("it cannot be attached to: {error}").into(),
         Some(_) => "a debugger or another tracer is attached".into(),
     })?;
-    await_entry(&tracee, target, signal, may_go_on)?;
-    let outcome = load_and_start(&tracee, target, tid, shim);
-    let _ = tracee.detach(0);
+    let stop = tracee.stop().ok_or(Failure::Missed)?;
+    let outcome = match stop {
+        Stop::Event => load_and_start(&tracee, target, tid, request),
+        _ => Err(Failure::Missed),
+    };
+    let _ = tracee.detach(stop);
     outcome
+}
+
+fn borrow_any_thread(target: &Target, request: &Request) -> Result<u64, Failure> {
+    let deadline = Instant::now() + request.patience;
+    while !request.is_cancelled.load(Ordering::Relaxed) {
+        for tid in sleepers::of_process(target.pid) {
+            match borrow(tid, target, request) {
+                Err(Failure::Missed) => {}
+                outcome => return outcome,
+            }
+        }
+        // Before the trace, a process that has yet to use the GPU gets another try when it does.
+        if Instant::now() > deadline && request.awaits_probe {
+            return Err("none of its threads was in a wait that is safe to interrupt".into());
+        }
+        if Instant::now() > deadline || process::start_ticks(target.pid).is_none() {
+            break;
+        }
+        std::thread::sleep(BETWEEN_LOOKS);
+    }
+    Err(Failure::Missed)
+}
+
+pub fn inject(request: &Request) -> Result<(), Failure> {
+    let target = Target::examine(request.pid)?;
+    let outcome = borrow_any_thread(&target, request)?;
+    let deadline = Instant::now() + JOIN_PATIENCE;
+    while target.word(outcome)? == join::UNDER_WAY && Instant::now() < deadline {
+        if request.is_cancelled.load(Ordering::Relaxed) {
+            return Err(Failure::Missed);
+        }
+        std::thread::sleep(BETWEEN_LOOKS);
+    }
+    match target.word(outcome)? {
+        join::READY | join::NOT_STARTED => Ok(()),
+        join::UNKNOWN_TABLE => Err("its ROCm has an unknown HSA table".into()),
+        join::THREAD_STOOD_STILL => Err("one of its threads is stopped or gets no CPU".into()),
+        _ => Err("the shim could not start its thread".into()),
+    }
 }

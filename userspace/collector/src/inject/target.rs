@@ -1,10 +1,9 @@
 //! Whether a process can be injected safely, and the addresses needed.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, mem::offset_of, os::unix::fs::FileExt};
 
-use rocprof_bpf_symbols::{
-    elf::Elf, exports::Exports, files, hip_hooks::HipHooks, library::Library, sigreturn,
-};
+use hsa_sys::table::Root;
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, files, library::Library, sigreturn};
 
 use super::Failure;
 use crate::host::{
@@ -14,8 +13,8 @@ use crate::host::{
 
 /// The loader and the start of a thread need far less.
 const STACK_NEEDED_BYTES: u64 = 64 << 10;
-/// A thread stops just after the instruction that is probed.
-const INSTRUCTION_BYTES: u64 = 15;
+/// ROCr keeps the root of its API table right before the core part. The root is shorter than this.
+const MAX_ROOT_BYTES: u64 = 256;
 
 pub struct Loaded {
     elf: Elf,
@@ -37,79 +36,89 @@ impl Loaded {
 pub struct Target {
     pub pid: u32,
     pub memory: File,
-    /// Where HIP's functions are probed.
-    entries: Vec<u64>,
-    pub callback: u64,
-    pub correlation: u64,
+    /// The root of ROCr's.
+    pub api_table: u64,
     pub syscall: u64,
     pub dlopen: u64,
     /// libc's code that returns from a signal handler.
     pub sigreturn: u64,
 }
 
-/// A signal that does nothing to this thread, unless it is being traced.
-pub fn ignored_signal(tid: u32) -> Result<i32, Failure> {
-    let mask = |key| u64::from_str_radix(&process::status_word(tid, key)?, 16).ok();
-    let noticed = mask("SigCgt").zip(mask("SigBlk")).map(|(caught, blocked)| caught | blocked);
-    let noticed = noticed.ok_or(Failure::Missed)?;
-    let free = [libc::SIGURG, libc::SIGWINCH].into_iter().find(|it| noticed >> (it - 1) & 1 == 0);
-    Ok(free.ok_or("it handles or blocks both SIGURG and SIGWINCH")?)
+fn read_word(memory: &File, address: u64) -> std::io::Result<u64> {
+    let mut bytes = [0; 8];
+    memory.read_exact_at(&mut bytes, address).map(|()| u64::from_le_bytes(bytes))
+}
+
+/// Each of ROCr's exports jumps through a part of the table. The root points at those parts.
+fn api_table(rocr: &Loaded, memory: &File) -> Result<u64, Failure> {
+    const UNKNOWN: &str = "its ROCr was compiled in an unknown way";
+    let exports = Exports::of(&rocr.elf)?;
+    let part_behind = |function| {
+        let variable = exports.table_behind_stub(function).ok_or(UNKNOWN)?;
+        match read_word(memory, variable.wrapping_add(rocr.bias))? {
+            // The library's constructors have not run yet.
+            0 => Err(Failure::Missed),
+            part => Ok(part),
+        }
+    };
+    let core = part_behind("hsa_init")?;
+    let amd = part_behind("hsa_amd_memory_pool_allocate")?;
+    let holds = |root: u64, offset: usize, part: u64| {
+        read_word(memory, root.wrapping_add(offset as u64)).is_ok_and(|found| found == part)
+    };
+    let mut candidates = (core.saturating_sub(MAX_ROOT_BYTES)..core).step_by(8);
+    let root = candidates.find(|root| {
+        holds(*root, offset_of!(Root, core), core) && holds(*root, offset_of!(Root, amd), amd)
+    });
+    Ok(root.ok_or(UNKNOWN)?)
+}
+
+/// The distinct files among `mappings` for which `is_wanted` says yes.
+fn files_among(mappings: &[Mapping], is_wanted: impl Fn(&Mapping) -> bool) -> Vec<&Mapping> {
+    let mut found: Vec<_> = mappings.iter().filter(|mapping| is_wanted(mapping)).collect();
+    found.dedup_by_key(|it| (it.inode, it.addresses.start.wrapping_sub(it.offset)));
+    found
+}
+
+fn is_of_glibc(mapping: &Mapping, stem: &str) -> bool {
+    let rest = mapping.file_name().strip_prefix(stem);
+    rest.is_some_and(|rest| rest.starts_with(".so.") || rest.starts_with("-2."))
+}
+
+fn is_rocr(mapping: &Mapping) -> bool {
+    Library::of_file(mapping.path.as_bytes()).is_some_and(Library::is_rocr)
 }
 
 impl Target {
     pub fn examine(pid: u32) -> Result<Self, Failure> {
         let mappings: Vec<_> = maps::code_of(pid).collect();
-        let named = |is_it: &dyn Fn(&Mapping) -> bool| {
-            let mut found: Vec<_> = mappings.iter().filter(|it| is_it(it)).collect();
-            found.dedup_by_key(|it| (it.inode, it.addresses.start.wrapping_sub(it.offset)));
-            found
+        let rocr = match files_among(&mappings, is_rocr)[..] {
+            [] => return Err(Failure::Missed),
+            [only] => Loaded::open(pid, only)?,
+            _ => return Err("it has more than one ROCr loaded".into()),
         };
-        let of_glibc = |stem: &str| {
-            named(&|it| {
-                [".so.", "-2."]
-                    .iter()
-                    .any(|rest| it.file_name().starts_with(&format!("{stem}{rest}")))
-            })
-        };
-        let is_hip =
-            |it: &Mapping| Library::of_file(it.path.as_bytes()).is_some_and(Library::is_hip);
-        let [hip] = named(&is_hip)[..] else {
-            return Err("it has more than one HIP loaded".into());
-        };
-        let [libc] = of_glibc("libc")[..] else {
+        let [libc] = files_among(&mappings, |it| is_of_glibc(it, "libc"))[..] else {
             return Err("it does not use exactly one glibc".into());
         };
-        let file_start = hip.addresses.start.wrapping_sub(hip.offset);
-        let (hip, libc) = (Loaded::open(pid, hip)?, Loaded::open(pid, libc)?);
-        let in_libdl = || Loaded::open(pid, of_glibc("libdl").first()?).ok()?.address_of("dlopen");
-        let exports = Exports::of(&hip.elf)?;
-        let hooks = HipHooks::of(&exports, &hip.elf)?;
-        let sites = exports.sites(|name| name.starts_with("hip"))?;
-        let target = Self {
+        let libc = Loaded::open(pid, libc)?;
+        let in_libdl = || {
+            let libdl = mappings.iter().find(|mapping| is_of_glibc(mapping, "libdl"))?;
+            Loaded::open(pid, libdl).ok()?.address_of("dlopen")
+        };
+        let sigreturn = sigreturn::find(&libc.elf).ok_or("its libc has no signal return")?;
+        let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
+        Ok(Self {
             pid,
-            memory: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
-            callback: hooks.callback.wrapping_add(hip.bias),
-            correlation: hooks.correlation.wrapping_add(hip.bias),
-            entries: sites.iter().map(|it| it.offset.wrapping_add(file_start)).collect(),
+            api_table: api_table(&rocr, &memory)?,
+            memory,
             syscall: libc.address_of("syscall").ok_or("its libc has no syscall function")?,
             dlopen: libc.address_of("dlopen").or_else(in_libdl).ok_or("its libc has no dlopen")?,
-            sigreturn: sigreturn::find(&libc.elf)
-                .ok_or("its libc has no signal return")?
-                .wrapping_add(libc.bias),
-        };
-        match target.word(target.callback)? {
-            0 => Ok(target),
-            _ => Err("another tool has HIP's activity callback".into()),
-        }
+            sigreturn: sigreturn.wrapping_add(libc.bias),
+        })
     }
 
     pub fn word(&self, address: u64) -> std::io::Result<u64> {
-        let mut bytes = [0; 8];
-        self.memory.read_exact_at(&mut bytes, address).map(|()| u64::from_le_bytes(bytes))
-    }
-
-    pub fn is_entering_hip(&self, pc: u64) -> bool {
-        self.entries.iter().any(|entry| pc.wrapping_sub(*entry) <= INSTRUCTION_BYTES)
+        read_word(&self.memory, address)
     }
 
     pub fn check_thread(&self, tid: u32, sp: u64) -> Result<(), Failure> {
@@ -118,7 +127,7 @@ impl Target {
         }
         match maps::stack_room(self.pid, sp) {
             Some(STACK_NEEDED_BYTES..) => Ok(()),
-            _ => Err("the calling thread has too little stack left".into()),
+            _ => Err(Failure::Missed),
         }
     }
 }

@@ -14,6 +14,12 @@ use libc::{sock_filter, user_regs_struct};
 use super::{Failure, target::Target};
 
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_PATIENCE: Duration = Duration::from_millis(300);
+/// The kernel's own results for a call that is to begin again.
+const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
+const NO_SYSCALL: u64 = u64::MAX;
 const RED_ZONE_BYTES: u64 = 128;
 const TEXT_BYTES: u64 = 128;
 const LEGACY_FLOATS_BYTES: usize = 512;
@@ -27,11 +33,12 @@ const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const NEVER_BLOCKED: [i32; 8] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, 32, 33];
 
+#[derive(Clone, Copy)]
 pub enum Stop {
     Signal(i32),
     Syscall,
-    /// The whole process is being stopped.
-    Group,
+    /// It was asked to stop, or the whole process is being stopped.
+    Event,
 }
 
 pub struct Tracee(i32);
@@ -58,25 +65,38 @@ impl Tracee {
         tracee.simple(libc::PTRACE_SEIZE, libc::PTRACE_O_TRACESYSGOOD).map(|()| tracee)
     }
 
-    pub fn resume(&self, signal: i32) -> io::Result<()> {
-        self.simple(libc::PTRACE_CONT, signal)
+    /// `None` if it is deep in the kernel, or has ended.
+    pub fn stop(&self) -> Option<Stop> {
+        let began = Instant::now();
+        self.simple(libc::PTRACE_INTERRUPT, 0).ok()?;
+        let stop = self.wait(|| began.elapsed() < STOP_PATIENCE).ok()??;
+        // A few calls, such as `epoll_wait`, would fail for having been stopped.
+        let mut registers = self.registers().ok()?;
+        let call = registers.orig_rax as i64;
+        if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
+            registers.rax = RESTART_UNLESS_HANDLED as u64;
+            let _ = self.set_registers(registers);
+        }
+        Some(stop)
     }
 
-    pub fn interrupt(&self) -> io::Result<()> {
-        self.simple(libc::PTRACE_INTERRUPT, 0)
+    /// Whether the stop cut a system call short, which the kernel means to begin again.
+    pub fn was_waiting(registers: &user_regs_struct) -> bool {
+        registers.orig_rax != NO_SYSCALL && RESTART_CODES.contains(&(registers.rax as i64))
     }
 
-    pub fn detach(&self, signal: i32) -> io::Result<()> {
-        self.simple(libc::PTRACE_DETACH, signal)
+    /// It gets the signal that it had stopped for, if any.
+    pub fn detach(&self, stop: Stop) -> io::Result<()> {
+        self.simple(libc::PTRACE_DETACH, if let Stop::Signal(its_own) = stop { its_own } else { 0 })
     }
 
-    pub fn set_registers(&self, mut registers: user_regs_struct) -> io::Result<()> {
+    fn set_registers(&self, mut registers: user_regs_struct) -> io::Result<()> {
         // SAFETY: the request reads that structure.
         unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw mut registers) }.map(drop)
     }
 
     /// `None` if it is still running when `keeps_waiting` says no.
-    pub fn wait(&self, keeps_waiting: impl Fn() -> bool) -> Result<Option<Stop>, Failure> {
+    fn wait(&self, keeps_waiting: impl Fn() -> bool) -> Result<Option<Stop>, Failure> {
         let (mut status, began) = (0, Instant::now());
         // SAFETY: `status` is a valid place for the result.
         while unsafe { libc::waitpid(self.0, &mut status, libc::__WALL | libc::WNOHANG) } == 0 {
@@ -87,7 +107,7 @@ impl Tracee {
         }
         Ok(Some(match libc::WSTOPSIG(status) {
             _ if !libc::WIFSTOPPED(status) => return Err(Failure::Missed),
-            _ if status >> 16 == libc::PTRACE_EVENT_STOP => Stop::Group,
+            _ if status >> 16 == libc::PTRACE_EVENT_STOP => Stop::Event,
             SYSCALL_STOP => Stop::Syscall,
             signal => Stop::Signal(signal),
         }))
@@ -141,12 +161,17 @@ pub struct Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
+    /// The thread [was waiting](Tracee::was_waiting).
     pub fn new(tracee: &'a Tracee, target: &'a Target) -> io::Result<Self> {
         let mut floats = vec![0; 64 << 10];
         let length = tracee.floats(libc::PTRACE_GETREGSET, &mut floats)?;
         floats.truncate(length.max(LEGACY_FLOATS_BYTES));
-        let (registers, signal_mask) =
-            (tracee.registers()?, tracee.signal_mask(libc::PTRACE_GETSIGMASK, 0)?);
+        let signal_mask = tracee.signal_mask(libc::PTRACE_GETSIGMASK, 0)?;
+        // A signal frame cannot ask the kernel to begin a call again, so the thread will.
+        let mut registers = tracee.registers()?;
+        registers.rip -= SYSCALL_INSTRUCTION_BYTES;
+        registers.rax = registers.orig_rax;
+        registers.orig_rax = NO_SYSCALL;
         Ok(Self { tracee, target, registers, floats, signal_mask })
     }
 
@@ -220,7 +245,7 @@ impl<'a> Borrowed<'a> {
                 .ok_or("its loader did not answer in time")?
             {
                 Stop::Signal(own) => signal = own,
-                Stop::Group => {}
+                Stop::Event => {}
                 Stop::Syscall if is_returning => break,
                 Stop::Syscall => {
                     let now = tracee.registers()?;

@@ -59,7 +59,6 @@ pub struct Probes {
     threads: HashMap<MapData, u32, Plain<ThreadState>>,
     processes: HashMap<MapData, u32, Plain<ProcessState>>,
     ignored: HashMap<MapData, u32, u8>,
-    stops: HashMap<MapData, u32, i32>,
     spaces: HashMap<MapData, u32, Plain<Space>>,
     rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
     tallies: HashMap<MapData, Plain<TallyKey>, Plain<Tally>>,
@@ -132,7 +131,7 @@ impl Probes {
             pid_namespace: namespace.ino() as u32,
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
-            may_stop: config.shim_to_inject.is_some().into(),
+            padding: 0,
             only_counts: config.only_counts_calls.into(),
             offsets: offsets::read()?,
         });
@@ -166,7 +165,6 @@ impl Probes {
             threads: take(&mut loaded, "THREADS")?,
             processes: take(&mut loaded, "PROCESSES")?,
             ignored: take(&mut loaded, "IGNORED")?,
-            stops: take(&mut loaded, "STOPS")?,
             spaces: take(&mut loaded, "SPACES")?,
             rules: take(&mut loaded, "RULES")?,
             tallies: take(&mut loaded, "TALLIES")?,
@@ -207,11 +205,6 @@ impl Probes {
     /// If the map is full, the process's records still arrive, and are dropped here instead.
     pub fn set_ignored(&mut self, serial: u32, ignored: bool) {
         put(&mut self.ignored, serial, ignored.then_some(1));
-    }
-
-    /// The thread gets this signal each time that it enters HIP.
-    pub fn set_stop(&mut self, thread_key: u32, signal: Option<i32>) {
-        put(&mut self.stops, thread_key, signal);
     }
 
     /// If the map is full, the process's stacks are sent raw.

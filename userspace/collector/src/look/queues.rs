@@ -1,17 +1,22 @@
 //! The packets that a GPU has not finished.
 //!
 //! An AMD GPU keeps a packet's slot until the packet is complete, so a queue's read index is at the
-//! oldest unfinished one. The shim lists the queues that the application holds. Each of those only
-//! forwards to the GPU's own, which ROCr does not give out, so that is found by following pointers.
+//! oldest unfinished one. The shim lists the queues that the job holds.
+//!
+//! A job may hold intercept queues instead: those of another tool, or of the shim of release 0.1.0.
+//! Each only forwards to the GPU's own, which ROCr does not give out, so that is found by following
+//! pointers.
 
+use hsa_sys::types::SIGNAL_KIND_USER;
 use rocprof_bpf_model::PciAddress;
-use rocprof_bpf_records::shim::{MAX_QUEUES, QUEUES_SYMBOL};
+use rocprof_bpf_records::shim::{MAX_QUEUES, QUEUE_BEING_DESTROYED, QUEUES_SYMBOL};
 
 use super::{Subject, kernel_names::KernelNames};
 
 /// Words of an `amd_queue_t`.
 type Descriptor = [u64; 32];
 const RING: usize = 1;
+const DOORBELL: usize = 2;
 const SIZE: usize = 3;
 const ID: usize = 4;
 const WRITE_INDEX: usize = 7;
@@ -53,10 +58,17 @@ impl Subject {
             .filter(|it| it % 8 == 0 && (1 << 16..1 << 47).contains(it))
     }
 
+    fn hardware_queue(&self, address: u64) -> Option<Descriptor> {
+        let own: Descriptor = self.read(address)?;
+        match self.read::<i64>(own[DOORBELL])? {
+            SIGNAL_KIND_USER => self.forwarded_to(address, &own),
+            _ => Some(own),
+        }
+    }
+
     /// After the descriptor is a pointer to ROCr's object. That points at the object that it wraps,
     /// and that at its own descriptor, of which the application's began as a copy.
-    fn forwarded_to(&self, address: u64) -> Option<Descriptor> {
-        let own: Descriptor = self.read(address)?;
+    fn forwarded_to(&self, address: u64, own: &Descriptor) -> Option<Descriptor> {
         let objects =
             self.pointers_in::<480>(address.wrapping_add(size_of::<Descriptor>() as u64)).take(4);
         let wrapped = objects.flat_map(|it| self.pointers_in::<16>(it));
@@ -97,15 +109,24 @@ impl Subject {
         let [addresses, numbers, gpus] =
             table.into_iter().find(|it| it[0].iter().any(|it| *it != 0))?;
         let mut names = KernelNames::of(self);
-        let queues = (0..MAX_QUEUES).filter(|it| addresses[*it] != 0).filter_map(|place| {
-            let (read_index, (oldest, kernels_behind)) = match self.forwarded_to(addresses[place]) {
-                Some(queue) => (queue[READ_INDEX], self.unfinished(&queue, &mut names)?),
-                None => (0, (Unfinished::Unknown, 0)),
-            };
-            let gpu =
-                PciAddress { domain: (gpus[place] >> 32) as u32, location: gpus[place] as u32 };
-            Some(Queue { gpu, number: numbers[place] as u32, read_index, oldest, kernels_behind })
-        });
+        let queues = (0..MAX_QUEUES)
+            .filter(|place| ![0, QUEUE_BEING_DESTROYED].contains(&addresses[*place]))
+            .filter_map(|place| {
+                let (read_index, (oldest, kernels_behind)) =
+                    match self.hardware_queue(addresses[place]) {
+                        Some(queue) => (queue[READ_INDEX], self.unfinished(&queue, &mut names)?),
+                        None => (0, (Unfinished::Unknown, 0)),
+                    };
+                let gpu =
+                    PciAddress { domain: (gpus[place] >> 32) as u32, location: gpus[place] as u32 };
+                Some(Queue {
+                    gpu,
+                    number: numbers[place] as u32,
+                    read_index,
+                    oldest,
+                    kernels_behind,
+                })
+            });
         Some(queues.collect())
     }
 }

@@ -14,6 +14,8 @@ pub use writer::Writer;
 
 const MAGIC: &[u8; 6] = b"RPBREC";
 const VERSION: u16 = 1;
+/// In place of an event's variant: what follows is what the next event, a dispatch, copied.
+const KERNEL_COPY_TAG: u8 = 0x7f;
 /// A chunk is written once its events take this much.
 const CHUNK_BYTES: usize = 1 << 20;
 /// No chunk may be larger, packed or not.

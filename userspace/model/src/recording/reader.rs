@@ -4,8 +4,8 @@ use std::io::{self, Read};
 
 use serde::Deserialize;
 
-use super::{MAGIC, MAX_CHUNK_BYTES, VERSION, deltas::Deltas};
-use crate::Event;
+use super::{KERNEL_COPY_TAG, MAGIC, MAX_CHUNK_BYTES, VERSION, deltas::Deltas};
+use crate::{Event, KernelCopy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -43,7 +43,14 @@ fn decode(
     deltas: &mut Deltas,
 ) -> Result<Option<Event>, ReadError> {
     let mut input = postcard::Deserializer::from_bytes(&chunk[*position..]);
+    let copy = (chunk[*position] == KERNEL_COPY_TAG)
+        .then(|| <(u8, Box<KernelCopy>)>::deserialize(&mut input))
+        .transpose()
+        .map_err(ReadError::UnknownEvent)?;
     let mut event = Event::deserialize(&mut input).map_err(ReadError::UnknownEvent)?;
+    if let (Event::Dispatch(dispatch), Some((_, copy))) = (&mut event, copy) {
+        dispatch.copy = Some(copy);
+    }
     *position = chunk.len() - input.finalize().map_err(ReadError::UnknownEvent)?.len();
     deltas.decode(&mut event);
     Ok(Some(event))

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{CHUNK_BYTES, MAGIC, VERSION, calls, deltas::Deltas};
-use crate::Event;
+use super::{CHUNK_BYTES, KERNEL_COPY_TAG, MAGIC, VERSION, calls, deltas::Deltas};
+use crate::{Dispatch, Event};
 
 pub struct Writer<W: Write> {
     output: W,
@@ -15,6 +15,9 @@ pub struct Writer<W: Write> {
 /// Not generic, so that it is compiled in this crate, in one piece with all that it calls.
 fn encode(event: &mut Event, deltas: &mut Deltas, chunk: &mut Vec<u8>) -> postcard::Result<()> {
     deltas.encode(event);
+    if let Event::Dispatch(Dispatch { copy: Some(copy), .. }) = event {
+        *chunk = postcard::to_extend(&(KERNEL_COPY_TAG, copy), std::mem::take(chunk))?;
+    }
     if !matches!(event, Event::Call(call) if calls::append(call, chunk)) {
         *chunk = postcard::to_extend(event, std::mem::take(chunk))?;
     }

@@ -8,17 +8,15 @@ use std::{
 use hsa_sys::{
     slot,
     table::Table,
-    types::{
-        Agent, POINTER_ALLOCATED, POINTER_LOCKED, PitchedPointer, PointerInfo, SUCCESS, Signal,
-        Status,
-    },
+    types::{Agent, PitchedPointer, SUCCESS, Signal, Status},
 };
 use rocprof_bpf_records::shim::{self, outcome};
 
 use super::replace;
 use crate::{
-    notes::{self, Event, watched},
+    outlet, process,
     runtime::{self, Work, call},
+    tracked::{definitions, watched},
 };
 
 /// Whether the shim has switched the timing of copies on. It does so at the first traced copy.
@@ -33,75 +31,78 @@ pub fn install(table: &Table) {
     replace(table, slot::hsa_amd_memory_async_batch_copy, copy_batch);
 }
 
-unsafe extern "C" fn enable_timing(enable: bool) -> Status {
+unsafe extern "C-unwind" fn enable_timing(enable: bool) -> Status {
     // SAFETY: the hook's contract.
     unsafe { call!(hsa_amd_profiling_async_copy_enable(enable || TIMING.load(Ordering::Acquire))) }
 }
 
-/// An address, and the agent that the application named for it.
+/// One end of a copy: an address, and the agent that the job named for it.
 type End = (u64, Agent);
 
 /// The agents in a request choose the engine, and HIP may name the GPU for host memory.
 fn owner((address, named): End) -> u32 {
-    let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
-    // SAFETY: the address is only looked up, and `info` states its own size.
-    unsafe { call!(hsa_amd_pointer_info(address, &mut info, 0, 0, 0)) };
-    match info.kind {
-        POINTER_ALLOCATED => runtime::get().node_of(info.owner),
-        POINTER_LOCKED => runtime::get().cpu_node(named),
-        _ => runtime::get().node_of(named),
-    }
+    runtime::owner_of(address).unwrap_or_else(|| runtime::get().node_of(named))
 }
 
+/// Records a copy that is about to be submitted. Returns its id, and whether its signal is watched.
+///
 /// # Safety
-/// `signal` is live, or null.
-unsafe fn trace(
-    (to, from): (End, End),
-    bytes: u64,
-    signal: Signal,
-    submit: impl FnOnce() -> Status,
-) -> Status {
-    if !notes::is_active() || bytes == 0 || signal == Signal::default() {
-        return submit();
-    }
+/// `signal` is live.
+unsafe fn record((to, from): (End, End), bytes: u64, signal: Signal) -> (u64, bool) {
     if !TIMING.load(Ordering::Acquire) {
         // SAFETY: takes no pointer.
         unsafe { call!(hsa_amd_profiling_async_copy_enable(true)) };
         TIMING.store(true, Ordering::Release);
     }
     watched::settle(signal, Some(outcome::SHARED_SIGNAL));
-    let copy = shim::Copy {
-        id: notes::next_id(),
-        origin: notes::here_and_now(),
+    let id = outlet::next_id();
+    definitions::use_agents();
+    outlet::record(&shim::Copy {
+        id,
+        origin: process::here_and_now(),
         source_agent: owner(from),
         destination_agent: owner(to),
         source_address: from.0,
         destination_address: to.0,
         bytes,
-    };
-    if !notes::add_event(Event::Copy(copy)) {
-        return submit();
-    }
+    });
     // Watched first: once the copy is submitted, another thread may see it end and free the signal.
     // SAFETY: by this function's contract, and the hook on the signal's destruction settles it.
-    let is_watched = unsafe {
-        runtime::value_of(signal).load(Ordering::Acquire) == 1 && {
-            watched::watch(signal, copy.id, Work::Copy);
-            true
+    unsafe {
+        let is_its_own = runtime::body_of(signal).value.load(Ordering::Acquire) == 1;
+        if is_its_own {
+            watched::watch(signal, id, Work::Copy);
         }
-    };
+        (id, is_its_own)
+    }
+}
+
+/// # Safety
+/// `signal` is live, or null.
+unsafe fn trace(
+    ends: (End, End),
+    bytes: u64,
+    signal: Signal,
+    submit: impl FnOnce() -> Status,
+) -> Status {
+    if !outlet::is_active() || bytes == 0 || signal == Signal::default() {
+        return submit();
+    }
+    // SAFETY: by this function's contract.
+    let recorded = outlet::contain(|| unsafe { record(ends, bytes, signal) });
     let status = submit();
-    match (is_watched, status) {
+    let Some((id, is_watched)) = recorded else { return status };
+    outlet::contain(|| match (is_watched, status) {
         (true, SUCCESS) => {}
         (true, _) => watched::settle(signal, Some(outcome::REJECTED)),
-        (false, SUCCESS) => watched::add_result(watched::untimed(copy.id, outcome::SHARED_SIGNAL)),
-        (false, _) => watched::add_result(watched::untimed(copy.id, outcome::REJECTED)),
-    }
+        (false, SUCCESS) => watched::record_untimed(id, outcome::SHARED_SIGNAL),
+        (false, _) => watched::record_untimed(id, outcome::REJECTED),
+    });
     status
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C" fn copy(
+unsafe extern "C-unwind" fn copy(
     to: u64,
     to_agent: Agent,
     from: u64,
@@ -122,7 +123,7 @@ unsafe extern "C" fn copy(
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C" fn copy_on_engine(
+unsafe extern "C-unwind" fn copy_on_engine(
     to: u64,
     to_agent: Agent,
     from: u64,
@@ -145,7 +146,7 @@ unsafe extern "C" fn copy_on_engine(
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C" fn copy_rect(
+unsafe extern "C-unwind" fn copy_rect(
     to: *const PitchedPointer,
     to_offset: *const [u32; 3],
     from: *const PitchedPointer,
@@ -180,7 +181,7 @@ unsafe extern "C" fn copy_rect(
 }
 
 /// The copies of a batch share one signal and have many forms. They are counted, as lost.
-unsafe extern "C" fn copy_batch(
+unsafe extern "C-unwind" fn copy_batch(
     operations: *const c_void,
     operation_count: u32,
     count: u32,
@@ -190,8 +191,8 @@ unsafe extern "C" fn copy_batch(
     let status = unsafe {
         call!(hsa_amd_memory_async_batch_copy(operations, operation_count, count, after))
     };
-    if status == SUCCESS && notes::is_active() {
-        notes::lose(operation_count.into());
+    if status == SUCCESS && outlet::is_active() {
+        outlet::lose(operation_count.into());
     }
     status
 }

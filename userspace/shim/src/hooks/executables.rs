@@ -10,9 +10,10 @@ use hsa_sys::{
 
 use super::replace;
 use crate::{
-    notes::{self, kernels::KERNELS, lock},
-    report,
+    outlet,
+    process::{is_forked, lock},
     runtime::call,
+    tracked::kernels::KERNELS,
 };
 
 pub fn install(table: &Table) {
@@ -20,20 +21,18 @@ pub fn install(table: &Table) {
     replace(table, slot::hsa_executable_destroy, destroy);
 }
 
-unsafe extern "C" fn freeze(executable: Executable, options: *const c_void) -> Status {
+unsafe extern "C-unwind" fn freeze(executable: Executable, options: *const c_void) -> Status {
     // SAFETY: the hook's contract.
     let status = unsafe { call!(hsa_executable_freeze(executable, options)) };
-    if status == SUCCESS && !notes::is_forked() {
-        lock(&KERNELS).loaded(executable);
+    if status == SUCCESS && !is_forked() {
+        outlet::contain(|| lock(&KERNELS).loaded(executable));
     }
     status
 }
 
-unsafe extern "C" fn destroy(executable: Executable) -> Status {
-    if !notes::is_forked() {
-        // Dispatches that are still only noted need this executable for their names.
-        report::catch_up();
-        lock(&KERNELS).unloading(executable);
+unsafe extern "C-unwind" fn destroy(executable: Executable) -> Status {
+    if !is_forked() {
+        outlet::contain(|| lock(&KERNELS).unloading(executable));
     }
     // SAFETY: the hook's contract.
     unsafe { call!(hsa_executable_destroy(executable)) }

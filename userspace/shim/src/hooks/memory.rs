@@ -10,11 +10,13 @@ use rocprof_bpf_records::shim::{self, Origin, UNKNOWN_AGENT, memory_operation as
 
 use super::replace;
 use crate::{
-    notes::{
-        self, Event, lock,
+    outlet,
+    process::{self, lock},
+    runtime::{self, call},
+    tracked::{
+        definitions,
         memory::{TALLY, Tally},
     },
-    runtime::{self, call},
 };
 
 pub fn install(table: &Table) {
@@ -36,10 +38,11 @@ fn account(origin: Origin, operation: u32, address: u64, (agent, bytes): (u32, u
     let total = tally.in_use.entry(agent).or_default();
     *total = if is_allocation { total.saturating_add(bytes) } else { total.saturating_sub(bytes) };
     // Under the lock, so that the totals are in the order of their times.
-    if notes::is_active() {
-        let (end, in_use) = (notes::now(), *total);
-        let event = shim::Memory { origin, end, operation, agent, address, bytes, in_use };
-        notes::add_event(Event::Memory(event));
+    if outlet::is_active() {
+        let end = process::now();
+        let in_use = *total;
+        definitions::use_agents();
+        outlet::record(&shim::Memory { origin, end, operation, agent, address, bytes, in_use });
     }
 }
 
@@ -51,33 +54,35 @@ unsafe fn allocate(
     out: *const u64,
     submit: impl FnOnce() -> Status,
 ) -> Status {
-    let origin = notes::here_and_now();
+    let origin = process::here_and_now();
     let status = submit();
-    if status == SUCCESS && !notes::is_forked() {
+    if status == SUCCESS && !process::is_forked() {
         let block = (runtime::get().node_of_pool(pool), bytes as u64);
         // SAFETY: by this function's contract.
-        account(origin, operation, unsafe { *out }, block);
+        let address = unsafe { *out };
+        outlet::contain(|| account(origin, operation, address, block));
     }
     status
 }
 
 fn free(operation: u32, address: u64, submit: impl FnOnce() -> Status) -> Status {
-    if address == 0 || notes::is_forked() {
+    if address == 0 || process::is_forked() {
         return submit();
     }
-    let origin = notes::here_and_now();
+    let origin = process::here_and_now();
     // Taken out first: once it is free, another thread may be given the same address.
     let block = lock(&TALLY).blocks.remove(&address);
     let status = submit();
     if status == SUCCESS {
-        account(origin, operation, address, block.unwrap_or((UNKNOWN_AGENT, 0)));
+        let block = block.unwrap_or((UNKNOWN_AGENT, 0));
+        outlet::contain(|| account(origin, operation, address, block));
     } else {
         lock(&TALLY).blocks.extend(block.map(|block| (address, block)));
     }
     status
 }
 
-unsafe extern "C" fn region_allocate(region: Pool, bytes: usize, out: *mut u64) -> Status {
+unsafe extern "C-unwind" fn region_allocate(region: Pool, bytes: usize, out: *mut u64) -> Status {
     // SAFETY: the hook's contract.
     unsafe {
         let submit = || call!(hsa_memory_allocate(region, bytes, out));
@@ -85,7 +90,12 @@ unsafe extern "C" fn region_allocate(region: Pool, bytes: usize, out: *mut u64) 
     }
 }
 
-unsafe extern "C" fn pool_allocate(pool: Pool, bytes: usize, flags: u32, out: *mut u64) -> Status {
+unsafe extern "C-unwind" fn pool_allocate(
+    pool: Pool,
+    bytes: usize,
+    flags: u32,
+    out: *mut u64,
+) -> Status {
     // SAFETY: the hook's contract.
     unsafe {
         let submit = || call!(hsa_amd_memory_pool_allocate(pool, bytes, flags, out));
@@ -93,7 +103,7 @@ unsafe extern "C" fn pool_allocate(pool: Pool, bytes: usize, flags: u32, out: *m
     }
 }
 
-unsafe extern "C" fn virtual_allocate(
+unsafe extern "C-unwind" fn virtual_allocate(
     pool: Pool,
     bytes: usize,
     kind: u32,
@@ -107,17 +117,17 @@ unsafe extern "C" fn virtual_allocate(
     }
 }
 
-unsafe extern "C" fn region_free(address: u64) -> Status {
+unsafe extern "C-unwind" fn region_free(address: u64) -> Status {
     // SAFETY: the hook's contract.
     free(operation::FREE, address, || unsafe { call!(hsa_memory_free(address)) })
 }
 
-unsafe extern "C" fn pool_free(address: u64) -> Status {
+unsafe extern "C-unwind" fn pool_free(address: u64) -> Status {
     // SAFETY: the hook's contract.
     free(operation::FREE, address, || unsafe { call!(hsa_amd_memory_pool_free(address)) })
 }
 
-unsafe extern "C" fn virtual_free(handle: u64) -> Status {
+unsafe extern "C-unwind" fn virtual_free(handle: u64) -> Status {
     // SAFETY: the hook's contract.
     free(operation::VIRTUAL_FREE, handle, || unsafe { call!(hsa_amd_vmem_handle_release(handle)) })
 }

@@ -1,36 +1,48 @@
-//! The functions that take the place of ROCr's in its API table, and the one that HIP calls.
+//! The functions that take the place of ROCr's in its API table.
 //!
-//! The runtime calls each with the application's arguments. That is the safety contract of every
-//! hook: its arguments are valid for the function that it replaces.
+//! The runtime calls each with the job's arguments. That is the safety contract of every hook: its
+//! arguments are valid for the function that it replaces. Dormant, each calls the entry that was
+//! there before. An exception or a cancellation from beneath unwinds through them.
 
 mod copies;
 mod executables;
-pub mod hip_activity;
-mod memory;
-mod packets;
+pub mod memory;
 mod queues;
 pub mod scratch;
 mod signals;
+mod waits;
 mod write_index;
 
-use hsa_sys::{slot::Slot, table::Table};
+use std::sync::atomic::{Ordering, fence};
+
+use hsa_sys::{
+    slot::{self, Slot},
+    table::Table,
+};
+
+use crate::queues::other_tools;
 
 /// Does nothing if this version of the table has no such function.
-fn replace<F>(table: &Table, slot: Slot<F>, hook: F) {
+pub fn replace<F>(table: &Table, slot: Slot<F>, hook: F) {
     if let Some(entry) = table.entry(slot) {
-        // SAFETY: the entry is in the live table, which no other thread uses during `OnLoad`.
-        unsafe { entry.write(Some(hook)) };
+        fence(Ordering::Release);
+        // SAFETY: the entry is an aligned word of the live table. A thread that reads it meanwhile
+        // gets the old function or the new one.
+        unsafe { entry.write_volatile(Some(hook)) };
     }
 }
 
+/// All but those for [`memory`].
 pub fn install(table: &Table) {
-    if table.has_safe_intercept_queues() {
-        queues::install(table);
-        write_index::install(table);
-        executables::install(table);
-    }
-    copies::install(table);
-    memory::install(table);
-    scratch::install(table);
+    queues::install(table);
     signals::install(table);
+    write_index::install(table);
+    waits::install(table);
+    executables::install(table);
+    copies::install(table);
+    scratch::install(table);
+    if let Some(entry) = table.entry(slot::hsa_queue_add_write_index_screlease) {
+        // SAFETY: the entry is in the table, and has just been replaced.
+        unsafe { other_tools::watch(entry.cast()) };
+    }
 }

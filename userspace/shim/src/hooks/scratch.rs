@@ -10,10 +10,7 @@ use hsa_sys::{
 use rocprof_bpf_records::shim::{self, Origin, UNKNOWN_AGENT, scratch_operation as operation};
 
 use super::replace;
-use crate::{
-    notes::{self, Event, lock, queue::LIVE},
-    runtime,
-};
+use crate::{outlet, process, queues::registry, runtime, tracked::definitions};
 
 // A free can happen inside an allocation, so each operation has a start of its own.
 thread_local!(static STARTS: [Cell<Option<Origin>>; 3] = const { [const { Cell::new(None) }; 3] });
@@ -35,32 +32,29 @@ unsafe fn ended(operation: u32, event: *const ScratchEvent) {
         let bytes = if operation == operation::ALLOCATE { (*event).bytes } else { 0 };
         ((*event).queue, (*event).flags, bytes)
     };
-    // The runtime names the queue that the intercept queue wraps, which has the same id.
-    // SAFETY: that queue is live during the event, and each in `LIVE` is while the lock is held.
-    let (agent, queue) = unsafe {
-        let id_of = |address: usize| (*(address as *const hsa_sys::types::Queue)).id;
-        let live = lock(&LIVE);
-        let known = live.iter().find(|known| id_of(known.address) == id_of(address as usize));
-        known.map_or((UNKNOWN_AGENT, 0), |known| (known.node, known.id))
-    };
-    let end = notes::now();
-    let event = shim::Scratch { origin, end, operation, agent, queue, flags, bytes };
-    notes::add_event(Event::Scratch(event));
+    // SAFETY: the queue is live during the event.
+    let known = registry::with_runtime_id(unsafe { (*address).id });
+    let gpu = known.and_then(|queue| queue.gpu());
+    let agent = gpu.map_or(UNKNOWN_AGENT, |gpu| runtime::get().node_of(gpu));
+    let queue = known.map_or(0, |queue| queue.number());
+    let end = process::now();
+    definitions::use_agents();
+    outlet::record(&shim::Scratch { origin, end, operation, agent, queue, flags, bytes });
 }
 
 macro_rules! hooks {
     ($($operation:ident: $start:ident $end:ident;)*) => {
         $(
-            unsafe extern "C" fn $start(event: *const ScratchEvent) -> Status {
-                swap_start(operation::$operation, notes::is_active().then(notes::here_and_now));
+            unsafe extern "C-unwind" fn $start(event: *const ScratchEvent) -> Status {
+                swap_start(operation::$operation, outlet::is_active().then(process::here_and_now));
                 // SAFETY: the hook's contract. Only another tool can have filled this entry.
                 runtime::get().functions.$start.map_or(SUCCESS, |next| unsafe { next(event) })
             }
 
-            unsafe extern "C" fn $end(event: *const ScratchEvent) -> Status {
+            unsafe extern "C-unwind" fn $end(event: *const ScratchEvent) -> Status {
                 // SAFETY: as above.
                 unsafe {
-                    ended(operation::$operation, event);
+                    outlet::contain(|| ended(operation::$operation, event));
                     runtime::get().functions.$end.map_or(SUCCESS, |next| next(event))
                 }
             }

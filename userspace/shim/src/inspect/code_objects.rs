@@ -7,7 +7,7 @@ use hsa_sys::{
     types::{Executable, LOADER_EXTENSION, SUCCESS, Status},
 };
 
-use crate::{notes::kernels::Kernel, runtime};
+use crate::{runtime, tracked::kernels::Kernel};
 
 const MAX_BYTES: u64 = 1 << 30;
 

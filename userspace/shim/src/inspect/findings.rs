@@ -8,7 +8,7 @@ use rocprof_bpf_records::{
     shim::{Message, Prefix},
 };
 
-use crate::notes::outlet;
+use crate::outlet;
 
 /// The collector's ring holds a few megabytes, and nothing says how full it is.
 const PIECES_BETWEEN_PAUSES: usize = 32;

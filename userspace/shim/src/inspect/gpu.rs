@@ -10,10 +10,7 @@ use super::{
     code_objects::CodeObject, counters::Counters, findings, sampling::Sampling,
     thread_trace::ThreadTrace,
 };
-use crate::{
-    notes::{kernels::Kernel, lock},
-    runtime,
-};
+use crate::{process::lock, runtime, tracked::kernels::Kernel};
 
 pub struct Gpu {
     pub agent: Agent,

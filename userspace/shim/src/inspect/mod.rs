@@ -23,14 +23,24 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use hsa_sys::types::Packet;
+use hsa_sys::types::Agent;
 use rocprof_bpf_records::order::what;
 
-use crate::notes::{self, kernels::KERNELS, lock, outlet, queue::Queue};
+use crate::{outlet, process::lock, runtime, tracked::kernels::Kernel};
 use gpu::Gpu;
 use order::Chooser;
-pub use turns::Wrapping;
+pub use turns::{MAX_PACKETS, Wrapping};
 pub use worker::{finish, finish_queue, reset};
+
+/// One that is about to be published.
+pub struct Dispatch<'a> {
+    pub id: u64,
+    pub queue: u32,
+    pub gpu: Agent,
+    pub kernel: &'a Kernel,
+    /// What to tell the user if it is chosen, since no packet can be put around it.
+    pub obstacle: Option<&'static str>,
+}
 
 /// The work on one order.
 struct Session {
@@ -47,15 +57,15 @@ fn or_report<T>(outcome: Result<T, String>) -> Option<T> {
     outcome.inspect_err(|reason| findings::say(what::FAILURE, 0, reason)).ok()
 }
 
-/// The packets to put around this dispatch, if it needs any.
-#[inline]
-pub fn wrap(queue: &Queue, packet: &Packet, dispatch: u64) -> Option<Wrapping> {
-    outlet::has_order().then(|| choose(queue, packet, dispatch))?
+/// Whether a collector has given an order.
+pub fn may_choose() -> bool {
+    outlet::has_order()
 }
 
-fn choose(queue: &Queue, packet: &Packet, dispatch: u64) -> Option<Wrapping> {
+/// The packets to put around this dispatch, if it needs any.
+pub fn wrap(dispatch: &Dispatch<'_>) -> Option<Wrapping> {
     let mut session = lock(&SESSION);
-    if notes::FINISHED.load(std::sync::atomic::Ordering::Acquire) {
+    if worker::has_finished() {
         return None;
     }
     // After `exec`, the collector listens before it has written its order again.
@@ -65,17 +75,21 @@ fn choose(queue: &Queue, packet: &Packet, dispatch: u64) -> Option<Wrapping> {
         *session = Some(Session { serial, chooser, gpus: BTreeMap::new() });
     }
     let Session { chooser, gpus, .. } = session.as_mut()?;
-    let (chooser, kernel) =
-        (chooser.as_mut()?, lock(&KERNELS).find(packet.kernel_object, queue.node)?.clone());
-    let parts = chooser.choose(&kernel, queue.node)?;
-    // An earlier order's packets may still be in a queue, and have the GPU's counters.
+    let chooser = chooser.as_mut()?;
+    let node = runtime::get().node_of(dispatch.gpu);
+    let parts = chooser.choose(dispatch.kernel, node)?;
+    if let Some(obstacle) = dispatch.obstacle {
+        findings::say(what::SHORTFALL, 0, obstacle);
+        return None;
+    }
     let set_up = || {
-        or_report(
-            worker::await_idle(queue.node)
-                .and_then(|()| Gpu::set_up(queue.gpu, queue.node, &chooser.order)),
-        )
+        // An earlier order's packets may still be in a queue, and have the GPU's counters.
+        or_report(worker::await_idle(node))?;
+        let gpu = or_report(Gpu::set_up(dispatch.gpu, node, &chooser.order));
+        worker::finish_before_aqlprofile_does();
+        gpu
     };
-    let gpu = gpus.entry(queue.node).or_insert_with(set_up).clone()?;
-    let wrapping = turns::take(gpu, queue.id, dispatch, &kernel, parts);
+    let gpu = gpus.entry(node).or_insert_with(set_up).clone()?;
+    let wrapping = turns::take(gpu, dispatch.queue, dispatch.id, dispatch.kernel, parts);
     wrapping.inspect_err(|reason| findings::say(what::SHORTFALL, 0, reason)).ok()
 }

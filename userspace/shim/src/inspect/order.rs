@@ -6,7 +6,7 @@ use regex_lite::Regex;
 use rocprof_bpf_records::order::{MAX_ORDER_BYTES, Order};
 use rustc_hash::FxHashMap;
 
-use crate::{notes::kernels::Kernel, runtime};
+use crate::{runtime, tracked::kernels::Kernel};
 
 /// In whole pages, so that the loader, which may still be at work, clears none of it afterwards.
 #[repr(C, align(4096))]
@@ -19,7 +19,8 @@ pub static rocprof_bpf_order_1: Mailbox =
     Mailbox([const { AtomicU64::new(0) }; MAX_ORDER_BYTES / 8]);
 
 pub fn serial() -> u64 {
-    rocprof_bpf_order_1.0[0].load(Ordering::Acquire)
+    let [serial, ..] = &rocprof_bpf_order_1.0;
+    serial.load(Ordering::Acquire)
 }
 
 /// What to do with a dispatch. With none of them, it only takes its turn.

@@ -10,7 +10,7 @@ use rocprof_bpf_records::order::{self, STOCHASTIC, Sample};
 
 use super::library::check;
 use crate::{
-    notes::lock,
+    process::lock,
     runtime::{self, MISSING},
 };
 

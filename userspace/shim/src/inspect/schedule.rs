@@ -15,8 +15,8 @@ use super::{
     turns::{Flag, OUTSTANDING, Turn},
 };
 use crate::{
-    notes::lock,
-    report,
+    outlet,
+    process::lock,
     runtime::{self, Work},
 };
 
@@ -118,7 +118,7 @@ impl Schedule {
                 // The collector must know of a dispatch before its findings.
                 if !std::mem::replace(&mut has_moved, true) || entry.turn.parts != Parts::default()
                 {
-                    report::catch_up();
+                    outlet::flush();
                 }
                 send_findings(&entry);
                 if entry.turn.parts.samples {
@@ -175,7 +175,7 @@ impl Schedule {
         gpus.dedup_by_key(|gpu| Arc::as_ptr(gpu));
         for gpu in gpus {
             let Some(arrivals) = gpu.sampling.as_ref().map(|it| it.take()) else { continue };
-            report::catch_up();
+            outlet::flush();
             if arrivals.lost > 0 {
                 findings::say(
                     what::SHORTFALL,

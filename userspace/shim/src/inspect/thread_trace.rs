@@ -14,7 +14,7 @@ use super::{
     findings,
     library::{self, check},
 };
-use crate::notes::lock;
+use crate::process::lock;
 
 pub struct ThreadTrace {
     functions: &'static Functions,

@@ -8,17 +8,17 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use hsa_sys::{
-    extensions::{MARKER_FORMAT, Marker},
-    types::{self as hsa, Packet, Signal, packet},
-};
+use hsa_sys::types::{self as hsa, Packet, Signal};
 
 use super::{code_objects::CodeObject, gpu::Gpu, order::Parts};
 use crate::{
-    notes::{kernels::Kernel, lock, queue::new_signal},
+    process::lock,
     runtime::{self, call},
+    tracked::kernels::Kernel,
 };
 
+/// Around one dispatch: three barriers, three for thread trace and three for counters.
+pub const MAX_PACKETS: usize = 9;
 const MAX_WAITING: usize = 1 << 16;
 pub const NO_PACKET: u64 = u64::MAX;
 
@@ -32,7 +32,7 @@ pub struct Flag(pub Signal);
 impl Flag {
     fn value(&self) -> &std::sync::atomic::AtomicI64 {
         // SAFETY: the signal lasts as long as this.
-        unsafe { runtime::value_of(self.0) }
+        &unsafe { runtime::body_of(self.0) }.value
     }
 
     pub fn is_set(&self) -> bool {
@@ -69,34 +69,19 @@ pub struct Wrapping {
     pub after: Vec<Packet>,
     /// Otherwise it only takes its turn.
     pub is_chosen: bool,
+    turn: Arc<Turn>,
 }
 
-fn barrier(completion: Signal, awaited: Signal) -> Packet {
-    let header = u16::from(packet::BARRIER_AND) | packet::BARRIER_BIT | packet::RELEASE_TO_SYSTEM;
-    // SAFETY: a barrier is eight words: its header, five signals to wait for, nothing, its own.
-    unsafe {
-        std::mem::transmute::<[u64; 8], Packet>([
-            header.into(),
-            awaited.0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            completion.0,
-        ])
-    }
-}
-
-unsafe extern "C" fn note_slot(marker: *const Marker, queue: *const hsa::Queue, index: u64) {
-    // SAFETY: the marker names a turn that lasts until the packets after it have run. The value of
-    // a doorbell's signal is its address.
-    unsafe {
-        let doorbell =
-            runtime::value_of((*queue).doorbell).load(Ordering::Relaxed) as u64 >> 3 & 0x3ff;
-        (*((*marker).data[0] as *const Turn))
-            .packet
-            .store(doorbell << 32 | (index % u64::from((*queue).size)), Ordering::Release);
+impl Wrapping {
+    /// A PC sample names a dispatch by its queue's doorbell and its slot.
+    pub fn note_slot(&self, queue: &hsa::Queue, index: u64) {
+        const DOORBELL_BYTES: u64 = 8;
+        const DOORBELLS: u64 = 1024;
+        // SAFETY: the doorbell is live as long as its queue. Its value is its address.
+        let address = unsafe { runtime::body_of(queue.doorbell) }.value.load(Ordering::Relaxed);
+        let doorbell = address as u64 / DOORBELL_BYTES % DOORBELLS;
+        let slot = index & u64::from(queue.size - 1);
+        self.turn.packet.store(doorbell << 32 | slot, Ordering::Release);
     }
 }
 
@@ -111,7 +96,7 @@ pub fn take(
     let parts = Parts { samples: parts.samples && gpu.sampling.is_some(), ..parts };
     let code = (parts.traces || parts.samples).then(|| gpu.code_of(kernel)).transpose()?;
     let flag = || {
-        new_signal()
+        runtime::new_signal()
             .filter(|_| OUTSTANDING.load(Ordering::Relaxed) < MAX_WAITING as u64)
             .map(Flag)
             .ok_or(NO_ROOM)
@@ -120,9 +105,9 @@ pub fn take(
     let turn = Arc::new(Turn { gpu, queue, dispatch, parts, code, reached, gate, done, packet });
 
     let none = Signal::default();
-    let (mut before, mut after) = (vec![barrier(turn.reached.0, none)], Vec::new());
+    let (mut before, mut after) = (vec![Packet::barrier(turn.reached.0, none)], Vec::new());
     if turn.gpu.counters.is_some() || turn.gpu.thread_trace.is_some() {
-        before.push(barrier(none, turn.gate.0));
+        before.push(Packet::barrier(none, turn.gate.0));
     } else {
         turn.gate.set();
     }
@@ -134,20 +119,9 @@ pub fn take(
         before.push(counters.start);
         after.extend(counters.end);
     }
-    if parts.samples {
-        let data = [&raw const *turn as u64, 0, 0, 0, 0, 0];
-        let marker = Marker {
-            header: packet::VENDOR_SPECIFIC.into(),
-            format: [MARKER_FORMAT, 0, 0, 0, 0, 0],
-            callback: note_slot,
-            data,
-        };
-        // SAFETY: both are 64 bytes with no padding, and any bytes are a `Packet`.
-        before.push(unsafe { std::mem::transmute::<Marker, Packet>(marker) });
-    }
     after.extend(trace.map(|(trace, _)| trace.stop));
-    after.push(barrier(turn.done.0, none));
+    after.push(Packet::barrier(turn.done.0, none));
     OUTSTANDING.fetch_add(1, Ordering::AcqRel);
-    lock(&TAKEN).push(turn);
-    Ok(Wrapping { before, after, is_chosen: parts != Parts::default() })
+    lock(&TAKEN).push(turn.clone());
+    Ok(Wrapping { before, after, is_chosen: parts != Parts::default(), turn })
 }

@@ -17,8 +17,8 @@ use super::{
     turns::{OUTSTANDING, TAKEN},
 };
 use crate::{
-    notes::{lock, outlet},
-    report,
+    old_glibc, outlet,
+    process::{self, lock},
 };
 
 const BUSY_PAUSE: Duration = Duration::from_micros(50);
@@ -26,6 +26,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(1);
 /// How long an application that exits, or destroys a queue, waits for a kernel that is running.
 const LAST_WAIT: Duration = Duration::from_millis(200);
 
+static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 static SCHEDULE: Mutex<Schedule> = Mutex::new(Schedule::new());
 static THREAD: Mutex<Option<(JoinHandle<()>, Arc<AtomicBool>)>> = Mutex::new(None);
 
@@ -35,7 +36,7 @@ pub fn start() -> Result<(), String> {
         let stops = Arc::new(AtomicBool::new(false));
         let flag = stops.clone();
         *thread = Some((
-            report::spawn(move || run(&flag)).ok_or("the shim cannot start a thread")?,
+            process::spawn(move || run(&flag)).ok_or("the shim cannot start a thread")?,
             stops,
         ));
     }
@@ -105,26 +106,39 @@ pub fn await_idle(node: u32) -> Result<(), String> {
 }
 
 /// `destroy` destroys the queue, after which the GPU runs none of its packets.
-pub fn finish_queue<T>(queue: Option<u32>, destroy: impl FnOnce() -> T) -> T {
-    let Some(queue) = queue.filter(|_| OUTSTANDING.load(Ordering::Acquire) > 0) else {
+pub fn finish_queue<T>(queue: u32, destroy: impl FnOnce() -> T) -> T {
+    if OUTSTANDING.load(Ordering::Acquire) == 0 {
         return destroy();
-    };
-    drain(|schedule| schedule.has(|turn| turn.queue == queue));
+    }
+    outlet::contain(|| drain(|schedule| schedule.has(|turn| turn.queue == queue)));
     let result = destroy();
-    round(false);
-    lock(&SCHEDULE).abandon(Some(queue));
+    outlet::contain(|| {
+        round(false);
+        lock(&SCHEDULE).abandon(Some(queue));
+    });
     result
 }
 
+pub fn has_finished() -> bool {
+    HAS_FINISHED.load(Ordering::Acquire)
+}
+
+/// aqlprofile makes its static objects as it is first used, which is after the shim's own exit
+/// handler came. So they are destroyed before that runs, and a handler must come after them.
+pub fn finish_before_aqlprofile_does() {
+    extern "C" fn handler() {
+        if !process::is_forked() {
+            outlet::contain(finish);
+        }
+    }
+    old_glibc::at_exit(handler);
+}
+
 pub fn finish() {
-    let Some((thread, stops)) = lock(&THREAD).take() else { return };
     // No dispatch is chosen from here on, since nothing would open its gate.
-    let order = super::order::serial();
-    let session = lock(&SESSION).replace(super::Session {
-        serial: order,
-        chooser: None,
-        gpus: Default::default(),
-    });
+    HAS_FINISHED.store(true, Ordering::Release);
+    let session = lock(&SESSION).take();
+    let Some((thread, stops)) = lock(&THREAD).take() else { return };
     drain(|_| true);
     stops.store(true, Ordering::Release);
     thread.thread().unpark();
@@ -137,4 +151,5 @@ pub fn finish() {
 /// The runtime has started again.
 pub fn reset() {
     *lock(&SESSION) = None;
+    HAS_FINISHED.store(false, Ordering::Release);
 }

@@ -77,6 +77,10 @@ pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mu
             packets.argument("workgroup", Value::Dim3(it.workgroup.map(u32::from)));
             packets.number("scratch_bytes", it.scratch_bytes);
             packets.number("lds_bytes", it.lds_bytes);
+            if let Some(copy) = &it.copy {
+                packets.number("bytes", copy.bytes);
+                packets.text("direction", copy.direction.name());
+            }
             context.counters(record).for_each(|(name, value)| packets.real(name, value));
             if context.options.renames_kernels {
                 packets.text("kernel", context.kernel_name(it.kernel));

@@ -1,12 +1,12 @@
-//! The emit point, and whether anyone listens there.
+//! The emit points, and whether anyone listens at them.
 //!
 //! The collector puts a uprobe on `rocprof_bpf_emit`, and while it is there the kernel keeps
-//! `rocprof_bpf_semaphore` above zero. Nothing else connects the two programs.
+//! `rocprof_bpf_semaphore` above zero.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, Message, Prefix, VERSION, state};
+use rocprof_bpf_records::shim::{BatchHeader, VERSION, state};
 
 /// The kernel finds the semaphore by its offset in the file, in the first mapping that holds that
 /// page. A page of its own keeps it out of the read-only mapping that ends just before the data.
@@ -32,19 +32,6 @@ pub fn has_order() -> bool {
     rocprof_bpf_findings_semaphore.0.load(Ordering::Acquire) != 0
 }
 
-/// Unlike the other, so that no linker makes the two one.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, activities: usize) {
-    core::arch::naked_asm!("push rbx", "pop rbx", "ret", ".p2align 12")
-}
-
-pub fn emit_findings(message: &[&[u8]]) {
-    let header = BatchHeader { version: VERSION, state: state::FINDINGS, ..BatchHeader::default() };
-    let batch = [&[bytes_of(&header)], message].concat().concat();
-    rocprof_bpf_emit_findings(batch.as_ptr(), batch.len(), 1);
-}
-
 /// Begins with a `push`, which the kernel emulates instead of single-stepping.
 ///
 /// Each emit point fills a page, because the first and last pages of code are mapped twice. There
@@ -55,17 +42,19 @@ pub extern "C" fn rocprof_bpf_emit(batch: *const u8, bytes: usize, activities: u
     core::arch::naked_asm!("push rbp", "pop rbp", "ret", ".p2align 12")
 }
 
+/// Unlike the other, so that no linker makes the two one.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, activities: usize) {
+    core::arch::naked_asm!("push rbx", "pop rbx", "ret", ".p2align 12")
+}
+
 pub fn emit(batch: &[u8], activities: usize) {
     rocprof_bpf_emit(batch.as_ptr(), batch.len(), activities);
 }
 
-/// For what the process does while it exits, after the reporting thread has gone.
-pub fn emit_late(lost: u64, message: Option<&impl Message>) {
-    fn framed<M: Message>(message: &M) -> Vec<u8> {
-        let prefix = Prefix { kind: M::KIND, length: size_of::<M>() as u16 };
-        [bytes_of(&prefix), bytes_of(message)].concat()
-    }
-    let header = BatchHeader { version: VERSION, goodbye: 1, lost, ..BatchHeader::default() };
-    let batch = [bytes_of(&header), &message.map(framed).unwrap_or_default()].concat();
-    emit(&batch, lost as usize + usize::from(message.is_some()));
+pub fn emit_findings(message: &[&[u8]]) {
+    let header = BatchHeader { version: VERSION, state: state::FINDINGS, ..BatchHeader::default() };
+    let batch = [&[bytes_of(&header)], message].concat().concat();
+    rocprof_bpf_emit_findings(batch.as_ptr(), batch.len(), 1);
 }

@@ -1,0 +1,126 @@
+//! How records leave the process.
+//!
+//! The thread that causes a record writes it into the `batch`, which lies in `shared_memory`. Full
+//! batches go out through the `emit_points`, and the background thread sends the others. If the
+//! process dies, the collector reads the last batch from where it lies.
+
+mod batch;
+mod emit_points;
+mod shared_memory;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        LazyLock, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use batch::Batch;
+pub use emit_points::{emit_findings, has_listener, has_order};
+use rocprof_bpf_records::shim::{BatchHeader, Message, state};
+
+use crate::process::{self, lock};
+
+static BATCH: LazyLock<Mutex<Batch>> = LazyLock::new(|| {
+    Mutex::new(Batch::new(shared_memory::allocate(), process::now(), emit_points::emit))
+});
+static IS_OPEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether to trace: the hooks are ready, and a collector listens.
+pub fn is_active() -> bool {
+    has_listener() && IS_OPEN.load(Ordering::Acquire) && !process::is_forked()
+}
+
+/// Tells any collector what the shim has found. It comes before the first record, so that the
+/// collector stops describing kernels by their launch calls, and takes hold of the shared memory.
+pub fn announce(header: BatchHeader) {
+    let mut batch = lock(&BATCH);
+    batch.change_header(|own| *own = header);
+    batch.send();
+}
+
+pub fn set_open(is_open: bool) {
+    IS_OPEN.store(is_open, Ordering::Release);
+}
+
+/// After the goodbye there is no background thread, so whatever the job still does is sent at once.
+fn change_batch(change: impl FnOnce(&mut Batch)) {
+    let mut batch = lock(&BATCH);
+    change(&mut batch);
+    if batch.header().goodbye != 0 {
+        batch.send();
+    }
+}
+
+pub fn record<M: Message>(message: &M) {
+    record_with(message, &[]);
+}
+
+/// `rest` is what follows the message.
+pub fn record_with<M: Message>(message: &M, rest: &[u8]) {
+    change_batch(|batch| batch.push(message, rest));
+}
+
+/// Counts activities that passed unrecorded.
+pub fn lose(count: u64) {
+    change_batch(|batch| batch.change_header(|header| header.lost += count));
+}
+
+/// The shim misses some work, for the reason in this [`state`]. The collector hears of it at once.
+pub fn note_shortfall(reason: u8) {
+    let mut batch = lock(&BATCH);
+    // That one is the widest, and changes what the collector does.
+    if ![reason, state::STOOD_DOWN].contains(&batch.header().state) {
+        batch.change_header(|header| header.state = reason);
+        batch.send();
+    }
+}
+
+/// Sends what has been recorded.
+pub fn flush() {
+    let mut batch = lock(&BATCH);
+    if !batch.is_empty() {
+        batch.send();
+    }
+}
+
+/// The same, with the word that everything submitted before `time` has been recorded.
+pub fn flush_until(time: u64) {
+    let mut batch = lock(&BATCH);
+    if has_listener() || !batch.is_empty() {
+        batch.change_header(|header| header.watermark = time);
+        batch.send();
+    }
+}
+
+pub fn say_goodbye() {
+    change_batch(|batch| batch.change_header(|header| header.goodbye = 1));
+}
+
+/// For a dispatch or a copy.
+pub fn next_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+/// Runs the shim's own bookkeeping. If that panics, the job goes on, and a loss is counted.
+pub fn contain<T>(bookkeeping: impl FnOnce() -> T) -> Option<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(bookkeeping));
+    if outcome.is_err() {
+        let _ = catch_unwind(|| lose(1));
+    }
+    outcome.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_counted_loss() {
+        assert_eq!(contain(|| 5), Some(5));
+        assert_eq!(contain(|| -> u8 { panic!("a fault in the shim") }), None);
+        assert_eq!(lock(&BATCH).header().lost, 1);
+    }
+}

@@ -1,0 +1,27 @@
+//! The job's own queues. The shim makes none, and changes nothing of one but its profiling bit.
+//!
+//! - [`registry`]: which queues there are.
+//! - `queue`: one of them, and when its packets are held back.
+//! - `ring`: its slots, indices and doorbell.
+//! - `rewrite`: what happens to the packets that were held back.
+//! - `flight`: its kernels that have not finished.
+//! - [`other_tools`]: when to keep out of another tool's way.
+
+mod flight;
+pub mod other_tools;
+mod queue;
+pub mod registry;
+mod rewrite;
+mod ring;
+
+use crate::tracked::watched;
+pub use queue::Queue;
+
+/// Records the times of all that has finished. Says whether anything is still under way.
+pub fn collect_finished() -> bool {
+    let mut is_busy = watched::poll_copies();
+    for queue in registry::all() {
+        is_busy |= queue.flight.collect();
+    }
+    is_busy
+}

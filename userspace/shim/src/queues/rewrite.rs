@@ -1,0 +1,303 @@
+//! What happens to the packets that were held back: each kernel is recorded, and given a signal
+//! for the GPU to write its times into.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use bytemuck::bytes_of;
+use hsa_sys::types::{Agent, Packet, Signal, packet};
+use rocprof_bpf_records::shim::{self, Origin, UNKNOWN_AGENT, outcome};
+
+use super::{
+    Queue,
+    flight::{Completion, Running},
+    ring::HsaRing,
+};
+use crate::{
+    inspect::{self, Wrapping},
+    outlet,
+    process::lock,
+    publisher::Submission,
+    runtime::{self, Work},
+    tracked::{
+        definitions,
+        kernels::{KERNELS, Kernel},
+        signal_pool, watched,
+    },
+};
+
+/// Around one kernel: those for counters and thread trace, a barrier for a shared signal, and one
+/// more, so that the job's own last slot is left with no signal of the shim's.
+pub const MAX_ADDED_PACKETS: usize = inspect::MAX_PACKETS + 2;
+
+/// How a kernel gets its times.
+#[derive(Debug, PartialEq, Eq)]
+enum Plan {
+    AddSignal,
+    WatchJobsSignal,
+    /// The job's signal counts several packets down, so it cannot say when this one ended. The
+    /// kernel gets one of the shim's, and a barrier after it carries the job's.
+    MoveJobsSignal,
+    /// With this outcome.
+    Untimed(u64),
+}
+
+struct Circumstances {
+    /// The value of the job's own signal, if the packet has one.
+    jobs_signal: Option<i64>,
+    has_room: bool,
+    is_intercepted: bool,
+    is_read_back: bool,
+}
+
+impl Plan {
+    fn of(circumstances: &Circumstances) -> Self {
+        match circumstances.jobs_signal {
+            // The other tool may move any signal to a barrier, whose times would be taken for these.
+            _ if circumstances.is_intercepted => Self::Untimed(outcome::OTHER_TOOL),
+            None if circumstances.is_read_back => Self::Untimed(outcome::READ_BACK),
+            None => Self::AddSignal,
+            Some(1) => Self::WatchJobsSignal,
+            Some(_) if circumstances.has_room => Self::MoveJobsSignal,
+            Some(_) => Self::Untimed(outcome::SHARED_SIGNAL),
+        }
+    }
+}
+
+/// After ROCm 7.2, HIP reads a graph's last packet back from the ring. If that releases to the
+/// system and has a signal, HIP takes the signal for its own, and skips the barrier it would wait on.
+fn may_be_read_back(packet: &Packet, ends_reservation: bool) -> bool {
+    ends_reservation && packet.releases_to_system() && runtime::get().is_after_rocm_7_2()
+}
+
+/// # Safety
+/// The job has just submitted the packet, which dispatches `kernel`.
+unsafe fn copy_by(kernel: &Kernel, packet: &Packet) -> Option<shim::KernelCopy> {
+    // SAFETY: by this function's contract.
+    let copied = unsafe { kernel.copies?.copied_by(packet, kernel.description.argument_bytes) }?;
+    Some(shim::KernelCopy {
+        source_agent: runtime::owner_of(copied.source).unwrap_or(UNKNOWN_AGENT),
+        destination_agent: runtime::owner_of(copied.destination).unwrap_or(UNKNOWN_AGENT),
+        source_address: copied.source,
+        destination_address: copied.destination,
+        bytes: copied.bytes,
+    })
+}
+
+struct Rewriter<'a> {
+    queue: &'a Queue,
+    ring: &'a HsaRing<'a>,
+    origin: Origin,
+    /// The slot of the first packet of `output`.
+    first_index: u64,
+    /// How many more packets may be added.
+    room: usize,
+    output: &'a mut Vec<Packet>,
+}
+
+impl Rewriter<'_> {
+    /// A queue that was made before the shim came is on the GPU that its kernels are loaded on.
+    fn gpu(&self, kernel: Option<&Arc<Kernel>>) -> Option<Agent> {
+        if let (None, Some(kernel)) = (self.queue.gpu(), kernel) {
+            self.queue.set_gpu(kernel.gpu);
+        }
+        self.queue.gpu()
+    }
+
+    fn wrapping(&self, id: u64, gpu: Agent, kernel: &Kernel) -> Option<Wrapping> {
+        let obstacle = if self.queue.is_intercepted() {
+            Some("some chosen dispatches were passed over: another tool intercepts their queue")
+        } else if self.room < MAX_ADDED_PACKETS {
+            Some("some chosen dispatches were passed over: their queue had no room")
+        } else {
+            None
+        };
+        inspect::wrap(&inspect::Dispatch { id, queue: self.queue.number(), gpu, kernel, obstacle })
+    }
+
+    /// # Safety
+    /// The job has just submitted the packet.
+    unsafe fn record(
+        &self,
+        packet: &Packet,
+        dispatch: shim::Dispatch,
+        kernel: Option<&Arc<Kernel>>,
+    ) {
+        definitions::use_agents();
+        kernel.map(definitions::use_kernel);
+        let dispatch = shim::Dispatch {
+            origin: self.origin,
+            queue: self.queue.number(),
+            kernel: kernel.map_or(0, |kernel| kernel.description.id),
+            grid: packet.grid,
+            workgroup: packet.workgroup,
+            scratch_bytes: packet.scratch_bytes,
+            lds_bytes: packet.lds_bytes,
+            ..dispatch
+        };
+        // SAFETY: by this function's contract.
+        let copy = kernel.and_then(|kernel| unsafe { copy_by(kernel, packet) });
+        outlet::record_with(&dispatch, copy.as_ref().map_or(&[], bytes_of));
+    }
+
+    /// Returns the packet as the GPU is to run it, and any barrier that must follow it.
+    ///
+    /// # Safety
+    /// The job has just submitted the packet.
+    unsafe fn arrange_timing(
+        &self,
+        packet: &Packet,
+        id: u64,
+        gpu: Agent,
+        plan: Plan,
+    ) -> (Packet, Option<Packet>) {
+        let follow = |completion| {
+            let waits_for_earlier = packet.header & packet::BARRIER_BIT != 0;
+            self.queue.flight.add(Running { id, gpu, completion, waits_for_earlier });
+        };
+        match plan {
+            Plan::Untimed(outcome) => watched::record_untimed(id, outcome),
+            Plan::WatchJobsSignal => {
+                // SAFETY: the signal is live, and the hook on its destruction settles it.
+                unsafe { watched::watch(packet.completion, id, Work::Kernel(gpu)) };
+                follow(Completion::Jobs(packet.completion));
+            }
+            Plan::AddSignal | Plan::MoveJobsSignal => match signal_pool::take() {
+                Some(completion) => {
+                    follow(Completion::Shims(completion));
+                    let barrier = (plan == Plan::MoveJobsSignal)
+                        .then(|| Packet::barrier(packet.completion, Signal::default()));
+                    return (Packet { completion, ..*packet }, barrier);
+                }
+                None => watched::record_untimed(id, outcome::NO_TIMES),
+            },
+        }
+        (*packet, None)
+    }
+
+    /// # Safety
+    /// The job has just submitted the packet.
+    unsafe fn kernel(&mut self, packet: &Packet, ends_reservation: bool) {
+        let id = outlet::next_id();
+        let kernel = lock(&KERNELS).find(packet.kernel_object).cloned();
+        let gpu = self.gpu(kernel.as_ref());
+        let wrapping = match (gpu, &kernel) {
+            (Some(gpu), Some(kernel)) if inspect::may_choose() => self.wrapping(id, gpu, kernel),
+            _ => None,
+        };
+        let dispatch = shim::Dispatch {
+            id,
+            agent: gpu.map_or(UNKNOWN_AGENT, |gpu| runtime::get().node_of(gpu)),
+            is_chosen: wrapping.as_ref().is_some_and(|wrapping| wrapping.is_chosen).into(),
+            ..shim::Dispatch::default()
+        };
+        // SAFETY: by this function's contract.
+        unsafe { self.record(packet, dispatch, kernel.as_ref()) };
+
+        let has_signal = packet.completion != Signal::default();
+        // SAFETY: the signal of a packet that has just been submitted is live.
+        let value = || unsafe { runtime::body_of(packet.completion) }.value.load(Ordering::Acquire);
+        let circumstances = Circumstances {
+            jobs_signal: has_signal.then(value),
+            has_room: self.room > 0,
+            is_intercepted: self.queue.is_intercepted(),
+            is_read_back: wrapping.is_none() && may_be_read_back(packet, ends_reservation),
+        };
+        let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
+        // SAFETY: by this function's contract.
+        let (mut timed, barrier) =
+            unsafe { self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan) };
+
+        let length_before = self.output.len();
+        if let Some(wrapping) = &wrapping {
+            self.output.extend(&wrapping.before);
+            let slot = self.first_index + self.output.len() as u64;
+            wrapping.note_slot(&self.ring.descriptor().queue, slot);
+            timed.header |= packet::BARRIER_BIT;
+        }
+        self.output.push(timed);
+        self.output.extend(barrier);
+        self.output.extend(wrapping.iter().flat_map(|wrapping| &wrapping.after));
+        self.room = self.room.saturating_sub(self.output.len() - length_before - 1);
+    }
+
+    /// # Safety
+    /// The job has just submitted the packet.
+    unsafe fn packet(&mut self, packet: &Packet, ends_reservation: bool) {
+        // A signal holds one pair of times, so work that already has this one cannot be timed.
+        if packet.completion != Signal::default() {
+            watched::settle(packet.completion, Some(outcome::SHARED_SIGNAL));
+        }
+        if packet.kind() == packet::KERNEL_DISPATCH {
+            // SAFETY: by this function's contract.
+            return unsafe { self.kernel(packet, ends_reservation) };
+        }
+        if packet.is_cluster_dispatch() {
+            outlet::lose(1);
+        }
+        self.output.push(*packet);
+    }
+}
+
+/// Appends to `output` what the GPU is to run. If it appends nothing, the packets go as they are.
+///
+/// # Safety
+/// The job has just submitted these packets to this queue.
+pub unsafe fn submission(
+    queue: &Queue,
+    ring: &HsaRing<'_>,
+    submission: &Submission<'_>,
+    output: &mut Vec<Packet>,
+) {
+    if !outlet::is_active() {
+        return;
+    }
+    let Submission { packets, origin, first_index, room, ends_reservation } = *submission;
+    let mut rewriter = Rewriter { queue, ring, origin, first_index, room, output };
+    let finished = outlet::contain(|| {
+        for (count, packet) in (1..).zip(packets) {
+            // SAFETY: by this function's contract.
+            unsafe { rewriter.packet(packet, ends_reservation && count == packets.len()) };
+        }
+    });
+    if finished.is_none() {
+        output.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_is_timed_only_where_that_changes_nothing_for_the_job() {
+        let plain = || Circumstances {
+            jobs_signal: None,
+            has_room: false,
+            is_intercepted: false,
+            is_read_back: false,
+        };
+        for (circumstances, expected) in [
+            (plain(), Plan::AddSignal),
+            (Circumstances { jobs_signal: Some(1), ..plain() }, Plan::WatchJobsSignal),
+            (
+                Circumstances { jobs_signal: Some(3), has_room: true, ..plain() },
+                Plan::MoveJobsSignal,
+            ),
+            (
+                Circumstances { jobs_signal: Some(3), ..plain() },
+                Plan::Untimed(outcome::SHARED_SIGNAL),
+            ),
+            (Circumstances { is_read_back: true, ..plain() }, Plan::Untimed(outcome::READ_BACK)),
+            (
+                Circumstances { is_read_back: true, jobs_signal: Some(1), ..plain() },
+                Plan::WatchJobsSignal,
+            ),
+            (
+                Circumstances { is_intercepted: true, jobs_signal: Some(1), ..plain() },
+                Plan::Untimed(outcome::OTHER_TOOL),
+            ),
+        ] {
+            assert_eq!(Plan::of(&circumstances), expected);
+        }
+    }
+}

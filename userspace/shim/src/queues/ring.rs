@@ -1,0 +1,76 @@
+//! A queue's slots, indices and doorbell.
+
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use hsa_sys::types::{AmdQueue, Packet, Queue, packet};
+
+use crate::{
+    publisher::Ring,
+    runtime::{self, call},
+};
+
+/// The write index and the doorbell are reached through the table's next entries, since a tool
+/// beneath the shim may keep its own. No tool keeps a read index.
+#[derive(Clone, Copy)]
+pub struct HsaRing<'a>(&'a AmdQueue);
+
+impl HsaRing<'_> {
+    /// # Safety
+    /// `address` is that of a compute queue which outlives the result.
+    pub unsafe fn at(address: *const Queue) -> Self {
+        // SAFETY: by this function's contract, and each compute queue begins an `AmdQueue`.
+        Self(unsafe { &*address.cast() })
+    }
+
+    pub fn descriptor(&self) -> &AmdQueue {
+        self.0
+    }
+
+    fn slot(&self, index: u64) -> *mut Packet {
+        // A queue's size is a power of two.
+        let position = index & self.size().wrapping_sub(1);
+        self.0.queue.base_address.cast::<Packet>().wrapping_add(position as usize)
+    }
+}
+
+impl Ring for HsaRing<'_> {
+    fn size(&self) -> u64 {
+        self.0.queue.size.into()
+    }
+
+    fn read_index(&self) -> u64 {
+        self.0.read_index.load(Ordering::Acquire)
+    }
+
+    fn write_index(&self) -> u64 {
+        // SAFETY: the queue is live.
+        unsafe { call!(hsa_queue_load_write_index_relaxed(&self.0.queue)) }
+    }
+
+    fn add_to_write_index(&self, count: u64) {
+        // SAFETY: the queue is live.
+        let _: u64 = unsafe { call!(hsa_queue_add_write_index_screlease(&self.0.queue, count)) };
+    }
+
+    fn ring_doorbell(&self, index: u64) {
+        if let Some(store) = runtime::get().functions.hsa_signal_store_screlease {
+            // SAFETY: the doorbell is live as long as its queue.
+            unsafe { store(self.0.queue.doorbell, index as i64) };
+        }
+    }
+
+    fn packet(&self, index: u64) -> Option<Packet> {
+        let slot = self.slot(index);
+        // SAFETY: the slot is in the ring. Once its header is valid, its producer writes no more.
+        unsafe {
+            let header = AtomicU16::from_ptr(slot.cast()).load(Ordering::Acquire);
+            (header as u8 != packet::INVALID).then(|| slot.read())
+        }
+    }
+
+    fn set_packet(&self, index: u64, packet: &Packet) {
+        // SAFETY: the slot is in the ring, and the publisher names only those that the GPU cannot
+        // see and that no producer is writing.
+        unsafe { self.slot(index).write(*packet) };
+    }
+}

@@ -1,0 +1,69 @@
+//! Tells each collector what the numbers in the records mean.
+//!
+//! A definition is recorded before its first use. The shim cannot tell when a second collector
+//! joins the first, so it also repeats, now and then, those that are in use.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering},
+};
+
+use rocprof_bpf_records::shim::Holding;
+
+use super::{kernels::Kernel, memory::TALLY};
+use crate::{outlet, process::lock, runtime};
+
+/// Rises whenever nobody listens: the next collector has heard nothing.
+static AUDIENCE: AtomicU64 = AtomicU64::new(1);
+static AGENTS_TOLD_TO: AtomicU64 = AtomicU64::new(0);
+/// Rises with each repetition.
+static ROUND: AtomicU64 = AtomicU64::new(1);
+static USED_THIS_ROUND: Mutex<Vec<Arc<Kernel>>> = Mutex::new(Vec::new());
+
+fn record_agents() {
+    for agent in &runtime::get().agents {
+        outlet::record(&agent.description);
+    }
+}
+
+fn record_kernel(kernel: &Kernel) {
+    outlet::record_with(&kernel.description, &kernel.name);
+}
+
+/// For a record that names an agent.
+pub fn use_agents() {
+    let audience = AUDIENCE.load(Ordering::Relaxed);
+    if AGENTS_TOLD_TO.load(Ordering::Acquire) != audience {
+        record_agents();
+        AGENTS_TOLD_TO.store(audience, Ordering::Release);
+    }
+}
+
+/// For a record that names this kernel.
+pub fn use_kernel(kernel: &Arc<Kernel>) {
+    let audience = AUDIENCE.load(Ordering::Relaxed);
+    if kernel.told_to.load(Ordering::Acquire) != audience {
+        record_kernel(kernel);
+        kernel.told_to.store(audience, Ordering::Release);
+    }
+    let round = ROUND.load(Ordering::Relaxed);
+    if kernel.used_in_round.load(Ordering::Relaxed) != round {
+        kernel.used_in_round.store(round, Ordering::Relaxed);
+        lock(&USED_THIS_ROUND).push(kernel.clone());
+    }
+}
+
+pub fn repeat() {
+    record_agents();
+    let in_use = lock(&TALLY).in_use.clone();
+    for (agent, bytes) in in_use {
+        outlet::record(&Holding { agent: agent.into(), bytes });
+    }
+    let used = std::mem::take(&mut *lock(&USED_THIS_ROUND));
+    ROUND.fetch_add(1, Ordering::Relaxed);
+    used.iter().for_each(|kernel| record_kernel(kernel));
+}
+
+pub fn note_that_nobody_listens() {
+    AUDIENCE.fetch_add(1, Ordering::Relaxed);
+}
