@@ -1,11 +1,12 @@
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use std::{collections::BTreeSet, fs::File, os::unix::fs::FileExt, path::Path};
 
 use rocprof_bpf_symbols::{
+    catalogue,
     elf::Elf,
     exports::{Exports, Site},
     library::Library,
 };
-use testbed::Rocm;
+use testbed::{Rocm, programs, python};
 
 #[test]
 fn nearly_every_hip_function_has_a_fast_site() {
@@ -19,6 +20,22 @@ fn nearly_every_hip_function_has_a_fast_site() {
         let fast = sites.iter().filter(|site| site.is_fast).count();
         assert!(sites.len() > 300 && fast * 100 > sites.len() * 90, "{fast} of {}", sites.len());
         assert!(sites.iter().any(|site| site.function == "hipExtModuleLaunchKernel"));
+    }
+}
+
+#[test]
+fn no_export_lacks_a_row_in_the_catalogue() {
+    let known: BTreeSet<_> = catalogue::function_names().collect();
+    let rocm = Rocm::main();
+    let files = ["libamdhip64.so", "libhsa-runtime64.so"].map(|name| rocm.libraries().join(name));
+    for path in files.into_iter().chain([rocm.roctx()]) {
+        let library = Library::of_file(path.as_os_str().as_encoded_bytes()).unwrap();
+        let elf = Elf::new(File::open(&path).unwrap()).unwrap();
+        let sites = Exports::of(&elf).unwrap().sites(|name| library.domain_of(name).is_some());
+        let mut names: Vec<_> = sites.unwrap().into_iter().map(|site| site.function).collect();
+        assert!(names.len() >= 5);
+        names.retain(|name| !known.contains(name.trim_end_matches("R0000")));
+        assert_eq!(names, [""; 0], "run cargo xtask catalogue for {}", path.display());
     }
 }
 
@@ -44,7 +61,7 @@ fn slow_hip_stubs_are_probed_where_they_really_lead() {
     for name in ["hipGetLastError", "hipDeviceSynchronize"] {
         assert!(sites.iter().any(|site| site.function == name), "{name}");
     }
-    assert_lead_there(ASK_HIP, &path, &sites);
+    assert_lead_there(Rocm::V6_3, ASK_HIP, &path, &sites);
 }
 
 #[test]
@@ -79,13 +96,16 @@ fn most_hsa_functions_are_probed_where_their_stubs_really_lead() {
 
         sites.retain(|site| site.own_code.is_some());
         assert!(sites.len() * 2 > all, "{} of {all}", sites.len());
-        assert_lead_there(ASK_HSA, &path, &sites);
+        assert_lead_there(rocm, ASK_HSA, &path, &sites);
     }
 }
 
-fn assert_lead_there(script: &str, library: &Path, sites: &[Site]) {
-    let mut python = std::process::Command::new("/usr/bin/python3");
-    python.env("LD_LIBRARY_PATH", library.with_file_name(""));
+fn assert_lead_there(rocm: Rocm, script: &str, library: &Path, sites: &[Site]) {
+    let python = programs::adapted(rocm, &python::interpreter("3.11")).unwrap();
+    let mut python = std::process::Command::new(python);
+    if rocm.own_loader().is_none() {
+        python.env("LD_LIBRARY_PATH", rocm.libraries());
+    }
     let names = sites.iter().map(|it| &it.function);
     let answer = python.args(["-c", script]).arg(library).args(names).output().unwrap();
     let functions = String::from_utf8_lossy(&answer.stdout);

@@ -9,8 +9,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PACKET_BYTES = 64, DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
+enum { DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
 enum { ENTRY_OFFSET_WORD = 2 };
+enum { FORMAT_INDIRECT_BUFFER = 1, FORMAT_BARRIER_VALUE = 2 };
+
+// A barrier of AMD's own, which HIP uses on MI200 and later.
+struct barrier_value {
+    uint16_t header;
+    uint8_t format, reserved[5];
+    hsa_signal_t signal;
+    int64_t value, mask;
+    uint32_t condition;
+};
 
 static uint64_t slowdown = 1, spin_ns = 20000;
 
@@ -38,12 +48,21 @@ static void add_to_signal(amd_signal_t *signal, int64_t amount) {
     }
 }
 
-static void complete(const struct queue *queue, uint64_t handle, uint64_t start, uint64_t end) {
+static bool is_profiling(struct queue *queue) {
+    bool is_set = descriptor_of(queue)->queue_properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING;
+    if (!habits.latches_profiling || !queue->has_dispatched) {
+        queue->is_profiling = is_set;
+    }
+    return queue->is_profiling;
+}
+
+static void complete(struct queue *queue, uint64_t handle, uint64_t start, uint64_t end) {
     amd_signal_t *signal = (amd_signal_t *)handle;
     if (!signal) {
         return;
     }
-    if (descriptor_of(queue)->queue_properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
+    require(memory_is_mapped(queue->gpu, handle), "a signal lies in memory that is not mapped");
+    if (is_profiling(queue)) {
         signal->start_ts = gpu_ticks(start);
         signal->end_ts = gpu_ticks(end);
     }
@@ -51,13 +70,16 @@ static void complete(const struct queue *queue, uint64_t handle, uint64_t start,
 }
 
 // As on a GPU, a packet keeps its slot until it is complete.
-static void release_slots(struct queue *queue, const struct running_kernel *oldest) {
-    uint64_t index = *queue->read_index;
-    for (; index < (oldest ? oldest->index : queue->next_index); index++) {
-        uint16_t *header = (uint16_t *)(queue->ring + index * PACKET_BYTES % queue->ring_bytes);
-        __atomic_store_n(header, HSA_PACKET_TYPE_INVALID, __ATOMIC_RELAXED);
-    }
-    __atomic_store_n(queue->read_index, index, __ATOMIC_RELEASE);
+static bool release_slots(struct queue *queue, const struct running_kernel *oldest) {
+    return ring_free_slots(queue, oldest ? oldest->index : queue->next_index);
+}
+
+static void log_kernel(const struct queue *queue, const struct running_kernel *kernel) {
+    device_log("kernel %u %u %lu %lu %lu %u %u %u %u %u %u %u %u %lu %s\n", queue->gpu,
+               queue->serial, kernel->start_ns, kernel->end_ns, kernel->tag, kernel->grid[0],
+               kernel->grid[1], kernel->grid[2], kernel->workgroup[0], kernel->workgroup[1],
+               kernel->workgroup[2], kernel->scratch_bytes, kernel->lds_bytes, kernel->copied_bytes,
+               kernel->name ?: "-");
 }
 
 static bool finish_kernels(struct queue *queue, uint64_t now) {
@@ -74,14 +96,12 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
             queue->running[kept++] = kernel;
             continue;
         }
-        profiling_see(queue->gpu, &kernel);
+        counters_see(queue->gpu, &kernel);
+        thread_trace_see(queue->gpu, &kernel);
         if (kernel.total) {
             *kernel.total += kernel.tag;
         }
-        device_log("kernel %u %u %lu %lu %lu %u %u %u %u %u %u %u %u\n", queue->gpu, queue->serial,
-                   kernel.start_ns, kernel.end_ns, kernel.tag, kernel.grid[0], kernel.grid[1],
-                   kernel.grid[2], kernel.workgroup[0], kernel.workgroup[1], kernel.workgroup[2],
-                   kernel.scratch_bytes, kernel.lds_bytes);
+        log_kernel(queue, &kernel);
         uint32_t oldest = kept > 0 ? 0 : i + 1;
         release_slots(queue, oldest < queue->running_count ? &queue->running[oldest] : NULL);
         complete(queue, kernel.signal, kernel.start_ns, kernel.end_ns);
@@ -97,6 +117,8 @@ static bool has_scratch(struct queue *queue, uint32_t bytes_per_item) {
     amd_queue_t *descriptor = descriptor_of(queue);
     if (queue->awaiting_scratch) {
         queue->awaiting_scratch = signal_value(descriptor->queue_inactive_signal) != 0;
+        // The runtime may change the packet while the queue is stopped for it.
+        ring_look_again(queue, queue->next_index);
     } else if (bytes_per_item > descriptor->scratch_wave64_lane_byte_size) {
         queue->awaiting_scratch = true;
         add_to_signal((amd_signal_t *)descriptor->queue_inactive_signal.handle,
@@ -106,6 +128,8 @@ static bool has_scratch(struct queue *queue, uint32_t bytes_per_item) {
 }
 
 static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t *packet) {
+    const char *name = code_kernel_name(packet->kernel_object);
+    uint64_t copied_bytes = 0;
     struct job job = {0};
     if (packet->kernarg_address) {
         memcpy(&job, packet->kernarg_address, sizeof job.magic);
@@ -114,8 +138,10 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         memcpy(&job, packet->kernarg_address, sizeof job);
     } else {
         job.duration_ns = DEFAULT_KERNEL_NS;
-        blit_run(packet->kernarg_address, packet->grid_size_x);
+        copied_bytes = blit_run(name, packet->kernarg_address, packet->grid_size_x);
     }
+    is_profiling(queue);
+    queue->has_dispatched = true;
     gpu_claim();
     uint64_t now = now_ns();
     if (job.duration_ns == JOB_UNTIL_RELEASED) {
@@ -129,6 +155,8 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         .end_ns = now + job.duration_ns,
         .signal = packet->completion_signal.handle,
         .tag = job.tag,
+        .name = name,
+        .copied_bytes = copied_bytes,
         .entry = job.tag ? packet->kernel_object + descriptor[ENTRY_OFFSET_WORD] : 0,
         .index = queue->next_index,
         .slot = queue->next_index % (queue->ring_bytes / PACKET_BYTES),
@@ -152,31 +180,53 @@ static bool barrier_is_open(const hsa_barrier_and_packet_t *packet, bool needs_a
     return needs_all ? done == named : done > 0;
 }
 
+static bool value_barrier_is_open(const struct barrier_value *packet) {
+    if (!packet->signal.handle) {
+        return true;
+    }
+    int64_t value = signal_value(packet->signal) & packet->mask;
+    switch (packet->condition) {
+    case HSA_SIGNAL_CONDITION_EQ:
+        return value == packet->value;
+    case HSA_SIGNAL_CONDITION_NE:
+        return value != packet->value;
+    case HSA_SIGNAL_CONDITION_LT:
+        return value < packet->value;
+    default:
+        return value >= packet->value;
+    }
+}
+
+// Says whether the packet, which is no kernel, has done all that it does.
+static bool run_at_once(struct queue *queue, uint8_t type, const void *packet) {
+    if (type != HSA_PACKET_TYPE_VENDOR_SPECIFIC) {
+        return barrier_is_open(packet, type == HSA_PACKET_TYPE_BARRIER_AND);
+    }
+    const struct barrier_value *vendors = packet;
+    if (vendors->format == FORMAT_INDIRECT_BUFFER) {
+        pm4_run(queue, packet);
+    }
+    return vendors->format != FORMAT_BARRIER_VALUE || value_barrier_is_open(vendors);
+}
+
 static bool take_packet(struct queue *queue) {
-    uint64_t index = queue->next_index;
-    void *packet = queue->ring + index * PACKET_BYTES % queue->ring_bytes;
-    bool has_lapped = index - *queue->read_index >= queue->ring_bytes / PACKET_BYTES;
-    if (has_lapped || index >= __atomic_load_n(queue->write_index, __ATOMIC_ACQUIRE)) {
+    const hsa_kernel_dispatch_packet_t *packet = ring_next_packet(queue);
+    if (!packet) {
         return false;
     }
-    uint16_t header = __atomic_load_n((uint16_t *)packet, __ATOMIC_ACQUIRE);
-    uint8_t type = (uint8_t)header;
-    uint32_t may_overlap = header >> HSA_PACKET_HEADER_BARRIER & 1 ? 0 : MAX_RUNNING - 1;
-    if (type == HSA_PACKET_TYPE_INVALID || queue->running_count > may_overlap) {
+    uint8_t type = (uint8_t)packet->header;
+    uint32_t may_overlap = packet->header >> HSA_PACKET_HEADER_BARRIER & 1 ? 0 : MAX_RUNNING - 1;
+    if (queue->running_count > may_overlap) {
         return false;
     }
     uint64_t signal = 0;
     if (type == HSA_PACKET_TYPE_KERNEL_DISPATCH) {
-        if (!has_scratch(queue, ((hsa_kernel_dispatch_packet_t *)packet)->private_segment_size)) {
+        if (!has_scratch(queue, packet->private_segment_size)) {
             return false;
         }
         start_kernel(queue, packet);
-    } else if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC ||
-               barrier_is_open(packet, type == HSA_PACKET_TYPE_BARRIER_AND)) {
-        signal = ((hsa_barrier_and_packet_t *)packet)->completion_signal.handle;
-        if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC) {
-            pm4_run(queue, packet);
-        }
+    } else if (run_at_once(queue, type, packet)) {
+        signal = packet->completion_signal.handle;
     } else {
         return false;
     }
@@ -191,7 +241,8 @@ bool aql_step(struct queue *queue) {
     uint64_t now = now_ns();
     bool finished = queue->running_count > 0 && finish_kernels(queue, now);
     bool took = take_packet(queue);
+    bool freed = release_slots(queue, queue->running_count > 0 ? queue->running : NULL);
     // Sleeping would stretch a short kernel to the length of a timer tick.
     bool about_to_finish = queue->running_count > 0 && queue->running[0].end_ns < now + spin_ns;
-    return finished || took || about_to_finish;
+    return finished || took || freed || about_to_finish;
 }

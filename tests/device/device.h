@@ -25,20 +25,42 @@ int event_set(uint32_t id);
 int event_reset(uint32_t id);
 int event_wait(struct kfd_ioctl_wait_events_args *args);
 
+// habits.c
+extern struct habits {
+    // Otherwise it takes a packet as soon as the write index covers it and its header is valid.
+    bool waits_for_doorbell;
+    // Signals are set at once, and slots are freed some time later.
+    bool read_index_lags;
+    // A queue's profiling bit is read only until its first kernel.
+    bool latches_profiling;
+} habits;
+// Ends the process for a misuse that would spoil the results of a real GPU, or hang it.
+void require(bool condition, const char *problem);
+
 // memory.c
 int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args);
 int memory_free(uint64_t handle);
+int memory_map(struct kfd_ioctl_map_memory_to_gpu_args *args, bool is_mapped);
+void memory_note_file_mapping(void *address);
+bool memory_is_mapped(uint32_t gpu, uint64_t address);
+// Of the allocation that holds the address, or zero.
+uint64_t memory_start_of(uint64_t address);
 void *host_address(uint64_t gpu_address);
+
+// code.c: null for a kernel that is in no code object, as ROCr's own are.
+const char *code_kernel_name(uint64_t descriptor);
 
 // log.c
 __attribute__((format(printf, 1, 2))) void device_log(const char *format, ...);
 
-enum { MAX_RUNNING = 8 };
+enum { MAX_RUNNING = 8, PACKET_BYTES = 64 };
 
 struct running_kernel {
     uint64_t start_ns, end_ns, signal, tag;
     uint64_t entry, index, slot, last_sample_ns;
     uint64_t *total;
+    const char *name;
+    uint64_t copied_bytes;
     uint32_t grid[3], scratch_bytes, lds_bytes;
     uint16_t workgroup[3];
 };
@@ -53,7 +75,10 @@ struct queue {
     struct running_kernel running[MAX_RUNNING];
     uint32_t running_count;
     uint64_t next_index;
-    bool awaiting_scratch;
+    bool awaiting_scratch, has_dispatched, is_profiling;
+    // A copy of the ring, with each packet as it was when it became visible.
+    uint8_t *first_seen;
+    uint64_t seen_until, announced_until, frees_slots_at;
     // SDMA
     uint64_t copy_start_ns, copy_end_ns, copy_bytes;
 };
@@ -70,16 +95,37 @@ void gpu_release(void);
 bool aql_step(struct queue *queue);
 bool sdma_step(struct queue *queue);
 
-// blit.c: does the work of ROCr's own copy kernels, if these are the arguments of one.
-void blit_run(const void *arguments, uint32_t work_items);
+// ring.c
+void doorbells_mapped(uint32_t gpu, void *page);
+void doorbells_unmapped(uint32_t gpu);
+uint64_t doorbell_take(const struct queue *queue);
+// Null until the device may take it.
+const void *ring_next_packet(struct queue *queue);
+void ring_look_again(struct queue *queue, uint64_t index);
+// Says whether it freed any.
+bool ring_free_slots(struct queue *queue, uint64_t until);
+
+// blit.c: if this is a kernel that copies, does its work and returns the bytes.
+uint64_t blit_run(const char *name, const void *arguments, uint32_t work_items);
 
 // pm4.c: runs the commands that a vendor's packet points at.
 void pm4_run(const struct queue *queue, const uint32_t *packet);
 
-// profiling.c
-struct profiling_command;
-void profiling_run(uint32_t gpu, const struct profiling_command *command);
-void profiling_see(uint32_t gpu, const struct running_kernel *kernel);
+// The part of a GPU that a register is written in or read from. Either index may be EVERY.
+struct target {
+    uint32_t gpu, engine, instance;
+};
+enum { EVERY = 0xffff, ENGINES = 4 };
+
+// counters.c and thread_trace.c: each ignores the registers of the other, and reads them as zero.
+void counters_write(struct target target, uint32_t address, uint32_t value);
+uint32_t counters_read(struct target target, uint32_t address);
+void counters_see(uint32_t gpu, const struct running_kernel *kernel);
+// The select register of the sequencer's first counter while it counts, or else zero.
+uint32_t counters_first_of_sequencer(uint32_t gpu);
+void thread_trace_write(struct target target, uint32_t address, uint32_t value);
+uint32_t thread_trace_read(struct target target, uint32_t address);
+void thread_trace_see(uint32_t gpu, const struct running_kernel *kernel);
 
 // sampling.c
 enum { PC_SAMPLE_IOCTL = 0x85 };

@@ -32,12 +32,6 @@ static int get_clocks(struct kfd_ioctl_get_clock_counters_args *args) {
     return 0;
 }
 
-// Mapping and unmapping share one argument layout.
-static int map_everywhere(struct kfd_ioctl_map_memory_to_gpu_args *args) {
-    args->n_success = args->n_devices;
-    return 0;
-}
-
 // By number alone: the size of an ioctl's arguments grows from one ROCm release to the next.
 int driver_ioctl(unsigned long request, void *args) {
     switch (_IOC_NR(request)) {
@@ -59,8 +53,9 @@ int driver_ioctl(unsigned long request, void *args) {
     case _IOC_NR(AMDKFD_IOC_FREE_MEMORY_OF_GPU):
         return memory_free(((struct kfd_ioctl_free_memory_of_gpu_args *)args)->handle);
     case _IOC_NR(AMDKFD_IOC_MAP_MEMORY_TO_GPU):
+        return memory_map(args, true);
     case _IOC_NR(AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU):
-        return map_everywhere(args);
+        return memory_map(args, false);
     case _IOC_NR(AMDKFD_IOC_AVAILABLE_MEMORY):
         ((struct kfd_ioctl_get_available_memory_args *)args)->available = 16ULL << 30;
         return 0;

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -59,9 +60,12 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
             .gpu = args->gpu_id - FIRST_GPU_ID,
             .ring = (uint8_t *)args->ring_base_address,
             .ring_bytes = args->ring_size,
+            .first_seen = malloc(args->ring_size),
             .read_index = (uint64_t *)args->read_pointer_address,
             .write_index = (uint64_t *)args->write_pointer_address,
         };
+        // An earlier queue may have left a value in this doorbell.
+        doorbell_take(&queues[slot]);
         slots_used += slot == slots_used;
         args->queue_id = slot;
         args->doorbell_offset = (uint64_t)slot * DOORBELL_BYTES;
@@ -81,6 +85,8 @@ int queue_destroy(uint32_t id) {
     }
     pthread_mutex_lock(&lock);
     queues[id].live = false;
+    free(queues[id].first_seen);
+    queues[id].first_seen = NULL;
     pthread_mutex_unlock(&lock);
     return 0;
 }

@@ -95,13 +95,13 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) {
 
 EXPORT void *mmap(void *address, size_t bytes, int access, int flags, int descriptor,
                   off_t offset) {
-    if (is_device(descriptor, KFD_SIZE) || is_device(descriptor, RENDER_SIZE)) {
-        access = PROT_READ | PROT_WRITE;
-        flags = (flags & MAP_FIXED) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        descriptor = -1;
-        offset = 0;
+    if (!is_device(descriptor, KFD_SIZE) && !is_device(descriptor, RENDER_SIZE)) {
+        return (void *)syscall(SYS_mmap, address, bytes, access, flags, descriptor, offset);
     }
-    return (void *)syscall(SYS_mmap, address, bytes, access, flags, descriptor, offset);
+    flags = (flags & MAP_FIXED) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *mapping = (void *)syscall(SYS_mmap, address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    memory_note_file_mapping(mapping);
+    return mapping;
 }
 EXPORT void *mmap64(void *address, size_t bytes, int access, int flags, int descriptor,
                     off_t offset) __attribute__((alias("mmap")));

@@ -4,21 +4,83 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct pinned {
+struct range {
     uint64_t gpu_address, host_address, bytes, handle;
-    struct pinned *next;
+    // A bit for each GPU that it is mapped on.
+    uint32_t mapped_on;
+    uint32_t gpu, flags;
 };
 
-static struct pinned *pinned_ranges;
+// In the order of their addresses.
+static struct range *ranges;
+static size_t range_count;
 static uint64_t last_handle;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+static size_t count_up_to(uint64_t address) {
+    size_t low = 0;
+    for (size_t high = range_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (ranges[middle].gpu_address <= address) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+// All zeroes if nothing is allocated there.
+static struct range range_at(uint64_t address) {
+    struct range found = {0};
+    pthread_mutex_lock(&lock);
+    size_t count = count_up_to(address);
+    if (count > 0 && address - ranges[count - 1].gpu_address < ranges[count - 1].bytes) {
+        found = ranges[count - 1];
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static struct range *range_with(uint64_t handle) {
+    for (size_t i = 0; i < range_count; i++) {
+        if (ranges[i].handle == handle) {
+            return &ranges[i];
+        }
+    }
+    return NULL;
+}
+
+static int remember(struct range range) {
+    pthread_mutex_lock(&lock);
+    struct range *more = realloc(ranges, (range_count + 1) * sizeof range);
+    if (more) {
+        ranges = more;
+        size_t place = count_up_to(range.gpu_address);
+        memmove(&ranges[place + 1], &ranges[place], (range_count++ - place) * sizeof range);
+        ranges[place] = range;
+    }
+    pthread_mutex_unlock(&lock);
+    return more ? 0 : ENOMEM;
+}
+
 int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
     args->handle = __atomic_add_fetch(&last_handle, 1, __ATOMIC_RELAXED);
-    if (!(args->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR)) {
+    struct range range = {
+        .gpu_address = args->va_addr,
+        .host_address = args->va_addr,
+        .bytes = args->size,
+        .handle = args->handle,
+        .gpu = args->gpu_id - FIRST_GPU_ID,
+        .flags = args->flags,
+    };
+    if (args->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR) {
+        range.host_address = args->mmap_offset;
+    } else {
         args->mmap_offset = args->handle << 12;
         // The runtime reserves the addresses of device memory with no access.
         mprotect((void *)args->va_addr, args->size, PROT_READ | PROT_WRITE);
@@ -26,43 +88,50 @@ int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
         for (uint64_t gib = 0; gib < args->size >> 30; gib++) {
             usleep(2000);
         }
-    } else if (args->va_addr != args->mmap_offset) {
-        struct pinned *range = malloc(sizeof *range);
-        if (!range) {
-            return ENOMEM;
-        }
-        pthread_mutex_lock(&lock);
-        *range = (struct pinned){args->va_addr, args->mmap_offset, args->size, args->handle,
-                                 pinned_ranges};
-        pinned_ranges = range;
-        pthread_mutex_unlock(&lock);
     }
-    return 0;
+    return remember(range);
 }
 
 int memory_free(uint64_t handle) {
     pthread_mutex_lock(&lock);
-    for (struct pinned **link = &pinned_ranges; *link; link = &(*link)->next) {
-        struct pinned *range = *link;
-        if (range->handle == handle) {
-            *link = range->next;
-            free(range);
-            break;
+    struct range *range = range_with(handle);
+    if (range) {
+        if (range->flags & KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL) {
+            doorbells_unmapped(range->gpu);
         }
+        memmove(range, range + 1, (size_t)(ranges + --range_count - range) * sizeof *range);
     }
     pthread_mutex_unlock(&lock);
     return 0;
 }
 
-void *host_address(uint64_t gpu_address) {
-    uint64_t address = gpu_address;
+int memory_map(struct kfd_ioctl_map_memory_to_gpu_args *args, bool is_mapped) {
+    const uint32_t *ids = (const uint32_t *)args->device_ids_array_ptr;
     pthread_mutex_lock(&lock);
-    for (const struct pinned *range = pinned_ranges; range; range = range->next) {
-        if (gpu_address - range->gpu_address < range->bytes) {
-            address = range->host_address + (gpu_address - range->gpu_address);
-            break;
-        }
+    struct range *range = range_with(args->handle);
+    for (uint32_t i = 0; range && i < args->n_devices; i++) {
+        uint32_t bit = 1U << (ids[i] - FIRST_GPU_ID);
+        range->mapped_on = is_mapped ? range->mapped_on | bit : range->mapped_on & ~bit;
     }
     pthread_mutex_unlock(&lock);
-    return (void *)address;
+    args->n_success = args->n_devices;
+    return 0;
+}
+
+void memory_note_file_mapping(void *address) {
+    struct range range = range_at((uint64_t)address);
+    if (range.flags & KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL) {
+        doorbells_mapped(range.gpu, address);
+    }
+}
+
+bool memory_is_mapped(uint32_t gpu, uint64_t address) {
+    return range_at(address).mapped_on >> gpu & 1;
+}
+
+uint64_t memory_start_of(uint64_t address) { return range_at(address).gpu_address; }
+
+void *host_address(uint64_t gpu_address) {
+    struct range range = range_at(gpu_address);
+    return (void *)(range.host_address + (gpu_address - range.gpu_address));
 }

@@ -1,7 +1,7 @@
 // Stands in for the thread trace decoder, on the simulated device's traces. A kernel has a wave on
 // each chosen SIMD, which runs straight to its first s_endpgm. Each instruction takes as many
 // cycles as the kernel's tag, one of them stalled, after two idle ones. It refuses to run as root.
-#include "profiling.h"
+#include "trace_format.h"
 
 #include <array>
 #include <linux/capability.h>
@@ -84,28 +84,49 @@ void report(std::vector<instruction> all, const trace_record &settings, record_s
         take(INFO, &not_stitched, 1, data);
         return;
     }
-    const auto unit = static_cast<uint8_t>(settings.id);
+    const auto unit = static_cast<uint8_t>(settings.first);
     const int64_t end = all.back().time + all.back().duration;
     std::array<int32_t, 2> executing{2, static_cast<int32_t>(end)};
     for (uint8_t simd = 0; simd < 4; simd++) {
         wave made{unit, simd, 0, 0, {}, 0, end, 1, all.size(), &executing, all.data()};
         std::array<occupancy, 2> edges{{{all[0].place, 0, 0, unit, simd, 0, 1},
                                         {{}, static_cast<uint64_t>(end), 0, unit, simd, 0, 0}}};
-        if ((settings.address >> simd & 1) != 0) {
+        if ((settings.second >> simd & 1) != 0) {
             take(OCCUPANCY, edges.data(), edges.size(), data);
             take(WAVE, &made, 1, data);
         }
     }
-    // The last counter's event and SIMD mask stand for what was counted.
-    counts counted{
-        end,
-        {static_cast<uint16_t>(settings.bytes), static_cast<uint16_t>(settings.bytes >> 28)},
-        unit,
-        0};
-    if (settings.bytes != 0) {
+    // The first counter's event and SIMD mask stand for what was counted.
+    const auto event = static_cast<uint16_t>(settings.third & 0x1ff);
+    const auto simds = static_cast<uint16_t>(settings.third >> 24 & 0xf);
+    counts counted{end, {event, simds}, unit, 0};
+    if (settings.third != 0) {
         take(COUNTS, &counted, 1, data);
     }
 }
+
+// aqlprofile marks a code object with pairs of words: one that names a channel, and then its value.
+class code_marks {
+    enum channel { HEADER, SIZE_LOW, ADDRESS_LOW, ADDRESS_HIGH, CHANNELS = 8, NONE = CHANNELS };
+    static constexpr uint64_t OPCODE = 4;
+    std::array<uint64_t, CHANNELS> values{};
+    uint64_t awaited = NONE;
+
+  public:
+    void take(uint64_t word) {
+        if (awaited < CHANNELS) {
+            values[awaited] = word;
+            awaited = NONE;
+        } else if ((word & 0xff) == OPCODE) {
+            awaited = word >> 8;
+        }
+    }
+
+    [[nodiscard]] pc place_of(uint64_t address) const {
+        const uint64_t offset = address - (values[ADDRESS_HIGH] << 32 | values[ADDRESS_LOW]);
+        return offset < values[SIZE_LOW] ? pc{offset, values[HEADER] >> 2} : pc{address, 0};
+    }
+};
 
 } // namespace
 
@@ -116,17 +137,21 @@ extern "C" uint32_t rocprof_trace_decoder_parse_data(trace_source *read, record_
     }
     take(GENERATION, reinterpret_cast<void *>(9), 0, data);
     trace_record settings{};
-    trace_record mark{};
+    code_marks marks;
+    // aqlprofile puts a word of its own before the trace.
+    constexpr uint64_t HEADER_BYTES = 8;
     uint8_t *bytes = nullptr;
-    for (uint64_t length = 0; read(&bytes, &length, data) > 0;) {
-        for (uint64_t index = 0; index < length / sizeof(trace_record); index++) {
-            const trace_record &it = reinterpret_cast<trace_record *>(bytes)[index];
-            settings = it.kind == RECORD_SETTINGS ? it : settings;
-            mark = it.kind == RECORD_MARK ? it : mark;
-            if (it.kind == RECORD_WAVE) {
-                const uint64_t offset = it.address - mark.address;
-                const pc first = offset < mark.bytes ? pc{offset, mark.id} : pc{it.address, 0};
-                report(run(first, static_cast<int32_t>(it.id), disassemble, data), settings, take,
+    for (uint64_t length = 0; read(&bytes, &length, data) > HEADER_BYTES;) {
+        const auto *records = reinterpret_cast<trace_record *>(bytes + HEADER_BYTES);
+        for (uint64_t index = 0; index < (length - HEADER_BYTES) / sizeof *records; index++) {
+            const trace_record &record = records[index];
+            if (record.kind == RECORD_SETTINGS) {
+                settings = record;
+            } else if (record.kind == RECORD_USER_DATA) {
+                marks.take(record.first);
+            } else if (record.kind == RECORD_WAVE) {
+                const auto cycles = static_cast<int32_t>(record.first);
+                report(run(marks.place_of(record.second), cycles, disassemble, data), settings, take,
                        data);
             }
         }

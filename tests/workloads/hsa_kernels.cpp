@@ -77,6 +77,7 @@ static void run(int argc, char **argv, bool waits) {
     CHECK(hsa_iterate_agents(add_if_gpu, &gpus));
     CHECK(hsa_signal_create(6 * static_cast<int64_t>(gpus.size()), 0, nullptr, &done));
     auto *total = allocate<uint64_t>(gpus[0], 0);
+    pause_at("ready");
     std::vector<hsa_queue_t *> queues;
     for (uint64_t index = 0; index < gpus.size(); index++) {
         const hsa_agent_t gpu = gpus[index];

@@ -101,12 +101,25 @@ static void forks_a_graph() {
     }
 }
 
+// These go through the GPU's one cooperative queue, which HIP makes for the first.
+static void cooperates() {
+    hipStream_t stream = new_stream();
+    for (uint32_t tag = 2; tag <= 40; tag += 2) {
+        job work = job_of(20000, tag, total);
+        void *arguments = &work;
+        const auto *kernel = reinterpret_cast<const void *>(model::gemm<float, 128>);
+        CHECK(hipLaunchCooperativeKernel(kernel, tag, 64, &arguments, 0, stream));
+        launch(tag + 1, stream);
+    }
+}
+
 int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> jobs{
         {"destroys_streams", destroys_streams},
         {"destroys_running_graphs", destroys_running_graphs},
         {"updates_a_graph", updates_a_graph},
-        {"forks_a_graph", forks_a_graph}};
+        {"forks_a_graph", forks_a_graph},
+        {"cooperates", cooperates}};
     const auto chosen = jobs.find(argc > 1 ? argv[1] : "");
     CHECK(chosen == jobs.end());
     total = new_total();

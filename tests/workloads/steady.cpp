@@ -1,5 +1,6 @@
 // steady [OBSTACLE]: three threads copy, launch and check their results until standard input ends.
-// An obstacle to injection is `tool`, `seccomp` or `signals`; `sandbox` is a filter that is none.
+// `seccomp` is an obstacle to injection. These are none: `sandbox`, a filter that allows it; `tool`,
+// which has HIP's activity callback; and `signals`, which handles those that are usually ignored.
 #include "kernels.h"
 
 #include <array>

@@ -1,5 +1,7 @@
-"""Writes the API catalogue to standard output, from the headers under the given include folders.
+"""catalogue.py OLD INCLUDE...: prints the API catalogue, from the headers under the folders.
 
+A row of the old catalogue stays if no header has its function or enumeration: older ROCm may
+export it, and some libraries' headers are in no package.
 The format is described in symbols/src/catalogue.rs.
 """
 
@@ -15,10 +17,15 @@ from clang.cindex import CursorKind, Diagnostic, Index, TypeKind
 HEADERS = [
     "hip/hip_runtime_api.h",
     "hip/hip_ext.h",
+    "hip/hip_gl_interop.h",
+    "hip/hip_deprecated.h",
+    "hip/hiprtc.h",
     "hsa/hsa.h",
     "hsa/hsa_ext_amd.h",
     "hsa/hsa_ext_image.h",
     "hsa/hsa_ext_finalize.h",
+    "hsa/hsa_ven_amd_loader.h",
+    "hsa/hsa_ven_amd_pc_sampling.h",
     "rocprofiler-sdk-roctx/roctx.h",
     "rocjpeg/rocjpeg.h",
     "rocdecode/rocdecode.h",
@@ -26,7 +33,24 @@ HEADERS = [
     "rocdecode/roc_bitstream_reader.h",
     "rccl/rccl.h",
 ]
-API = re.compile(r"(__)?hip[A-Z]|hsa_|roctx|rocJpeg|rocDec|nccl")
+# These are exported for the compiler and for tracers, and no installed header declares them.
+UNDECLARED = """
+extern "C" {
+void **__hipRegisterFatBinary(const void *data);
+void __hipUnregisterFatBinary(const void *modules);
+void __hipRegisterFunction(const void *modules, const void *hostFunction);
+void __hipRegisterVar(const void *modules, const void *var);
+void __hipRegisterManagedVar(const void *hipModule, const void *pointer);
+void __hipRegisterSurface(const void *modules, const void *var);
+void __hipRegisterTexture(const void *modules, const void *var);
+const char *hipGetCmdName(unsigned op);
+void hipRegisterTracerCallback(int (*function)());
+void roctxRegisterTracerCallback(int (*function)());
+unsigned roctx_version_major();
+unsigned roctx_version_minor();
+}
+"""
+API = re.compile(r"(__)?hip[A-Z]|hiprtc|hsa_|roctx|rocJpeg|rocDec|nccl|msccl")
 CHATTY = re.compile(
     r"__hipP(ush|op)CallConfiguration|hip(Get|Peek|ExtGet)(At)?LastError|hipGetDevice(Count)?"
     r"|hipDeviceGetAttribute|hip(Drv)?GetError(Name|String)|hipStreamIsCapturing.*"
@@ -56,6 +80,7 @@ ROCTX_ROLES = {
 }
 LAUNCH = re.compile(
     r"hip(Ext|Hcc)?(Module)?Launch(Cooperative)?Kernel(_spt)?|hipGraphLaunch(_spt)?"
+    r"|hipLaunchKernelExC|hipDrvLaunchKernelEx"
 )
 SIGNED = {
     TypeKind.SCHAR,
@@ -198,7 +223,7 @@ def parse(folder: Path) -> Any:
     builtin = subprocess.check_output(["cc", "-print-file-name=include"], text=True).strip()
     source = "".join(f"#include <{name}>\n" for name in HEADERS if (folder / name).exists())
     flags = ["-std=c++17", "-D__HIP_PLATFORM_AMD__", f"-I{folder}", f"-isystem{builtin}"]
-    unit = Index.create().parse("api.cpp", flags, [("api.cpp", source)])
+    unit = Index.create().parse("api.cpp", flags, [("api.cpp", source + UNDECLARED)])
     for problem in unit.diagnostics:
         if problem.severity >= Diagnostic.Fatal:
             sys.exit(str(problem))
@@ -207,8 +232,11 @@ def parse(folder: Path) -> Any:
 
 def main() -> None:
     catalogue = Catalogue()
-    for folder in sys.argv[1:]:
+    for folder in sys.argv[2:]:
         catalogue.visit(parse(Path(folder)))
+    for line in Path(sys.argv[1]).read_text().splitlines():
+        kind, name, row = line.split("\t", 2)
+        (catalogue.functions if kind == "fn" else catalogue.enumerations).setdefault(name, row)
     for kind, rows in [("enum", catalogue.enumerations), ("fn", catalogue.functions)]:
         for name, row in sorted(rows.items()):
             print(kind, name, row, sep="\t")

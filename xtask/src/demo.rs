@@ -28,7 +28,11 @@ pub fn run(sh: &Shell) -> Result<()> {
     let (product, folder) = (paths::product_in("release"), paths::root().join("target/demo"));
     let _cache = sh.push_env("ROCPROF_BPF_CACHE_DIR", folder.join("shim"));
     let shim = cmd!(sh, "{product} shim-env").quiet().read()?;
-    let on_device = if device::has_real_gpu() { Vec::new() } else { device::environment(rocm, 1)? };
+    let on_device = if device::has_real_gpu() {
+        Vec::new()
+    } else {
+        device::environment(rocm, testbed::Gpus::Mi60(1))?
+    };
     let mut workloads = Vec::new();
     for (name, arguments) in WORKLOADS {
         let mut command = Command::new(programs::workload(rocm, name)?);

@@ -70,7 +70,10 @@ fn javascript(sh: &Shell) -> Result<()> {
 }
 
 fn python(sh: &Shell) -> Result<()> {
-    let (python, folders) = (paths::python(), ["xtask/python", "tests/readers", "tests/workloads"]);
+    let (python, folders) = (
+        paths::python(),
+        ["xtask/python", "tests/applications", "tests/readers", "tests/workloads"],
+    );
     cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
     cmd!(sh, "{python} -m ruff check {folders...}").run()?;
     Ok(cmd!(sh, "{python} -m mypy --strict --ignore-missing-imports {folders...}").run()?)

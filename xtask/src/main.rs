@@ -45,7 +45,7 @@ enum Chore {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run the main stories on ROCm 6.4 and 6.1
+    /// Run the main stories on ROCm 6.4 and 6.1, and 1,800 seeded programs
     TestRocms,
     /// Install from each package and from git, and run the main job with each
     TestPackages,
@@ -84,8 +84,7 @@ enum Chore {
     },
     /// Regenerate symbols/catalogue.tsv from ROCm's headers
     Catalogue {
-        /// The include folders of ROCm and its libraries, newest first
-        #[arg(required = true)]
+        /// Include folders to read before that of ROCm 7.2, newest first
         include: Vec<PathBuf>,
     },
 }
@@ -124,7 +123,7 @@ fn main() -> Result<()> {
         Chore::Lint => lint::run(&sh),
         Chore::SimEnv { rocm, gpus } => {
             setup::rocm(&sh, rocm)?;
-            for (key, value) in device::environment(rocm, gpus)? {
+            for (key, value) in device::environment(rocm, testbed::Gpus::Mi60(gpus))? {
                 println!("{key}={value}");
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! Runs the main stories on the ROCm releases that CI leaves out.
+//! Runs the main stories on the ROCm releases that CI leaves out, and many seeded programs on all.
 
 use anyhow::Result;
 use testbed::{Rocm, programs};
@@ -6,9 +6,10 @@ use xshell::Shell;
 
 use crate::{setup, test};
 
-const STORIES: [&str; 12] = [
+const STORIES: [&str; 13] = [
     "application_faults",
     "budget",
+    "dying",
     "gpu_work",
     "hanging",
     "harmless",
@@ -34,6 +35,12 @@ pub fn run(sh: &Shell) -> Result<()> {
             words.extend(["--skip", "it_shuts_hsa_down"]);
         }
         test::only(sh, &words)?;
+    }
+    for rocm in Rocm::ALL.into_iter().chain(Rocm::FURTHER) {
+        let seeds = if rocm == Rocm::V7_2 { "0..1000" } else { "0..200" };
+        let _chosen = sh.push_env("TEST_ROCM", rocm.to_string());
+        let _seeds = sh.push_env("TEST_SEEDS", seeds);
+        test::only(sh, &["random_jobs"])?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, path::PathBuf};
 
 use anyhow::{Context, Result};
-use testbed::{Rocm, device, paths, programs};
+use testbed::{Gpus, Rocm, applications, device, paths, programs};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{lint, probes, setup};
@@ -39,13 +39,16 @@ fn prepare(sh: &Shell) -> Result<()> {
     for rocm in Rocm::ALL {
         setup::rocm(sh, rocm)?;
     }
+    setup::rocm(sh, applications::LLAMA_ROCM)?;
     // Built here, as the user, so that the tests leave no file of root's in the checkout.
     for rocm in Rocm::ALL {
         programs::build_all(rocm)?;
     }
+    applications::prepare()?;
+    programs::for_mi300x("streams")?;
     // This compiles the modules that the most used reader imports.
     sh.cmd(paths::python()).args(["tests/readers/perfetto_ui.py", "--help"]).quiet().output()?;
-    for gpus in [1, 2] {
+    for gpus in [Gpus::Mi60(1), Gpus::Mi60(2), Gpus::PartitionedMi300x] {
         device::environment(Rocm::main(), gpus)?;
     }
     Ok(())
@@ -116,8 +119,7 @@ pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result
     setup::servers(sh)?;
     crate::build(sh)?;
     programs::build_all(Rocm::main())?;
-    device::environment(Rocm::main(), 2)?;
-    programs::stand_in(Rocm::main(), "pass-through")?;
+    device::environment(Rocm::main(), Gpus::Mi60(2))?;
     let bench = cmd!(sh, "cargo bench --locked --workspace --bench costs -- {parts...}");
     Ok(bench.envs(peer_shim.map(|it| ("BENCH_PEER_SHIM", it))).envs(as_root()).run()?)
 }

@@ -1,42 +1,153 @@
-//! What the simulated device says that it did.
+//! What the simulated device says that it did, and whether a trace says the same.
 
-use crate::Stage;
+use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Debug)]
+use rocprof_bpf_model::{AgentId, Dispatch, Timing};
+
+use crate::{Recording, Stage};
+
+/// ROCr converts the GPU's ticks of 10 ns, and corrects for the drift of its clock.
+const TOLERANCE_NS: u64 = 1000;
+
+#[derive(Clone, Debug, Default)]
 pub struct Work {
     pub gpu: u64,
     pub queue: u64,
     pub start: u64,
     pub end: u64,
-    /// A copy's bytes; or a kernel's tag, grid, workgroup, scratch and LDS.
-    pub details: Vec<u64>,
+    /// What a copy or a kernel copied.
+    pub bytes: u64,
+    /// Zero but for the tests' own kernels.
+    pub tag: u64,
+    pub shape: Shape,
+}
+
+/// How a kernel was launched.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    /// Empty for ROCr's own kernels.
+    pub symbol: String,
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    pub scratch_bytes: u32,
+    pub lds_bytes: u32,
+}
+
+impl Work {
+    pub fn ran_at(&self, timing: Timing) -> bool {
+        let Timing::Ran(span) = timing else { return false };
+        span.start.0.abs_diff(self.start) <= TOLERANCE_NS
+            && span.end().0.abs_diff(self.end) <= TOLERANCE_NS
+    }
+}
+
+impl Shape {
+    pub fn of(trace: &Recording, dispatch: &Dispatch) -> Self {
+        let kernel = dispatch.kernel.expect("a kernel has no name");
+        Self {
+            symbol: trace.definitions.kernels[&kernel].symbol.trim_end_matches(".kd").into(),
+            grid: dispatch.grid,
+            workgroup: dispatch.workgroup,
+            scratch_bytes: dispatch.scratch_bytes,
+            lds_bytes: dispatch.lds_bytes,
+        }
+    }
+}
+
+fn parse(line: &str, is_kernel: bool) -> Work {
+    let mut words = line.split_whitespace();
+    let mut number = || words.next().unwrap().parse::<u64>().unwrap();
+    let mut work =
+        Work { gpu: number(), queue: number(), start: number(), end: number(), ..Work::default() };
+    if is_kernel {
+        work.tag = number();
+        work.shape.grid = std::array::from_fn(|_| number() as u32);
+        work.shape.workgroup = std::array::from_fn(|_| number() as u16);
+        work.shape.scratch_bytes = number() as u32;
+        work.shape.lds_bytes = number() as u32;
+    }
+    work.bytes = number();
+    let symbol = words.next().and_then(|name| name.strip_suffix(".kd"));
+    work.shape.symbol = symbol.unwrap_or_default().into();
+    work
 }
 
 fn read(stage: &Stage, pid: u32, kind: &str) -> Vec<Work> {
     let log = stage.read(&format!("device/{pid}.log"));
-    let work = log.lines().filter_map(|line| {
-        let numbers: Vec<u64> =
-            line.strip_prefix(kind)?.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        Some(Work {
-            gpu: numbers[0],
-            queue: numbers[1],
-            start: numbers[2],
-            end: numbers[3],
-            details: numbers[4..].to_vec(),
-        })
-    });
-    work.collect()
+    log.lines().filter_map(|line| Some(parse(line.strip_prefix(kind)?, kind == "kernel"))).collect()
 }
 
+/// Those of the copy engines.
 pub fn copies(stage: &Stage, pid: u32) -> Vec<Work> {
     read(stage, pid, "copy")
 }
 
-/// Those on the application's queues: ROCr's own never runs a tagged kernel.
+/// Those of the application and of HIP.
 pub fn kernels(stage: &Stage, pid: u32) -> Vec<Work> {
     let mut kernels = read(stage, pid, "kernel");
-    let tagged = kernels.iter().filter(|kernel| kernel.details[0] != 0);
-    let queues: std::collections::BTreeSet<_> = tagged.map(|kernel| kernel.queue).collect();
-    kernels.retain(|kernel| queues.contains(&kernel.queue));
+    kernels.retain(|kernel| !kernel.shape.symbol.is_empty());
     kernels
+}
+
+/// The device's own number for a GPU.
+pub fn gpu_number(trace: &Recording, agent: Option<AgentId>) -> u64 {
+    u64::from(trace.definitions.agents[&agent.unwrap()].node) - 1
+}
+
+#[track_caller]
+fn assert_same_kernels(stage: &Stage, trace: &Recording, pid: u32, since: u64) -> usize {
+    let mut logged = BTreeMap::<_, Vec<_>>::new();
+    for work in kernels(stage, pid).into_iter().filter(|work| work.start > since) {
+        logged.entry(work.shape.clone()).or_default().push(work);
+    }
+    logged.values_mut().for_each(|same| same.sort_by_key(|work| work.start));
+    let mut traced: Vec<_> =
+        trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
+    traced.sort_by_key(|it| std::cmp::Reverse(it.timing.span_or(it.origin.submitted).start));
+    for dispatch in &traced {
+        let same = logged.entry(Shape::of(trace, dispatch)).or_default();
+        let Some(place) = same.iter().rposition(|work| work.ran_at(dispatch.timing)) else {
+            panic!("the device did not run {dispatch:?}; the last like it was {:?}", same.last());
+        };
+        let work = same.remove(place);
+        assert_eq!(gpu_number(trace, dispatch.agent), work.gpu, "{dispatch:?}");
+        assert_eq!(dispatch.copy.as_ref().map_or(0, |copy| copy.bytes), work.bytes, "{dispatch:?}");
+    }
+    let missing: Vec<_> = logged.values().flatten().collect();
+    assert!(missing.is_empty(), "{} kernels are missing, such as {:?}", missing.len(), missing[0]);
+    traced.len()
+}
+
+#[track_caller]
+fn assert_same_copies(stage: &Stage, trace: &Recording, pid: u32, since: u64) -> usize {
+    let mut logged = copies(stage, pid);
+    logged.retain(|work| work.start > since);
+    let mut awaited: BTreeSet<_> = (0..logged.len()).collect();
+    // ROCr carries out some copies with kernels of its own. It also loads code with them, and that
+    // is no copy of the job's.
+    logged.extend(read(stage, pid, "kernel").into_iter().filter(|it| it.shape.symbol.is_empty()));
+    let mut matched = BTreeSet::new();
+    for copy in trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid) {
+        let is_it = |place: &usize| {
+            let work = &logged[*place];
+            work.bytes == copy.bytes && work.ran_at(copy.timing) && !matched.contains(place)
+        };
+        let Some(place) = (0..logged.len()).find(is_it) else {
+            let alike: Vec<_> = logged.iter().filter(|work| work.bytes == copy.bytes).collect();
+            panic!("the device did not run {copy:?}, but {alike:?}");
+        };
+        matched.insert(place);
+        awaited.remove(&place);
+    }
+    let missing: Vec<_> = awaited.iter().map(|place| &logged[*place]).collect();
+    assert!(missing.is_empty(), "{} copies are missing, such as {:?}", missing.len(), missing[0]);
+    matched.len()
+}
+
+/// Each kernel and copy that the process ran during the trace is in it once, as the device has it,
+/// and nothing else is. Returns the numbers of kernels and of copies.
+#[track_caller]
+pub fn assert_equals(stage: &Stage, trace: &Recording, pid: u32) -> (usize, usize) {
+    let since = trace.definitions.start.time.0;
+    (assert_same_kernels(stage, trace, pid, since), assert_same_copies(stage, trace, pid, since))
 }

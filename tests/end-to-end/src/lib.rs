@@ -4,6 +4,7 @@
 //! - [`Running`]: a process that was started there, perhaps in a [`Container`].
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
+//! - `kernel_log`: each stage fails its test if the kernel warns about a probe.
 //! - [`Witness`]: a process that shows whether any probe is left.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
@@ -11,6 +12,8 @@ mod agent;
 mod bursts;
 mod container;
 pub mod device_log;
+mod kernel_log;
+pub mod llama_server;
 pub mod readers;
 mod recording;
 mod running;
@@ -27,14 +30,14 @@ pub use stage::Stage;
 pub use testbed::Rocm;
 pub use witness::Witness;
 
-/// Makes a test of each of these functions for each ROCm.
+/// Makes a test of each of these functions for each ROCm. The main one runs on the awkward device.
 #[macro_export]
 macro_rules! on_each_rocm {
     ($($story:ident),* $(,)?) => {$(
         mod $story {
             #[test]
             fn main_rocm() {
-                super::$story($crate::Stage::new($crate::Rocm::main()));
+                super::$story($crate::Stage::new($crate::Rocm::main()).awkward());
             }
 
             #[test]

@@ -52,10 +52,9 @@ impl Recording {
         self
     }
 
-    /// Where HIP gives the times, a busy job may have copies under way as they begin or end.
-    pub fn gaps_but_for_unreported(&self) -> Vec<GapReason> {
-        let gaps = self.gaps.iter().filter(|it| !matches!(it, GapReason::UnreportedCalls { .. }));
-        gaps.cloned().collect()
+    /// Of a trace that has one process with kernels.
+    pub fn only_pid(&self) -> u32 {
+        self.pid(self.dispatches.first().expect("there is no kernel").origin.thread)
     }
 
     pub fn pid(&self, thread: ThreadId) -> u32 {

@@ -8,13 +8,23 @@ use std::{
 };
 
 use tempfile::TempDir;
-use testbed::{Rocm, device, paths, programs};
+use testbed::{Gpus, Rocm, applications::Application, device, paths, programs};
 
-use crate::{Finished, Recording, Running};
+use crate::{Finished, Recording, Running, kernel_log::KernelLog};
 
 pub struct Stage {
     pub rocm: Rocm,
+    pub gpus: Gpus,
+    habits: &'static str,
     folder: TempDir,
+    kernel_log: KernelLog,
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let warnings = self.kernel_log.warnings_about_probes();
+        assert!(warnings.is_empty() || std::thread::panicking(), "the kernel says: {warnings:?}");
+    }
 }
 
 impl Stage {
@@ -26,7 +36,13 @@ impl Stage {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(folder.path().join("device")).unwrap();
-        Self { rocm, folder }
+        Self { rocm, gpus: Gpus::Mi60(2), habits: "", folder, kernel_log: KernelLog::from_now() }
+    }
+
+    /// Its device waits for doorbells, frees slots late, and reads the profiling bit only once.
+    pub fn awkward(mut self) -> Self {
+        self.habits = device::AWKWARD;
+        self
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -62,15 +78,19 @@ impl Stage {
         format!("{} {} {}", self.adapted(interpreter), script.display(), kernels.display())
     }
 
-    /// Two GPUs, whose clock runs fast. Nothing on a machine that has a GPU of its own.
+    /// The GPUs' clock runs fast. Nothing on a machine that has a GPU of its own.
     pub fn device_variables(&self) -> Vec<(&'static str, String)> {
         if device::has_real_gpu() {
             return Vec::new();
         }
         let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
         [
-            device::environment(self.rocm, 2).unwrap(),
-            vec![log, ("SIM_DEVICE_SKEW_PPM", "80".into())],
+            device::environment(self.rocm, self.gpus).unwrap(),
+            vec![
+                log,
+                ("SIM_DEVICE_SKEW_PPM", "80".into()),
+                ("SIM_DEVICE_HABITS", self.habits.into()),
+            ],
         ]
         .concat()
     }
@@ -105,6 +125,20 @@ impl Stage {
         let (mut command, variables) =
             (self.workload(line), self.run("shim-env").succeeded().stdout);
         command.envs(variables.lines().map(|line| line.split_once('=').unwrap()));
+        command
+    }
+
+    /// A real application with these further arguments, with the shim.
+    pub fn application(&self, application: &Application, arguments: &str) -> Command {
+        let mut command = self.workload_with_shim(&format!("{} {arguments}", application.line));
+        command.envs(application.variables.clone());
+        command
+    }
+
+    /// The program under test, with these flags, as it launches a real application.
+    pub fn launcher(&self, flags: &str, application: &Application, arguments: &str) -> Command {
+        let mut command = self.tracer(&format!("{flags} -- {} {arguments}", application.line));
+        command.envs(application.variables.clone());
         command
     }
 

@@ -5,7 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{Rocm, paths, topology};
+use crate::{
+    Rocm, paths,
+    topology::{self, Gpus},
+};
+
+/// Every habit that `SIM_DEVICE_HABITS` can give the device.
+pub const AWKWARD: &str = "doorbell,lagging,latched";
 
 pub fn has_real_gpu() -> bool {
     Path::new("/dev/kfd").exists()
@@ -37,14 +43,14 @@ fn build() -> Result<PathBuf> {
     Ok(library)
 }
 
-/// The variables under which a program uses `rocm` and sees `gpus` simulated GPUs.
-pub fn environment(rocm: Rocm, gpus: u64) -> Result<Vec<(&'static str, String)>> {
-    let root = paths::built().join(format!("sysfs-{gpus}"));
+/// The variables under which a program uses `rocm` and sees these simulated GPUs.
+pub fn environment(rocm: Rocm, gpus: Gpus) -> Result<Vec<(&'static str, String)>> {
+    let root = paths::built().join(format!("sysfs-{}-{}", gpus.count(), gpus.name()));
     topology::write(&root, gpus)?;
     let mut variables = vec![
         ("LD_PRELOAD", build()?.display().to_string()),
         ("SIM_DEVICE_ROOT", root.display().to_string()),
-        ("SIM_DEVICE_GPUS", gpus.to_string()),
+        ("SIM_DEVICE_GPUS", gpus.count().to_string()),
     ];
     if rocm.own_loader().is_none() {
         variables.push(("LD_LIBRARY_PATH", rocm.libraries().display().to_string()));

@@ -5,8 +5,10 @@
 //! - [`python`]: the CPythons that they run on.
 //! - [`device`]: the simulated device and its KFD topology.
 //! - [`programs`]: compiling workloads and stand-in libraries.
+//! - [`applications`]: llama.cpp and tinygrad.
 //! - [`fuzz`] and [`promises`]: random inputs, and names that may never go.
 
+pub mod applications;
 pub mod device;
 pub mod fuzz;
 pub mod paths;
@@ -17,3 +19,4 @@ mod rocm;
 mod topology;
 
 pub use rocm::Rocm;
+pub use topology::Gpus;

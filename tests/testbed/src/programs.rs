@@ -32,12 +32,17 @@ pub fn compiler_flags() -> Vec<String> {
 }
 
 fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
+    compile_for((!device::has_real_gpu()).then_some("gfx906"), source, object, mode)
+}
+
+/// With no `gpu`, for those that the machine has.
+fn compile_for(gpu: Option<&str>, source: &Path, object: &Path, mode: &str) -> Result<()> {
     let sh = Shell::new()?;
-    let target = (!device::has_real_gpu()).then_some("--offload-arch=gfx906");
+    let target = gpu.map(|gpu| format!("--offload-arch={gpu}"));
     let flags = compiler_flags();
     cmd!(sh, "hipcc {target...} {flags...} -O2 -g -fPIC {mode} {source} -o {object}")
         // Without this, hipcc asks the machine which GPUs it has, and complains if none.
-        .envs(target.map(|_| ("HCC_AMDGPU_TARGET", "gfx906")))
+        .envs(gpu.map(|gpu| ("HCC_AMDGPU_TARGET", gpu)))
         .quiet()
         .run()?;
     Ok(())
@@ -94,7 +99,7 @@ fn object_of(source: &Path) -> Result<PathBuf> {
     let name = source.file_name().context("a source file has no name")?;
     let object = paths::built().join("objects").join(name).with_added_extension("o");
     let mut inputs = vec![source.to_owned()];
-    inputs.extend(["job.h", "profiling.h"].map(|it| device::sources().join(it)));
+    inputs.extend(["job.h", "trace_format.h"].map(|it| device::sources().join(it)));
     for folder in [workload_sources(), stand_in_sources()] {
         inputs.extend(paths::files_in(&folder, &["h"])?);
     }
@@ -144,6 +149,37 @@ pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     build_cached(rocm, &source, name, &flags)
 }
 
+/// Relabels each code object for gfx940 as one for gfx942. The compiler here knows only the first.
+fn relabel_as_gfx942(bytes: &mut [u8]) {
+    const EM_AMDGPU: u8 = 224;
+    const MACHINE_OFFSET: usize = 18;
+    const FLAGS_OFFSET: usize = 48;
+    const GFX942: u8 = 0x4c;
+    for start in 0..bytes.len().saturating_sub(FLAGS_OFFSET) {
+        let rest = &mut bytes[start..];
+        if rest.starts_with(b"gfx940") {
+            rest[..6].copy_from_slice(b"gfx942");
+        } else if rest.starts_with(b"\x7fELF") && rest[MACHINE_OFFSET] == EM_AMDGPU {
+            rest[FLAGS_OFFSET] = GFX942;
+        }
+    }
+}
+
+/// A workload that links no stand-in, for the simulated MI300X on ROCm 7.2.
+pub fn for_mi300x(name: &str) -> Result<PathBuf> {
+    let source = workload_sources().join(format!("{name}.cpp"));
+    let output = folder(Rocm::V7_2).join(format!("{name}-gfx942"));
+    if paths::is_stale(&output, &[object_of(&source)?]) {
+        let object = output.with_added_extension("o");
+        compile_for(Some("gfx940"), &source, &object, "-c")?;
+        let mut bytes = std::fs::read(&object)?;
+        relabel_as_gfx942(&mut bytes);
+        std::fs::write(&object, bytes)?;
+        link(Rocm::V7_2, &object, &output, &[])?;
+    }
+    Ok(output)
+}
+
 /// The kernels of `streams`, for loading as a module.
 pub fn code_object() -> Result<PathBuf> {
     let (source, output) =
@@ -164,7 +200,12 @@ pub fn bare_code_object() -> Result<PathBuf> {
 
 pub fn build_all(rocm: Rocm) -> Result<()> {
     bare_code_object()?;
-    for library in ["hsa-amd-aqlprofile64", "other-table", "rocprof-trace-decoder"] {
+    for library in [
+        "other-table",
+        "rocprof-trace-decoder",
+        "rocprofiler-sdk-intercepting",
+        "rocprofiler-sdk-interposing",
+    ] {
         stand_in(rocm, library)?;
     }
     adapted(rocm, Path::new("/usr/bin/rocminfo"))?;

@@ -1,4 +1,4 @@
-//! The sysfs tree through which the KFD driver describes one CPU node and some gfx906 GPUs.
+//! The sysfs tree through which the KFD driver describes one CPU node and some GPUs.
 
 use std::{fmt::Write as _, fs, io, path::Path};
 
@@ -7,14 +7,70 @@ const FIRST_GPU_ID: u64 = 1000;
 const DOORBELL_TYPE_2: u64 = 2 << 12;
 const FIRMWARE_FOR_DEBUGGING: u64 = 1 << 29;
 
-pub fn write(root: &Path, gpus: u64) -> io::Result<()> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gpus {
+    /// So many MI60s, which are gfx906.
+    Mi60(u64),
+    /// One MI300X, which is gfx942, split into eight partitions that share its PCI address.
+    PartitionedMi300x,
+}
+
+impl Gpus {
+    /// As the driver and the runtime count them.
+    pub fn count(self) -> u64 {
+        match self {
+            Self::Mi60(count) => count,
+            Self::PartitionedMi300x => 8,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mi60(_) => "vega20",
+            Self::PartitionedMi300x => "aqua_vanjaram",
+        }
+    }
+
+    fn properties(self, gpu: u64) -> [(&'static str, u64); 9] {
+        match self {
+            Self::Mi60(_) => [
+                ("simd_count", 240),
+                ("max_waves_per_simd", 10),
+                ("cu_per_simd_array", 16),
+                ("gfx_target_version", 90006),
+                ("device_id", 0x66a1),
+                ("location_id", (0x43 + gpu) << 8),
+                ("max_engine_clk_fcompute", 1725),
+                ("fw_version", 472),
+                ("unique_id", 0x5100 + gpu),
+            ],
+            Self::PartitionedMi300x => [
+                ("simd_count", 152),
+                ("max_waves_per_simd", 8),
+                ("cu_per_simd_array", 10),
+                ("gfx_target_version", 90402),
+                ("device_id", 0x74a1),
+                // The driver puts the partition where a PCI function would be.
+                ("location_id", 0x43 << 8 | gpu),
+                ("max_engine_clk_fcompute", 2100),
+                ("fw_version", 177),
+                ("unique_id", 0x5100),
+            ],
+        }
+    }
+}
+
+pub fn write(root: &Path, gpus: Gpus) -> io::Result<()> {
     let topology = root.join("sys/devices/virtual/kfd/kfd/topology");
     write_file(&root.join("sys/module/amdgpu/initstate"), "live\n")?;
     write_file(&topology.join("generation_id"), "1\n")?;
     let platform = [("platform_oem", 0), ("platform_id", 0), ("platform_rev", 0)];
     write_properties(&topology.join("system_properties"), &platform)?;
-    write_cpu(&topology.join("nodes/0"), gpus)?;
-    (0..gpus).try_for_each(|gpu| write_gpu(&topology.join(format!("nodes/{}", gpu + 1)), gpu))
+    write_cpu(&topology.join("nodes/0"), gpus.count())?;
+    for gpu in 0..gpus.count() {
+        write_gpu(&topology.join(format!("nodes/{}", gpu + 1)), gpus, gpu)?;
+    }
+    Ok(())
 }
 
 fn write_cpu(node: &Path, gpus: u64) -> io::Result<()> {
@@ -33,43 +89,34 @@ fn write_cpu(node: &Path, gpus: u64) -> io::Result<()> {
     (0..gpus).try_for_each(|gpu| write_link(node, gpu, 0, gpu + 1))
 }
 
-fn write_gpu(node: &Path, gpu: u64) -> io::Result<()> {
+fn write_gpu(node: &Path, gpus: Gpus, gpu: u64) -> io::Result<()> {
     let first_simd = 0x8000_0000 + gpu * 0x1000;
     write_file(&node.join("gpu_id"), &format!("{}\n", FIRST_GPU_ID + gpu))?;
-    write_file(&node.join("name"), "vega20\n")?;
+    write_file(&node.join("name"), &format!("{}\n", gpus.name()))?;
     let properties = [
         ("cpu_cores_count", 0),
-        ("simd_count", 240),
         ("mem_banks_count", 1),
         ("caches_count", 1),
         ("io_links_count", 1),
         ("simd_id_base", first_simd),
-        ("max_waves_per_simd", 10),
         ("lds_size_in_kb", 64),
         ("num_gws", 64),
         ("wave_front_size", 64),
         ("array_count", 4),
         ("simd_arrays_per_engine", 1),
-        ("cu_per_simd_array", 16),
         ("simd_per_cu", 4),
         ("max_slots_scratch_cu", 32),
-        ("gfx_target_version", 90006),
         ("vendor_id", 0x1002),
-        ("device_id", 0x66a1),
-        ("location_id", (0x43 + gpu) << 8),
         ("domain", 0),
         ("drm_render_minor", 128 + gpu),
         ("num_sdma_engines", 2),
         ("num_sdma_queues_per_engine", 8),
         ("num_cp_queues", 24),
-        ("max_engine_clk_fcompute", 1725),
-        ("fw_version", 472),
         ("capability", DOORBELL_TYPE_2 | FIRMWARE_FOR_DEBUGGING),
         ("sdma_fw_version", 145),
-        ("unique_id", 0x5100 + gpu),
         ("num_xcc", 1),
     ];
-    write_properties(&node.join("properties"), &properties)?;
+    write_properties(&node.join("properties"), &[&properties[..], &gpus.properties(gpu)].concat())?;
     let cache = [
         ("processor_id_low", first_simd),
         ("level", 1),

@@ -95,6 +95,12 @@ impl Packet {
         Self::of_words([header.into(), awaited.0, 0, 0, 0, 0, 0, completion.0])
     }
 
+    /// An intercept queue calls `handler` in place of sending this packet on.
+    pub fn intercept_marker(handler: MarkerHandler, user_data: u64) -> Self {
+        let header = u64::from(packet::VENDOR_SPECIFIC) | u64::from(packet::INTERCEPT_MARKER) << 16;
+        Self::of_words([header, handler as usize as u64, user_data, 0, 0, 0, 0, 0])
+    }
+
     pub fn kind(&self) -> u8 {
         self.header as u8
     }
@@ -119,7 +125,11 @@ pub mod packet {
     pub const RELEASE_TO_SYSTEM: u16 = 2 << 11;
     /// The vendor format, in the low byte of `setup`, of a dispatch of workgroup clusters.
     pub const CLUSTER_DISPATCH: u8 = 3;
+    pub const INTERCEPT_MARKER: u8 = 0xfe;
 }
+
+/// Takes the marker, the hardware queue, and the index of the next packet there.
+pub type MarkerHandler = unsafe extern "C" fn(*const [u64; 8], *mut Queue, u64);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]

@@ -52,35 +52,31 @@ fn launch_times(workloads: &mut [Bursts], tracers: &[&Running]) -> Vec<Samples> 
 }
 
 fn shims(stage: &Stage, table: &mut Table) {
-    let pass_through =
-        programs::stand_in(stage.rocm, "pass-through").unwrap().display().to_string();
     let with_shim = || Bursts::start(&mut stage.workload_with_shim("@bursts"));
-    let mut workloads =
-        vec![with_tool(stage, ""), with_tool(stage, &pass_through), with_shim(), with_shim()];
+    let mut workloads = vec![with_tool(stage, ""), with_shim(), with_shim()];
     workloads.extend(std::env::var("BENCH_PEER_SHIM").map(|peer| with_tool(stage, &peer)));
     // This wakes the shim, which then times every dispatch, and probes no call.
     let tracer = stage.start_tracing(&format!(
         "--pid {} --scratch-memory-trace -f rpb -o shim",
-        workloads[3].pid()
+        workloads[2].pid()
     ));
     let times = launch_times(&mut workloads, &[&tracer]);
     table.row("`hipLaunchKernel`, plain queue", "ns", times[0].clone());
-    table.row("through a pass-through intercept queue", "ns", times[1].clone());
-    table.row("dormant shim, added to that", "ns", times[2].minus(&times[1])).at_most(100.0);
-    table.row("active shim, added to that", "ns", times[3].minus(&times[1])).at_most(300.0);
-    if let Some(peer) = times.get(4) {
-        table.row("the peer's shim, added to that", "ns", peer.minus(&times[1]));
+    table.row("dormant shim, added to that", "ns", times[1].minus(&times[0])).at_most(100.0);
+    table.row("active shim, added to that", "ns", times[2].minus(&times[0])).at_most(300.0);
+    if let Some(peer) = times.get(3) {
+        table.row("the peer's shim, added to that", "ns", peer.minus(&times[0]));
         table
-            .row("launch with the active shim, over the peer's", "×", times[3].over(peer))
+            .row("launch with the active shim, over the peer's", "×", times[2].over(peer))
             .at_most(1.0);
     }
     let allocations =
         |workload: &mut Bursts| Samples::of(21, || workload.measure("launch", BURST).1);
-    let added = allocations(&mut workloads[3]).minus(&allocations(&mut workloads[1]));
+    let added = allocations(&mut workloads[2]).minus(&allocations(&mut workloads[0]));
     table.row("active shim's allocations a launch", "", added).at_most(0.0);
     let added = Samples::of(3, || {
-        system_calls_per_launch(stage, &mut workloads[3])
-            - system_calls_per_launch(stage, &mut workloads[1])
+        system_calls_per_launch(stage, &mut workloads[2])
+            - system_calls_per_launch(stage, &mut workloads[0])
     });
     table.row("active shim's system calls a launch", "", added).at_most(0.01);
     tracer.interrupt();

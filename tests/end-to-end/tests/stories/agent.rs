@@ -59,7 +59,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
         assert!((measured / seconds - 1.0).abs() < 0.01, "{series}: {measured}, not {seconds}");
     }
     let copies = device_log::copies(&stage, rank.pid());
-    let copied = copies.iter().map(|it| it.details[0]).filter(|it| *it == 1 << 20).sum::<u64>();
+    let copied = copies.iter().map(|it| it.bytes).filter(|it| *it == 1 << 20).sum::<u64>();
     has("copy_bytes_total{direction='host_to_device'}", copied as f64);
     has("api_errors_total{function='hipSetDevice'}", 1.0);
     has("api_call_duration_seconds_count{function='ncclAllReduce'}", STEPS as f64);

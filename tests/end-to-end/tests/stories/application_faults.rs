@@ -1,7 +1,7 @@
 //! Whatever the application does, it ends as it would untraced, and its trace is whole or says why not.
 
 use end_to_end::{Finished, Recording, Rocm, Running, Stage, Witness, counts};
-use rocprof_bpf_model::{Ending, Event, GapReason, Timing, WhyUntimed};
+use rocprof_bpf_model::{Ending, Event, Timing, WhyUntimed};
 use testbed::programs;
 
 /// Runs it untraced, launched, and under a host-wide trace. `check` sees each trace, and the output.
@@ -26,11 +26,7 @@ fn survives(line: &str, check: impl Fn(&Recording, &str)) {
         let dots = untraced.1.matches('.').count();
         assert_eq!((trace.calls_to("hipGetErrorName").len(), trace.lost), (dots, 0));
         let launches = trace.calls_to("hipLaunchKernel").len();
-        assert!(
-            trace.dispatches.len() >= launches || trace.gaps.contains(&GapReason::NoGoodbye),
-            "{:?}",
-            trace.gaps
-        );
+        assert!(trace.dispatches.len() >= launches, "{:?}", trace.gaps);
         check(&trace, &untraced.1);
     }
 }

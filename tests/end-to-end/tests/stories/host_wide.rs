@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use end_to_end::{Recording, Running, Stage, counts, device_log, on_each_rocm, readers};
-use rocprof_bpf_model::{AgentId, Call, Direction, Ending, FlowId, GapReason, Origin, Timing};
+use end_to_end::{Recording, Rocm, Running, Stage, counts, device_log, on_each_rocm, readers};
+use rocprof_bpf_model::{Call, Direction, Ending, FlowId, GapReason, Origin, Timing};
 use rustix::process::Signal;
 use serde_json::json;
+use testbed::{Gpus, programs};
 
 on_each_rocm!(
     four_processes_are_traced_exactly,
@@ -17,18 +18,6 @@ on_each_rocm!(
 
 pub const STEPS: usize = 25;
 const LANES: usize = 8;
-
-fn assert_close(timing: Timing, logged: &device_log::Work) {
-    let Timing::Ran(span) = timing else { panic!("{timing:?} for {logged:?}") };
-    assert!(
-        span.start.0.abs_diff(logged.start) <= 1000 && span.end().0.abs_diff(logged.end) <= 1000,
-        "{span:?} for {logged:?}"
-    );
-}
-
-fn gpu_number(trace: &Recording, agent: Option<AgentId>) -> u64 {
-    u64::from(trace.definitions.agents[&agent.unwrap()].node) - 1
-}
 
 /// Each kernel and copy in the device's log is in the trace once, with a flow from its own call.
 pub fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
@@ -45,50 +34,49 @@ pub fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
         );
         call
     };
-    let is_traced = |work: &device_log::Work| work.start > trace.definitions.start.time.0;
-
-    let logged: Vec<_> = device_log::kernels(stage, pid).into_iter().filter(is_traced).collect();
-    let traced: Vec<_> =
-        trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
-    assert_eq!(traced.len(), logged.len());
-    for kernel in &logged {
-        let mut same = traced.iter().filter(|it| {
-            let sizes =
-                [&it.grid[..], &it.workgroup.map(u32::from), &[it.scratch_bytes, it.lds_bytes]]
-                    .concat();
-            sizes.iter().map(|size| u64::from(*size)).eq(kernel.details[1..].iter().copied())
-        });
-        let (Some(dispatch), None) = (same.next(), same.next()) else {
-            panic!("not once: {kernel:?}")
-        };
-        assert_close(dispatch.timing, kernel);
-        assert_eq!(gpu_number(trace, dispatch.agent), kernel.gpu);
-        let name = if kernel.details[0] % 2 == 0 {
-            "void model::gemm<float, 128>(job)"
-        } else {
-            "model::softmax(job, float)"
-        };
-        assert_eq!(trace.kernel_name(dispatch), name);
+    let (_, copies) = device_log::assert_equals(stage, trace, pid);
+    assert_eq!(copies, 2 * STEPS * LANES);
+    for dispatch in trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid) {
         let blocks = [0, 1, 2]
             .map(|axis| (dispatch.grid[axis] / u32::from(dispatch.workgroup[axis])).to_string());
         assert_eq!(trace.argument(source(&dispatch.origin), "numBlocks"), blocks.join("x"));
     }
 
-    let logged: Vec<_> = device_log::copies(stage, pid).into_iter().filter(is_traced).collect();
-    let traced: Vec<_> =
-        trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
-    assert_eq!((traced.len(), logged.len()), (2 * STEPS * LANES, 2 * STEPS * LANES));
-    for work in &logged {
-        let copy = traced.iter().find(|it| it.bytes == work.details[0]).unwrap();
-        assert_close(copy.timing, work);
+    let logged = device_log::copies(stage, pid);
+    for copy in trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid) {
         let call = source(&copy.origin);
         assert_eq!(trace.argument(call, "sizeBytes"), copy.bytes.to_string());
         let (direction, gpu) = match trace.argument(call, "kind").as_str() {
             "hipMemcpyHostToDevice" => (Direction::HostToDevice, copy.destination),
             _ => (Direction::DeviceToHost, copy.source),
         };
-        assert_eq!((copy.direction, gpu_number(trace, gpu)), (direction, work.gpu));
+        assert_eq!(
+            (copy.direction, device_log::gpu_number(trace, gpu)),
+            (direction, logged[0].gpu)
+        );
     }
+}
+
+#[test]
+fn the_partitions_of_an_mi300x_stay_apart() {
+    let mut stage = Stage::new(Rocm::V7_2).awkward();
+    stage.gpus = Gpus::PartitionedMi300x;
+    let program = programs::for_mi300x("streams").unwrap();
+    let jobs = [0, 5, 7].map(|partition| {
+        let line = format!("{} {STEPS} {partition}", program.display());
+        Running::paused_at(&mut stage.workload_with_shim(&line), "ready")
+    });
+    let tracer = stage.start_tracing("--all-processes --max-overhead 90% -o node -f rpb");
+    let pids = jobs.map(|job| job.finish().succeeded().pid);
+    tracer.interrupt();
+
+    let trace = stage.recording("node").complete();
+    for pid in pids {
+        assert!(device_log::assert_equals(&stage, &trace, pid).0 >= 2 * STEPS * LANES);
+    }
+    let gpus = trace.dispatches.iter().map(|it| &trace.definitions.agents[&it.agent.unwrap()]);
+    let names = counts(gpus.map(|gpu| format!("{} {}", gpu.name, gpu.pci.unwrap())));
+    assert!(names.keys().eq(&[0, 5, 7].map(|it| format!("gfx942 0000:43:00.{it}"))), "{names:?}");
 }
 
 fn four_processes_are_traced_exactly(stage: Stage) {

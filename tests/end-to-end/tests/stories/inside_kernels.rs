@@ -1,6 +1,7 @@
-//! Counters, thread trace and PC sampling, with stand-ins for aqlprofile and the decoder.
+//! Counters, thread trace and PC sampling, with the real aqlprofile and a stand-in decoder.
 //!
 //! On the simulated device, a counter's instance gains tag × (event + instance) from each kernel.
+//! There is an SQ block in each of its four shader engines.
 //! A kernel of `hsa_kernels` has 64 work-items for each unit of its tag.
 
 use std::{collections::BTreeMap, fs, process::Command};
@@ -15,17 +16,11 @@ const SUM_OF_TAGS: &str = "1884\n";
 
 /// With a ROCm of its own in `rocm`, and the decoder somewhere under `tools`.
 fn stage() -> Stage {
-    let stage = Stage::new(Rocm::main());
-    for (name, folder) in
-        [("hsa-amd-aqlprofile64", "rocm/lib"), ("rocprof-trace-decoder", "tools/deep/lib")]
-    {
-        fs::create_dir_all(stage.path(folder)).unwrap();
-        fs::copy(
-            programs::stand_in(stage.rocm, name).unwrap(),
-            stage.path(format!("{folder}/lib{name}.so")),
-        )
-        .unwrap();
-    }
+    let stage = Stage::new(Rocm::V7_2).awkward();
+    let decoder = programs::stand_in(stage.rocm, "rocprof-trace-decoder").unwrap();
+    fs::create_dir_all(stage.path("rocm/lib")).unwrap();
+    fs::create_dir_all(stage.path("tools/deep/lib")).unwrap();
+    fs::copy(decoder, stage.path("tools/deep/lib/librocprof-trace-decoder.so")).unwrap();
     let definitions = stage.path("rocm/share/rocprofiler-sdk");
     fs::create_dir_all(&definitions).unwrap();
     fs::copy(
@@ -38,7 +33,9 @@ fn stage() -> Stage {
 }
 
 fn equipped<'a>(stage: &Stage, command: &'a mut Command) -> &'a mut Command {
-    let folders = std::env::join_paths([stage.path("rocm/lib"), stage.rocm.libraries()]).unwrap();
+    // The workloads find ROCm 7.2 by themselves. Its disassembler needs a newer glibc than the
+    // tracer runs on here, so the tracer is given an older one.
+    let folders = std::env::join_paths([stage.path("rocm/lib"), Rocm::V6_3.libraries()]).unwrap();
     command.env("LD_LIBRARY_PATH", folders).env("SIM_DEVICE_SAMPLING", "1")
 }
 
@@ -75,18 +72,18 @@ fn each_dispatch_gets_its_own_counters_in_every_format() {
     for row in &rows {
         let tag = tags[&number(row, "Dispatch_Id")];
         let per_tag = BTreeMap::from([
-            ("SQ_WAVES", 4.0),
+            ("SQ_WAVES", 16.0),
             ("TCC_HIT_sum", (17..33).sum::<u32>().into()),
-            ("WavesPerCU", 4.0 / 60.0),
+            ("WavesPerCU", 16.0 / 60.0),
         ]);
         assert_eq!(
             row["Counter_Value"],
             format!("{:.6}", tag as f64 * per_tag[&row["Counter_Name"][..]])
         );
-        assert_eq!((number(row, "Grid_Size"), number(row, "Agent_Id")), (64 * tag, tag / 100));
+        assert_eq!((number(row, "Grid_Size"), number(row, "Agent_Id")), (616 * tag, tag / 100));
     }
     let query = "select extract_arg(arg_set_id, 'debug.dispatch_id'), extract_arg(arg_set_id, 'debug.SQ_WAVES') from slice where category = 'kernel_dispatch' order by 1";
-    let expected: Value = tags.iter().map(|(dispatch, tag)| json!([dispatch, 4 * tag])).collect();
+    let expected: Value = tags.iter().map(|(dispatch, tag)| json!([dispatch, 16 * tag])).collect();
     assert_eq!(readers::perfetto(&stage, "out", [query])[0], expected);
     let process = &readers::json(&stage, "out")[0];
     assert_eq!(
@@ -97,10 +94,20 @@ fn each_dispatch_gets_its_own_counters_in_every_format() {
     let waves = counted.iter().map(|it| {
         (
             it["dispatch_data"]["dispatch_info"]["dispatch_id"].as_u64().unwrap(),
-            it["records"][0]["value"].as_f64().unwrap() as u64 / 4,
+            it["records"][0]["value"].as_f64().unwrap() as u64 / 16,
         )
     });
     assert_eq!(waves.collect::<BTreeMap<_, _>>(), tags);
+}
+
+/// aqlprofile's static objects may be gone by the time that ROCr shuts down.
+#[test]
+fn a_job_under_counters_exits_cleanly_50_times_in_50() {
+    let stage = stage();
+    for _ in 0..50 {
+        run(&stage, "--pmc SQ_WAVES -f csv -o out -- @hello").succeeded();
+        assert!(!readers::csv(&stage, "out_counter_collection.csv").is_empty());
+    }
 }
 
 #[test]
@@ -169,6 +176,9 @@ fn what_the_gpu_cannot_do_fails_by_name_and_the_application_runs_on() {
         );
         assert!(finished.stderr.lines().last().unwrap().contains(words), "{}", finished.stderr);
     }
+    // This ROCm has no aqlprofile.
+    let mut stage = stage;
+    stage.rocm = Rocm::V6_3;
     for (flags, words) in [
         ("--rocm-root rocm --pmc SQ_WAVES".into(), "install ROCm's hsa-amd-aqlprofile"),
         (format!("{SAMPLING} --pc-sampling-interval 10"), "gfx906 offers no PC sampling"),
@@ -305,7 +315,7 @@ fn thread_trace_goes_with_counters_sampling_and_chosen_gpus() {
                 .iter()
                 .map(|row| row["Counter_Value"].clone())
         ),
-        counts([101, 111, 201, 211].map(|tag| format!("{}.000000", 4 * tag)))
+        counts([101, 111, 201, 211].map(|tag| format!("{}.000000", 16 * tag)))
     );
     trace(&stage, &format!("{att} --att-gpu-index 0,1 --kernel-iteration-range 1-4 -d both"));
     assert_eq!(traced_tags(&stage, "both", 4), [101, 111, 201, 211]);
@@ -399,4 +409,7 @@ fn a_running_process_gives_its_next_dispatches_again_and_again() {
 
     let plain = Running::paused_at(&mut stage.workload("@steady"), "running");
     run(&stage, &format!("--pid {} --pmc SQ_WAVES", plain.pid())).refused(1, "it has no shim");
+    let flags = "--inject --pmc SQ_WAVES --dispatch-count 5 -o late";
+    run(&stage, &format!("--pid {} {flags}", plain.pid())).succeeded();
+    assert_eq!(readers::csv(&stage, "late_counter_collection.csv").len(), 5);
 }

@@ -1,15 +1,7 @@
 //! Jobs whose streams and graphs do not outlive their work by long. HIP 7.2 crashes in these, or
 //! gives wrong names, when a tool registers its activity callback.
 
-use end_to_end::{Recording, Rocm, Running, Stage};
-
-fn assert_names_are_right(trace: &Recording) {
-    for dispatch in &trace.dispatches {
-        let tag = dispatch.grid[0] / 64;
-        let expected = if tag % 2 == 0 { "gemm" } else { "softmax" };
-        assert!(trace.kernel_name(dispatch).contains(expected), "{dispatch:?}");
-    }
-}
+use end_to_end::{Rocm, Running, Stage, device_log};
 
 fn ends_as_it_does_untraced(job: &str) {
     let stage = Stage::new(Rocm::V7_2);
@@ -18,14 +10,16 @@ fn ends_as_it_does_untraced(job: &str) {
 
     let launched = stage.run(&format!("-f rpb -o launched -- {line}")).succeeded();
     assert_eq!(launched.stdout, untraced);
-    assert_names_are_right(&stage.recording("launched"));
+    let trace = stage.recording("launched").complete();
+    device_log::assert_equals(&stage, &trace, trace.only_pid());
 
     let mut job = Running::paused_at(&mut stage.workload(&line), "ready");
     let tracer = stage.start_tracing(&format!("--pid {} --inject -f rpb -o late", job.pid()));
     job.resume();
     assert!(job.finish().succeeded().stdout.ends_with(&untraced));
     tracer.finish().succeeded();
-    assert_names_are_right(&stage.recording("late"));
+    let trace = stage.recording("late").complete();
+    device_log::assert_equals(&stage, &trace, trace.only_pid());
 }
 
 #[test]
@@ -46,4 +40,9 @@ fn a_graph_is_updated_between_its_launches() {
 #[test]
 fn a_graph_is_captured_from_two_streams() {
     ends_as_it_does_untraced("forks_a_graph");
+}
+
+#[test]
+fn kernels_run_on_the_cooperative_queue() {
+    ends_as_it_does_untraced("cooperates");
 }

@@ -2,11 +2,13 @@
 
 mod agent;
 mod application_faults;
+mod applications;
 mod budget;
 mod collector_faults;
 mod command_line;
 mod containers;
 mod deploying;
+mod dying;
 mod fleet;
 mod flight_recorder;
 mod formats;
@@ -21,6 +23,8 @@ mod lifetimes;
 mod markers;
 mod older_kernels;
 mod other_tables;
+mod other_tools;
+mod random_jobs;
 mod reporting;
 mod scenarios;
 mod stacks;

@@ -18,7 +18,7 @@ fn answer(stage: &Stage, line: &str) -> Value {
 fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
     let of = |pid: &str| {
         let kernels = device_log::kernels(stage, pid.trim_end_matches(".log").parse().unwrap());
-        kernels.into_iter().filter(|it| it.details[0] == 2).collect::<Vec<_>>()
+        kernels.into_iter().filter(|it| it.tag == 2).collect::<Vec<_>>()
     };
     let own = of(&pid.to_string());
     let is_meanwhile =

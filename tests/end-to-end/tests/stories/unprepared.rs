@@ -2,15 +2,21 @@
 
 use std::{fs, time::Duration};
 
-use end_to_end::{Recording, Rocm, Running, Stage, counts, device_log, on_each_rocm};
+use end_to_end::{Bursts, Recording, Rocm, Running, Stage, counts, device_log, on_each_rocm};
 use rocprof_bpf_model::{Direction, Event, GapReason, Level, Timing, WhyUntimed};
 use rustix::process::Signal;
-use testbed::python;
+use testbed::{programs, python};
 
 on_each_rocm!(
     launches_have_names_and_grids_even_in_a_stripped_program,
-    a_modules_kernels_have_names
+    a_modules_kernels_have_names,
+    injection_gives_a_busy_job_the_devices_own_times,
+    an_idle_job_is_timed_from_the_first_kernel_of_a_short_burst,
+    a_program_that_uses_hsa_alone_is_injected_too,
 );
+
+/// Of the `steady` workload.
+const THREADS: usize = 3;
 
 fn trace_to_end(stage: &Stage, command: &mut std::process::Command, flags: &str) -> Recording {
     let mut workload = Running::paused_at(command, "ready");
@@ -110,66 +116,48 @@ fn start_injecting(stage: &Stage, workload: &Running) -> Running {
     ))
 }
 
-#[test]
-fn injection_gives_a_running_job_the_devices_own_times() {
-    let stage = Stage::new(Rocm::main());
+/// The job is busy throughout, so the trace has the first and last of its work in part.
+fn injection_gives_a_busy_job_the_devices_own_times(stage: Stage) {
     let workload = steady(&stage, "sandbox");
-    let mut tracer = start_injecting(&stage, &workload);
-    tracer.wait_for_stderr("info: injected");
+    let tracer = start_injecting(&stage, &workload);
     std::thread::sleep(Duration::from_millis(300));
     let run = workload.finish().succeeded();
     assert_eq!(run.stdout, "running\nright\n");
     tracer.finish().succeeded();
 
-    let trace = stage.recording("late");
-    assert_eq!(
-        (trace.gaps_but_for_unreported(), trace.lost),
-        (vec![GapReason::BeforeInjection], 0)
-    );
-    assert_eq!(trace.dispatches.len(), trace.calls_to("hipLaunchKernel").len());
+    let trace = stage.recording("late").complete();
+    let launches = trace.calls_to("hipLaunchKernel").len();
+    assert!(launches > 0 && trace.dispatches.len().abs_diff(launches) <= THREADS);
     let logged = device_log::kernels(&stage, run.pid);
-    let timed: Vec<_> = trace.dispatches.iter().filter(|it| it.timing.caveat().is_none()).collect();
-    for kernel in &timed {
-        let truth = logged
-            .iter()
-            .find(|it| it.details[1..3] == [0, 1].map(|axis| u64::from(kernel.grid[axis])))
-            .unwrap();
-        let span = kernel.timing.span_or(kernel.origin.submitted);
-        assert!(
-            span.start.0.abs_diff(truth.start) <= 1000 && span.end().0.abs_diff(truth.end) <= 1000,
-            "{span:?} {truth:?}"
-        );
-        assert_eq!(trace.kernel_name(kernel), "void model::gemm<float, 16>(job)");
-        assert!(
-            kernel.origin.flow.is_some()
-                && trace.definitions.agents[&kernel.agent.unwrap()].is_gpu()
-        );
+    for kernel in &trace.dispatches {
+        let shape = device_log::Shape::of(&trace, kernel);
+        let truth = logged.iter().find(|work| work.shape == shape).unwrap();
+        assert!(truth.ran_at(kernel.timing), "{kernel:?} for {truth:?}");
+        assert!(trace.definitions.kernels[&kernel.kernel.unwrap()].vector_registers > 0);
     }
-    // Once a thread has times, it keeps them.
-    let first_timed = |thread| {
-        timed
-            .iter()
-            .filter(|it| it.origin.thread == thread)
-            .map(|it| it.origin.submitted)
-            .min()
-            .unwrap()
-    };
-    let mut untimed = trace.dispatches.iter().filter(|it| it.timing.caveat().is_some());
-    assert!(untimed.all(|it| it.origin.submitted < first_timed(it.origin.thread)));
-    assert!(
-        trace.copies.len().abs_diff(timed.len()) <= 3,
-        "{} copies, {} kernels",
-        trace.copies.len(),
-        timed.len()
-    );
-    let is_right = |it: &rocprof_bpf_model::MemoryCopy| {
-        (it.direction, it.bytes, it.timing.caveat()) == (Direction::HostToDevice, 1 << 20, None)
-    };
-    assert!(
-        trace.copies.iter().all(|it| is_right(it) && it.origin.cause.is_some()),
-        "{:?}",
-        trace.copies[0]
-    );
+    let with_flows = trace.dispatches.iter().filter(|it| it.origin.flow.is_some()).count();
+    assert_eq!(with_flows, launches.min(trace.dispatches.len()));
+    assert!(trace.copies.len().abs_diff(trace.dispatches.len()) <= THREADS);
+    for copy in &trace.copies {
+        let found = (copy.direction, copy.bytes, copy.timing.caveat());
+        assert_eq!(found, (Direction::HostToDevice, 1 << 20, None));
+    }
+}
+
+fn an_idle_job_is_timed_from_the_first_kernel_of_a_short_burst(stage: Stage) {
+    let mut job = Bursts::start(&mut stage.workload("@bursts"));
+    let tracer = stage.start_tracing(&format!("--pid {} --inject -o idle -f rpb", job.pid()));
+    job.nanoseconds("launch", 500);
+    tracer.interrupt();
+    let trace = stage.recording("idle").complete();
+    assert_eq!(device_log::assert_equals(&stage, &trace, job.pid()), (500, 0));
+}
+
+fn a_program_that_uses_hsa_alone_is_injected_too(stage: Stage) {
+    let code = programs::bare_code_object().unwrap();
+    let mut command = stage.workload(&format!("@hsa_kernels {}", code.display()));
+    let trace = trace_to_end(&stage, &mut command, "--inject").complete();
+    assert_eq!(device_log::assert_equals(&stage, &trace, trace.only_pid()), (12, 0));
 }
 
 #[test]
@@ -206,9 +194,10 @@ fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
 #[test]
 fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
     let stage = Stage::new(Rocm::main());
-    for sign in ["memfd:injected", "info: probed /memfd"] {
+    for sign in ["memfd:joined", "info: probed /memfd"] {
         let mut workload = steady(&stage, "");
-        let mut tracer = start_injecting(&stage, &workload);
+        let flags = format!("--pid {} --inject -f rpb --log-level info", workload.pid());
+        let mut tracer = Running::start(&mut stage.tracer(&flags));
         let maps = format!("/proc/{}/maps", workload.pid());
         if sign.starts_with("info") {
             tracer.wait_for_stderr(sign);
@@ -223,30 +212,29 @@ fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
 }
 
 #[test]
-fn a_process_that_is_unsafe_to_inject_is_left_alone_with_the_reason() {
-    let cases = [
-        (
-            Rocm::main(),
-            "tool",
-            "another tool has HIP's activity callback",
-            "the other tool still hears",
-        ),
-        (Rocm::main(), "seccomp", "its seccomp filter forbids memfd_create", "right"),
-        (Rocm::main(), "signals", "it handles or blocks both", "right"),
-        (Rocm::V5_2, "", "its HIP has no activity callback", "right"),
-    ];
-    for (rocm, obstacle, reason, last_words) in cases {
-        let stage = Stage::new(rocm);
+fn injection_leaves_another_tools_callback_and_the_jobs_signal_handlers_alone() {
+    for (obstacle, last_words) in [("tool", "the other tool still hears"), ("signals", "right")] {
+        let stage = Stage::new(Rocm::main());
         let workload = steady(&stage, obstacle);
-        let mut tracer = start_injecting(&stage, &workload);
-        tracer.wait_for_stderr("info: left");
-        let said = tracer.interrupt().stderr;
-        assert!(said.contains(&format!("the shim was not injected: {reason}")), "{said}");
-        assert!(
-            !fs::read_to_string(format!("/proc/{}/maps", workload.pid()))
-                .unwrap()
-                .contains("memfd:injected")
-        );
+        let tracer = start_injecting(&stage, &workload);
+        std::thread::sleep(Duration::from_millis(50));
         assert_eq!(workload.finish().succeeded().stdout, format!("running\n{last_words}\n"));
+        tracer.finish().succeeded();
+        let trace = stage.recording("late").complete();
+        assert!(trace.dispatches.iter().any(|it| it.timing.caveat().is_none()));
     }
+}
+
+#[test]
+fn a_process_that_is_unsafe_to_inject_is_left_alone_with_the_reason() {
+    let stage = Stage::new(Rocm::main());
+    let workload = steady(&stage, "seccomp");
+    let tracer = start_injecting(&stage, &workload);
+    std::thread::sleep(Duration::from_millis(50));
+    let said = tracer.interrupt().stderr;
+    let reason = "the shim was not injected: its seccomp filter forbids memfd_create";
+    assert!(said.contains(reason) && !said.contains("add --inject"), "{said}");
+    let maps = fs::read_to_string(format!("/proc/{}/maps", workload.pid())).unwrap();
+    assert!(!maps.contains("librocprof-bpf"));
+    assert_eq!(workload.finish().succeeded().stdout, "running\nright\n");
 }

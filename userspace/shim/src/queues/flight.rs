@@ -74,6 +74,7 @@ fn remove_finished(kernels: &mut VecDeque<Running>, mut finish: impl FnMut(&Runn
 pub struct Flight {
     kernels: Mutex<VecDeque<Running>>,
     has_any: AtomicBool,
+    is_held_back: AtomicBool,
 }
 
 impl Flight {
@@ -89,9 +90,19 @@ impl Flight {
             return false;
         }
         let mut kernels = lock(&self.kernels);
+        if self.is_held_back.load(Ordering::Acquire) {
+            return true;
+        }
         remove_finished(&mut kernels, Running::finish);
         self.has_any.store(!kernels.is_empty(), Ordering::Release);
         !kernels.is_empty()
+    }
+
+    /// Runs `action`, before whose end it is not known whether the newest kernels' times are true.
+    pub fn without_collecting(&self, action: impl FnOnce()) {
+        self.is_held_back.store(true, Ordering::Release);
+        action();
+        self.is_held_back.store(false, Ordering::Release);
     }
 
     /// The queue has been destroyed. The signals of what was cut short are not used again.

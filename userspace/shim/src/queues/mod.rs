@@ -6,8 +6,10 @@
 //! - `rewrite`: what happens to the packets that were held back.
 //! - `flight`: its kernels that have not finished.
 //! - [`other_tools`]: when to keep out of another tool's way.
+//! - `intercepted`: whether another tool has changed a kernel's packet after the shim.
 
 mod flight;
+mod intercepted;
 pub mod other_tools;
 mod queue;
 pub mod registry;

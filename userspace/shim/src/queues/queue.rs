@@ -11,7 +11,9 @@ use std::{
 use hsa_sys::types::{self as hsa, Agent, PROFILING_BIT, SIGNAL_KIND_USER, Status};
 use rocprof_bpf_records::shim::state;
 
-use super::{flight::Flight, other_tools, registry, rewrite, ring::HsaRing};
+use super::{
+    flight::Flight, intercepted::Intercepted, other_tools, registry, rewrite, ring::HsaRing,
+};
 use crate::{
     inspect, outlet,
     process::{self, lock},
@@ -32,6 +34,7 @@ struct Producers {
     publisher: Publisher,
     /// The end of the slots that were reserved by calls which the shim passed on.
     reserved_until: u64,
+    has_asked_for_hardware: bool,
     /// The slot of a packet that awaits its doorbell, the latest look at it, and their number.
     unannounced: Option<(u64, Instant, u32)>,
 }
@@ -41,6 +44,7 @@ pub struct Queue {
     /// In the registry.
     pub place: usize,
     pub flight: Flight,
+    pub intercepted: Intercepted,
     address: AtomicU64,
     runtime_id: AtomicU64,
     /// Counts from 1, in the order in which the shim met them.
@@ -90,6 +94,7 @@ impl Queue {
         self.is_intercepted.store(doorbell_kind == SIGNAL_KIND_USER, Ordering::Relaxed);
         self.holding_since.store(0, Ordering::Relaxed);
         self.stalled_at.store(0, Ordering::Relaxed);
+        self.intercepted.reset();
         let reserved_until = descriptor.write_index.load(Ordering::Acquire);
         *lock(&self.producers) = Producers { reserved_until, ..Producers::default() };
     }
@@ -191,6 +196,12 @@ impl Queue {
 
         // Also when dormant: a call that is passed on must not meet a shadow that has just begun.
         let mut producers = lock(&self.producers);
+        // A producer that adds has written nothing yet, so the next slot is still anyone's.
+        let may_ask = is_traced && spare_for.is_some() && !producers.publisher.is_holding();
+        if may_ask && self.is_intercepted() && !producers.has_asked_for_hardware {
+            producers.has_asked_for_hardware = true;
+            Intercepted::ask_for_hardware(&ring);
+        }
         if is_traced || producers.publisher.is_holding() {
             let old_index = producers.publisher.write_index(&ring);
             if let Some(count) = new_index(old_index).checked_sub(old_index) {
@@ -236,10 +247,19 @@ impl Queue {
             }
             return false;
         }
-        producers.publisher.ring(&ring, process::thread_id(), value, |submission, output| {
-            // SAFETY: the packets are the job's own, and it has just submitted them.
-            unsafe { rewrite::submission(self, &ring, &submission, output) };
-        });
+        let mut publish = || {
+            producers.publisher.ring(&ring, process::thread_id(), value, |submission, output| {
+                // SAFETY: the packets are the job's own, and it has just submitted them.
+                unsafe { rewrite::submission(self, &ring, &submission, output) };
+            });
+            producers.publisher.published()
+        };
+        if self.is_intercepted() {
+            // SAFETY: by this function's contract.
+            self.flight.without_collecting(|| unsafe { self.intercepted.check(publish) });
+        } else {
+            publish();
+        }
         self.note_reservations(&producers);
         true
     }

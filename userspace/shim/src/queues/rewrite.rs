@@ -45,15 +45,15 @@ struct Circumstances {
     /// The value of the job's own signal, if the packet has one.
     jobs_signal: Option<i64>,
     has_room: bool,
-    is_intercepted: bool,
+    /// Another tool may rewrite the packet, and the shim cannot see whether it has.
+    is_out_of_sight: bool,
     is_read_back: bool,
 }
 
 impl Plan {
     fn of(circumstances: &Circumstances) -> Self {
         match circumstances.jobs_signal {
-            // The other tool may move any signal to a barrier, whose times would be taken for these.
-            _ if circumstances.is_intercepted => Self::Untimed(outcome::OTHER_TOOL),
+            _ if circumstances.is_out_of_sight => Self::Untimed(outcome::OTHER_TOOL),
             None if circumstances.is_read_back => Self::Untimed(outcome::READ_BACK),
             None => Self::AddSignal,
             Some(1) => Self::WatchJobsSignal,
@@ -196,13 +196,18 @@ impl Rewriter<'_> {
         let has_signal = packet.completion != Signal::default();
         // SAFETY: the signal of a packet that has just been submitted is live.
         let value = || unsafe { runtime::body_of(packet.completion) }.value.load(Ordering::Acquire);
+        let is_intercepted = self.queue.is_intercepted();
         let circumstances = Circumstances {
             jobs_signal: has_signal.then(value),
             has_room: self.room > 0,
-            is_intercepted: self.queue.is_intercepted(),
+            is_out_of_sight: is_intercepted && !self.queue.intercepted.knows_hardware(),
             is_read_back: wrapping.is_none() && may_be_read_back(packet, ends_reservation),
         };
         let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
+        let is_doubted = is_intercepted && !matches!(plan, Plan::Untimed(_));
+        if is_doubted {
+            watched::doubt(id);
+        }
         // SAFETY: by this function's contract.
         let (mut timed, barrier) =
             unsafe { self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan) };
@@ -213,6 +218,9 @@ impl Rewriter<'_> {
             let slot = self.first_index + self.output.len() as u64;
             wrapping.note_slot(&self.ring.descriptor().queue, slot);
             timed.header |= packet::BARRIER_BIT;
+        }
+        if is_doubted {
+            self.queue.intercepted.doubt(id, self.first_index + self.output.len() as u64, &timed);
         }
         self.output.push(timed);
         self.output.extend(barrier);
@@ -273,7 +281,7 @@ mod tests {
         let plain = || Circumstances {
             jobs_signal: None,
             has_room: false,
-            is_intercepted: false,
+            is_out_of_sight: false,
             is_read_back: false,
         };
         for (circumstances, expected) in [
@@ -293,7 +301,7 @@ mod tests {
                 Plan::WatchJobsSignal,
             ),
             (
-                Circumstances { is_intercepted: true, jobs_signal: Some(1), ..plain() },
+                Circumstances { is_out_of_sight: true, jobs_signal: Some(1), ..plain() },
                 Plan::Untimed(outcome::OTHER_TOOL),
             ),
         ] {

@@ -26,6 +26,12 @@ impl HsaRing<'_> {
         self.0
     }
 
+    /// What a slot holds, valid or not.
+    pub fn contents(&self, index: u64) -> Packet {
+        // SAFETY: the slot is in the ring, and any bytes are a packet.
+        unsafe { self.slot(index).read_volatile() }
+    }
+
     fn slot(&self, index: u64) -> *mut Packet {
         // A queue's size is a power of two.
         let position = index & self.size().wrapping_sub(1);

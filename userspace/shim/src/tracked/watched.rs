@@ -6,12 +6,12 @@
 
 use std::sync::{
     LazyLock, Mutex,
-    atomic::{AtomicU32, AtomicUsize, Ordering},
+    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering},
 };
 
 use hsa_sys::types::Signal;
 use rocprof_bpf_records::shim::{Completed, outcome};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     outlet,
@@ -44,13 +44,33 @@ fn bucket(signal: Signal) -> Option<&'static AtomicU32> {
     COUNTS.get(signal.0 as usize / 64 % BUCKETS)
 }
 
+/// The kernels whose signals another tool may have moved to other packets.
+static DOUBTED: LazyLock<Mutex<FxHashSet<u64>>> = LazyLock::new(Mutex::default);
+static HAS_EVER_DOUBTED: AtomicBool = AtomicBool::new(false);
+
+/// Unless [`trust`] follows, the times in this kernel's signal are not taken for its own.
+pub fn doubt(id: u64) {
+    HAS_EVER_DOUBTED.store(true, Ordering::Release);
+    lock(&DOUBTED).insert(id);
+}
+
+/// Says whether it was in doubt.
+pub fn trust(id: u64) -> bool {
+    HAS_EVER_DOUBTED.load(Ordering::Acquire) && lock(&DOUBTED).remove(&id)
+}
+
 pub fn record_untimed(id: u64, outcome: u64) {
+    trust(id);
     outlet::record(&Completed { id, outcome, start: 0, end: 0 });
 }
 
 /// # Safety
 /// `signal` is live and done.
 pub unsafe fn record_times(id: u64, work: Work, signal: Signal, old_end_ticks: u64) {
+    let was_in_doubt = trust(id);
+    if was_in_doubt {
+        return record_untimed(id, outcome::OTHER_TOOL);
+    }
     // SAFETY: by this function's contract.
     let times = unsafe {
         // A queue whose profiling was switched on too late writes no times.

@@ -104,8 +104,8 @@ pub fn plan(
     if !is_wanted {
         return Ok(None);
     }
-    if *scope == Scope::Host || settings.is_on("inject") {
-        return Err(UsageError("--pmc, --att and PC sampling make kernels take turns: use them with -- APP, or with --pid on a process that has the shim".into()));
+    if *scope == Scope::Host {
+        return Err(UsageError("--pmc, --att and PC sampling make kernels take turns: use them with -- APP, or with --pid on a process that has the shim or is given it by --inject".into()));
     }
     let regex = |flag| settings.one(flag, |it| regex_lite::Regex::new(it).map(|_| it.to_owned()));
     let usual_limit = (traces && matches!(scope, Scope::Processes(_))).then_some(1);

@@ -1,0 +1,42 @@
+//! A running `llama-server`, on loopback.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use testbed::applications;
+
+use crate::{Running, Stage, servers};
+
+pub struct LlamaServer {
+    running: Running,
+    url: String,
+}
+
+impl LlamaServer {
+    /// Returns once it has loaded its model. It has the shim, unless `change` takes that away.
+    pub fn start(stage: &Stage, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let port = servers::free_port();
+        let server = applications::llama("llama-server").unwrap();
+        let mut command = stage.application(&server, &format!("--host 127.0.0.1 --port {port}"));
+        let mut running = Running::start(change(&mut command));
+        let url = format!("http://127.0.0.1:{port}");
+        running.wait_until("it be healthy", |_| servers::get(&format!("{url}/health")).is_ok());
+        Self { running, url }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.running.pid()
+    }
+
+    /// Has it make up so many tokens.
+    pub fn complete(&self, tokens: u64) {
+        let request = json!({
+            "prompt": "Once upon a time", "n_predict": tokens, "ignore_eos": true,
+            "cache_prompt": false, "grammar": "root ::= [a-z]+",
+        });
+        let post = ureq::post(format!("{}/completion", self.url)).config().proxy(None).build();
+        let answer = post.send(request.to_string()).unwrap().body_mut().read_to_string().unwrap();
+        let answer: Value = serde_json::from_str(&answer).unwrap();
+        assert_eq!(answer["tokens_predicted"], tokens, "{answer}");
+    }
+}

@@ -1,0 +1,76 @@
+//! Real applications: llama.cpp on ROCm 6.4, and tinygrad on 7.2.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{Rocm, paths, programs, python};
+
+/// Debian builds llama.cpp on this one.
+pub const LLAMA_ROCM: Rocm = Rocm::V6_4;
+pub const TINYGRAD_ROCM: Rocm = Rocm::V7_2;
+
+/// A program with its first arguments, and the variables that it needs beside the device's.
+pub struct Application {
+    pub line: String,
+    pub variables: Vec<(&'static str, PathBuf)>,
+}
+
+pub fn sources() -> PathBuf {
+    paths::root().join("tests/applications")
+}
+
+fn llama_model() -> Result<PathBuf> {
+    let script = sources().join("random_llama.py");
+    let model = paths::built().join("random-llama.gguf");
+    if paths::is_stale(&model, std::slice::from_ref(&script)) {
+        let sh = Shell::new()?;
+        let python = paths::python();
+        cmd!(sh, "{python} -B {script} {model}").quiet().run()?;
+    }
+    Ok(model)
+}
+
+/// `llama-bench` or `llama-server`, with a small model of random weights, all of it on the GPU.
+pub fn llama(tool: &str) -> Result<Application> {
+    let program = programs::adapted(LLAMA_ROCM, &LLAMA_ROCM.prefix().join("bin").join(tool))?;
+    // ggml looks for its backends where Debian installs them, and beside the program.
+    for backend in ["libggml-hip.so", "libggml-cpu-x64.so"] {
+        let link = program.with_file_name(backend);
+        if !link.exists() {
+            let original = LLAMA_ROCM.libraries().join("ggml/backends0").join(backend);
+            std::os::unix::fs::symlink(original, link)?;
+        }
+    }
+    Ok(Application {
+        line: format!("{} -m {} -ngl 99 -t 1", program.display(), llama_model()?.display()),
+        variables: vec![(
+            "ROCBLAS_TENSILE_LIBPATH",
+            LLAMA_ROCM.libraries().join("rocblas/library"),
+        )],
+    })
+}
+
+/// Trains a small network. Its argument is the number of steps.
+pub fn tinygrad() -> Result<Application> {
+    let interpreter = programs::adapted(TINYGRAD_ROCM, &python::interpreter("3.11"))?;
+    let script = sources().join("trains_with_tinygrad.py");
+    let libraries = TINYGRAD_ROCM.libraries();
+    Ok(Application {
+        line: format!("{} {}", interpreter.display(), script.display()),
+        variables: vec![
+            ("DEV", "HIP".into()),
+            ("CACHELEVEL", "0".into()),
+            ("HIP_PATH", libraries.join(TINYGRAD_ROCM.hip_soname())),
+            ("COMGR_PATH", libraries.join("libamd_comgr.so.3")),
+            ("PYTHONPATH", paths::tools().join("python/lib/python3.11/site-packages")),
+        ],
+    })
+}
+
+pub fn prepare() -> Result<()> {
+    llama("llama-bench")?;
+    llama("llama-server")?;
+    tinygrad().map(drop)
+}
