@@ -158,7 +158,10 @@ impl Survey {
             let tally = self.tally_at(origin.thread, origin.submitted);
             match event {
                 Event::Dispatch(dispatch) => {
-                    tally.kernels += 1;
+                    match dispatch.copy {
+                        Some(_) => tally.copies += 1,
+                        None => tally.kernels += 1,
+                    }
                     tally.count_timing(dispatch.timing);
                 }
                 Event::Copy(copy) => {

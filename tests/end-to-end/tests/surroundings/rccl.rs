@@ -1,14 +1,12 @@
-//! The real RCCL, with the HIP 5.7 of Debian 13. Between ranks it would need shader code to run.
+//! The real RCCL, of ROCm 7.2. Between ranks it would need shader code to run.
 
 use end_to_end::{Rocm, Running};
 use testbed::paths;
 
 #[test]
 fn a_collective_has_its_operation_bytes_and_communicator_and_its_gpu_work() {
-    let (stage, libraries) = (
-        crate::secluded_stage(Rocm::V5_2),
-        paths::tools().join("debian-13/usr/lib/x86_64-linux-gnu"),
-    );
+    let stage = crate::secluded_stage(Rocm::V7_2);
+    let libraries = paths::tools().join("rccl/lib");
     // The workload is linked to the stand-in, which has this name.
     std::os::unix::fs::symlink(libraries.join("librccl.so.1"), stage.path("librccl.so")).unwrap();
     let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path .:{0}", libraries.display());
