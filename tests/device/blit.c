@@ -1,4 +1,5 @@
-// ROCr and HIP copy with kernels of their own. The device runs no shader code, so it does their work.
+// ROCr and HIP copy with kernels of their own. The device runs no shader code, so it does their
+// work.
 #include "device.h"
 
 #include <string.h>

@@ -61,7 +61,8 @@ uint32_t counters_read(struct target target, uint32_t address) {
         for (int counter = 0; counter < MAX_COUNTERS; counter++) {
             uint32_t half = address - blocks[block].values[counter];
             if (half < 2) {
-                uint32_t event = unit->selected[block][counter][instance] & blocks[block].event_mask;
+                uint32_t event =
+                    unit->selected[block][counter][instance] & blocks[block].event_mask;
                 return (uint32_t)(unit->sampled_tags * (event + instance) >> 32 * half);
             }
         }

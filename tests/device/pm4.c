@@ -43,7 +43,8 @@ static uint64_t source_of_copy(uint32_t gpu, const uint32_t *words, uint64_t ato
     switch (words[1] & 0xf) {
     case REGISTER:
     case COUNTER_REGISTER:
-        return counters_read(target_of(gpu), words[2]) | thread_trace_read(target_of(gpu), words[2]);
+        return counters_read(target_of(gpu), words[2]) |
+               thread_trace_read(target_of(gpu), words[2]);
     case IMMEDIATE:
         return wide(words + 2);
     case ATOMIC_RESULT:
@@ -62,7 +63,8 @@ static void copy_data(uint32_t gpu, const uint32_t *words, uint64_t atomic_resul
         write_register(gpu, words[4], (uint32_t)value);
         return;
     }
-    require(memory_is_mapped(gpu, wide(words + 4)), "a command writes to memory that is not mapped");
+    require(memory_is_mapped(gpu, wide(words + 4)),
+            "a command writes to memory that is not mapped");
     memcpy(memory_at(words + 4), &value, words[1] & COPIES_64_BITS ? 8 : 4);
 }
 

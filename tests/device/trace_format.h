@@ -1,4 +1,5 @@
-// The simulated device's thread trace, which the stand-in decoder reads. A real GPU's is not public.
+// The simulated device's thread trace, which the stand-in decoder reads. A real GPU's is not
+// public.
 #pragma once
 
 #include <stdint.h>

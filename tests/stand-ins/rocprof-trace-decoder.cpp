@@ -151,8 +151,8 @@ extern "C" uint32_t rocprof_trace_decoder_parse_data(trace_source *read, record_
                 marks.take(record.first);
             } else if (record.kind == RECORD_WAVE) {
                 const auto cycles = static_cast<int32_t>(record.first);
-                report(run(marks.place_of(record.second), cycles, disassemble, data), settings, take,
-                       data);
+                report(run(marks.place_of(record.second), cycles, disassemble, data), settings,
+                       take, data);
             }
         }
     }

@@ -1,5 +1,6 @@
-// Stands in for a rocprofiler-sdk that makes intercept queues. Until it is started it passes packets
-// on. Then each kernel gets a signal of the tool's, and a barrier after it carries any that it had.
+// Stands in for a rocprofiler-sdk that makes intercept queues. Until it is started it passes
+// packets on. Then each kernel gets a signal of the tool's, and a barrier after it carries any that
+// it had.
 #include "api_table.h"
 
 #include <atomic>

@@ -120,7 +120,8 @@ void let_finished_kernels_go() {
     }
 }
 
-template <size_t... Offsets> void replace_adds(table &in, std::index_sequence<Offsets...> /*each*/) {
+template <size_t... Offsets>
+void replace_adds(table &in, std::index_sequence<Offsets...> /*each*/) {
     (in.replace(FIRST_ADD_WRITE_INDEX + Offsets, add<FIRST_ADD_WRITE_INDEX + Offsets>), ...);
 }
 

@@ -1,5 +1,6 @@
 // dies SIGNAL: launches 50 kernels, a copy and a small copy, and waits for them. Then it launches a
-// kernel that never ends, with 20 more kernels and a copy behind it, and at once dies of the signal.
+// kernel that never ends, with 20 more kernels and a copy behind it, and at once dies of the
+// signal.
 #include "kernels.h"
 
 #include <csignal>

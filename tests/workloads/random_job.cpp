@@ -1,6 +1,7 @@
-// random_job SEED: a correct HIP program that the seed makes up. Several threads use streams, events,
-// graphs, updates and copies in a random order, and destroy each as early as HIP allows. It pauses
-// halfway, with work under way. It checks every copy and the sum of the tags, and prints that sum.
+// random_job SEED: a correct HIP program that the seed makes up. Several threads use streams,
+// events, graphs, updates and copies in a random order, and destroy each as early as HIP allows. It
+// pauses halfway, with work under way. It checks every copy and the sum of the tags, and prints
+// that sum.
 #include "kernels.h"
 
 #include <array>
@@ -160,12 +161,11 @@ class worker {
     }
 
     void work() {
-        const std::array steps{&worker::launch_some,       &worker::launch_some,
-                               &worker::replace_a_stream,  &worker::order_two_streams,
-                               &worker::add_a_graph,       &worker::launch_a_graph,
-                               &worker::launch_a_graph,    &worker::update_a_graph,
-                               &worker::destroy_a_graph,   &worker::copy_around,
-                               &worker::wait_for_a_stream};
+        const std::array steps{
+            &worker::launch_some,       &worker::launch_some,      &worker::replace_a_stream,
+            &worker::order_two_streams, &worker::add_a_graph,      &worker::launch_a_graph,
+            &worker::launch_a_graph,    &worker::update_a_graph,   &worker::destroy_a_graph,
+            &worker::copy_around,       &worker::wait_for_a_stream};
         for (uint32_t step = 0; step < STEPS_IN_EACH_HALF; step++) {
             (this->*steps[below(steps.size())])();
         }

@@ -1,6 +1,7 @@
 // steady [OBSTACLE]: three threads copy, launch and check their results until standard input ends.
-// `seccomp` is an obstacle to injection. These are none: `sandbox`, a filter that allows it; `tool`,
-// which has HIP's activity callback; and `signals`, which handles those that are usually ignored.
+// `seccomp` is an obstacle to injection. These are none: `sandbox`, a filter that allows it;
+// `tool`, which has HIP's activity callback; and `signals`, which handles those that are usually
+// ignored.
 #include "kernels.h"
 
 #include <array>

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Rocm, paths, python};
+use testbed::{Rocm, applications, paths, python};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::debian_suites::{self, Packages};
@@ -145,7 +145,8 @@ pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
                 with_dependencies: &["libamdhip64-6", "libggml0-backend-hip", "llama.cpp-tools"],
                 alone: &["libamdhip64-dev", "libhsa-runtime-dev"],
             };
-            rocm_from_debian(sh, rocm, &packages)
+            rocm_from_debian(sh, rocm, &packages)?;
+            applications::relocate_llama()
         }
         Rocm::V7_2 => {
             let packages = Packages {

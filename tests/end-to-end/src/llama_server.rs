@@ -29,13 +29,16 @@ impl LlamaServer {
     }
 
     /// Has it make up so many tokens.
-    pub fn complete(&self, tokens: u64) {
+    pub fn complete(&mut self, tokens: u64) {
         let request = json!({
             "prompt": "Once upon a time", "n_predict": tokens, "ignore_eos": true,
             "cache_prompt": false, "grammar": "root ::= [a-z]+",
         });
         let post = ureq::post(format!("{}/completion", self.url)).config().proxy(None).build();
-        let answer = post.send(request.to_string()).unwrap().body_mut().read_to_string().unwrap();
+        let Ok(mut answer) = post.send(request.to_string()) else {
+            return self.running.wait_until("it answer", |_| false);
+        };
+        let answer = answer.body_mut().read_to_string().unwrap();
         let answer: Value = serde_json::from_str(&answer).unwrap();
         assert_eq!(answer["tokens_predicted"], tokens, "{answer}");
     }

@@ -1,8 +1,8 @@
 //! Real applications: llama.cpp on ROCm 6.4, and tinygrad on 7.2.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{Rocm, paths, programs, python};
@@ -32,6 +32,21 @@ fn llama_model() -> Result<PathBuf> {
     Ok(model)
 }
 
+/// llama.cpp's libraries name the folder where Debian installs them. A library that names a folder
+/// is not given those of its program, so they would not find each other where they were unpacked.
+pub fn relocate_llama() -> Result<()> {
+    let sh = Shell::new()?;
+    let folder = LLAMA_ROCM.libraries();
+    let names = ["(", "-name", "libllama*", "-o", "-name", "libmtmd*", ")"];
+    Ok(cmd!(sh, "find {folder} -type f {names...} -exec patchelf --remove-rpath '{}' +").quiet().run()?)
+}
+
+/// Debian keeps them in a folder that is named for rocBLAS's version.
+pub fn rocblas_kernels(libraries: &Path) -> Result<PathBuf> {
+    let version = libraries.join("rocblas").read_dir()?.next().context("rocBLAS has no kernels")?;
+    Ok(version?.path().join("library"))
+}
+
 /// `llama-bench` or `llama-server`, with a small model of random weights, all of it on the GPU.
 pub fn llama(tool: &str) -> Result<Application> {
     let program = programs::adapted(LLAMA_ROCM, &LLAMA_ROCM.prefix().join("bin").join(tool))?;
@@ -45,10 +60,7 @@ pub fn llama(tool: &str) -> Result<Application> {
     }
     Ok(Application {
         line: format!("{} -m {} -ngl 99 -t 1", program.display(), llama_model()?.display()),
-        variables: vec![(
-            "ROCBLAS_TENSILE_LIBPATH",
-            LLAMA_ROCM.libraries().join("rocblas/library"),
-        )],
+        variables: vec![("ROCBLAS_TENSILE_LIBPATH", rocblas_kernels(&LLAMA_ROCM.libraries())?)],
     })
 }
 

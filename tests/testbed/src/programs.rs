@@ -78,7 +78,8 @@ pub fn adapted(rocm: Rocm, program: &Path) -> Result<PathBuf> {
         sh.create_dir(prefix.join("bin"))?;
         let original_prefix = program.ancestors().nth(2).context("a program has no prefix")?;
         std::os::unix::fs::symlink(original_prefix.join("lib"), prefix.join("lib"))?;
-        let search = format!("{}:$ORIGIN/../lib", rocm.libraries().display());
+        // Debian keeps llama.cpp's private libraries in a folder of their own.
+        let search = format!("{0}:{0}/llama:$ORIGIN/../lib", rocm.libraries().display());
         cmd!(sh, "patchelf --set-interpreter {loader} --force-rpath --set-rpath {search}")
             .args([Path::new("--output"), &copy, program])
             .quiet()

@@ -41,7 +41,7 @@ fn llama_bench_is_traced_exactly_and_all_its_copies_count_as_copies() {
 #[test]
 fn a_running_llama_server_without_the_shim_is_traced_exactly() {
     let stage = Stage::new(LLAMA_ROCM);
-    let server = LlamaServer::start(&stage, |command| command.env_remove("HSA_TOOLS_LIB"));
+    let mut server = LlamaServer::start(&stage, |command| command.env_remove("HSA_TOOLS_LIB"));
     server.complete(8);
     let flags = format!("--pid {} --inject --max-overhead 99% -f rpb -o served", server.pid());
     let tracer = stage.start_tracing(&flags);

@@ -218,6 +218,8 @@ impl<S: Sink> Collector<S> {
         let mappings = self.mappings.descriptors().map(watch).collect::<io::Result<Vec<_>>>();
         let mappings = mappings.map_err(Error::system("watch for new libraries"))?;
 
+        // Before any record, since a process that was left alone may end within the first tick.
+        self.poll_injections();
         let mut stop = pin!(stop);
         while !self.has_all_findings() {
             let tick =

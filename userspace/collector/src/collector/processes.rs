@@ -113,7 +113,7 @@ impl<S: Sink> Collector<S> {
     pub(super) fn poll_injections(&mut self) {
         let refusals = self.injector.as_mut().map(Injector::poll);
         for (pid, reason) in refusals.into_iter().flatten() {
-            self.lasting_shortfall(pid, GapReason::NotInjected { reason });
+            self.correlator.shortfall(Some(pid), None, GapReason::NotInjected { reason }, now());
         }
     }
 

@@ -61,7 +61,7 @@ fn api_table(rocr: &Loaded, memory: &File) -> Result<u64, Failure> {
             part => Ok(part),
         }
     };
-    let core = part_behind("hsa_init")?;
+    let core = part_behind("hsa_queue_create")?;
     let amd = part_behind("hsa_amd_memory_pool_allocate")?;
     let holds = |root: u64, offset: usize, part: u64| {
         read_word(memory, root.wrapping_add(offset as u64)).is_ok_and(|found| found == part)

@@ -27,6 +27,27 @@ pub static OUTCOME: AtomicU64 = AtomicU64::new(join::UNDER_WAY);
 
 /// An entry of the table that the shim wraps, by which it sees whether ROCr has reset the table.
 static WITNESS: AtomicPtr<AtomicU64> = AtomicPtr::new(std::ptr::null_mut());
+/// The table's entry for `hsa_init`, and ROCr's own function there.
+static INIT_ENTRY: AtomicPtr<AtomicU64> = AtomicPtr::new(std::ptr::null_mut());
+static ROCR_INIT: AtomicU64 = AtomicU64::new(0);
+
+/// The runtime starts a second time. The shim is not in the new one, and the trace must say so.
+unsafe extern "C-unwind" fn restart() -> Status {
+    if !process::is_forked() {
+        outlet::contain(|| outlet::note_shortfall(state::STOOD_DOWN));
+    }
+    let original = ROCR_INIT.load(Ordering::Acquire) as usize;
+    // SAFETY: `watch_for_restart` took the address from the table's entry for `hsa_init`.
+    unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn() -> Status>(original)() }
+}
+
+/// ROCr has shut down, and has put its own functions back in the table.
+fn watch_for_restart() {
+    // SAFETY: `attach` stored an entry of ROCr's static table.
+    let entry = unsafe { &*INIT_ENTRY.load(Ordering::Acquire) };
+    ROCR_INIT.store(entry.load(Ordering::Acquire), Ordering::Release);
+    entry.store(restart as *const () as u64, Ordering::Release);
+}
 
 /// ROCr tells only the tools that it has loaded itself when it shuts down.
 unsafe extern "C-unwind" fn shut_down() -> Status {
@@ -45,7 +66,7 @@ unsafe extern "C-unwind" fn shut_down() -> Status {
         let original = runtime::get().functions.hsa_shut_down.map_or(0, |it| it as usize);
         if entry as usize == original {
             outlet::contain(super::forget_runtime);
-            outlet::note_shortfall(state::STOOD_DOWN);
+            watch_for_restart();
         } else {
             inspect::reset();
         }
@@ -57,6 +78,8 @@ unsafe extern "C-unwind" fn shut_down() -> Status {
 fn attach(table: &Table) -> u64 {
     let header = super::adopt(table);
     let Some(witness) = table.entry(slot::hsa_shut_down) else { return join::UNKNOWN_TABLE };
+    let Some(init) = table.entry(slot::hsa_init) else { return join::UNKNOWN_TABLE };
+    INIT_ENTRY.store(init.cast(), Ordering::Release);
     WITNESS.store(witness.cast(), Ordering::Release);
     hooks::replace(table, slot::hsa_shut_down, shut_down);
     // Not those for memory: what the job held before would be missing from every total.
