@@ -38,7 +38,9 @@ pub fn relocate_llama() -> Result<()> {
     let sh = Shell::new()?;
     let folder = LLAMA_ROCM.libraries();
     let names = ["(", "-name", "libllama*", "-o", "-name", "libmtmd*", ")"];
-    Ok(cmd!(sh, "find {folder} -type f {names...} -exec patchelf --remove-rpath '{}' +").quiet().run()?)
+    Ok(cmd!(sh, "find {folder} -type f {names...} -exec patchelf --remove-rpath '{}' +")
+        .quiet()
+        .run()?)
 }
 
 /// Debian keeps them in a folder that is named for rocBLAS's version.
@@ -76,6 +78,7 @@ pub fn tinygrad() -> Result<Application> {
             ("CACHELEVEL", "0".into()),
             ("HIP_PATH", libraries.join(TINYGRAD_ROCM.hip_soname())),
             ("COMGR_PATH", libraries.join("libamd_comgr.so.3")),
+            ("COMGR_3_PATH", libraries.join("libamd_comgr.so.3")),
             ("PYTHONPATH", paths::tools().join("python/lib/python3.11/site-packages")),
         ],
     })
