@@ -30,10 +30,6 @@ pub fn run(sh: &Shell) -> Result<()> {
         let _chosen = sh.push_env("TEST_ROCM", rocm.to_string());
         let mut words = STORIES.to_vec();
         words.extend(["--skip", "rocm_6_3", "--skip", "rocm_5_2"]);
-        if rocm == Rocm::V6_4 {
-            // Even untraced, this ROCr does not start a second time on the simulated device.
-            words.extend(["--skip", "it_shuts_hsa_down"]);
-        }
         test::only(sh, &words)?;
     }
     for rocm in Rocm::ALL.into_iter().chain(Rocm::FURTHER) {

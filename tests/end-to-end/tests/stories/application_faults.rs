@@ -6,7 +6,11 @@ use testbed::programs;
 
 /// Runs it untraced, launched, and under a host-wide trace. `check` sees each trace, and the output.
 fn survives(line: &str, check: impl Fn(&Recording, &str)) {
-    let stage = Stage::new(Rocm::main());
+    survives_on(Rocm::main(), line, check);
+}
+
+fn survives_on(rocm: Rocm, line: &str, check: impl Fn(&Recording, &str)) {
+    let stage = Stage::new(rocm);
     let outcome = |it: Finished| (it.status.to_string().replace(" (core dumped)", ""), it.stdout);
     let untraced = outcome(Running::start(&mut stage.workload(line)).finish());
     assert!(!untraced.0.contains("100"), "{untraced:?}");
@@ -126,7 +130,8 @@ fn its_process_id_is_used_again() {
 #[test]
 fn it_shuts_hsa_down_and_starts_it_again() {
     let code = programs::bare_code_object().unwrap();
-    survives(&format!("@hsa_kernels {} 1000 2", code.display()), |trace, _| {
+    // Even untraced, ROCr 6.4 and later do not start a second time on the simulated device.
+    survives_on(Rocm::V6_3, &format!("@hsa_kernels {} 1000 2", code.display()), |trace, _| {
         let timed = trace.dispatches.iter().filter(|it| matches!(it.timing, Timing::Ran(_)));
         assert_eq!(
             Vec::from_iter(counts(timed.map(|it| trace.kernel_name(it))).into_values()),

@@ -147,6 +147,7 @@ fn the_self_test_passes_on_a_device_and_fails_without_one() {
         let stage = Stage::new(rocm);
         let mut doctor = stage.command(stage.adapted(testbed::paths::product()));
         doctor.args(["doctor", "--self-test"]).env("HIP_VISIBLE_DEVICES", "99");
+        doctor.env("ROCM_PATH", rocm.prefix());
         if rocm.own_loader().is_none() {
             doctor.env("LD_LIBRARY_PATH", rocm.libraries());
         }

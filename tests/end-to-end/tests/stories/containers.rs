@@ -185,6 +185,8 @@ fn libraries_that_are_deleted_replaced_stripped_or_side_by_side_are_traced() {
         }
         fs::write(&path, bytes).unwrap();
         let mut command = stage.workload(&format!("@loads_late {}", path.display()));
+        // HIP 5.2 asks for an executable stack, which a newer glibc gives only at the start.
+        command.env("GLIBC_TUNABLES", "glibc.rtld.execstack=2");
         workloads.push(Running::paused_at(&mut command, "loaded"));
         fs::remove_file(&path).unwrap();
     }

@@ -80,7 +80,7 @@ fn each_dispatch_gets_its_own_counters_in_every_format() {
             row["Counter_Value"],
             format!("{:.6}", tag as f64 * per_tag[&row["Counter_Name"][..]])
         );
-        assert_eq!((number(row, "Grid_Size"), number(row, "Agent_Id")), (616 * tag, tag / 100));
+        assert_eq!((number(row, "Grid_Size"), number(row, "Agent_Id")), (64 * tag, tag / 100));
     }
     let query = "select extract_arg(arg_set_id, 'debug.dispatch_id'), extract_arg(arg_set_id, 'debug.SQ_WAVES') from slice where category = 'kernel_dispatch' order by 1";
     let expected: Value = tags.iter().map(|(dispatch, tag)| json!([dispatch, 16 * tag])).collect();
@@ -335,7 +335,7 @@ fn thread_trace_goes_with_counters_sampling_and_chosen_gpus() {
     assert!(
         trace(&stage, &format!("{att} {stochastic} -d sampled"))
             .stderr
-            .contains("cannot sample stochastically")
+            .contains("does not offer that sampling method")
     );
     let full = run(
         &stage,

@@ -28,8 +28,7 @@ fn a_killed_application_leaves_every_call(stage: Stage) {
     for signal in [Signal::KILL, Signal::SEGV].map(Signal::as_raw) {
         let run = stage.run(&format!("-f rpb -o dead -- @hello {signal}"));
         assert_eq!(run.status.signal(), Some(signal));
-        let trace = stage.recording("dead");
-        assert_eq!((trace.calls.len(), &trace.gaps[..]), (8, &[GapReason::NoGoodbye][..]));
+        assert_eq!(stage.recording("dead").complete().calls.len(), 8);
     }
 }
 
