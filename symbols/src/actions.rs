@@ -1,6 +1,6 @@
 //! What a function does to the GPU, as far as its name and parameters say.
 
-use crate::catalogue::Signature;
+use rocprof_bpf_model::{Domain, Purpose};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -86,21 +86,47 @@ const BY_NAME: [(&[&str], Option<Action>); 11] = [
 ];
 
 impl Action {
-    pub(crate) fn of(name: &str, signature: &Signature) -> Option<Self> {
-        let has = |names: &[&str]| signature.word_of(names).is_some();
+    /// `word_of` finds the parameter with one of some names.
+    pub(crate) fn of(
+        name: &str,
+        launches: bool,
+        is_chatty: bool,
+        word_of: impl Fn(&[&str]) -> Option<usize>,
+    ) -> Option<Self> {
+        let has = |names: &[&str]| word_of(names).is_some();
         let form = match () {
-            () if !signature.launches => None,
+            () if !launches => None,
             () if has(&["numBlocks", "gridDim"]) => Some(LaunchForm::Compiled),
             () if has(&["gridDimX"]) => Some(LaunchForm::Module),
             () => has(&["globalWorkSizeX"]).then_some(LaunchForm::ModuleInItems),
         };
-        let lds_word = signature.word_of(&["sharedMemBytes"]).map(|word| word as u8);
+        let lds_word = word_of(&["sharedMemBytes"]).map(|word| word as u8);
         match form {
             Some(form) => Some(Self::Launch(Launch { form, lds_word })),
             None if name == "hipModuleGetFunction" => Some(Self::GetFunction),
             None if name.starts_with("nccl") && has(&["stream"]) => Some(Self::Delegate),
-            None if signature.is_chatty => None,
+            None if is_chatty => None,
             None => BY_NAME.iter().find(|(words, _)| words.iter().any(|it| name.contains(it)))?.1,
+        }
+    }
+
+    pub fn purpose(action: Option<Self>, domain: Domain) -> Purpose {
+        match action {
+            _ if Domain::HSA.contains(&domain) => Purpose::Other,
+            Some(Self::Launch(_) | Self::LaunchUndescribed) => Purpose::Launch,
+            Some(Self::Copy) => Purpose::Copy,
+            Some(Self::Allocate) => Purpose::Allocate,
+            Some(Self::Synchronize) => Purpose::Synchronize,
+            Some(Self::Delegate) if domain == Domain::Rccl => Purpose::Collective,
+            Some(Self::Delegate) => Purpose::Decode,
+            Some(
+                Self::BeginCapture
+                | Self::EndCapture
+                | Self::RecordEvent
+                | Self::WaitForEvent
+                | Self::GetFunction,
+            )
+            | None => Purpose::Other,
         }
     }
 
@@ -117,6 +143,7 @@ impl Action {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalogue::Signature;
 
     #[test]
     fn only_what_reaches_a_queue_submits() {

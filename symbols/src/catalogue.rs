@@ -27,6 +27,10 @@ fn rows(kind: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
 static FUNCTIONS: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| rows("fn\t").collect());
 static ENUMERATIONS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| rows("enum\t").collect());
 
+/// For each kind of status, the one that only says that the work is not done yet.
+const HARMLESS_RESULTS: [(&str, &str); 2] =
+    [("hipError_t", "hipErrorNotReady"), ("ncclResult_t", "ncclInProgress")];
+
 /// What a ROCTx function does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -78,6 +82,8 @@ pub struct Signature {
     /// Where the probe finds each word of a call's arguments.
     pub sources: Vec<ArgumentSource>,
     pub returns: Option<Format>,
+    /// A status other than zero that is no error.
+    pub harmless_result: Option<u32>,
     /// The word that holds the HIP stream which the call acts on.
     pub stream_word: Option<u8>,
     pub role: Option<Role>,
@@ -99,15 +105,21 @@ impl Signature {
             let calls_back = ["iterate", "callback", "hostfunc"].iter().any(|it| name.contains(it));
             Self { calls_back, ..Self::default() }
         });
-        Self { action: Action::of(function, &signature), ..signature }
+        let action = Action::of(function, signature.launches, signature.is_chatty, |names| {
+            signature.word_of(names)
+        });
+        Self { action, ..signature }
     }
 
     fn parse(row: &str) -> Option<Self> {
         let mut columns = row.split('\t');
-        let (traits, returns, parameters) = (columns.next()?, columns.next()?, columns.next()?);
+        let traits = columns.next()?;
+        let returns = columns.next()?;
+        let parameters = columns.next()?;
         let has = |wanted: &str| traits.split(',').any(|given| given == wanted);
         let mut signature = Self {
             returns: format(returns),
+            harmless_result: harmless_result(returns),
             role: ROLES.iter().find(|(name, _)| has(name)).map(|(_, role)| *role),
             is_chatty: has("chatty"),
             calls_back: has("calls-back"),
@@ -117,17 +129,19 @@ impl Signature {
         for parameter in parameters.split(' ').filter(|text| *text != "-") {
             signature.add_parameter(parameter)?;
         }
-        signature.add_rccl_bytes();
+        signature.parameters.extend(signature.rccl_bytes());
         Some(signature)
     }
 
+    /// `None` if the text is not `NAME:FORMAT@WORD`.
     fn add_parameter(&mut self, text: &str) -> Option<()> {
         let (name, rest) = text.split_once(':')?;
         let (format_name, place) = rest.split_once('@')?;
         let (first, pointee) = place.split_once('*').unwrap_or((place, "0"));
         let (first, pointee_bytes): (u8, u8) = (first.parse().ok()?, pointee.parse().ok()?);
-        let (format, word, is_output) =
-            (format(format_name)?, self.sources.len() as u8, pointee_bytes > 0);
+        let format = format(format_name)?;
+        let word = self.sources.len() as u8;
+        let is_output = pointee_bytes > 0;
         if format_name == "stream" && !is_output {
             self.stream_word = Some(word);
         }
@@ -137,19 +151,22 @@ impl Signature {
         Some(())
     }
 
-    fn add_rccl_bytes(&mut self) -> Option<()> {
-        let datatype =
-            self.parameters.iter().find(|it| Some(it.format) == format("ncclDataType_t"))?;
-        let is_count = |it: &&Parameter| it.name.ends_with("count") && !it.is_output;
+    /// For an RCCL call, a parameter that gives its count of elements in bytes.
+    fn rccl_bytes(&self) -> Option<Parameter> {
+        let datatype = self
+            .parameters
+            .iter()
+            .find(|parameter| Some(parameter.format) == format("ncclDataType_t"))?;
+        let is_count =
+            |parameter: &&Parameter| parameter.name.ends_with("count") && !parameter.is_output;
         let count = self.parameters.iter().find(is_count)?;
         let format = Format::RcclBytes { datatype_word: datatype.word };
-        self.parameters.push(Parameter { name: "bytes".into(), format, ..count.clone() });
-        Some(())
+        Some(Parameter { name: "bytes".into(), format, ..count.clone() })
     }
 
     /// The word of the parameter with one of these names.
     pub fn word_of(&self, names: &[&str]) -> Option<usize> {
-        let parameter = self.parameters.iter().find(|it| names.contains(&it.name.as_str()));
+        let parameter = self.parameters.iter().find(|known| names.contains(&known.name.as_str()));
         parameter.map(|parameter| parameter.word.into())
     }
 }
@@ -166,6 +183,13 @@ fn format(name: &str) -> Option<Format> {
             Some(Format::Named(EnumerationId(index as u32)))
         }
     }
+}
+
+fn harmless_result(status: &str) -> Option<u32> {
+    let (_, wanted) = HARMLESS_RESULTS.iter().find(|(known, _)| *known == status)?;
+    let (_, constants) = ENUMERATIONS.iter().find(|(known, _)| *known == status)?;
+    let mut constants = constants.split(' ');
+    constants.find_map(|constant| constant.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
 }
 
 /// Every function that the catalogue has, sorted.

@@ -61,7 +61,7 @@ fn read_array<T: Pod>(file: &File, offset: u64, count: u16) -> Result<Vec<T>, El
 impl Elf {
     pub fn new(file: File) -> Result<Self, ElfError> {
         let header = read_array::<elf::FileHeader64<LE>>(&file, 0, 1)?[0];
-        if !header.is_supported() || header.e_machine(LE) != elf::EM_X86_64 {
+        if !header.is_supported() || header.e_machine(LE) != crate::x86_64::ELF_MACHINE {
             return Err(ElfError::NotALibrary);
         }
         let segments = read_array(&file, header.e_phoff(LE), header.e_phnum(LE).min(MAX_SEGMENTS))?;
@@ -83,7 +83,8 @@ impl Elf {
 
     pub(crate) fn section_named(&self, name: &str) -> Option<Vec<u8>> {
         let sections = self.sections();
-        let contents = |it: &Section| self.read(it.sh_offset.get(LE), it.sh_size.get(LE)).ok();
+        let contents =
+            |section: &Section| self.read(section.sh_offset.get(LE), section.sh_size.get(LE)).ok();
         let names: Vec<u8> = contents(sections.get(usize::from(self.header.e_shstrndx(LE).0))?)?;
         contents(sections.iter().find(|section| {
             let from_start = names.get(section.sh_name.get(LE) as usize..).unwrap_or_default();

@@ -6,9 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     catalogue::{Role, Signature},
     elf::{Elf, ElfError, Symbol},
-    hip_table,
-    hsa_tables::{Stub, Tables},
-    prologue,
+    x86_64::{
+        hip_table,
+        hsa_tables::{Stub, Tables},
+        prologue,
+    },
 };
 
 /// Of the functions that the shim knows, these it passes on every call of, and never calls for
@@ -44,14 +46,15 @@ fn tables_by_section(elf: &Elf) -> Option<Places> {
     let sections = elf.sections();
     let symbols = sections.iter().find(|section| section.sh_type.get(LE) == elf::SHT_DYNSYM)?;
     let names = sections.get(symbols.sh_link.get(LE) as usize)?;
-    Some([symbols, names].map(|it| (it.sh_offset.get(LE), it.sh_size.get(LE))))
+    Some([symbols, names].map(|section| (section.sh_offset.get(LE), section.sh_size.get(LE))))
 }
 
 /// The hash table's last chain ends at the last symbol.
 fn count_by_gnu_hash(elf: &Elf, table: u64) -> Option<u64> {
     let words = |address, count: u64| {
         let bytes = elf.bytes_at(address, 4 * count)?;
-        let words = bytes.as_chunks::<4>().0.iter().map(|it| u64::from(u32::from_le_bytes(*it)));
+        let words =
+            bytes.as_chunks::<4>().0.iter().map(|word| u64::from(u32::from_le_bytes(*word)));
         Some(words.collect::<Vec<_>>())
     };
     let [buckets, first, filter_words] = words(table, 3)?[..] else { return None };
@@ -146,7 +149,9 @@ impl<'a> Exports<'a> {
         let mut site = |(name, symbol)| {
             behind_stubs.remove(name).map(Ok).or_else(|| self.site(name, symbol).transpose())
         };
-        let found = functions.iter().filter_map(|it| Some(site(*it)?.map(|site| (site, it.1))));
+        let found = functions
+            .iter()
+            .filter_map(|function| Some(site(*function)?.map(|site| (site, function.1))));
         let mut sites = found.collect::<Result<Vec<_>, _>>()?;
         self.move_behind_hips_stubs(&mut sites);
         Ok(sites.into_iter().map(|(site, _)| site).collect())
@@ -154,31 +159,38 @@ impl<'a> Exports<'a> {
 
     /// A fast site in a function that the library may call for itself too.
     fn site_behind_stub(&self, name: &str, address: u64) -> Option<Site> {
-        let (offset, code) = (self.elf.place_of(address)?.start, self.elf.code()?);
+        let offset = self.elf.place_of(address)?.start;
+        let code = self.elf.code()?;
         let own_code = Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?));
         Some(Site { function: name.to_owned(), offset, is_fast: true, own_code })
     }
 
-    fn move_behind_hips_stubs(&self, sites: &mut [(Site, &Symbol)]) -> Option<()> {
+    fn move_behind_hips_stubs(&self, sites: &mut [(Site, &Symbol)]) {
         let stub = |symbol: &Symbol| {
-            let (address, bytes) = (symbol.st_value(LE), symbol.st_size(LE));
+            let address = symbol.st_value(LE);
+            let bytes = symbol.st_size(LE);
             let code = self.elf.bytes_at(address, bytes.min(hip_table::STUB_BYTES))?;
             hip_table::Stub::of(&code, address)
         };
         let is_slow = |site: &Site| !site.is_fast && site.function.starts_with("hip");
         let slow: Vec<_> =
-            sites.iter().map(|(site, it)| is_slow(site).then(|| stub(it))?).collect();
-        slow.iter().flatten().next()?;
+            sites.iter().map(|(site, symbol)| is_slow(site).then(|| stub(symbol))?).collect();
+        if slow.iter().all(Option::is_none) {
+            return;
+        }
         let all = self.defined().filter(|(name, _)| name.starts_with("hip")).take(MAX_SITES);
-        let by_address: FxHashMap<_, _> = all.map(|(_, it)| (it.st_value(LE), it)).collect();
+        let by_address: FxHashMap<_, _> =
+            all.map(|(_, symbol)| (symbol.st_value(LE), symbol)).collect();
         let all = by_address.into_values().filter_map(stub).collect();
-        let addresses = hip_table::Table::of(self.elf, &self.symbols, all)?.sites(&slow);
+        let Some(table) = hip_table::Table::of(self.elf, &self.symbols, all) else { return };
+        let addresses = table.sites(&slow);
         for ((site, _), address) in sites.iter_mut().zip(addresses) {
-            if let Some(moved) = address.and_then(|it| self.site_behind_stub(&site.function, it)) {
+            if let Some(moved) =
+                address.and_then(|stub_address| self.site_behind_stub(&site.function, stub_address))
+            {
                 *site = moved;
             }
         }
-        Some(())
     }
 
     fn stub(&self, symbol: &Symbol) -> Option<Stub> {
@@ -199,10 +211,13 @@ impl<'a> Exports<'a> {
             // Of two stubs for one entry, the other keeps its probe, inside which this one is silent.
             let stub = self.stub(symbol).filter(|stub| taken.insert(*stub))?;
             (!is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))).then_some(())?;
-            let entries =
-                stubs.iter().filter(|it| it.table == stub.table).map(|it| it.index + 1).max()?;
+            let entries = stubs
+                .iter()
+                .filter(|it| it.table == stub.table)
+                .map(|sibling| sibling.index + 1)
+                .max()?;
             let function =
-                *tables.with_room_for(entries)?.get(stub.index).filter(|it| **it != 0)?;
+                *tables.with_room_for(entries)?.get(stub.index).filter(|entry| **entry != 0)?;
             let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?, false)?;
             let address = tables.is_only_called(function, inside).then_some(function + inside)?;
             Some((*name, self.site_behind_stub(name, address)?))
@@ -223,7 +238,8 @@ impl<'a> Exports<'a> {
             }
             _ => None,
         };
-        let (offset, is_fast) = (place.start + moved.unwrap_or(0), moved.is_some());
+        let offset = place.start + moved.unwrap_or(0);
+        let is_fast = moved.is_some();
         Ok(Some(Site { function: name.to_owned(), offset, is_fast, own_code: None }))
     }
 }

@@ -33,7 +33,8 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 /// No link leads out of `root`.
 pub fn handle_within(root: &File, path: &Path) -> io::Result<File> {
-    let (flags, confined) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let confined = ResolveFlags::IN_ROOT;
     Ok(rustix::fs::openat2(root, path, flags, Mode::empty(), confined)?.into())
 }
 

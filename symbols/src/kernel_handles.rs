@@ -29,21 +29,24 @@ pub struct KernelHandles {
 }
 
 fn from_symbols(elf: &Elf) -> Places {
-    let (sections, mut places) = (elf.sections(), Places::default());
+    let sections = elf.sections();
+    let mut places = Places::default();
     for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
         let Some(table) = sections.iter().find(|it| it.sh_type.get(LE) == kind) else { continue };
         let Some(names) = sections.get(table.sh_link.get(LE) as usize) else { continue };
-        let (size, step) = (
-            table.sh_size.get(LE).min(MAX_SYMBOL_BYTES),
-            SYMBOLS_AT_ONCE * size_of::<Symbol>() as u64,
-        );
+        let size = table.sh_size.get(LE).min(MAX_SYMBOL_BYTES);
+        let step = SYMBOLS_AT_ONCE * size_of::<Symbol>() as u64;
         let chunks = (0..size).step_by(step as usize).map_while(|at| {
             elf.read::<Symbol>(table.sh_offset.get(LE).checked_add(at)?, step.min(size - at)).ok()
         });
-        let handles =
-            chunks.flatten().filter(|it| it.st_type() == elf::STT_OBJECT && it.st_size(LE) == 8);
-        let name_of = |it: &Symbol| names.sh_offset.get(LE).wrapping_add(it.st_name(LE).into());
-        places.extend(handles.take(MAX_HANDLES).map(|it| (it.st_value(LE), name_of(&it))));
+        let handles = chunks
+            .flatten()
+            .filter(|symbol| symbol.st_type() == elf::STT_OBJECT && symbol.st_size(LE) == 8);
+        let name_of =
+            |symbol: &Symbol| names.sh_offset.get(LE).wrapping_add(symbol.st_name(LE).into());
+        places.extend(
+            handles.take(MAX_HANDLES).map(|handle| (handle.st_value(LE), name_of(&handle))),
+        );
     }
     places
 }
@@ -86,5 +89,5 @@ pub fn in_code_object(bytes: &[u8], address: u64) -> Option<String> {
     use object::{Object, ObjectSymbol};
     let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
     let there = file.dynamic_symbols().chain(file.symbols()).filter(|it| it.address() == address);
-    there.filter_map(|it| it.name().ok()).find(|it| it.ends_with(".kd")).map(String::from)
+    there.filter_map(|symbol| symbol.name().ok()).find(|it| it.ends_with(".kd")).map(String::from)
 }

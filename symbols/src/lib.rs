@@ -3,11 +3,10 @@
 //! - [`library`], [`catalogue`] and [`actions`]: which files are ROCm libraries, and what each
 //!   function takes and does.
 //! - [`files`] and [`elf`]: opening and reading what other users control.
-//! - [`exports`], `prologue`, `hip_table`, `hsa_tables` and `stores`: a file's functions, and the
-//!   cheapest safe place for each probe.
-//! - [`unwind`], [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
+//! - [`exports`]: a file's functions, and the place for each probe.
+//! - [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
 //! - [`kernel_handles`]: kernel names without the shim.
-//! - [`sigreturn`]: what injecting the shim needs of libc.
+//! - [`x86_64`]: what is particular to the processor.
 
 pub mod actions;
 pub mod catalogue;
@@ -15,13 +14,8 @@ pub mod debug_files;
 pub mod elf;
 pub mod exports;
 pub mod files;
-mod hip_table;
-mod hsa_tables;
 pub mod kernel_handles;
 pub mod library;
-mod prologue;
 pub mod python;
-pub mod sigreturn;
 pub mod source_lines;
-mod stores;
-pub mod unwind;
+pub mod x86_64;

@@ -66,7 +66,8 @@ pub fn may_be_interpreter(file_name: &str) -> bool {
 /// From 3.13 the runtime begins with a table of offsets, for debuggers.
 fn described_by_itself(elf: &Elf, runtime: u64) -> Option<Interpreter> {
     let word = |offset| elf.array_at(runtime.wrapping_add(offset)).map(u64::from_le_bytes);
-    let (is_free_threaded, first_interpreter) = (word(16)? != 0, word(40)?);
+    let is_free_threaded = word(16)? != 0;
+    let first_interpreter = word(40)?;
     let layout = PythonLayout { interpreter_threads: word(72)? as u32, ..V3_13 };
     let main = runtime.wrapping_add(first_interpreter).wrapping_add(8);
     (!is_free_threaded).then_some(Interpreter { main, layout })
@@ -76,7 +77,7 @@ fn described_by_itself(elf: &Elf, runtime: u64) -> Option<Interpreter> {
 pub fn recognize(elf: &Elf) -> Option<Result<Interpreter, String>> {
     let exports = Exports::of(elf).ok()?;
     let runtime = exports.address_of("_PyRuntime")?;
-    let stated = exports.address_of("Py_Version").and_then(|it| elf.array_at::<4>(it));
+    let stated = exports.address_of("Py_Version").and_then(|address| elf.array_at::<4>(address));
     // 3.10 does not state its version, and is the first to have this function.
     let minor =
         stated.map(|[_, _, minor, _]| minor).or(exports.address_of("Py_NewRef").map(|_| 10));
@@ -102,8 +103,9 @@ pub struct CodeObject {
 fn decode(text: &Text) -> String {
     let bytes = text.bytes.get(..text.length as usize).unwrap_or_default();
     let numbers = bytes.chunks_exact(text.width.clamp(1, 4) as usize);
-    let numbers = numbers.map(|it| it.iter().rfold(0, |sum, byte| sum << 8 | u32::from(*byte)));
-    numbers.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    let numbers =
+        numbers.map(|character| character.iter().rfold(0, |sum, byte| sum << 8 | u32::from(*byte)));
+    numbers.map(|number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 /// A run of bytecode: its length, how far the line moves, and whether it has a line at all.
@@ -119,17 +121,30 @@ fn runs_of_3_10(table: &[u8]) -> Vec<Run> {
 
 /// Each entry's first byte, and no other, has its top bit set.
 fn runs_from_3_11(table: &[u8]) -> Vec<Run> {
+    // The forms of entry that matter here, as CPython numbers them.
+    const SAME_LINE: u8 = 10;
+    const TWO_LINES_ON: u8 = 12;
+    const NO_COLUMNS: u8 = 13;
+    const LONG: u8 = 14;
+    const NO_LINE: u8 = 15;
+    // A number has six bits in each byte, the lowest first. The next bit says that more follow.
+    const DIGIT_BITS: u8 = 63;
+    const HAS_MORE: u8 = 64;
+    const MAX_DIGITS: usize = 5;
     let run = |entry: &[u8]| {
-        let (form, bytes) = (entry[0] >> 3 & 15, 2 * u32::from((entry[0] & 7) + 1));
-        let digits = entry[1..].split_inclusive(|byte| byte & 64 == 0).next().unwrap_or_default();
-        let number = digits.iter().take(5).rfold(0, |sum, digit| sum << 6 | i32::from(digit & 63));
+        let form = (entry[0] >> 3) & 15;
+        let instructions = u32::from(entry[0] & 7) + 1;
+        let mut numbers = entry[1..].split_inclusive(|byte| byte & HAS_MORE == 0);
+        let digits = numbers.next().unwrap_or_default().iter().take(MAX_DIGITS);
+        let number = digits.rfold(0, |sum, digit| sum << 6 | i32::from(digit & DIGIT_BITS));
+        let is_negative = number & 1 != 0;
         let step = match form {
-            10..=12 => i32::from(form) - 10,
-            13 | 14 if number & 1 != 0 => -(number >> 1),
-            13 | 14 => number >> 1,
+            SAME_LINE..=TWO_LINES_ON => i32::from(form - SAME_LINE),
+            NO_COLUMNS | LONG if is_negative => -(number >> 1),
+            NO_COLUMNS | LONG => number >> 1,
             _ => 0,
         };
-        (bytes, step, form != 15)
+        (2 * instructions, step, form != NO_LINE)
     };
     table.chunk_by(|_, next| next & 0x80 == 0).map(run).collect()
 }
@@ -148,9 +163,11 @@ impl CodeObject {
     /// `position` is in bytes of bytecode.
     pub fn line_at(&self, position: u32) -> Option<u32> {
         let runs = if self.minor == 10 { runs_of_3_10 } else { runs_from_3_11 }(&self.lines);
-        let (mut end, mut line) = (0, self.first_line);
+        let mut end = 0;
+        let mut line = self.first_line;
         for (bytes, step, has_line) in runs {
-            (end, line) = (end + bytes, line.wrapping_add_signed(step));
+            end = end + bytes;
+            line = line.wrapping_add_signed(step);
             if position < end {
                 return has_line.then_some(line);
             }

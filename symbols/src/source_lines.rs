@@ -25,7 +25,7 @@ impl Default for SourceLines {
 
 fn frame(function: &str, place: Option<&CodeInfo<'_>>) -> Frame {
     let cut = |text: &str| text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
-    let file = place.map(|it| cut(&it.to_path().to_string_lossy())).unwrap_or_default();
+    let file = place.map(|place| cut(&place.to_path().to_string_lossy())).unwrap_or_default();
     Frame { function: cut(function), file, line: place.and_then(|it| it.line).filter(|it| *it > 0) }
 }
 
@@ -38,7 +38,7 @@ impl SourceLines {
         });
         let Some(symbol) = symbol.and_then(|it| it.into_sym()) else { return Vec::new() };
         let inlined = symbol.inlined.iter().rev().take(MAX_INLINED);
-        let inlined = inlined.map(|it| frame(&it.name, it.code_info.as_ref()));
+        let inlined = inlined.map(|call| frame(&call.name, call.code_info.as_ref()));
         inlined.chain([frame(&symbol.name, symbol.code_info.as_deref())]).collect()
     }
 }

@@ -133,8 +133,8 @@ fn a_damaged_library_gives_an_error_or_sites_inside_the_file() {
     let mut refused = 0;
     for place in places.step_by(3) {
         file.write_all_at(&[0xff], place as u64).unwrap();
-        match Elf::new(file.try_clone().unwrap()).and_then(|it| {
-            Exports::of(&it)?
+        match Elf::new(file.try_clone().unwrap()).and_then(|elf| {
+            Exports::of(&elf)?
                 .sites(|name| name.starts_with(if place % 50 == 0 { "hsa_i" } else { "_" }))
         }) {
             Ok(sites) => assert!(sites.iter().all(|site| site.offset <= original.len() as u64)),
@@ -149,7 +149,8 @@ fn a_damaged_library_gives_an_error_or_sites_inside_the_file() {
 fn a_damaged_code_object_names_a_kernel_or_nothing() {
     use rocprof_bpf_symbols::kernel_handles::in_code_object;
     let original = std::fs::read(testbed::programs::bare_code_object().unwrap()).unwrap();
-    let is_add = |it: &u64| in_code_object(&original, *it).is_some_and(|it| it == "addD.kd");
+    let is_add =
+        |address: &u64| in_code_object(&original, *address).is_some_and(|it| it == "addD.kd");
     let address = (0..1 << 16).step_by(64).find(is_add).unwrap();
     testbed::fuzz::rounds(5000, |random| {
         let mut bytes = original.clone();
@@ -163,16 +164,21 @@ fn a_damaged_code_object_names_a_kernel_or_nothing() {
 #[test]
 fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
     let original = std::fs::read(Rocm::main().roctx()).unwrap();
-    let (file, mut rules) = (tempfile::tempfile().unwrap(), 0);
+    let file = tempfile::tempfile().unwrap();
+    let mut rules = 0;
     testbed::fuzz::rounds(300, |random| {
         let mut bytes = original.clone();
         (0..20)
             .for_each(|_| testbed::fuzz::damage(&mut bytes[..original.len().min(20_000)], random));
         file.write_all_at(&bytes, 0).unwrap();
         let Ok(elf) = Elf::new(file.try_clone().unwrap()) else { return };
-        for site in Exports::of(&elf).and_then(|it| it.sites(|_| true)).unwrap_or_default() {
+        for site in
+            Exports::of(&elf).and_then(|exports| exports.sites(|_| true)).unwrap_or_default()
+        {
             assert!(site.offset <= bytes.len() as u64);
-            rules += usize::from(rocprof_bpf_symbols::unwind::rule_at(&elf, site.offset).is_some());
+            rules += usize::from(
+                rocprof_bpf_symbols::x86_64::unwind::rule_at(&elf, site.offset).is_some(),
+            );
         }
     });
     assert!(rules > 0);

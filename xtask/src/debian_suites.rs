@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use testbed::paths;
 use xshell::{Shell, cmd};
 
-use crate::setup::install;
+use crate::installer::install;
 
 /// A package comes from the last of these that has it.
 pub const NEWEST: &[&str] = &["sid", "experimental"];

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use testbed::{Rocm, device, paths, programs};
 use xshell::{Shell, cmd};
 
-use crate::setup;
+use crate::{installer, setup};
 
 const WORKLOADS: [(&str, &[&str]); 4] = [
     ("streams", &["20", "0", "900000"]),
@@ -25,7 +25,8 @@ pub fn run(sh: &Shell) -> Result<()> {
         setup::rocm(sh, rocm)?;
     }
     crate::build(sh)?;
-    let (product, folder) = (paths::product_in("release"), paths::root().join("target/demo"));
+    let product = paths::product_in("release");
+    let folder = paths::root().join("target/demo");
     let _cache = sh.push_env("ROCPROF_BPF_CACHE_DIR", folder.join("shim"));
     let shim = cmd!(sh, "{product} shim-env").quiet().read()?;
     let on_device = if device::has_real_gpu() {
@@ -45,7 +46,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let shim_path = shim.lines().find_map(|line| line.strip_prefix("HSA_TOOLS_LIB="));
     let shim_folder = std::path::Path::new(shim_path.context("no shim")?).with_file_name("");
     let folders = std::env::join_paths([programs::folder(rocm), shim_folder])?;
-    let tracer = setup::as_root(sh, "env")
+    let tracer = installer::as_root(sh, "env")
         .arg(format!("ROCM_PATH={}", rocm.prefix().display()))
         .arg(format!("LD_LIBRARY_PATH={}", folders.display()))
         .arg(format!("ROCPROF_BPF_CACHE_DIR={}", folder.join("shim").display()))
@@ -61,7 +62,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
     let running: Result<Vec<_>, _> = workloads.iter_mut().map(Command::spawn).collect();
     let statuses = running.and_then(|all| all.into_iter().map(|mut it| it.wait()).collect());
-    setup::as_root(sh, "kill").args(["-INT", &tracer.id().to_string()]).quiet().run()?;
+    installer::as_root(sh, "kill").args(["-INT", &tracer.id().to_string()]).quiet().run()?;
     said.map_while(Result::ok).for_each(|line| println!("{line}"));
     ensure!(tracer.wait()?.success(), "the tracer failed");
     let statuses: Vec<_> = statuses?;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use testbed::{paths, python};
 use xshell::{Shell, cmd};
 
-use crate::{package, setup, test};
+use crate::{installer, package, test};
 
 const MAIN_JOB: [&str; 2] =
     ["four_processes_are_traced_exactly::main_rocm", "the_self_test_passes"];
@@ -18,15 +18,15 @@ fn runs_the_main_job(sh: &Shell, program: &Path) -> Result<()> {
 
 pub fn run(sh: &Shell) -> Result<()> {
     test::make_ready(sh)?;
-    let (package::Packages { deb, rpm, tarball }, scratch) =
-        (package::run(sh)?, sh.create_temp_dir()?);
+    let package::Packages { deb, rpm, tarball } = package::run(sh)?;
+    let scratch = sh.create_temp_dir()?;
     let [of_deb, of_rpm, of_tar, of_git] =
-        ["deb", "rpm", "tar", "git"].map(|it| scratch.path().join(it));
+        ["deb", "rpm", "tar", "git"].map(|name| scratch.path().join(name));
     sh.write_file(of_deb.join("var/lib/dpkg/status"), "")?;
     sh.create_dir(of_deb.join("var/lib/dpkg/updates"))?;
     cmd!(sh, "dpkg --root {of_deb} --log /dev/null --force-depends,not-root --install {deb}")
         .run()?;
-    setup::as_root(sh, "rpm")
+    installer::as_root(sh, "rpm")
         .arg("--root")
         .arg(&of_rpm)
         .args(["--nodeps", "--install"])
@@ -46,7 +46,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             .run()?;
         runs_the_main_job(sh, &program)?;
     }
-    setup::as_root(sh, "rm").arg("-r").arg(of_rpm).run()?;
+    installer::as_root(sh, "rm").arg("-r").arg(of_rpm).run()?;
 
     let url = format!("file://{}", paths::root().display());
     cmd!(sh, "cargo install --git {url} --root {of_git} rocprof-bpf").run()?;

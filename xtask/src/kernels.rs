@@ -23,17 +23,18 @@ fn fetch(sh: &Shell, series: &str, newest: &str) -> Result<(PathBuf, String)> {
     let depends = cmd!(sh, "apt-cache depends {newest}").quiet().read()?;
     let package = depends
         .lines()
-        .find_map(|it| it.trim().strip_prefix("Depends: "))
+        .find_map(|line| line.trim().strip_prefix("Depends: "))
         .with_context(|| format!("Debian has no Linux {series}"))?;
-    let (folder, release) =
-        (paths::tools().join(package), package.trim_start_matches("linux-image-"));
+    let folder = paths::tools().join(package);
+    let release = package.trim_start_matches("linux-image-");
     setup::unpack(sh, &folder, &[package])?;
     cmd!(sh, "/sbin/depmod --basedir {folder} {release}").quiet().run()?;
     Ok((folder, release.into()))
 }
 
 fn first_program(modules: &[String], tests: &str) -> String {
-    let load: String = modules.iter().map(|it| format!("/busybox insmod /{it}\n")).collect();
+    let load: String =
+        modules.iter().map(|module| format!("/busybox insmod /{module}\n")).collect();
     format!(
         "#!/busybox sh\n{load}/busybox mkdir /host\n\
          /busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host\n\
@@ -45,14 +46,16 @@ fn first_program(modules: &[String], tests: &str) -> String {
 }
 
 fn make_initramfs(sh: &Shell, kernel: &Path, release: &str, tests: &str) -> Result<PathBuf> {
-    let (folder, archive) =
-        (paths::built().join("initramfs"), paths::built().join("initramfs.cpio"));
+    let folder = paths::built().join("initramfs");
+    let archive = paths::built().join("initramfs.cpio");
     sh.remove_path(&folder)?;
     let _inside = sh.push_dir(sh.create_dir(folder)?);
     let needed = cmd!(sh, "/sbin/modprobe --dirname {kernel} --set-version {release} --show-depends --all {MODULES...}").quiet().read()?;
     let mut modules = Vec::new();
-    for path in
-        needed.lines().filter_map(|it| it.strip_prefix("insmod ")).map(|it| Path::new(it.trim()))
+    for path in needed
+        .lines()
+        .filter_map(|it| it.strip_prefix("insmod "))
+        .map(|path| Path::new(path.trim()))
     {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         if !modules.contains(&name) {
@@ -63,8 +66,12 @@ fn make_initramfs(sh: &Shell, kernel: &Path, release: &str, tests: &str) -> Resu
     sh.copy_file("/bin/busybox", "busybox")?;
     sh.write_file("init", first_program(&modules, tests))?;
     cmd!(sh, "chmod +x init").quiet().run()?;
-    let names =
-        modules.iter().map(|it| &it[..]).chain(["busybox", "init"]).collect::<Vec<_>>().join("\n");
+    let names = modules
+        .iter()
+        .map(|module| &module[..])
+        .chain(["busybox", "init"])
+        .collect::<Vec<_>>()
+        .join("\n");
     sh.write_file(
         &archive,
         cmd!(sh, "./busybox cpio -o -H newc").stdin(names).quiet().output()?.stdout,
@@ -82,21 +89,20 @@ pub fn run(sh: &Shell, only: Option<&str>, names: &[String]) -> Result<()> {
     let stories =
         built.rsplit_once('(').context("cargo named no test program")?.1.trim_end_matches(')');
     let names = if names.is_empty() { TESTS.join(" ") } else { names.join(" ") };
-    let (product, stories) = (paths::product_in("release"), paths::root().join(stories));
+    let product = paths::product_in("release");
+    let stories = paths::root().join(stories);
     let tests = format!(
         "TEST_PRODUCT={} {} --test-threads=1 {names}",
         product.display(),
         stories.display()
     );
     let chosen: Vec<_> =
-        SERIES.into_iter().filter(|it| only.is_none_or(|only| only == it.0)).collect();
+        SERIES.into_iter().filter(|series| only.is_none_or(|only| only == series.0)).collect();
     ensure!(!chosen.is_empty(), "--linux takes 6.1 or 6.12");
     for (series, newest) in chosen {
         let (kernel, release) = fetch(sh, series, newest)?;
-        let (initramfs, log) = (
-            make_initramfs(sh, &kernel, &release, &tests)?,
-            paths::built().join(format!("linux-{series}.log")),
-        );
+        let initramfs = make_initramfs(sh, &kernel, &release, &tests)?;
+        let log = paths::built().join(format!("linux-{series}.log"));
         let console = format!("stdio,id=console,logfile={}", log.display());
         // With a thread for each core, QEMU can run a breakpoint that the kernel has patched out.
         cmd!(sh, "timeout --foreground 3600 qemu-system-x86_64 -accel tcg,thread=single -cpu Nehalem -smp 2 -m 4G -nodefaults -display none -no-reboot")

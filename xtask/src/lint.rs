@@ -59,7 +59,8 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
 
 fn javascript(sh: &Shell) -> Result<()> {
     setup::debian(sh, &["eslint", "node-typescript"])?;
-    let (script, rules) = ("userspace/views/src/page/page.js", "userspace/views/eslint.json");
+    let script = "userspace/render/src/page/page.js";
+    let rules = "userspace/render/eslint.json";
     let _debians_modules = sh.push_env("NODE_PATH", "/usr/share/nodejs");
     cmd!(sh, "/usr/bin/eslint --format unix --no-eslintrc --config {rules} {script}").run()?;
     Ok(cmd!(

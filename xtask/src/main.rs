@@ -4,6 +4,7 @@ mod catalogue;
 mod debian_suites;
 mod demo;
 mod installed;
+mod installer;
 mod kernels;
 mod lint;
 mod package;
@@ -97,7 +98,9 @@ fn build(sh: &Shell) -> Result<()> {
 /// Some build scripts watch these, and would run again after each plain `cargo build`.
 fn forget_own_package() {
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
         {
             // SAFETY: there is no other thread yet.
             unsafe { std::env::remove_var(name) };

@@ -21,7 +21,7 @@ pub struct Packages {
 fn compile(sh: &Shell) -> Result<PathBuf> {
     let compiler = setup::compiler_for_old_glibc(sh)?;
     // Paths of this machine would otherwise be in the program's messages.
-    let home = sh.var("CARGO_HOME").or_else(|_| sh.var("HOME").map(|it| it + "/.cargo"))?;
+    let home = sh.var("CARGO_HOME").or_else(|_| sh.var("HOME").map(|home| home + "/.cargo"))?;
     cmd!(sh, "cargo build --release --locked --package rocprof-bpf --target-dir target/portable")
         .env(format!("CARGO_TARGET_{}_LINKER", TARGET.to_uppercase().replace('-', "_")), &compiler)
         .env("CC", &compiler)
@@ -51,8 +51,8 @@ fn lay_out(sh: &Shell, program: &Path, root: &Path) -> Result<()> {
 }
 
 fn rpm(sh: &Shell, folder: &Path, root: &Path) -> Result<PathBuf> {
-    let (files, top) =
-        (cmd!(sh, "find {root}/usr ! -type d -printf '/usr/%P\\n'").read()?, folder.join("rpm"));
+    let files = cmd!(sh, "find {root}/usr ! -type d -printf '/usr/%P\\n'").read()?;
+    let top = folder.join("rpm");
     let spec = format!(
         "Name: rocprof-bpf\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: MIT OR Apache-2.0\n\
          %global __os_install_post %{{nil}}\n%global _build_id_links none\n\
@@ -86,18 +86,20 @@ fn deb(sh: &Shell, folder: &Path, root: &Path) -> Result<PathBuf> {
 
 pub fn run(sh: &Shell) -> Result<Packages> {
     setup::debian(sh, &["rpm"])?;
-    let (program, folder) = (compile(sh)?, paths::root().join("target/package"));
-    let (name, root) = (format!("rocprof-bpf-{VERSION}"), folder.join("root"));
+    let program = compile(sh)?;
+    let folder = paths::root().join("target/package");
+    let name = format!("rocprof-bpf-{VERSION}");
+    let root = folder.join("root");
     sh.remove_path(&folder)?;
     lay_out(sh, &program, &root)?;
-    let (tarball, rename) =
-        (folder.join(format!("{name}-x86_64.tar.gz")), format!("--transform=s,^usr,{name},"));
+    let tarball = folder.join(format!("{name}-x86_64.tar.gz"));
+    let rename = format!("--transform=s,^usr,{name},");
     cmd!(sh, "tar --owner=0 --group=0 {rename} -C {root} -czf {tarball} usr").run()?;
     let packages =
         Packages { rpm: rpm(sh, &folder, &root)?, deb: deb(sh, &folder, &root)?, tarball };
     sh.remove_path(root)?;
     [&packages.deb, &packages.rpm, &packages.tarball]
         .iter()
-        .for_each(|it| println!("{}", it.display()));
+        .for_each(|package| println!("{}", package.display()));
     Ok(packages)
 }

@@ -3,37 +3,20 @@
 //! Installers write to stderr alone, since `sim-env` is read through its stdout.
 
 use std::{
-    ffi::OsStr,
     path::{Path, PathBuf},
-    process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use testbed::{Rocm, applications, paths, python};
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Shell, cmd};
 
-use crate::debian_suites::{self, Packages};
+use crate::{
+    debian_suites::{self, Packages},
+    installer::{as_root, install},
+};
 
 const BPF_LINKER_VERSION: &str = "0.13.0";
-
-pub fn install(command: Cmd<'_>) -> Result<()> {
-    let text = command.to_string();
-    eprintln!("$ {text}");
-    let status = Command::from(command).stdout(std::io::stderr()).status();
-    let status = status.with_context(|| format!("cannot run {text}"))?;
-    ensure!(status.success(), "{text} failed with {status}");
-    Ok(())
-}
-
-/// `program`, through sudo unless this is root already.
-pub fn as_root(sh: &Shell, program: impl AsRef<OsStr>) -> Cmd<'_> {
-    if rustix::process::geteuid().is_root() {
-        sh.cmd(program.as_ref())
-    } else {
-        sh.cmd("sudo").arg(program)
-    }
-}
 
 pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     let format = "${db:Status-Status} ${Package}\n";
@@ -107,7 +90,8 @@ pub fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     python(sh, "setup.txt")?;
-    let (python, cache) = (paths::python(), paths::tools().join("conda-cache"));
+    let python = paths::python();
+    let cache = paths::tools().join("conda-cache");
     install(cmd!(sh, "{python} xtask/python/conda_install.py {prefix} {cache} {packages...}"))?;
     Ok(sh.write_file(installed, packages.join("\n"))?)
 }

@@ -112,7 +112,7 @@ fn as_root() -> Option<(&'static str, &'static str)> {
 
 pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result<()> {
     let peer_shim = peer_shim
-        .map(|it| it.canonicalize().context("there is no such --peer-shim"))
+        .map(|path| path.canonicalize().context("there is no such --peer-shim"))
         .transpose()?;
     setup::debian(sh, &["bpftrace", "ltrace", "strace", "uftrace"])?;
     setup::rocm(sh, Rocm::main())?;
@@ -121,5 +121,5 @@ pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result
     programs::build_all(Rocm::main())?;
     device::environment(Rocm::main(), Gpus::Mi60(2))?;
     let bench = cmd!(sh, "cargo bench --locked --workspace --bench costs -- {parts...}");
-    Ok(bench.envs(peer_shim.map(|it| ("BENCH_PEER_SHIM", it))).envs(as_root()).run()?)
+    Ok(bench.envs(peer_shim.map(|path| ("BENCH_PEER_SHIM", path))).envs(as_root()).run()?)
 }

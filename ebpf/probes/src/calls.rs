@@ -5,8 +5,7 @@ use core::hint::black_box;
 use aya_ebpf::{
     bindings::pt_regs,
     helpers::{bpf_get_attach_cookie, generated},
-    macros::{map, uprobe, uretprobe},
-    maps::Array,
+    macros::{uprobe, uretprobe},
     programs::{ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::debug;
@@ -14,20 +13,17 @@ use aya_log_ebpf::debug;
 use crate::{
     bytes,
     maps::{
-        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, MAX_FUNCTIONS, ThreadState, cookie,
-        function_flag,
+        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, ThreadState, cookie, function_flag,
     },
     native_stack,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
+    state::FUNCTIONS,
     state::{self, Current},
     tallies,
     task::{Task, now, setting},
     user,
 };
-
-#[map]
-static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0);
 
 #[uprobe]
 pub fn call_entry(context: ProbeContext) -> u32 {

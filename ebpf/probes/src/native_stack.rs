@@ -26,10 +26,6 @@ static SPACES: HashMap<u32, Space> = HashMap::with_max_entries(MAX_PROCESSES, 0)
 /// The collector sets the sizes of these two.
 #[map]
 static RULES: LruHashMap<RuleKey, Rule> = LruHashMap::with_max_entries(1, 0);
-/// The ids of stacks by their hashes, and the keys of CPython's code objects.
-#[map]
-pub static SENT: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
-
 #[map]
 static WINDOW: PerCpuArray<Window> = PerCpuArray::with_max_entries(1, 0);
 
@@ -150,7 +146,7 @@ fn find_or_send(
     if head.outcome == walk::NEEDS_RULE {
         send_pages(thread.serial, head.last.sp).then_some(())?;
     // SAFETY: the value is copied at once.
-    } else if let Some(&id) = unsafe { SENT.get(hash) } {
+    } else if let Some(&id) = unsafe { crate::state::SENT.get(hash) } {
         return Some(id);
     }
     head.is_remembered = (head.outcome != walk::NEEDS_RULE).into();
@@ -169,7 +165,7 @@ fn find_or_send(
     }
     entry.submit(BPF_RB_FORCE_WAKEUP.into());
     if head.is_remembered != 0 {
-        let _ = SENT.insert(hash, head.id, BPF_ANY.into());
+        let _ = crate::state::SENT.insert(hash, head.id, BPF_ANY.into());
     }
     Some(head.id)
 }

@@ -4,11 +4,11 @@ use aya_ebpf::bindings::BPF_ANY;
 
 use crate::{
     maps::ThreadState,
-    native_stack::SENT,
     output::{self, RING, Share},
     repeat::repeat,
     ring::kind,
     stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text, cpython::*},
+    state::SENT,
     task::Task,
     user::{self, mix},
 };

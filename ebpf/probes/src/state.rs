@@ -6,11 +6,13 @@ use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid},
     macros::map,
-    maps::{Array, HashMap},
+    maps::{Array, HashMap, LruHashMap},
 };
 
 use crate::{
-    maps::{MAX_PROCESSES, MAX_THREADS, ProcessState, ThreadState, counter},
+    maps::{
+        FunctionSpec, MAX_FUNCTIONS, MAX_PROCESSES, MAX_THREADS, ProcessState, ThreadState, counter,
+    },
     output,
     ring::{ThreadSeen, kind},
     task::{Task, now, setting},
@@ -24,6 +26,11 @@ pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX
 /// The serials of processes that the collector does not want.
 #[map]
 pub static IGNORED: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+pub static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0);
+/// The ids of stacks by their hashes, and the keys of CPython's code objects.
+#[map]
+pub static SENT: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
 #[map]
 static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 /// A thread's state is too large to build on the BPF stack.
@@ -82,7 +89,7 @@ impl Current {
             found = thread(thread_key);
         }
         let (Some(thread), Some(process)) = (found, process(process_key)) else {
-            count(counter::HOMELESS, records);
+            count(counter::UNATTRIBUTED, records);
             return None;
         };
         if setting!(may_ignore) != 0 && IGNORED.get_ptr(process.serial).is_some() {

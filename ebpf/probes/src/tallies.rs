@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 
 use crate::{
-    maps::{LATENCY_BUCKETS, NOT_READY, Tally, TallyKey},
+    maps::{LATENCY_BUCKETS, Tally, TallyKey},
     ring::Call,
     state,
 };
@@ -38,7 +38,8 @@ pub fn count(call: &Call) -> bool {
     let Some(bucket) = tally.by_latency.get_mut(bucket as usize) else { return false };
     state::add(bucket, 1);
     state::add(&raw mut tally.nanoseconds, nanoseconds);
-    if ![0, NOT_READY].contains(&(call.result as u32)) {
+    let Some(spec) = state::FUNCTIONS.get(call.function.into()) else { return false };
+    if ![0, u16::from_le_bytes(spec.harmless_result).into()].contains(&(call.result as u32)) {
         state::add(&raw mut tally.nonzero, 1);
     }
     true

@@ -80,6 +80,8 @@ pub struct FunctionSpec {
     pub library: u8,
     pub flags: u8,
     pub argument_count: u8,
+    /// A result other than zero that is no error, in little-endian order.
+    pub harmless_result: [u8; 2],
     pub arguments: [ArgumentSource; MAX_ARGUMENTS],
 }
 
@@ -137,8 +139,6 @@ pub struct ProcessState {
 
 pub const MAX_TALLIES: u32 = 1 << 16;
 pub const LATENCY_BUCKETS: usize = 14;
-/// `hipErrorNotReady`, which answers a query and is no error.
-pub const NOT_READY: u32 = 600;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -153,7 +153,7 @@ pub struct TallyKey {
 pub struct Tally {
     pub by_latency: [u64; LATENCY_BUCKETS],
     pub nanoseconds: u64,
-    /// Results other than zero and [`NOT_READY`].
+    /// Results other than zero and the function's harmless one.
     pub nonzero: u64,
 }
 
@@ -163,7 +163,7 @@ pub mod counter {
     /// Rises with every loss, so that the collector knows when to look for whose it was.
     pub const LOSSES: u32 = 1;
     /// Records of threads for which the maps had no room.
-    pub const HOMELESS: u32 = 2;
+    pub const UNATTRIBUTED: u32 = 2;
     /// Set by the collector between collection periods.
     pub const SUSPENDED: u32 = 3;
     pub const LAST_STACK: u32 = 4;

@@ -33,11 +33,11 @@ impl Agent {
     #[track_caller]
     pub fn logged(&mut self, message: &str, nth: usize) -> Value {
         let mut found = None;
-        self.running.wait_until(message, |it| {
-            let log = it.stderr();
+        self.running.wait_until(message, |agent| {
+            let log = agent.stderr();
             let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
             let entries = lines.map(|line| serde_json::from_str::<Value>(line).expect(line));
-            found = entries.filter(|it| it["message"] == message).nth(nth - 1);
+            found = entries.filter(|entry| entry["message"] == message).nth(nth - 1);
             found.is_some()
         });
         found.unwrap()
@@ -49,7 +49,8 @@ impl Agent {
 
     /// The sum of the series that begin so, after the common prefix.
     pub fn metric(&self, start: &str) -> f64 {
-        let (page, start) = (self.page(), format!("rocprof_bpf_{start}"));
+        let page = self.page();
+        let start = format!("rocprof_bpf_{start}");
         let lines = page.lines().filter(|line| line.starts_with(&start));
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }

@@ -52,9 +52,10 @@ impl Container {
         image: &Image,
         line: &str,
     ) -> Self {
-        let (id, bundle) = (format!("{name}-{}", std::process::id()), stage.path(name));
+        let id = format!("{name}-{}", std::process::id());
+        let bundle = stage.path(name);
         let [root, upper, work] = ["rootfs", "upper", "work"].map(|it| bundle.join(it));
-        [&root, &upper, &work].iter().for_each(|it| fs::create_dir_all(it).unwrap());
+        [&root, &upper, &work].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
         let layers = format!(
             "lowerdir={},upperdir={},workdir={}",
             image.layer.display(),

@@ -101,9 +101,14 @@ fn assert_same_kernels(stage: &Stage, trace: &Recording, pid: u32, since: u64) -
         logged.entry(work.shape.clone()).or_default().push(work);
     }
     logged.values_mut().for_each(|same| same.sort_by_key(|work| work.start));
-    let mut traced: Vec<_> =
-        trace.dispatches.iter().filter(|it| trace.pid(it.origin.thread) == pid).collect();
-    traced.sort_by_key(|it| std::cmp::Reverse(it.timing.span_or(it.origin.submitted).start));
+    let mut traced: Vec<_> = trace
+        .dispatches
+        .iter()
+        .filter(|dispatch| trace.pid(dispatch.origin.thread) == pid)
+        .collect();
+    traced.sort_by_key(|dispatch| {
+        std::cmp::Reverse(dispatch.timing.span_or(dispatch.origin.submitted).start)
+    });
     for dispatch in &traced {
         let same = logged.entry(Shape::of(trace, dispatch)).or_default();
         let Some(place) = same.iter().rposition(|work| work.ran_at(dispatch.timing)) else {
@@ -127,7 +132,7 @@ fn assert_same_copies(stage: &Stage, trace: &Recording, pid: u32, since: u64) ->
     // is no copy of the job's.
     logged.extend(read(stage, pid, "kernel").into_iter().filter(|it| it.shape.symbol.is_empty()));
     let mut matched = BTreeSet::new();
-    for copy in trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid) {
+    for copy in trace.copies.iter().filter(|copy| trace.pid(copy.origin.thread) == pid) {
         let is_it = |place: &usize| {
             let work = &logged[*place];
             work.bytes == copy.bytes && work.ran_at(copy.timing) && !matched.contains(place)

@@ -20,7 +20,7 @@ fn is_warning_about_probes(record: &str) -> bool {
     // The product's own name, as that of a program which ran out of memory, says nothing of probes.
     let message = message.to_lowercase().replace("rocprof-bpf", "");
     let is_about_probes = ["uprobe", "uretprobe", "bpf", "ref_ctr"].map(|it| message.contains(it));
-    priority.is_some_and(|it| it % 8 <= WARNING) && is_about_probes.contains(&true)
+    priority.is_some_and(|priority| priority % 8 <= WARNING) && is_about_probes.contains(&true)
 }
 
 impl KernelLog {

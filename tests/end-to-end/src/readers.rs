@@ -40,7 +40,7 @@ pub fn json_slices(process: &Value) -> Vec<Slice> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| (it["key"].as_u64(), &it["value"]));
+        .map(|entry| (entry["key"].as_u64(), &entry["value"]));
     let messages: BTreeMap<_, _> = messages.collect();
     let index = |value: &Value| value.as_u64().unwrap() as usize;
     let mut slices = Vec::new();
@@ -124,7 +124,7 @@ pub fn fields(value: &Value) -> Vec<String> {
     let under =
         |step: String, value| fields(value).into_iter().map(move |rest| format!("{step}{rest}"));
     let paths: std::collections::BTreeSet<_> = match value {
-        Value::Array(all) => all.iter().flat_map(|it| under("[]".into(), it)).collect(),
+        Value::Array(all) => all.iter().flat_map(|item| under("[]".into(), item)).collect(),
         Value::Object(all) => {
             all.iter().flat_map(|(key, it)| under(format!(".{key}"), it)).collect()
         }

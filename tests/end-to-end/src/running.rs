@@ -35,7 +35,8 @@ fn text_of(file: &File) -> String {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::tempfile().unwrap();
         command
             .stdin(Stdio::piped())
             .stdout(stdout.try_clone().unwrap())
@@ -79,8 +80,8 @@ impl Running {
 
     #[track_caller]
     pub fn wait_for_stdout(&mut self, start: &str) {
-        self.wait_until(start, |it| {
-            text_of(&it.stdout).lines().any(|line| line.starts_with(start))
+        self.wait_until(start, |running| {
+            text_of(&running.stdout).lines().any(|line| line.starts_with(start))
         });
     }
 
@@ -113,7 +114,8 @@ impl Running {
     pub fn finish(mut self) -> Finished {
         drop(self.child.stdin.take());
         self.wait_until("its end", Self::has_ended);
-        let (pid, status) = (self.pid(), self.child.wait().unwrap());
+        let pid = self.pid();
+        let status = self.child.wait().unwrap();
         Finished { pid, status, stdout: text_of(&self.stdout), stderr: text_of(&self.stderr) }
     }
 

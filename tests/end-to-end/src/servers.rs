@@ -56,8 +56,8 @@ impl Prometheus {
             "scrape_configs": [{"job_name": "rocprof-bpf", "static_configs": [{"targets": [target]}]}],
         });
         fs::write(stage.path("prometheus.yml"), config.to_string()).unwrap();
-        let (address, mut command) =
-            (format!("127.0.0.1:{}", free_port()), stage.command(program("bin/prometheus")));
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut command = stage.command(program("bin/prometheus"));
         command.args([
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=series",
@@ -75,10 +75,10 @@ impl Prometheus {
     pub fn number(&self, expression: &str) -> f64 {
         eventually(|| {
             let text = ask(&self.url, &[("query", expression)])
-                .map_err(|it| format!("{expression}: {it}"))?;
+                .map_err(|error| format!("{expression}: {error}"))?;
             let answer: Value = serde_json::from_str(&text).unwrap();
             let value = answer["data"]["result"][0]["value"][1].as_str();
-            value.map(|it| it.parse().unwrap()).ok_or(format!("{expression}: {text}"))
+            value.map(|text| text.parse().unwrap()).ok_or(format!("{expression}: {text}"))
         })
     }
 }

@@ -57,7 +57,7 @@ impl Stage {
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().unwrap();
         let mut names: Vec<_> =
-            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -73,8 +73,8 @@ impl Stage {
 
     /// The command line of the Python workload.
     pub fn python_line(&self, interpreter: &Path) -> String {
-        let (script, kernels) =
-            (programs::workload_sources().join("trains.py"), programs::code_object().unwrap());
+        let script = programs::workload_sources().join("trains.py");
+        let kernels = programs::code_object().unwrap();
         format!("{} {} {}", self.adapted(interpreter), script.display(), kernels.display())
     }
 
@@ -122,8 +122,8 @@ impl Stage {
     }
 
     pub fn workload_with_shim(&self, line: &str) -> Command {
-        let (mut command, variables) =
-            (self.workload(line), self.run("shim-env").succeeded().stdout);
+        let mut command = self.workload(line);
+        let variables = self.run("shim-env").succeeded().stdout;
         command.envs(variables.lines().map(|line| line.split_once('=').unwrap()));
         command
     }
@@ -153,7 +153,8 @@ impl Stage {
 
     /// The program under test. Only when it launches does it get the device, to pass on.
     pub fn tracer(&self, line: &str) -> Command {
-        let (mut command, words) = (self.command(paths::product()), self.words(line));
+        let mut command = self.command(paths::product());
+        let words = self.words(line);
         if words.iter().any(|word| word == "--") {
             command.envs(self.device_variables());
         }

@@ -16,17 +16,19 @@ impl Witness {
     /// Whether the code of its ROCm libraries or its shim differs from their files. A library's
     /// first mapping counts too: it may end in a second copy of the first page of code.
     pub fn has_probes(&self) -> bool {
-        let (pid, names) = (self.0.pid(), ["libamdhip64", "libhsa-runtime64", "librocprof-bpf"]);
+        let pid = self.0.pid();
+        let names = ["libamdhip64", "libhsa-runtime64", "librocprof-bpf"];
         maps::code_of(pid)
             .chain(maps::files_of(pid).filter(|it| it.offset == 0))
-            .filter(|it| names.iter().any(|name| it.file_name().starts_with(name)))
-            .any(|it| {
+            .filter(|mapping| names.iter().any(|name| mapping.file_name().starts_with(name)))
+            .any(|mapping| {
                 let [in_memory, on_disk] = [
-                    (format!("/proc/{pid}/mem").into(), it.addresses.start),
-                    (it.location(pid), it.offset),
+                    (format!("/proc/{pid}/mem").into(), mapping.addresses.start),
+                    (mapping.location(pid), mapping.offset),
                 ]
                 .map(|(path, at)| {
-                    let mut bytes = vec![0; (it.addresses.end - it.addresses.start) as usize];
+                    let mut bytes =
+                        vec![0; (mapping.addresses.end - mapping.addresses.start) as usize];
                     File::open(path).unwrap().read_exact_at(&mut bytes, at).map(|()| bytes).unwrap()
                 });
                 in_memory != on_disk

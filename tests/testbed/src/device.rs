@@ -32,7 +32,8 @@ fn build() -> Result<PathBuf> {
     if paths::is_stale(&library, &paths::files_in(&sources(), &["c", "h"])?) {
         let sh = Shell::new()?;
         sh.create_dir(paths::built())?;
-        let (files, flags) = (paths::files_in(&sources(), &["c"])?, compiler_flags());
+        let files = paths::files_in(&sources(), &["c"])?;
+        let flags = compiler_flags();
         cmd!(sh, "cc {flags...} -O2 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden")
             .args(files)
             .args(["-pthread", "-o"])

@@ -15,11 +15,13 @@ impl Drop for Seed {
 }
 
 pub fn rounds(count: u64, mut round: impl FnMut(&mut Rng)) {
-    let number = |name| std::env::var(name).ok().and_then(|it| it.parse::<u64>().ok());
-    let deadline = number("FUZZ_SECONDS").map(|it| Instant::now() + Duration::from_secs(it));
+    let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
+    let deadline =
+        number("FUZZ_SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
     let first =
         number("FUZZ_SEED").unwrap_or_else(|| deadline.map_or(0, |_| fastrand::u64(..1 << 60)));
-    let goes_on = |seed: &u64| deadline.map_or(*seed < first + count, |it| Instant::now() < it);
+    let goes_on =
+        |seed: &u64| deadline.map_or(*seed < first + count, |deadline| Instant::now() < deadline);
     let done = (first..)
         .take_while(goes_on)
         .map(Seed)
@@ -32,7 +34,8 @@ pub fn rounds(count: u64, mut round: impl FnMut(&mut Rng)) {
 pub fn damage(bytes: &mut [u8], random: &mut Rng) {
     for _ in 0..random.usize(1..6) {
         let place = random.usize(..bytes.len());
-        let (from, count) = (random.usize(..bytes.len()), random.usize(1..9));
+        let from = random.usize(..bytes.len());
+        let count = random.usize(1..9);
         let count = count.min(bytes.len() - place.max(from));
         match random.u8(..4) {
             0 => bytes[place] ^= 1 << random.u8(..8),

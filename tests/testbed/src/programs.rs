@@ -100,7 +100,7 @@ fn object_of(source: &Path) -> Result<PathBuf> {
     let name = source.file_name().context("a source file has no name")?;
     let object = paths::built().join("objects").join(name).with_added_extension("o");
     let mut inputs = vec![source.to_owned()];
-    inputs.extend(["job.h", "trace_format.h"].map(|it| device::sources().join(it)));
+    inputs.extend(["job.h", "trace_format.h"].map(|header| device::sources().join(header)));
     for folder in [workload_sources(), stand_in_sources()] {
         inputs.extend(paths::files_in(&folder, &["h"])?);
     }
@@ -112,7 +112,8 @@ fn object_of(source: &Path) -> Result<PathBuf> {
 }
 
 fn build_cached(rocm: Rocm, source: &Path, name: &str, extra: &[String]) -> Result<PathBuf> {
-    let (object, output) = (object_of(source)?, folder(rocm).join(name));
+    let object = object_of(source)?;
+    let output = folder(rocm).join(name);
     if paths::is_stale(&output, std::slice::from_ref(&object)) {
         std::fs::create_dir_all(folder(rocm))?;
         link(rocm, &object, &output, extra)?;
@@ -183,8 +184,8 @@ pub fn for_mi300x(name: &str) -> Result<PathBuf> {
 
 /// The kernels of `streams`, for loading as a module.
 pub fn code_object() -> Result<PathBuf> {
-    let (source, output) =
-        (workload_sources().join("streams.cpp"), paths::built().join("streams.hsaco"));
+    let source = workload_sources().join("streams.cpp");
+    let output = paths::built().join("streams.hsaco");
     if paths::is_stale(&output, &[object_of(&source)?]) {
         compile(&source, &output, "--genco")?;
     }
@@ -193,7 +194,8 @@ pub fn code_object() -> Result<PathBuf> {
 
 /// The same, as the bare ELF file that HSA loads.
 pub fn bare_code_object() -> Result<PathBuf> {
-    let (bundle, output) = (std::fs::read(code_object()?)?, paths::built().join("streams.elf"));
+    let bundle = std::fs::read(code_object()?)?;
+    let output = paths::built().join("streams.elf");
     let start = bundle.windows(4).position(|it| it == b"\x7fELF").context("the bundle is empty")?;
     std::fs::write(&output, &bundle[start..])?;
     Ok(output)

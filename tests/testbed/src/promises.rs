@@ -7,13 +7,13 @@ use crate::paths;
 /// Fails if a name of the list is not among `found`. `ADD_PROMISES=1` adds the others to the list.
 #[track_caller]
 pub fn keep(list: &str, found: impl IntoIterator<Item = String>) {
-    let (path, found) =
-        (paths::root().join(format!("tests/promises/{list}.txt")), BTreeSet::from_iter(found));
+    let path = paths::root().join(format!("tests/promises/{list}.txt"));
+    let found = BTreeSet::from_iter(found);
     let read = || {
         BTreeSet::from_iter(fs::read_to_string(&path).unwrap_or_default().lines().map(String::from))
     };
     if std::env::var_os("ADD_PROMISES").is_some() {
-        let all: String = read().union(&found).map(|it| format!("{it}\n")).collect();
+        let all: String = read().union(&found).map(|line| format!("{line}\n")).collect();
         assert!(fs::write(&path, all).is_ok(), "cannot write {}", path.display());
     }
     let promised = read();

@@ -147,13 +147,22 @@ impl Outlet {
             !rest.contains(['@', '?']),
             "the url may hold no credentials or query: use a credentials file"
         );
+        let address = self.url.parse::<ureq::http::Uri>().ok();
+        let has_valid_port = |address: &ureq::http::Uri| {
+            let is_portless = address.authority().map(|it| it.as_str()) == address.host();
+            is_portless || address.port().is_some()
+        };
+        ensure!(
+            address.as_ref().is_some_and(has_valid_port),
+            "the url needs a host, and its port must be at most 65535"
+        );
         self.check_names()
     }
 
     pub fn check_names(&self) -> Result<()> {
         let is_plain = |name: &String| {
             !name.is_empty()
-                && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         };
         ensure!(
             self.cluster.iter().chain([&self.database]).all(is_plain),
@@ -173,7 +182,19 @@ impl Config {
         })
     }
 
+    /// As `HOST:PORT`. A bare port is on loopback.
+    pub fn listen_address(&self) -> Result<String> {
+        let (host, port) = self.listen.rsplit_once(':').unwrap_or(("", &self.listen));
+        ensure!(
+            port.parse::<u16>().is_ok(),
+            "listen cannot be '{}': give ADDR:PORT or PORT, with a port up to 65535",
+            self.listen
+        );
+        Ok(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
+    }
+
     pub fn check(&self) -> Result<()> {
+        self.listen_address()?;
         for (section, outlet) in [("clickhouse", &self.clickhouse), ("otlp", &self.otlp)] {
             let Some(outlet) = outlet else { continue };
             outlet.check().or_else(|error| bail!("[{section}]: {error}"))?;
@@ -202,6 +223,19 @@ mod tests {
         let all = Config::parse(&text.replace("\n#", "\n").replace("\n ", "\n#")).unwrap();
         assert_eq!((all.metrics, all.recorder, all.triggers), Default::default());
         assert_eq!(all.clickhouse.unwrap().interval, Outlet::default().interval);
+    }
+
+    #[test]
+    fn a_port_that_cannot_exist_is_refused_wherever_it_is() {
+        let check = |text: &str| Config::parse(text).unwrap().check();
+        for address in ["127.0.0.1:99999", "99999", "localhost", "[::1]:"] {
+            assert!(check(&format!("listen = '{address}'")).is_err(), "{address}");
+        }
+        for address in ["9464", ":9464", "[::1]:0", "localhost:80"] {
+            check(&format!("listen = '{address}'")).unwrap();
+        }
+        assert!(check("[otlp]\nurl = 'http://collector:99999'").is_err());
+        check("[otlp]\nurl = 'http://[::1]/v1/traces'").unwrap();
     }
 
     #[test]

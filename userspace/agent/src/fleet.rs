@@ -74,7 +74,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn open(config: &Outlet, request: Request) -> Result<Self> {
-        let store = Store::new(config)?;
+        let store = Store::new(config, crate::remote::Timeouts::QUERY)?;
         ensure!(
             store.check_version()?,
             "no agent has written to the database {}: give its --database",
@@ -94,7 +94,8 @@ impl Fleet {
 
     fn timed(&self, kinds: &str) -> String {
         let Request { from, to, job } = &self.request;
-        let of_job = job.as_ref().map_or(String::new(), |it| format!(" AND job = {}", quoted(it)));
+        let of_job =
+            job.as_ref().map_or(String::new(), |job| format!(" AND job = {}", quoted(job)));
         format!(
             "{} AND start_ns >= {from} AND start_ns <= {to} AND kind IN ({kinds}) AND caveat = ''{of_job}",
             self.recent("events")
@@ -162,7 +163,7 @@ impl Fleet {
     pub fn missing(&self) -> Result<Vec<Missing>> {
         let Request { from, to, job } = &self.request;
         let of_job =
-            job.as_ref().map_or(String::new(), |it| format!(" AND job IN ('', {})", quoted(it)));
+            job.as_ref().map_or(String::new(), |job| format!(" AND job IN ('', {})", quoted(job)));
         self.store.rows(&format!(
             "SELECT host, name, toFloat64(sum(amount)) AS lost_events FROM {} AND kind = 'gap' \
              AND start_ns + duration_ns >= {from} AND start_ns <= {to}{of_job} AND {} \
@@ -191,7 +192,9 @@ impl Fleet {
         );
         // One by one, so that the server need not sort them.
         let fetch = |Listed { host, id, second }: &Listed| {
-            let (table, host, id) = (self.store.table("batches"), quoted(host), id.parse::<u64>()?);
+            let table = self.store.table("batches");
+            let host = quoted(host);
+            let id = id.parse::<u64>()?;
             let place = format!("host = {host} AND sealed = toDateTime({second}) AND batch = {id}");
             let reply = self.store.stream(&format!(
                 "SELECT recording FROM {table} WHERE {place} LIMIT 1 FORMAT RowBinary"

@@ -1,6 +1,6 @@
-//! What runs all day on a host, and what asks the fleet. It reads only the model.
+//! What runs all day on a host, and what asks the fleet. It reads events through the view.
 //!
-//! Events enter [`Agent`], and go three ways:
+//! Events enter [`Daemon`], and go three ways:
 //!
 //! - `metrics`: sums for Prometheus.
 //! - [`flight`]: the ring on disk, the triggers, and dumps.
@@ -10,9 +10,12 @@
 //! `clickhouse` is the fleet's tables, and [`fleet`] reads them. [`config`] says what to do,
 //! and `remote` is the HTTP client.
 
-mod agent;
+// A new kind of entry must not pass through here unnoticed.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 mod clickhouse;
 pub mod config;
+mod daemon;
 pub mod fleet;
 pub mod flight;
 mod metrics;
@@ -20,4 +23,4 @@ mod outlets;
 mod parts;
 mod remote;
 
-pub use agent::{Agent, Clock};
+pub use daemon::{Clock, Daemon};

@@ -28,6 +28,26 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    /// From the end of the request to the beginning of the answer.
+    answer: Duration,
+    whole: Duration,
+}
+
+impl Timeouts {
+    /// A request is small, so an outlet that hangs is known to be down within half a minute.
+    pub const OTLP: Self = Self::seconds(20, 20);
+    /// The same, but that many rows may take long to send.
+    pub const INSERT: Self = Self::seconds(25, 600);
+    /// A person is waiting, and can give up.
+    pub const QUERY: Self = Self::seconds(600, 600);
+
+    const fn seconds(answer: u64, whole: u64) -> Self {
+        Self { answer: Duration::from_secs(answer), whole: Duration::from_secs(whole) }
+    }
+}
+
 pub struct Remote {
     client: ureq::Agent,
     pub url: String,
@@ -45,12 +65,12 @@ fn authorities(outlet: &Outlet) -> Result<RootCerts> {
         "found no certificate to trust: name a PEM file of them as the CA file"
     );
     let certificates: Vec<_> =
-        found.iter().map(|it| Certificate::from_der(it).to_owned()).collect();
+        found.iter().map(|certificate| Certificate::from_der(certificate).to_owned()).collect();
     Ok(RootCerts::new_with_certs(&certificates))
 }
 
 impl Remote {
-    pub fn new(outlet: &Outlet) -> Result<Self> {
+    pub fn new(outlet: &Outlet, timeouts: Timeouts) -> Result<Self> {
         #[expect(deprecated, reason = "its successor needs cmake and minutes to build")]
         let tls = TlsConfig::builder()
             .root_certs(authorities(outlet)?)
@@ -60,7 +80,8 @@ impl Remote {
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(Duration::from_secs(10)))
-            .timeout_global(Some(Duration::from_secs(600)))
+            .timeout_recv_response(Some(timeouts.answer))
+            .timeout_global(Some(timeouts.whole))
             .user_agent(concat!("rocprof-bpf/", env!("CARGO_PKG_VERSION")));
         let url = outlet.url.trim_end_matches('/').into();
         let remote = Self {
@@ -107,7 +128,8 @@ impl Remote {
         }
         let response =
             request.send(body).map_err(|error| anyhow!("cannot reach {}: {error}", self.url))?;
-        let (status, reader) = (response.status(), response.into_body().into_reader());
+        let status = response.status();
+        let reader = response.into_body().into_reader();
         if status.is_success() {
             return Ok(reader);
         }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rocprof_bpf_view::{Distribution, Summary};
 use serde::Serialize;
 
-use crate::{Distribution, Profile, Summary};
+use crate::Profile;
 
 /// With fewer, a run has no spread to judge by.
 const MIN_COUNT: u64 = 5;
@@ -65,75 +66,80 @@ fn calls(profile: &Profile) -> Times {
 }
 
 fn markers(profile: &Profile) -> Times {
-    let summary = |(name, by_process): (&String, &rustc_hash::FxHashMap<_, Vec<(u64, u64)>>)| {
+    let mut all = Times::new();
+    for (name, by_process) in &profile.gathered.ranges {
         let mut times = Distribution::default();
-        by_process.values().flatten().for_each(|(start, end)| times.add(end - start));
-        (name.clone(), times.summary())
-    };
-    profile.ranges.iter().map(summary).collect()
+        by_process.values().flatten().for_each(|range| times.add(range.length()));
+        all.insert(name.clone(), times.summary());
+    }
+    all
 }
 
 fn judge(kind: &'static str, name: &str, before: Summary, after: Summary) -> Option<Change> {
-    let moved = after.median_ns as f64 - before.median_ns as f64;
-    let (change, cost_ns) = (moved / before.median_ns.max(1) as f64, moved * after.count as f64);
-    let is_noise =
-        change.abs() < MIN_CHANGE || (kind != "kernel" && moved.abs() < MIN_HOST_CHANGE_NS as f64);
-    let (verdict, change, cost_ns) = match (before.count, after.count) {
-        (0, MIN_COUNT..) => (Verdict::New, 0.0, after.total_ns as f64),
-        (MIN_COUNT.., 0) => (Verdict::Gone, 0.0, -(before.total_ns as f64)),
-        (..MIN_COUNT, _) | (_, ..MIN_COUNT) => return None,
-        _ if is_noise => return None,
-        _ if after.lower_quartile_ns > before.upper_quartile_ns => {
-            (Verdict::Slower, change, cost_ns)
-        }
-        _ if after.upper_quartile_ns < before.lower_quartile_ns => {
-            (Verdict::Faster, change, cost_ns)
-        }
-        _ => return None,
+    let found = |verdict, change, cost_ns| {
+        Some(Change { kind, name: name.into(), verdict, change, cost_ns, before, after })
     };
-    Some(Change { kind, name: name.into(), verdict, change, cost_ns, before, after })
+    match (before.count, after.count) {
+        (0, MIN_COUNT..) => return found(Verdict::New, 0.0, after.total_ns as f64),
+        (MIN_COUNT.., 0) => return found(Verdict::Gone, 0.0, -(before.total_ns as f64)),
+        (..MIN_COUNT, _) | (_, ..MIN_COUNT) => return None,
+        _ => {}
+    }
+    let moved_ns = after.median_ns as f64 - before.median_ns as f64;
+    let change = moved_ns / before.median_ns.max(1) as f64;
+    let is_host_drift = kind != "kernel" && moved_ns.abs() < MIN_HOST_CHANGE_NS as f64;
+    let cost_ns = moved_ns * after.count as f64;
+    if change.abs() < MIN_CHANGE || is_host_drift {
+        None
+    } else if after.lower_quartile_ns > before.upper_quartile_ns {
+        found(Verdict::Slower, change, cost_ns)
+    } else if after.upper_quartile_ns < before.lower_quartile_ns {
+        found(Verdict::Faster, change, cost_ns)
+    } else {
+        None
+    }
 }
 
 fn changes(kind: &'static str, [before, after]: &[Times; 2]) -> Vec<Change> {
     let total = |times: &Times| times.values().map(|it| it.total_ns as f64).sum::<f64>();
-    let (least, names) = (
-        total(before).max(total(after)) * MIN_SHARE,
-        BTreeSet::from_iter(before.keys().chain(after.keys())),
-    );
-    let of = |times: &Times, name| times.get(name).copied().unwrap_or_default();
-    let all =
-        names.into_iter().filter_map(|name| judge(kind, name, of(before, name), of(after, name)));
-    all.filter(|it| it.cost_ns.abs() >= least).collect()
+    let least_cost = total(before).max(total(after)) * MIN_SHARE;
+    let names = BTreeSet::from_iter(before.keys().chain(after.keys()));
+    let summary = |times: &Times, name| times.get(name).copied().unwrap_or_default();
+    let judged = names
+        .into_iter()
+        .filter_map(|name| judge(kind, name, summary(before, name), summary(after, name)));
+    judged.filter(|change| change.cost_ns.abs() >= least_cost).collect()
 }
 
 impl Diff {
-    pub fn of(runs: [&Profile; 2]) -> Self {
-        let [caveats_before, caveats_after] = runs.map(|it| it.caveats(None).all());
-        let mut diff = Self { caveats_before, caveats_after, ..Self::default() };
-        for (kind, times) in [
-            ("kernel", runs.map(|it| kernels(it, false))),
-            ("call", runs.map(calls)),
-            ("marker", runs.map(markers)),
-        ] {
-            for (before, after) in
-                times[0].iter().filter_map(|(name, it)| Some((it, times[1].get(name)?)))
-            {
-                *if before.count.min(after.count) >= MIN_COUNT {
-                    &mut diff.compared
-                } else {
-                    &mut diff.too_few
-                } += 1;
+    fn compare(&mut self, kind: &'static str, times: &[Times; 2]) {
+        let [before, after] = times;
+        for (name, before) in before {
+            match after.get(name) {
+                Some(after) if before.count.min(after.count) >= MIN_COUNT => self.compared += 1,
+                Some(_) => self.too_few += 1,
+                None => {}
             }
-            diff.changes.extend(changes(kind, &times));
         }
+        self.changes.extend(changes(kind, times));
+    }
+
+    /// Whether `name` is that of a kernel at one grid, and the whole kernel has changed.
+    fn has_kernel_of(&self, name: &str) -> bool {
+        let mut remainders =
+            self.changes.iter().filter_map(|change| name.strip_prefix(&change.name));
+        remainders.any(|remainder| remainder.starts_with(GRID))
+    }
+
+    pub fn of(runs: [&Profile; 2]) -> Self {
+        let [caveats_before, caveats_after] = runs.map(|run| run.caveats(None).all());
+        let mut diff = Self { caveats_before, caveats_after, ..Self::default() };
+        diff.compare("kernel", &runs.map(|run| kernels(run, false)));
+        diff.compare("call", &runs.map(calls));
+        diff.compare("marker", &runs.map(markers));
         // A kernel that runs at several sizes has a spread that would hide a change at any of them.
-        let mut of_grids = changes("kernel", &runs.map(|it| kernels(it, true)));
-        let is_told = |name: &str| {
-            diff.changes
-                .iter()
-                .any(|it| name.strip_prefix(&it.name).is_some_and(|it| it.starts_with(GRID)))
-        };
-        of_grids.retain(|it| it.change != 0.0 && !is_told(&it.name));
+        let mut of_grids = changes("kernel", &runs.map(|run| kernels(run, true)));
+        of_grids.retain(|change| change.change != 0.0 && !diff.has_kernel_of(&change.name));
         diff.changes.append(&mut of_grids);
         diff.changes.sort_by(|one, other| other.cost_ns.abs().total_cmp(&one.cost_ns.abs()));
         diff

@@ -1,28 +1,22 @@
-//! Draws conclusions from events. It reads only the model, does no I/O, and needs no privileges.
+//! Draws conclusions from events, which it reads through the view. It does no I/O, and needs no
+//! privileges.
 //!
 //! - [`Profile`]: what one pass over a recording gathers, for [`report`] and [`diff`].
 //! - [`live`]: the last second of a running trace, for `top`, and [`Recent`], what it can save.
 //! - [`stalls`]: what has not finished, for `hang`.
 //! - [`hosts`]: what spans recordings: one timeline, its clocks, and a job's straggler.
-//! - [`Catalogue`] and [`Purpose`]: the names behind ids, and what a call is for.
-//! - [`Busy`], `spans` and [`Distribution`]: the arithmetic of times.
 
-mod busy;
-mod catalogue;
+// A new kind of entry or gap must not pass through here unnoticed.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 pub mod diff;
-mod distribution;
 pub mod hosts;
 pub mod live;
 mod profile;
-mod purpose;
 mod recent;
 pub mod report;
-mod spans;
 pub mod stalls;
 
-pub use busy::Busy;
-pub use catalogue::Catalogue;
-pub use distribution::{Distribution, Summary};
 pub use profile::{Caveats, Profile};
-pub use purpose::Purpose;
 pub use recent::Recent;
+pub use rocprof_bpf_view::Summary;

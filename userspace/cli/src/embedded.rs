@@ -13,7 +13,10 @@ use rocprof_bpf_collector::host;
 use rocprof_bpf_symbols::library::SHIM_FILE_NAME;
 use rustix::process::geteuid;
 
-use crate::{installation, invoker::Invoker};
+use crate::invoker::Invoker;
+
+/// Where `install` puts the shim, under the root. Containers get it at the same place.
+pub const INSTALLED_FOLDER: &str = "usr/local/lib/rocprof-bpf";
 
 pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
@@ -43,7 +46,7 @@ pub fn shim_folders(invoker: &Invoker) -> Vec<PathBuf> {
     let users = [0].into_iter().chain(invoker.through_sudo.map(|(uid, _)| uid));
     let releases =
         users.flat_map(|uid| caches(invoker, uid)).filter_map(|cache| cache.read_dir().ok());
-    let installed = host::roots().into_iter().map(|root| root.join(installation::FOLDER));
+    let installed = host::roots().into_iter().map(|root| root.join(INSTALLED_FOLDER));
     releases.flatten().flatten().map(|entry| entry.path()).chain(installed).collect()
 }
 

@@ -43,7 +43,8 @@ impl Invoker {
             None => own,
             Some(mut original) => {
                 let is_sudos = |key: &OsStr| {
-                    key.as_bytes().starts_with(b"SUDO_") || SET_BY_SUDO.iter().any(|it| key == *it)
+                    key.as_bytes().starts_with(b"SUDO_")
+                        || SET_BY_SUDO.iter().any(|name| key == *name)
                 };
                 original.extend(own.into_iter().filter(|(key, _)| !is_sudos(key)));
                 original

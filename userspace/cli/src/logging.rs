@@ -4,9 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use log::{
     LevelFilter, Log, Metadata, Record,
-    kv::{Key, Value, VisitSource},
+    kv::{self, Value, VisitSource},
 };
 use rocprof_bpf_model::names::printable;
+
+use crate::{
+    flags::{Key, Settings, among, table},
+    usage::UsageError,
+};
 
 /// Like `eprintln`, but a terminal that has gone away does not stop the trace from being saved.
 #[macro_export]
@@ -22,7 +27,7 @@ static IS_JSON: AtomicBool = AtomicBool::new(false);
 struct Fields(serde_json::Map<String, serde_json::Value>);
 
 impl VisitSource<'_> for Fields {
-    fn visit_pair(&mut self, key: Key<'_>, value: Value<'_>) -> Result<(), log::kv::Error> {
+    fn visit_pair(&mut self, key: kv::Key<'_>, value: Value<'_>) -> Result<(), kv::Error> {
         let value = value.to_u64().map_or_else(|| printable(&value.to_string()).into(), Into::into);
         self.0.insert(key.to_string(), value);
         Ok(())
@@ -48,7 +53,7 @@ impl Log for Stderr {
         // aya warns of each kernel feature that it tries and does not need.
         let is_from = |name| metadata.target().starts_with(name);
         // An HTTP client can tell of its headers, and so of credentials.
-        !["ureq", "rustls", "tiny_http"].into_iter().any(is_from)
+        !["ureq", "rustls"].into_iter().any(is_from)
             && (!is_from("aya") || log::max_level() == LevelFilter::Trace)
     }
 
@@ -77,4 +82,27 @@ pub fn become_structured() {
 pub fn start() {
     let _ = log::set_logger(&Stderr);
     log::set_max_level(LevelFilter::Warn);
+}
+
+pub fn apply_level(settings: &Settings) -> Result<(), UsageError> {
+    use LevelFilter::{Error, Info, Trace, Warn};
+    let levels = [
+        ("fatal", Error),
+        ("error", Error),
+        ("warning", Warn),
+        ("info", Info),
+        ("trace", Trace),
+        ("env", Info),
+        ("config", Info),
+    ];
+    log::set_max_level(settings.one(Key::LogLevel, among(&levels))?.unwrap_or(Warn));
+    for (key, setting) in &settings.0 {
+        log::info!(
+            "{} = {} (from {})",
+            table::name_of(*key),
+            setting.values.join(" "),
+            setting.source
+        );
+    }
+    Ok(())
 }

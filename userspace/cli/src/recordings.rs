@@ -1,26 +1,10 @@
 //! Reads the recordings that a command is given.
 
-use std::{
-    fs::File,
-    io::BufReader,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io::BufReader, path::Path};
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgMatches, value_parser};
+use rocprof_bpf_analysis::Profile;
 use rocprof_bpf_model::{Event, recording::Reader};
-
-pub fn argument(id: &'static str, name: &'static str) -> Arg {
-    Arg::new(id)
-        .value_name(name)
-        .required(true)
-        .value_parser(value_parser!(PathBuf))
-        .help("An .rpb file, as `-f rpb` writes")
-}
-
-pub fn given<'a>(matches: &'a ArgMatches, id: &str) -> Result<&'a Path> {
-    Ok(matches.get_one::<PathBuf>(id).context("no recording")?)
-}
 
 pub fn open(path: &Path) -> Result<Reader<BufReader<File>>> {
     let reader = || anyhow::Ok(Reader::new(BufReader::new(File::open(path)?))?);
@@ -31,4 +15,10 @@ pub fn each(path: &Path, mut observe: impl FnMut(&Event)) -> Result<()> {
     open(path)?
         .try_for_each(|event| event.map(|it| observe(&it)))
         .with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn profile(path: &Path) -> Result<Profile> {
+    let mut profile = Profile::default();
+    each(path, |event| profile.observe(event))?;
+    Ok(profile)
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{Domain, Domains};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Period, Selection, host::process, inspection::Plan};
+use crate::{Error, Period, Selection, host::process};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Config {

@@ -44,10 +44,11 @@ impl Selection {
         *self == Self::default()
     }
 
-    pub fn admits(&self, it: &Candidate<'_>) -> bool {
-        let is = |key, text: &str| it.labels.get(key).is_some_and(|value| value == text);
+    pub fn admits(&self, candidate: &Candidate<'_>) -> bool {
+        let is = |key, text: &str| candidate.labels.get(key).is_some_and(|value| value == text);
         let container = |text: &String| {
-            let id = it.labels.get(label::CONTAINER_ID).filter(|_| text.len() >= MIN_ID_DIGITS);
+            let id =
+                candidate.labels.get(label::CONTAINER_ID).filter(|_| text.len() >= MIN_ID_DIGITS);
             is(label::CONTAINER, text)
                 || is(label::CONTAINER_ID, text)
                 || id.is_some_and(|id| id.len() == 64 && id.starts_with(text))
@@ -57,16 +58,16 @@ impl Selection {
             None => is(label::POD, text) || is(label::POD_UID, text),
         };
         let cgroup = |text: &String| {
-            text == "/" || it.cgroups.iter().any(|path| Path::new(path).starts_with(text))
+            text == "/" || candidate.cgroups.iter().any(|path| Path::new(path).starts_with(text))
         };
         let name = |text: &String| {
-            it.name == &text[..text.floor_char_boundary(NAME_BYTES)]
-                || it.program.rsplit('/').next() == Some(text)
+            candidate.name == &text[..text.floor_char_boundary(NAME_BYTES)]
+                || candidate.program.rsplit('/').next() == Some(text)
         };
         any_or_none(&self.containers, container)
             && any_or_none(&self.pods, pod)
             && any_or_none(&self.cgroups, cgroup)
-            && any_or_none(&self.users, |uid| *uid == it.uid)
+            && any_or_none(&self.users, |uid| *uid == candidate.uid)
             && any_or_none(&self.names, name)
             && any_or_none(&self.slurm_jobs, |job| is(label::SLURM_JOB, &job.to_string()))
     }
@@ -84,7 +85,8 @@ mod tests {
             (label::NAMESPACE, "ml"),
         ]
         .map(|(key, value)| (key, value.to_owned()));
-        let (labels, cgroups) = (&pairs.into(), &["/pods/web-0/a".into()]);
+        let labels = &pairs.into();
+        let cgroups = &["/pods/web-0/a".into()];
         let it =
             Candidate { uid: 7, name: "a-very-long-nam", program: "/bin/python", cgroups, labels };
         let admits = |set: fn(&mut Selection) -> &mut Vec<String>, text: &str| {
@@ -93,15 +95,20 @@ mod tests {
             selection.admits(&it)
         };
         assert!(
-            admits(|it| &mut it.containers, "dbdbdb") && !admits(|it| &mut it.containers, "db")
-        );
-        assert!(admits(|it| &mut it.pods, "ml/web-0") && !admits(|it| &mut it.pods, "ops/web-0"));
-        assert!(
-            admits(|it| &mut it.cgroups, "/pods/web-0")
-                && !admits(|it| &mut it.cgroups, "/pods/web")
+            admits(|selection| &mut selection.containers, "dbdbdb")
+                && !admits(|selection| &mut selection.containers, "db")
         );
         assert!(
-            admits(|it| &mut it.names, "a-very-long-name") && admits(|it| &mut it.names, "python")
+            admits(|selection| &mut selection.pods, "ml/web-0")
+                && !admits(|selection| &mut selection.pods, "ops/web-0")
+        );
+        assert!(
+            admits(|selection| &mut selection.cgroups, "/pods/web-0")
+                && !admits(|selection| &mut selection.cgroups, "/pods/web")
+        );
+        assert!(
+            admits(|selection| &mut selection.names, "a-very-long-name")
+                && admits(|selection| &mut selection.names, "python")
         );
         assert!(
             !Selection { users: vec![7], slurm_jobs: vec![1], ..Selection::default() }.admits(&it)

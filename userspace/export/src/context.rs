@@ -3,73 +3,70 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Definitions, Direction, Event, Kernel, KernelId, Named, ProcessId, StackId,
-    names,
+    Agent, AgentId, Definitions, Direction, Kernel, KernelId, Named, ProcessId, StackId,
 };
+use rocprof_bpf_view::View;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    AgentIndex, Files, KernelNames, Options, Survey,
-    inspect::{Chosen, Decoded},
-    record::Record,
+    files::Files,
+    inspect::Decoded,
+    options::{AgentIndex, Options},
+    survey::{Chosen, Survey},
 };
 
 pub struct Context<'a> {
     pub survey: &'a Survey,
+    pub view: &'a View,
     pub definitions: &'a Definitions,
     pub options: &'a Options,
     pub files: &'a Files,
     pub decoded: BTreeMap<ProcessId, Decoded>,
-    /// Each kernel's name, and its number in its process.
-    kernel_names: FxHashMap<KernelId, (String, u32)>,
+    kernel_numbers: FxHashMap<KernelId, u32>,
     kernels_by_process: FxHashMap<ProcessId, Vec<&'a Kernel>>,
     direction_names: [String; 5],
     stack_texts: FxHashMap<StackId, String>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(survey: &'a Survey, options: &'a Options, files: &'a Files) -> Self {
-        let definitions = &survey.definitions;
-        let name = |symbol: &str| match options.kernel_names {
-            KernelNames::Demangled => names::demangled(symbol),
-            KernelNames::Mangled => symbol.to_owned(),
-            KernelNames::Truncated => names::truncated(symbol),
-        };
+    pub fn new(
+        survey: &'a Survey,
+        options: &'a Options,
+        files: &'a Files,
+        decoded: BTreeMap<ProcessId, Decoded>,
+    ) -> Self {
+        let definitions = survey.view.definitions();
         let mut kernels: Vec<_> = definitions.kernels.values().collect();
         kernels.sort_by_key(|kernel| kernel.id);
-        let (mut kernel_names, mut kernels_by_process) =
-            (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+        let mut kernel_numbers = FxHashMap::default();
+        let mut kernels_by_process = FxHashMap::<_, Vec<_>>::default();
         for kernel in kernels {
             let of_process = kernels_by_process.entry(kernel.process).or_default();
             of_process.push(kernel);
-            kernel_names.insert(kernel.id, (name(&kernel.symbol), of_process.len() as u32));
+            kernel_numbers.insert(kernel.id, of_process.len() as u32);
         }
-        let direction_names =
-            Direction::NAMES.map(|name| format!("{}{name}", options.dialect.copy_prefix));
-        let stack_texts =
-            definitions.stacks.values().map(|stack| (stack.id, stack.to_string())).collect();
         Self {
-            stack_texts,
-            decoded: BTreeMap::new(),
             survey,
+            view: &survey.view,
             definitions,
             options,
             files,
-            kernel_names,
+            decoded,
+            kernel_numbers,
             kernels_by_process,
-            direction_names,
+            direction_names: Direction::NAMES
+                .map(|name| format!("{}{name}", options.dialect.copy_prefix)),
+            stack_texts: definitions
+                .stacks
+                .values()
+                .map(|stack| (stack.id, stack.to_string()))
+                .collect(),
         }
-    }
-
-    pub fn kernel_name(&self, kernel: Option<KernelId>) -> &str {
-        kernel
-            .and_then(|id| self.kernel_names.get(&id))
-            .map_or("(unknown kernel)", |(name, _)| name)
     }
 
     /// Counts a process's kernels from 1, as rocprofv3's `Kernel_Id` does. Zero is an unknown one.
     pub fn kernel_number(&self, kernel: Option<KernelId>) -> u32 {
-        kernel.and_then(|id| self.kernel_names.get(&id)).map_or(0, |(_, number)| *number)
+        kernel.and_then(|id| self.kernel_numbers.get(&id)).copied().unwrap_or(0)
     }
 
     /// In the order of their numbers.
@@ -78,19 +75,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn chosen(&self, process: ProcessId, dispatch: u64) -> Option<&'a Chosen> {
-        self.survey.findings.get(&process)?.chosen.get(&dispatch)
-    }
-
-    /// Names and values. Only a chosen dispatch has any.
-    pub fn counters(&self, record: &Record<'_>) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
-        let chosen = if let Event::Dispatch(it) = record.event {
-            self.chosen(record.process.id, it.number)
-        } else {
-            None
-        };
-        let names =
-            self.survey.inspection.iter().flat_map(|it| &it.counters).map(|it| it.name.as_str());
-        names.zip(chosen.into_iter().flat_map(|it| it.counters.iter().copied()))
+        self.survey.measurements.get(&process)?.chosen.get(&dispatch)
     }
 
     pub fn stack_text(&self, id: StackId) -> Option<&str> {
@@ -110,7 +95,7 @@ impl<'a> Context<'a> {
         self.definitions
             .agents
             .values()
-            .filter(|it| (it.node, it.id) < (agent.node, agent.id))
+            .filter(|other| (other.node, other.id) < (agent.node, agent.id))
             .count()
     }
 

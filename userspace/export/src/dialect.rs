@@ -1,6 +1,15 @@
-//! What rocprofv3 spells differently between releases.
+//! The formats, and what rocprofv3 spells differently between releases.
 
-use crate::Format;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Csv,
+    Json,
+    Perfetto,
+    Otf2,
+    Rocpd,
+    Folded,
+    Pprof,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dialect {

@@ -55,20 +55,23 @@ impl Walk {
         let is_trusted = !rustix::process::geteuid().is_root()
             || about.st_uid == 0
             || Some(about.st_uid) == self.owner.map(|it| it.0);
-        match FileType::from_raw_mode(about.st_mode) {
-            FileType::Directory => Ok(found),
-            FileType::Symlink if !is_trusted => Err(io::Error::other(format!(
+        let file_type = FileType::from_raw_mode(about.st_mode);
+        if file_type.is_dir() {
+            return Ok(found);
+        }
+        if !file_type.is_symlink() {
+            return Err(Errno::NOTDIR.into());
+        }
+        if !is_trusted {
+            return Err(io::Error::other(format!(
                 "{} is a link of user {}'s, which root does not follow",
                 name.display(),
                 about.st_uid
-            ))),
-            FileType::Symlink => {
-                self.links = self.links.checked_sub(1).ok_or(Errno::LOOP)?;
-                let target = fs::readlinkat(&found, "", Vec::new())?;
-                self.along(parent, OsStr::from_bytes(target.as_bytes()).as_ref())
-            }
-            _ => Err(Errno::NOTDIR.into()),
+            )));
         }
+        self.links = self.links.checked_sub(1).ok_or(Errno::LOOP)?;
+        let target = fs::readlinkat(&found, "", Vec::new())?;
+        self.along(parent, OsStr::from_bytes(target.as_bytes()).as_ref())
     }
 
     fn along(&mut self, from: OwnedFd, path: &Path) -> io::Result<OwnedFd> {

@@ -66,10 +66,11 @@ mod tests {
 
     #[test]
     fn no_two_spans_of_a_lane_overlap() {
-        let (mut random, mut lanes) = (fastrand::Rng::with_seed(7), Lanes::default());
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut lanes = Lanes::default();
         let mut placed: Vec<_> = (0..20_000u64)
             .map(|index| span(index * 10 + random.u64(..5000), random.u64(..40)))
-            .map(|it| (lanes.place(it), it.start, it.end()))
+            .map(|span| (lanes.place(span), span.start, span.end()))
             .collect();
         placed.sort();
         assert!(placed.windows(2).all(|pair| pair[0].0 != pair[1].0 || pair[0].2 <= pair[1].1));

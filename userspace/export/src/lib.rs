@@ -5,26 +5,35 @@
 //! each event, as a `Record`, to one exporter per format and [`FileSet`].
 //!
 //! - `formats`: an exporter each.
-//! - [`inspect`]: thread traces and PC samples, decoded before the second reading.
+//! - `inspect`: thread traces and PC samples, decoded before the second reading.
 //! - `dialect`: what rocprofv3 spells differently between releases.
-//! - `statistics`, `lanes`, `spool`, [`Files`] and `folders`: what several formats share.
+//! - `statistics`, `lanes`, `spool`, `table`, [`Files`] and `folders`: what several formats share.
+
+// A new kind of activity must not be left out of a format unnoticed.
+#![deny(clippy::wildcard_enum_match_arm)]
 
 mod context;
 mod dialect;
+mod error;
 mod files;
 mod folders;
 mod formats;
-pub mod inspect;
+mod inspect;
 mod lanes;
 mod options;
 mod record;
+mod recording;
 mod run;
 mod spool;
 mod statistics;
 mod survey;
+mod table;
 
-pub use dialect::Dialect;
-pub use files::Files;
+pub use dialect::{Dialect, Format};
+pub use error::ExportError;
+pub use files::{FileSet, Files};
 pub use options::*;
-pub use run::{ExportError, FileSet, export};
+pub use recording::Recording;
+pub use rocprof_bpf_view::KernelNames;
+pub use run::export;
 pub use survey::{Survey, Tally};

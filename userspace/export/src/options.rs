@@ -4,18 +4,11 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::{Dialect, inspect::Tools};
+use rocprof_bpf_inspect::decoding::Tools;
+use rocprof_bpf_model::Domain;
+use rocprof_bpf_view::KernelNames;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
-    Csv,
-    Json,
-    Perfetto,
-    Otf2,
-    Rocpd,
-    Folded,
-    Pprof,
-}
+use crate::dialect::{Dialect, Format};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -31,6 +24,8 @@ pub struct Options {
     pub summary: Summary,
     pub legacy: Legacy,
     pub tools: Tools,
+    /// JSON numbers functions in this order, so that a number means the same in every file.
+    pub known_functions: Vec<(Domain, &'static str)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,14 +34,6 @@ pub enum AgentIndex {
     #[default]
     Relative,
     TypeRelative,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum KernelNames {
-    #[default]
-    Demangled,
-    Mangled,
-    Truncated,
 }
 
 #[derive(Clone, Debug, Default)]

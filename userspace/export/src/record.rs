@@ -1,129 +1,81 @@
-//! An event as every format shows it, so that all hold the same names, times and ids.
+//! An activity with the name and the id that every format gives it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Deref};
 
-use rocprof_bpf_model::{
-    Domain, Ending, Event, Extent, Finding, Found, Function, Marker, Process, Sample, Span, Thread,
-    Timing,
-};
+use rocprof_bpf_inspect::decoding::Snapshot;
+use rocprof_bpf_model::{Measured, Measurement, Process, Sample};
+use rocprof_bpf_view::{Activity, Detail};
 
-use crate::{context::Context, inspect::snapshot::Snapshot};
+use crate::context::Context;
 
 pub struct Record<'a> {
-    pub event: &'a Event,
-    pub domain: Domain,
-    pub process: &'a Process,
-    pub thread: &'a Thread,
-    /// Of a call.
-    pub function: Option<&'a Function>,
+    activity: Activity<'a>,
+    /// As the options and the dialect spell it.
     pub name: Cow<'a, str>,
-    pub span: Span,
     /// Zero until the caller has given a fresh id to an activity with no cause.
     pub correlation: u64,
-    /// Why the span is not how long it took.
-    pub caveat: Option<&'static str>,
 }
 
-/// `None` for an event that is no record.
-pub fn span_of(event: &Event) -> Option<Span> {
-    Some(match event {
-        Event::Call(it) => it.span,
-        Event::Marker(it) => it.span,
-        Event::Dispatch(it) => it.timing.span_or(it.origin.submitted),
-        Event::Copy(it) => it.timing.span_or(it.origin.submitted),
-        Event::Allocation(it) => it.span,
-        Event::Scratch(it) => it.span,
-        _ => return None,
-    })
-}
+impl<'a> Deref for Record<'a> {
+    type Target = Activity<'a>;
 
-fn marker_name(marker: &Marker) -> Cow<'_, str> {
-    match marker {
-        Marker { extent: Extent::StartUnseen, .. } => {
-            "(end of a range whose start was not seen)".into()
-        }
-        Marker { is_cut: true, message, .. } => format!("{message}…[cut at 4096 bytes]").into(),
-        Marker { message, .. } => message.as_ref().into(),
-    }
-}
-
-fn caveat_of(event: &Event) -> Option<&'static str> {
-    match event {
-        Event::Call(call) => match call.ending {
-            Ending::Returned(_) => None,
-            Ending::EntryOnly => Some("only the entry is traced"),
-            Ending::Unfinished => Some("unfinished"),
-            Ending::Abandoned => Some("left without returning, at some time before this end"),
-        },
-        Event::Marker(marker) => match marker.extent {
-            Extent::Whole => None,
-            Extent::StartUnseen => Some("its start was not seen"),
-            Extent::EndUnseen => Some("unfinished when last seen"),
-        },
-        Event::Dispatch(it) => it.timing.caveat(),
-        Event::Copy(it) => it.timing.caveat(),
-        _ => None,
+    fn deref(&self) -> &Activity<'a> {
+        &self.activity
     }
 }
 
 impl<'a> Record<'a> {
-    pub fn of(event: &'a Event, context: &'a Context<'_>) -> Option<Self> {
-        let definitions = context.definitions;
-        let mut function = None;
-        let (domain, name): (_, Cow<'_, str>) = match event {
-            Event::Call(call) => {
-                let known = *function.insert(definitions.functions.get(&call.function)?);
-                (known.domain, known.name.as_str().into())
+    #[inline]
+    pub fn new(activity: Activity<'a>, context: &'a Context<'_>) -> Self {
+        let correlation = activity.correlation().unwrap_or_default().0;
+        let mut record = Self { activity, name: activity.name(), correlation };
+        match activity.detail {
+            Detail::Kernel(dispatch) => {
+                if context.options.renames_kernels
+                    && let Some(range) = &dispatch.origin.range
+                {
+                    record.name = range.as_ref().into();
+                }
+                if let Some(chosen) = context.chosen(activity.process.id, dispatch.number) {
+                    record.correlation = chosen.correlation;
+                }
             }
-            Event::Marker(marker) => (Domain::MarkerCore, marker_name(marker)),
-            Event::Dispatch(dispatch) => {
-                let range =
-                    dispatch.origin.range.as_deref().filter(|_| context.options.renames_kernels);
-                (Domain::Kernel, range.unwrap_or(context.kernel_name(dispatch.kernel)).into())
+            Detail::Copy(copy) => {
+                record.name = context.direction_names()[copy.direction as usize].as_str().into()
             }
-            Event::Copy(copy) => {
-                (Domain::Copy, context.direction_names()[copy.direction as usize].as_str().into())
-            }
-            Event::Allocation(it) => (Domain::Allocation, it.operation.name().into()),
-            Event::Scratch(it) => (Domain::Scratch, it.operation.name().into()),
-            _ => return None,
-        };
-        let (thread, correlation) = match event {
-            Event::Call(call) => (call.thread, call.correlation.0),
-            Event::Marker(marker) => (marker.thread, marker.correlation.0),
-            _ => event
-                .origin()
-                .map(|it| (it.thread, it.cause.map_or(0, |cause| cause.correlation.0)))?,
-        };
-        let thread = definitions.threads.get(&thread)?;
-        let process = definitions.processes.get(&thread.process)?;
-        let chosen = if let Event::Dispatch(it) = event {
-            context.chosen(process.id, it.number)
-        } else {
-            None
-        };
-        let correlation = chosen.map_or(correlation, |it| it.correlation);
-        let (span, caveat) = (span_of(event)?, caveat_of(event));
-        Some(Self { event, domain, process, thread, function, name, span, correlation, caveat })
+            Detail::Call(..) | Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+        }
+        record
     }
 
     pub fn domain_name(&self, context: &Context<'_>) -> &'static str {
-        match self.event {
-            Event::Marker(_) => context.options.dialect.marker_domain,
-            _ => self.domain.name(),
-        }
-    }
-
-    pub fn timing(&self) -> Option<Timing> {
-        match self.event {
-            Event::Dispatch(it) => Some(it.timing),
-            Event::Copy(it) => Some(it.timing),
-            _ => None,
+        if let Detail::Marker(_) = self.detail {
+            context.options.dialect.marker_domain
+        } else {
+            self.domain().name()
         }
     }
 
     pub fn stream(&self) -> u32 {
-        self.event.origin().and_then(|origin| origin.stream).unwrap_or(0)
+        self.origin().and_then(|origin| origin.stream).unwrap_or(0)
+    }
+
+    /// The outermost call around it, or zero if that is the call whose id it has.
+    pub fn ancestor(&self) -> u64 {
+        self.origin().and_then(|origin| origin.root_cause).map_or(0, |call| call.correlation.0)
+    }
+
+    /// Names and values. Only a chosen dispatch has any.
+    pub fn counters<'c>(
+        &self,
+        context: &Context<'c>,
+    ) -> impl Iterator<Item = (&'c str, f64)> + use<'c> {
+        let dispatch =
+            if let Detail::Kernel(dispatch) = self.detail { Some(dispatch) } else { None };
+        let chosen = dispatch.and_then(|dispatch| context.chosen(self.process.id, dispatch.number));
+        let values = chosen.into_iter().flat_map(|chosen| chosen.counters.iter().copied());
+        let counters = context.survey.inspection.iter().flat_map(|inspection| &inspection.counters);
+        counters.map(|counter| counter.name.as_str()).zip(values)
     }
 }
 
@@ -142,25 +94,25 @@ pub struct Sampled<'a> {
 
 impl<'a> Sampled<'a> {
     pub fn all(
-        finding: &'a Finding,
+        measurement: &'a Measurement,
         context: &'a Context<'_>,
     ) -> Option<impl Iterator<Item = Self>> {
-        let Found::Samples { dispatch, code_object, ref samples } = finding.content else {
+        let Measured::Samples { dispatch, code_object, ref samples } = measurement.content else {
             return None;
         };
-        let process = context.definitions.processes.get(&finding.process)?;
+        let process = context.definitions.processes.get(&measurement.process)?;
         let correlation = context.chosen(process.id, dispatch)?.correlation;
-        let (is_stochastic, decoded) =
-            (context.survey.inspection.as_ref()?.is_stochastic, context.decoded.get(&process.id));
+        let is_stochastic = context.survey.inspection.as_ref()?.is_stochastic;
+        let decoded = context.decoded.get(&process.id);
         Some(samples.iter().filter_map(move |sample| {
-            let known =
-                decoded.and_then(|it| it.listing.instruction((code_object, sample.address)));
+            let known = decoded
+                .and_then(|decoded| decoded.listing.instruction((code_object, sample.address)));
             let unknown = || {
                 format!("(unknown, at {:#x} of code object {code_object})", sample.address).into()
             };
             let (instruction, source) = known.map_or_else(
                 || (unknown(), ""),
-                |it| (it.text.as_str().into(), it.source.as_str()),
+                |instruction| (instruction.text.as_str().into(), instruction.source.as_str()),
             );
             let snapshot = if is_stochastic { Some(Snapshot::of(sample.snapshot)?) } else { None };
             Some(Self {
@@ -174,49 +126,5 @@ impl<'a> Sampled<'a> {
                 snapshot,
             })
         }))
-    }
-}
-
-/// A statement of what the trace covers or lacks.
-pub struct Remark {
-    pub process: Option<rocprof_bpf_model::ProcessId>,
-    pub kind: RemarkKind,
-    pub span: Span,
-    pub text: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RemarkKind {
-    Coverage,
-    Gap,
-    Loss,
-}
-
-impl RemarkKind {
-    pub fn name(self) -> &'static str {
-        ["COVERAGE", "GAP", "LOSS"][self as usize]
-    }
-}
-
-impl Remark {
-    pub fn of(event: &Event) -> Option<Self> {
-        let (process, kind, span, text) = match event {
-            Event::Coverage(it) => (
-                Some(it.process),
-                RemarkKind::Coverage,
-                it.span,
-                format!("traced with {}", it.level),
-            ),
-            Event::Gap(it) => (it.process, RemarkKind::Gap, it.span, it.reason.to_string()),
-            Event::Loss(it) => {
-                let text = format!(
-                    "lost {} calls and {} kernels, copies or memory events",
-                    it.calls, it.activities
-                );
-                (it.process, RemarkKind::Loss, it.span, text)
-            }
-            _ => return None,
-        };
-        Some(Self { process, kind, span, text })
     }
 }

@@ -1,212 +1,216 @@
 //! The second reading of a recording, which feeds the exporters.
 
-use std::{
-    cmp::Reverse,
-    fs::File,
-    io::{self, BufReader, Seek},
-    path::PathBuf,
-    sync::mpsc,
-};
+use std::{cmp::Reverse, io, sync::mpsc};
 
-use rocprof_bpf_model::{
-    Event, Finding, Found, ProcessId, Span,
-    recording::{ReadError, Reader},
-};
+use rocprof_bpf_model::{Event, GapReason, Measured, ProcessId, Span, recording::ReadError};
+use rocprof_bpf_view::{Activity, Entry, Remark, Subject, View};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Files, Options, Survey,
     context::Context,
+    error::ExportError,
+    files::{FileSet, Files},
     formats::{self, Exporter},
     inspect,
-    record::{self, Record, Remark, RemarkKind, Sampled},
+    options::Options,
+    record::{Record, Sampled},
+    recording::Recording,
+    survey::Survey,
 };
 
 /// So many sets of files are open at once. More take further readings.
 const SETS_PER_READING: usize = 32;
-/// Records are put in order of their starts within blocks of this many.
+/// Activities are put in order of their starts within blocks of this many events and samples.
 const BLOCK: usize = 1 << 16;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ExportError {
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    #[error(transparent)]
-    Write(#[from] io::Error),
-    #[error("instructions could not be decoded: {0}")]
-    Undecoded(io::Error),
-}
-
-/// The files `<prefix>_<kind>`, and the processes that go in them.
-#[derive(Clone, Debug)]
-pub struct FileSet {
-    pub prefix: PathBuf,
-    pub processes: Vec<ProcessId>,
-}
-
-impl FileSet {
-    pub fn path(&self, kind: &str) -> PathBuf {
-        let mut path = self.prefix.clone().into_os_string();
-        path.push(format!("_{kind}"));
-        path.into()
-    }
-}
 
 #[derive(Default)]
 struct Block {
-    records: Vec<Event>,
-    /// Indices into `records`, by start, with an outer record before those inside it.
+    events: Vec<Event>,
+    /// Indices into `events`. Remarks and samples come first. Then come the activities by start,
+    /// with an outer one before those inside it.
     order: Vec<usize>,
-    remarks: Vec<Remark>,
-    samples: Vec<Finding>,
 }
 
-/// `exchange` takes a full block and gives one to fill, or `None` to stop early.
-fn read_blocks(
-    recording: &File,
-    exchange: impl Fn(Block) -> Option<Block>,
-) -> Result<(), ReadError> {
-    let mut events = Reader::new(BufReader::new(recording))?;
-    let (mut block, mut keys) = (Block::default(), Vec::new());
-    loop {
-        block.records.clear();
-        block.remarks.clear();
-        block.samples.clear();
-        let mut count = 0;
-        while count < BLOCK
+impl Block {
+    /// Says whether there may be more events.
+    fn refill(
+        &mut self,
+        events: &mut impl Iterator<Item = Result<Event, ReadError>>,
+        view: &View,
+    ) -> Result<bool, ReadError> {
+        self.events.clear();
+        self.order.clear();
+        let mut activities = Vec::new();
+        let mut size = 0;
+        while size < BLOCK
             && let Some(event) = events.next()
         {
             let event = event?;
-            count += 1;
-            if let Some(span) = record::span_of(&event) {
-                keys.push((span.start, Reverse(span.nanoseconds), block.records.len()));
-                block.records.push(event);
-            } else if let Event::Finding(finding) = event {
-                if let Found::Samples { samples, .. } = &finding.content {
-                    count += samples.len();
-                    block.samples.push(finding);
+            let index = self.events.len();
+            size += 1;
+            match view.entry(&event) {
+                Entry::Activity(Activity { span, .. }) => {
+                    activities.push((span.start, Reverse(span.nanoseconds), index))
                 }
-            } else {
-                block.remarks.extend(Remark::of(&event));
+                Entry::Remark(_) => self.order.push(index),
+                Entry::Measurement(measurement) => {
+                    let Measured::Samples { samples, .. } = &measurement.content else { continue };
+                    size += samples.len();
+                    self.order.push(index);
+                }
+                Entry::Start(_)
+                | Entry::End(_)
+                | Entry::Process(_)
+                | Entry::Exit(_)
+                | Entry::Inspection(_)
+                | Entry::Nothing => continue,
             }
+            self.events.push(event);
         }
-        // The stable sort, since it makes use of each thread's records being in order already.
-        keys.sort();
-        block.order = keys.drain(..).map(|(_, _, index)| index).collect();
-        match exchange(block) {
-            Some(next) if count >= BLOCK => block = next,
-            _ => return Ok(()),
+        // The stable sort, since it makes use of each thread's events being in order already.
+        activities.sort();
+        self.order.extend(activities.into_iter().map(|(_, _, index)| index));
+        Ok(size >= BLOCK)
+    }
+}
+
+/// Fills each block that comes back on `spent`, until the recording ends or nobody listens.
+fn read_blocks(
+    recording: Recording<'_>,
+    view: &View,
+    spent: &mpsc::Receiver<Block>,
+    full: &mpsc::Sender<Block>,
+) -> Result<(), ReadError> {
+    let mut events = recording.events()?;
+    for mut block in spent {
+        let has_more = block.refill(&mut events, view)?;
+        if full.send(block).is_err() || !has_more {
+            break;
         }
     }
+    Ok(())
+}
+
+/// Where one process's records go.
+struct Route {
+    set: usize,
+    last_correlation: u64,
 }
 
 struct Reading<'a> {
     context: &'a Context<'a>,
+    /// For each set of files.
     exporters: Vec<Vec<Box<dyn Exporter + 'a>>>,
-    /// The process's set of files, and the last correlation id that it has used.
-    processes: FxHashMap<ProcessId, (usize, u64)>,
+    routes: FxHashMap<ProcessId, Route>,
 }
 
-impl Reading<'_> {
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
-        let only = remark.process.map(|process| self.processes.get(&process).map(|(set, _)| *set));
-        let sets = self
-            .exporters
-            .iter_mut()
-            .enumerate()
-            .filter(|(set, _)| only.is_none_or(|only| only == Some(*set)));
-        sets.flat_map(|(_, exporters)| exporters).try_for_each(|exporter| exporter.remark(remark))
+impl<'a> Reading<'a> {
+    fn new(context: &'a Context<'a>, sets: &'a [FileSet]) -> io::Result<Self> {
+        let mut reading = Self { context, exporters: Vec::new(), routes: FxHashMap::default() };
+        for (index, set) in sets.iter().enumerate() {
+            reading.exporters.push(formats::exporters(context, set)?);
+            for process in &set.processes {
+                let last_correlation =
+                    context.survey.processes.get(process).map_or(0, |it| it.last_correlation);
+                reading.routes.insert(*process, Route { set: index, last_correlation });
+            }
+        }
+        Ok(reading)
+    }
+
+    /// Those of the process's set. What is of the whole host goes to every set.
+    fn exporters_of(
+        &mut self,
+        process: Option<ProcessId>,
+    ) -> impl Iterator<Item = &mut Box<dyn Exporter + 'a>> {
+        let sets = match process.map(|id| self.routes.get(&id)) {
+            None => &mut self.exporters[..],
+            Some(Some(route)) => &mut self.exporters[route.set..=route.set],
+            Some(None) => &mut [],
+        };
+        sets.iter_mut().flatten()
+    }
+
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        self.exporters_of(remark.process).try_for_each(|exporter| exporter.remark(remark))
+    }
+
+    fn activity(&mut self, activity: Activity<'_>) -> io::Result<()> {
+        let Some(route) = self.routes.get_mut(&activity.process.id) else { return Ok(()) };
+        let mut record = Record::new(activity, self.context);
+        if record.correlation == 0 {
+            route.last_correlation += 1;
+            record.correlation = route.last_correlation;
+        }
+        self.exporters[route.set].iter_mut().try_for_each(|exporter| exporter.record(&record))
     }
 
     fn block(&mut self, block: &Block) -> io::Result<()> {
-        block.remarks.iter().try_for_each(|remark| self.remark(remark))?;
-        for sample in block.samples.iter().filter_map(|it| Sampled::all(it, self.context)).flatten()
-        {
-            if let Some((set, _)) = self.processes.get(&sample.process.id) {
-                self.exporters[*set]
-                    .iter_mut()
-                    .try_for_each(|exporter| exporter.sample(&sample))?;
-            }
-        }
+        let context = self.context;
         for index in &block.order {
-            let Some(mut record) = Record::of(&block.records[*index], self.context) else {
-                continue;
-            };
-            let Some((set, last_correlation)) = self.processes.get_mut(&record.process.id) else {
-                continue;
-            };
-            if record.correlation == 0 {
-                *last_correlation += 1;
-                record.correlation = *last_correlation;
+            match context.view.entry(&block.events[*index]) {
+                Entry::Activity(activity) => self.activity(activity)?,
+                Entry::Remark(remark) => self.remark(&remark)?,
+                Entry::Measurement(measurement) => {
+                    for sample in Sampled::all(measurement, context).into_iter().flatten() {
+                        let mut exporters = self.exporters_of(Some(measurement.process));
+                        exporters.try_for_each(|exporter| exporter.sample(&sample))?;
+                    }
+                }
+                Entry::Start(_)
+                | Entry::End(_)
+                | Entry::Process(_)
+                | Entry::Exit(_)
+                | Entry::Inspection(_)
+                | Entry::Nothing => {}
             }
-            self.exporters[*set].iter_mut().try_for_each(|exporter| exporter.record(&record))?;
         }
         Ok(())
     }
-}
 
-fn read_into(
-    context: &Context<'_>,
-    sets: &[FileSet],
-    mut recording: &File,
-) -> Result<(), ExportError> {
-    let survey = context.survey;
-    let last_correlation =
-        |process| survey.processes.get(process).map_or(0, |it| it.last_correlation);
-    let members = sets
-        .iter()
-        .enumerate()
-        .flat_map(|(index, set)| set.processes.iter().map(move |id| (index, id)));
-    let mut reading = Reading {
-        context,
-        exporters: sets
-            .iter()
-            .map(|set| formats::exporters(context, set))
-            .collect::<io::Result<_>>()?,
-        processes: members
-            .map(|(set, process)| (*process, (set, last_correlation(process))))
-            .collect(),
-    };
-    recording.rewind()?;
-    // One thread decodes and sorts the next block while this one writes the last.
-    std::thread::scope(|scope| {
-        let ((send_full, full), (send_spent, spent)) = (mpsc::channel(), mpsc::channel());
-        let _ = send_spent.send(Block::default());
-        let exchange = move |block| send_full.send(block).ok().and_then(|()| spent.recv().ok());
-        let reader = scope.spawn(move || read_blocks(recording, exchange));
-        for block in full {
-            reading.block(&block)?;
-            let _ = send_spent.send(block);
-        }
-        let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        read.map_err(ExportError::Read)
-    })?;
-    if survey.is_cut_short {
-        let text =
-            "the recording was cut short here, and the second before may be incomplete".into();
-        reading.remark(&Remark {
-            process: None,
-            kind: RemarkKind::Gap,
-            span: Span::at(survey.end),
-            text,
-        })?;
+    /// One thread decodes and sorts the next block while this one writes the last.
+    fn read(&mut self, recording: Recording<'_>) -> Result<(), ExportError> {
+        let view = self.context.view;
+        std::thread::scope(|scope| {
+            let (send_full, full) = mpsc::channel();
+            let (send_spent, spent) = mpsc::channel();
+            for block in [Block::default(), Block::default()] {
+                let _ = send_spent.send(block);
+            }
+            let reader = scope.spawn(move || read_blocks(recording, view, &spent, &send_full));
+            for block in full {
+                self.block(&block)?;
+                let _ = send_spent.send(block);
+            }
+            Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        })
     }
-    Ok(reading.exporters.into_iter().flatten().try_for_each(|exporter| exporter.finish())?)
+
+    fn finish(mut self) -> io::Result<()> {
+        let survey = self.context.survey;
+        if survey.is_cut_short {
+            let subject = Subject::Gap(&GapReason::CutShort);
+            self.remark(&Remark { process: None, span: Span::at(survey.end), subject })?;
+        }
+        self.exporters.into_iter().flatten().try_for_each(|exporter| exporter.finish())
+    }
 }
 
-/// `survey` is of the same recording.
+/// `survey` is of the same recording. The files get their names when the caller commits them.
 pub fn export(
-    recording: &File,
+    recording: Recording<'_>,
     survey: &Survey,
     options: &Options,
     sets: &[FileSet],
     files: &Files,
 ) -> Result<(), ExportError> {
-    let (mut context, decoding) = (
-        Context::new(survey, options, files),
-        inspect::save_and_decode(recording, survey, sets, &options.tools, files)?,
-    );
-    context.decoded = decoding.0;
-    sets.chunks(SETS_PER_READING).try_for_each(|sets| read_into(&context, sets, recording))?;
-    decoding.1.map_err(ExportError::Undecoded)
+    let (decoded, decoding) =
+        inspect::save_and_decode(recording, survey, sets, &options.tools, files)?;
+    let context = Context::new(survey, options, files, decoded);
+    for sets in sets.chunks(SETS_PER_READING) {
+        let mut reading = Reading::new(&context, sets)?;
+        reading.read(recording)?;
+        reading.finish()?;
+    }
+    decoding.map_err(ExportError::Undecoded)
 }

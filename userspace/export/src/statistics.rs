@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rocprof_bpf_view::Durations;
 use rustc_hash::FxHashMap;
 
 use crate::record::Record;
@@ -10,50 +11,6 @@ use crate::record::Record;
 const MAX_NAMES: usize = 100_000;
 const MAX_NAME_BYTES: usize = 32 << 20;
 const THE_REST: &str = "(all other names)";
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Durations {
-    pub count: u64,
-    pub total: u64,
-    pub min: u64,
-    pub max: u64,
-    pub sum_of_squares: u128,
-}
-
-impl Durations {
-    fn of(nanoseconds: u64) -> Self {
-        let sum_of_squares = u128::from(nanoseconds).pow(2);
-        Self { count: 1, total: nanoseconds, min: nanoseconds, max: nanoseconds, sum_of_squares }
-    }
-
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            count: self.count + other.count,
-            total: self.total.saturating_add(other.total),
-            min: if self.count == 0 { other.min } else { self.min.min(other.min) },
-            max: self.max.max(other.max),
-            sum_of_squares: self.sum_of_squares.saturating_add(other.sum_of_squares),
-        }
-    }
-
-    pub fn mean(self) -> f64 {
-        self.total as f64 / self.count.max(1) as f64
-    }
-
-    /// Of a sample. The subtraction is in integers, where it loses nothing.
-    pub fn variance(self) -> f64 {
-        if self.count < 2 {
-            return 0.0;
-        }
-        let scaled = self.sum_of_squares.saturating_mul(self.count.into());
-        scaled.saturating_sub(u128::from(self.total).pow(2)) as f64
-            / (self.count as f64 * (self.count - 1) as f64)
-    }
-
-    pub fn percent_of(self, total: u64) -> f64 {
-        if total == 0 { 0.0 } else { 100.0 * self.total as f64 / total as f64 }
-    }
-}
 
 #[derive(Default)]
 pub struct Statistics {
@@ -76,24 +33,20 @@ fn sorted<'a>(rows: impl Iterator<Item = Row<'a>>) -> Vec<Row<'a>> {
 }
 
 impl Statistics {
-    /// Work with no GPU times is left out: it would pull every average down.
+    /// Work with no GPU times is left out, since it would pull every average down. Every call and
+    /// marker counts, as in rocprofv3, where these tables have as many calls as the trace.
     pub fn add(&mut self, record: &Record<'_>) {
-        if record.timing().is_some() && record.caveat.is_some() {
+        if record.timing().is_some() && record.duration().is_none() {
             return;
         }
-        let (names, one) = (
-            self.families.entry(record.domain.family()).or_default(),
-            Durations::of(record.span.nanoseconds),
-        );
+        let names = self.families.entry(record.domain().family()).or_default();
         if let Some(known) = names.get_mut(&*record.name) {
-            *known = known.plus(one);
-            return;
+            return known.add(record.span.nanoseconds);
         }
         let has_room = names.len() < MAX_NAMES && self.name_bytes < MAX_NAME_BYTES;
         let name = if has_room { &record.name } else { THE_REST };
         self.name_bytes += name.len();
-        let entry = names.entry(name.to_owned()).or_default();
-        *entry = entry.plus(one);
+        names.entry(name.to_owned()).or_default().add(record.span.nanoseconds);
     }
 
     pub fn families(&self) -> impl Iterator<Item = &'static str> {
@@ -109,7 +62,8 @@ impl Statistics {
 
     pub fn by_family(&self) -> Vec<Row<'_>> {
         sorted(self.families.iter().map(|(family, names)| {
-            let durations = names.values().copied().fold(Durations::default(), Durations::plus);
+            let mut durations = Durations::default();
+            names.values().for_each(|of_name| durations.merge(of_name));
             Row { family, name: family, durations }
         }))
     }
@@ -125,16 +79,6 @@ pub fn scientific(value: f64, decimals: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn variance_survives_long_durations_that_barely_differ() {
-        let hour = 3_600_000_000_000;
-        let all = [hour + 2, hour + 4, hour + 9]
-            .map(Durations::of)
-            .into_iter()
-            .fold(Durations::default(), Durations::plus);
-        assert_eq!((all.min, all.max, all.variance()), (hour + 2, hour + 9, 13.0));
-    }
 
     #[test]
     fn exponents_are_written_as_in_c() {

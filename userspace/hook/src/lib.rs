@@ -96,7 +96,7 @@ unsafe extern "C" fn initialize(_: i32, _: *const *const u8, environment: *const
     unsafe {
         let mut variables =
             (0..).map(|index| *environment.add(index)).take_while(|it| !it.is_null());
-        let Some(variable) = variables.find(|it| starts_with(*it, VARIABLE)) else { return };
+        let Some(variable) = variables.find(|entry| starts_with(*entry, VARIABLE)) else { return };
         for (index, byte) in bytes(variable.add(VARIABLE.len())).take(100).enumerate() {
             (&raw mut ADDRESS.path).cast::<u8>().add(1 + index).write_volatile(byte);
             NAME_BYTES = index + 1;

@@ -1,26 +1,13 @@
 //! Where each function sits in the newest API table, and its signature.
 
-use core::{ffi::c_void, marker::PhantomData};
+use core::ffi::c_void;
 
 use crate::types::{
     Agent, Executable, PitchedPointer, PointerInfo, Pool, Queue, QueueErrorHandler, QueueRequest,
     ScratchEvent, Signal, Status, Symbol, Times,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Core,
-    Amd,
-    Tools,
-}
-
-/// `F` is the function's pointer type.
-#[derive(Clone, Copy)]
-pub struct Slot<F> {
-    pub part: Part,
-    pub index: usize,
-    signature: PhantomData<F>,
-}
+pub use crate::table::{Part, Slot};
 
 pub type Visit<T> = unsafe extern "C" fn(T, *mut c_void) -> Status;
 pub type VisitSymbol = unsafe extern "C" fn(Executable, Symbol, *mut c_void) -> Status;
@@ -47,12 +34,12 @@ macro_rules! slots {
         $(
             #[allow(non_upper_case_globals)]
             pub const $name: Slot<unsafe extern "C-unwind" fn($($argument),*) $(-> $result)?> =
-                Slot { part: Part::$part, index: $index, signature: PhantomData };
+                Slot::at(Part::$part, $index);
         )*
 
         /// Every slot, for comparing with the headers.
         pub const ALL: &[(&str, Slot<usize>)] = &[$(
-            (stringify!($name), Slot { part: Part::$part, index: $index, signature: PhantomData }),
+            (stringify!($name), Slot::at(Part::$part, $index)),
         )*];
     };
 }

@@ -1,6 +1,27 @@
 //! The API table that the runtime hands to a tool, and which of its layouts are known.
 
-use crate::slot::{Part, Slot};
+use core::marker::PhantomData;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Core,
+    Amd,
+    Tools,
+}
+
+/// A function's place in the newest table. `F` is its pointer type.
+#[derive(Clone, Copy)]
+pub struct Slot<F> {
+    pub part: Part,
+    pub index: usize,
+    signature: PhantomData<F>,
+}
+
+impl<F> Slot<F> {
+    pub(crate) const fn at(part: Part, index: usize) -> Self {
+        Self { part, index, signature: PhantomData }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -73,7 +94,8 @@ impl Table {
         unsafe {
             let tools = (major == 3).then(|| (*root).tools);
             let tools = tools.filter(|tools| !tools.is_null() && (**tools).major == 1);
-            let (core, step) = ((*root).core, amd.step);
+            let core = (*root).core;
+            let step = amd.step;
             Ok(Self { core, amd: (*root).amd, tools, lacks_late_entries, major, step })
         }
     }

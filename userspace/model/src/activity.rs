@@ -21,6 +21,16 @@ pub struct Call {
     pub stack: Option<StackId>,
 }
 
+impl Call {
+    /// One word of its arguments, if that could be read.
+    #[inline]
+    pub fn word(&self, index: usize) -> Option<u64> {
+        let word = *self.arguments.get(index)?;
+        let is_unread = self.unread & (1 << index) != 0;
+        (!is_unread).then_some(word)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Returned(u64),
@@ -100,6 +110,13 @@ pub struct Origin {
     pub stack: Option<StackId>,
 }
 
+impl Origin {
+    /// The call that the application itself made.
+    pub fn outermost_call(&self) -> Option<CallRef> {
+        self.root_cause.or(self.cause)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallRef {
     pub function: FunctionId,
@@ -114,7 +131,9 @@ pub enum Timing {
     Untimed(WhyUntimed),
 }
 
+/// It is stored as a number, so that a reason from a newer release does not hide its event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "u32", into = "u32")]
 pub enum WhyUntimed {
     NoShim,
     SharedSignal,
@@ -123,6 +142,34 @@ pub enum WhyUntimed {
     NotReported,
     OtherTool,
     ReadBack,
+    Newer(u32),
+}
+
+impl WhyUntimed {
+    const BY_NUMBER: [Self; 7] = [
+        Self::NoShim,
+        Self::SharedSignal,
+        Self::NoTimes,
+        Self::Destroyed,
+        Self::NotReported,
+        Self::OtherTool,
+        Self::ReadBack,
+    ];
+}
+
+impl From<u32> for WhyUntimed {
+    fn from(number: u32) -> Self {
+        Self::BY_NUMBER.get(number as usize).copied().unwrap_or(Self::Newer(number))
+    }
+}
+
+impl From<WhyUntimed> for u32 {
+    fn from(reason: WhyUntimed) -> Self {
+        if let WhyUntimed::Newer(number) = reason {
+            return number;
+        }
+        WhyUntimed::BY_NUMBER.iter().take_while(|known| **known != reason).count() as u32
+    }
 }
 
 impl Timing {
@@ -158,6 +205,7 @@ impl Timing {
             Self::Untimed(WhyUntimed::ReadBack) => {
                 "HIP reads its packet back, so it was left alone"
             }
+            Self::Untimed(WhyUntimed::Newer(_)) => "a newer release knows why it has no times",
         })
     }
 }
@@ -177,7 +225,7 @@ pub struct Dispatch {
     pub workgroup: [u16; 3],
     pub scratch_bytes: u32,
     pub lds_bytes: u32,
-    /// Set if this is one of the kernels with which HIP copies. A recording has it just before.
+    /// Set if this is one of the kernels with which HIP copies.
     #[serde(skip)]
     pub copy: Option<Box<KernelCopy>>,
 }
@@ -194,20 +242,21 @@ pub struct KernelCopy {
 }
 
 impl Dispatch {
-    /// The copy that it is, if it is one.
-    pub fn as_copy(&self) -> Option<MemoryCopy> {
-        let copy = self.copy.as_deref()?;
-        Some(MemoryCopy {
-            origin: self.origin.clone(),
-            timing: self.timing,
-            direction: copy.direction,
-            // Where the runtime does not know whose the memory is, the GPU that ran it stands in.
-            source: copy.source.or(self.agent),
-            destination: copy.destination.or(self.agent),
-            source_address: copy.source_address,
-            destination_address: copy.destination_address,
-            bytes: copy.bytes,
-        })
+    /// One of which nothing else is known yet.
+    pub fn new(origin: Origin, timing: Timing) -> Self {
+        Self {
+            origin,
+            timing,
+            number: 0,
+            kernel: None,
+            agent: None,
+            queue: 0,
+            grid: [0; 3],
+            workgroup: [0; 3],
+            scratch_bytes: 0,
+            lds_bytes: 0,
+            copy: None,
+        }
     }
 }
 

@@ -69,9 +69,10 @@ pub fn failed(call: &Call, function: &Function) -> bool {
     function.has_status() && matches!(call.ending, Ending::Returned(status) if status as u32 != 0)
 }
 
-/// Whether it failed, with anything but `hipErrorNotReady`, which only answers a query.
+/// Whether it failed with a result that is not one of the function's harmless ones.
 pub fn is_error(call: &Call, function: &Function) -> bool {
-    failed(call, function) && !matches!(call.ending, Ending::Returned(it) if it as u32 == 600)
+    let Ending::Returned(result) = call.ending else { return false };
+    failed(call, function) && !function.harmless_results.contains(&(result as u32))
 }
 
 /// The arguments that are known, by name, and then the result as `return`.
@@ -85,15 +86,16 @@ pub fn of<'a>(
         _ => None,
     };
     let has_outputs = result.is_some() && !failed(call, function);
-    let word = |index: u8| {
-        let value = call.arguments.get(usize::from(index))?;
-        (call.unread >> index & 1 == 0).then_some(*value)
-    };
-    let wanted = function.parameters.iter().filter(move |it| has_outputs || !it.is_output);
+    let word = |index: u8| call.word(index.into());
+    let wanted =
+        function.parameters.iter().filter(move |parameter| has_outputs || !parameter.is_output);
     let returned = function.returns.and_then(|format| decode(format, 0, |_| result, definitions));
     wanted
-        .filter_map(move |it| {
-            Some((it.name.as_str(), decode(it.format, it.word, word, definitions)?))
+        .filter_map(move |parameter| {
+            Some((
+                parameter.name.as_str(),
+                decode(parameter.format, parameter.word, word, definitions)?,
+            ))
         })
         .chain(returned.map(|value| ("return", value)))
 }

@@ -75,6 +75,9 @@ pub enum GapReason {
     BeforeHipReported,
     UnreportedCalls { calls: u64 },
     StoodDown,
+    UnknownEvents { count: u64 },
+    TooManyRanges { limit: u32 },
+    CutShort,
 }
 
 impl GapReason {
@@ -160,6 +163,13 @@ impl fmt::Display for GapReason {
             Self::StoodDown => f.write_str(
                 "kernels have no GPU times, and some may be missing: another tool has taken the queues over, or ROCr was restarted",
             ),
+            Self::UnknownEvents { count } => {
+                write!(f, "{count} events of a newer release were skipped: upgrade rocprof-bpf to see them")
+            }
+            Self::CutShort => f.write_str("the recording was cut short here, and the second before may be incomplete"),
+            Self::TooManyRanges { limit } => {
+                write!(f, "more than {limit} ROCTx ranges were open at once: the further ones are counted as lost")
+            }
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {
                 write!(f, "no Python frames: CPython is {version}, and 3.10 to 3.13 are supported")
@@ -179,10 +189,24 @@ pub struct Loss {
     pub activities: u64,
 }
 
+impl Loss {
+    pub fn total(&self) -> u64 {
+        self.calls.saturating_add(self.activities)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessEnd {
     pub process: ProcessId,
     pub time: Time,
     /// As `wait` reports it.
     pub wait_status: u16,
+}
+
+impl ProcessEnd {
+    /// The signal that ended it, if one did.
+    pub fn signal(&self) -> Option<u16> {
+        const SIGNAL_BITS: u16 = 0x7f;
+        Some(self.wait_status & SIGNAL_BITS).filter(|signal| *signal != 0)
+    }
 }

@@ -76,12 +76,13 @@ pub mod label {
 /// Kubernetes makes its hashes and suffixes without vowels, and without 0, 1 and 3.
 fn without_replica(pod: &str) -> &str {
     let is_generated = |word: &str| {
-        let is_hash = word.bytes().all(|it| b"bcdfghjklmnpqrstvwxz2456789".contains(&it));
+        let is_hash = word.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
         word.bytes().all(|it| it.is_ascii_digit()) || (is_hash && matches!(word.len(), 5 | 8..=10))
     };
     let mut name = pod;
     for _ in 0..2 {
-        let Some((rest, word)) = name.rsplit_once('-').filter(|it| is_generated(it.1)) else {
+        let Some((rest, word)) = name.rsplit_once('-').filter(|halves| is_generated(halves.1))
+        else {
             break;
         };
         name = rest;
@@ -93,17 +94,17 @@ fn without_replica(pod: &str) -> &str {
 }
 
 impl Process {
+    /// Its namespace, pod and container, as far as it has them.
+    pub fn container_path(&self) -> impl Iterator<Item = &str> {
+        let short_id = self.label(label::CONTAINER_ID).map(|id| &id[..id.floor_char_boundary(12)]);
+        let container = self.label(label::CONTAINER).or(short_id);
+        [self.label(label::NAMESPACE), self.label(label::POD), container].into_iter().flatten()
+    }
+
     /// The pod or container comes first, so that a list of processes reads by workload.
     pub fn title(&self) -> String {
-        let id = self.label(label::CONTAINER_ID).map(|id| &id[..id.floor_char_boundary(12)]);
-        let place = [
-            self.label(label::HOST),
-            self.label(label::NAMESPACE),
-            self.label(label::POD),
-            self.label(label::CONTAINER).or(id),
-        ];
-        let mut title =
-            place.into_iter().flatten().chain([&self.name[..]]).collect::<Vec<_>>().join("/");
+        let place = self.label(label::HOST).into_iter().chain(self.container_path());
+        let mut title = place.chain([&self.name[..]]).collect::<Vec<_>>().join("/");
         title.extend(self.label(label::RANK).map(|rank| format!(" rank {rank}")));
         title
     }
@@ -143,6 +144,25 @@ pub struct Function {
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub returns: Option<Format>,
+    /// Results other than zero that are no error, such as `hipErrorNotReady`.
+    #[serde(skip)]
+    pub harmless_results: Vec<u32>,
+    #[serde(skip)]
+    pub purpose: Purpose,
+}
+
+/// What a thread is doing while it is inside a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Purpose {
+    /// HSA's calls are all of this kind: they are inside HIP's, and their time would count twice.
+    #[default]
+    Other,
+    Launch,
+    Copy,
+    Allocate,
+    Synchronize,
+    Decode,
+    Collective,
 }
 
 impl Function {
@@ -221,7 +241,8 @@ pub struct PciAddress {
 
 impl std::fmt::Display for PciAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (bus, device) = (self.location >> 8 & 0xff, self.location >> 3 & 0x1f);
+        let bus = self.location >> 8 & 0xff;
+        let device = self.location >> 3 & 0x1f;
         write!(f, "{:04x}:{bus:02x}:{device:02x}.{}", self.domain, self.location & 7)
     }
 }
@@ -263,6 +284,7 @@ impl std::fmt::Display for Frame {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.line {
             Some(line) => write!(f, "{} ({}:{line})", self.function, self.file),
+            None if self.file.is_empty() => f.write_str(&self.function),
             None => write!(f, "{} ({})", self.function, self.file),
         }
     }

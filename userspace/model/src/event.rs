@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, Allocation, Call, Coverage, Dispatch, Ending, Enumeration, Finding, Function, Gap,
-    Inspection, Kernel, Loss, Marker, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch,
+    Agent, Allocation, Call, Coverage, Dispatch, Ending, Enumeration, Function, Gap, Inspection,
+    Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch,
     Stack, Start, Thread, ThreadId, Time, Timing, WallClock,
 };
 
@@ -33,7 +33,7 @@ pub enum Event {
     Loss(Loss),
     ProcessEnd(ProcessEnd),
     Inspection(Inspection),
-    Finding(Finding),
+    Measurement(Measurement),
     WallClock(WallClock),
     /// Follows the start of a recording that is a part of a longer trace, and numbers that trace.
     /// Its parts share their ids, and each begins where the last ended.

@@ -60,6 +60,11 @@ impl Span {
         self.start.plus(self.nanoseconds)
     }
 
+    /// The shortest span that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        Self::between(self.start.min(other.start), self.end().max(other.end()))
+    }
+
     pub fn contains(self, time: Time) -> bool {
         self.start <= time && time <= self.end()
     }

@@ -27,13 +27,15 @@ impl Definitions {
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(start) => self.start = start.clone(),
-            Event::Agent(it) => drop(self.agents.insert(it.id, it.clone())),
-            Event::Process(it) => drop(self.processes.insert(it.id, it.clone())),
-            Event::Thread(it) => drop(self.threads.insert(it.id, it.clone())),
-            Event::Function(it) => drop(self.functions.insert(it.id, it.clone())),
-            Event::Enumeration(it) => drop(self.enumerations.insert(it.id, it.clone())),
-            Event::Kernel(it) => drop(self.kernels.insert(it.id, it.clone())),
-            Event::Stack(it) => drop(self.stacks.insert(it.id, it.clone())),
+            Event::Agent(agent) => drop(self.agents.insert(agent.id, agent.clone())),
+            Event::Process(process) => drop(self.processes.insert(process.id, process.clone())),
+            Event::Thread(thread) => drop(self.threads.insert(thread.id, thread.clone())),
+            Event::Function(function) => drop(self.functions.insert(function.id, function.clone())),
+            Event::Enumeration(enumeration) => {
+                drop(self.enumerations.insert(enumeration.id, enumeration.clone()))
+            }
+            Event::Kernel(kernel) => drop(self.kernels.insert(kernel.id, kernel.clone())),
+            Event::Stack(stack) => drop(self.stacks.insert(stack.id, stack.clone())),
             Event::Naming(naming) => {
                 if let Some(process) = self.process_of(naming.thread) {
                     self.given_names.insert((process, naming.target), naming.name.clone());
@@ -83,11 +85,11 @@ impl Definitions {
     #[inline]
     pub fn owner(&self, event: &Event) -> Option<ProcessId> {
         match event {
-            Event::Coverage(it) => Some(it.process),
-            Event::Gap(it) => it.process,
-            Event::Loss(it) => it.process,
-            Event::ProcessEnd(it) => Some(it.process),
-            Event::Finding(it) => Some(it.process),
+            Event::Coverage(coverage) => Some(coverage.process),
+            Event::Gap(gap) => gap.process,
+            Event::Loss(loss) => loss.process,
+            Event::ProcessEnd(end) => Some(end.process),
+            Event::Measurement(measurement) => Some(measurement.process),
             _ => self.process_of(event.thread()?),
         }
     }

@@ -6,8 +6,8 @@
 //! - [`Status`]: what a running trace has open. [`Visitor`]: the ids and times inside an event.
 //! - [`arguments`] and [`names`]: turning recorded values into text.
 //!
-//! These types are the file format. Variants are only ever added at the end of an enum, and a
-//! struct's fields never change; a richer event is a new variant.
+//! These types are the file format. A variant is only ever added at the end of its enum. A field
+//! is added only as an extension, which `recording` describes.
 
 mod activity;
 pub mod arguments;
@@ -15,9 +15,9 @@ mod coverage;
 mod definitions;
 mod domain;
 mod event;
-mod findings;
 mod ids;
 mod index;
+mod measurements;
 pub mod names;
 pub mod recording;
 mod references;
@@ -28,8 +28,8 @@ pub use coverage::*;
 pub use definitions::*;
 pub use domain::*;
 pub use event::*;
-pub use findings::*;
 pub use ids::*;
 pub use index::*;
+pub use measurements::*;
 pub use references::*;
 pub use status::*;

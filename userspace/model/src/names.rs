@@ -47,6 +47,14 @@ pub fn truncated(symbol: &str) -> String {
     outside_brackets.rsplit("::").next().unwrap_or_default().to_owned()
 }
 
+/// For a kernel of which nothing is known.
+pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
+
+/// For a kernel of which only the address is known.
+pub fn kernel_at(address: u64) -> String {
+    format!("(kernel at {address:#x})")
+}
+
 /// `text` with control and direction characters written as escapes, so that a terminal shows them.
 pub fn printable(text: &str) -> String {
     let is_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -1,8 +1,8 @@
 //! The ids and times inside an event, for those who cut recordings up or join them.
 
 use crate::{
-    AgentId, Correlation, EnumerationId, Event, FlowId, Format, Found, FunctionId, KernelId, Named,
-    Origin, ProcessId, Span, StackId, ThreadId, Time, Timing,
+    AgentId, Correlation, EnumerationId, Event, FlowId, Format, FunctionId, KernelId, Measured,
+    Named, Origin, ProcessId, Span, StackId, ThreadId, Time, Timing,
 };
 
 /// The id of any definition.
@@ -56,13 +56,13 @@ impl Event {
     #[inline]
     pub fn defines(&self) -> Option<Id> {
         Some(match self {
-            Self::Agent(it) => Id::Agent(it.id),
-            Self::Enumeration(it) => Id::Enumeration(it.id),
-            Self::Function(it) => Id::Function(it.id),
-            Self::Process(it) => Id::Process(it.id),
-            Self::Thread(it) => Id::Thread(it.id),
-            Self::Kernel(it) => Id::Kernel(it.id),
-            Self::Stack(it) => Id::Stack(it.id),
+            Self::Agent(agent) => Id::Agent(agent.id),
+            Self::Enumeration(enumeration) => Id::Enumeration(enumeration.id),
+            Self::Function(function) => Id::Function(function.id),
+            Self::Process(process) => Id::Process(process.id),
+            Self::Thread(thread) => Id::Thread(thread.id),
+            Self::Kernel(kernel) => Id::Kernel(kernel.id),
+            Self::Stack(stack) => Id::Stack(stack.id),
             _ => return None,
         })
     }
@@ -75,16 +75,16 @@ impl Event {
             _ => Span::between(origin.submitted, timing.span_or(origin.submitted).end()),
         };
         Some(match self {
-            Self::Call(it) => it.span,
-            Self::Marker(it) => it.span,
-            Self::Dispatch(it) => until(&it.origin, it.timing),
-            Self::Copy(it) => until(&it.origin, it.timing),
-            Self::Allocation(it) => it.span,
-            Self::Scratch(it) => it.span,
-            Self::Coverage(it) => it.span,
-            Self::Gap(it) => it.span,
-            Self::Loss(it) => it.span,
-            Self::ProcessEnd(it) => Span::at(it.time),
+            Self::Call(call) => call.span,
+            Self::Marker(marker) => marker.span,
+            Self::Dispatch(dispatch) => until(&dispatch.origin, dispatch.timing),
+            Self::Copy(copy) => until(&copy.origin, copy.timing),
+            Self::Allocation(allocation) => allocation.span,
+            Self::Scratch(scratch) => scratch.span,
+            Self::Coverage(coverage) => coverage.span,
+            Self::Gap(gap) => gap.span,
+            Self::Loss(loss) => loss.span,
+            Self::ProcessEnd(end) => Span::at(end.time),
             _ => return None,
         })
     }
@@ -95,87 +95,90 @@ impl Event {
             visit_origin(origin, visitor);
         }
         let time = match self {
-            Self::Start(it) => &mut it.time,
+            Self::Start(start) => &mut start.time,
             Self::End(time) => time,
             Self::Inspection(_) | Self::WallClock(_) | Self::PartOf(_) | Self::StillOpen => return,
-            Self::Agent(it) => return visit!(visitor: Agent [&mut it.id]),
-            Self::Enumeration(it) => return visit!(visitor: Enumeration [&mut it.id]),
-            Self::Stack(it) => return visit!(visitor: Stack [&mut it.id]),
-            Self::Thread(it) => {
-                return visit!(visitor: Thread [&mut it.id], Process [&mut it.process]);
+            Self::Agent(agent) => return visit!(visitor: Agent [&mut agent.id]),
+            Self::Enumeration(enumeration) => {
+                return visit!(visitor: Enumeration [&mut enumeration.id]);
             }
-            Self::Kernel(it) => {
-                return visit!(visitor: Kernel [&mut it.id], Process [&mut it.process]);
+            Self::Stack(stack) => return visit!(visitor: Stack [&mut stack.id]),
+            Self::Thread(thread) => {
+                return visit!(visitor: Thread [&mut thread.id], Process [&mut thread.process]);
             }
-            Self::Function(it) => {
-                let formats = it.parameters.iter_mut().map(|it| &mut it.format);
-                let named = formats.chain(&mut it.returns).filter_map(|format| match format {
-                    Format::Named(id) => Some(id),
-                    _ => None,
-                });
-                return visit!(visitor: Function [&mut it.id], Enumeration named);
+            Self::Kernel(kernel) => {
+                return visit!(visitor: Kernel [&mut kernel.id], Process [&mut kernel.process]);
             }
-            Self::Process(it) => {
-                visit!(visitor: Process [&mut it.id]);
-                &mut it.started
+            Self::Function(function) => {
+                let formats = function.parameters.iter_mut().map(|parameter| &mut parameter.format);
+                let named =
+                    formats.chain(&mut function.returns).filter_map(|format| match format {
+                        Format::Named(id) => Some(id),
+                        _ => None,
+                    });
+                return visit!(visitor: Function [&mut function.id], Enumeration named);
             }
-            Self::Call(it) => {
-                visit!(visitor: Thread [&mut it.thread], Function [&mut it.function], Stack it.stack.iter_mut());
-                visitor.correlation(&mut it.correlation);
-                it.flows.iter_mut().for_each(|flow| visitor.flow(flow));
-                &mut it.span.start
+            Self::Process(process) => {
+                visit!(visitor: Process [&mut process.id]);
+                &mut process.started
             }
-            Self::Marker(it) => {
-                visit!(visitor: Thread [&mut it.thread]);
-                visitor.correlation(&mut it.correlation);
-                &mut it.span.start
+            Self::Call(call) => {
+                visit!(visitor: Thread [&mut call.thread], Function [&mut call.function], Stack call.stack.iter_mut());
+                visitor.correlation(&mut call.correlation);
+                call.flows.iter_mut().for_each(|flow| visitor.flow(flow));
+                &mut call.span.start
             }
-            Self::Naming(it) => {
-                visit!(visitor: Thread [&mut it.thread]);
-                return match &mut it.target {
+            Self::Marker(marker) => {
+                visit!(visitor: Thread [&mut marker.thread]);
+                visitor.correlation(&mut marker.correlation);
+                &mut marker.span.start
+            }
+            Self::Naming(naming) => {
+                visit!(visitor: Thread [&mut naming.thread]);
+                return match &mut naming.target {
                     Named::Thread(id) => visit!(visitor: Thread [id]),
                     Named::Agent(id) => visit!(visitor: Agent [id]),
                     Named::Stream(_) | Named::Device(_) => {}
                 };
             }
-            Self::Dispatch(it) => {
-                visit!(visitor: Kernel it.kernel.iter_mut(), Agent it.agent.iter_mut());
-                if let Some(copy) = &mut it.copy {
+            Self::Dispatch(dispatch) => {
+                visit!(visitor: Kernel dispatch.kernel.iter_mut(), Agent dispatch.agent.iter_mut());
+                if let Some(copy) = &mut dispatch.copy {
                     visit!(visitor: Agent copy.source.iter_mut().chain(&mut copy.destination));
                 }
-                return visit_timing(&mut it.timing, visitor);
+                return visit_timing(&mut dispatch.timing, visitor);
             }
-            Self::Copy(it) => {
-                visit!(visitor: Agent it.source.iter_mut().chain(&mut it.destination));
-                return visit_timing(&mut it.timing, visitor);
+            Self::Copy(copy) => {
+                visit!(visitor: Agent copy.source.iter_mut().chain(&mut copy.destination));
+                return visit_timing(&mut copy.timing, visitor);
             }
-            Self::Allocation(it) => {
-                visit!(visitor: Agent it.agent.iter_mut());
-                &mut it.span.start
+            Self::Allocation(allocation) => {
+                visit!(visitor: Agent allocation.agent.iter_mut());
+                &mut allocation.span.start
             }
-            Self::Scratch(it) => {
-                visit!(visitor: Agent it.agent.iter_mut());
-                &mut it.span.start
+            Self::Scratch(scratch) => {
+                visit!(visitor: Agent scratch.agent.iter_mut());
+                &mut scratch.span.start
             }
-            Self::Coverage(it) => {
-                visit!(visitor: Process [&mut it.process]);
-                &mut it.span.start
+            Self::Coverage(coverage) => {
+                visit!(visitor: Process [&mut coverage.process]);
+                &mut coverage.span.start
             }
-            Self::Gap(it) => {
-                visit!(visitor: Process it.process.iter_mut());
-                &mut it.span.start
+            Self::Gap(gap) => {
+                visit!(visitor: Process gap.process.iter_mut());
+                &mut gap.span.start
             }
-            Self::Loss(it) => {
-                visit!(visitor: Process it.process.iter_mut());
-                &mut it.span.start
+            Self::Loss(loss) => {
+                visit!(visitor: Process loss.process.iter_mut());
+                &mut loss.span.start
             }
-            Self::ProcessEnd(it) => {
-                visit!(visitor: Process [&mut it.process]);
-                &mut it.time
+            Self::ProcessEnd(end) => {
+                visit!(visitor: Process [&mut end.process]);
+                &mut end.time
             }
-            Self::Finding(it) => {
-                visit!(visitor: Process [&mut it.process]);
-                if let Found::Samples { samples, .. } = &mut it.content {
+            Self::Measurement(measurement) => {
+                visit!(visitor: Process [&mut measurement.process]);
+                if let Measured::Samples { samples, .. } = &mut measurement.content {
                     samples.iter_mut().for_each(|sample| visitor.time(&mut sample.time));
                 }
                 return;

@@ -33,7 +33,8 @@ pub struct CallCounts {
 
 impl CallCounts {
     pub fn count(&mut self, nanoseconds: u64, is_error: bool) {
-        let bucket = (0..LATENCY_BUCKETS - 1).filter(|it| nanoseconds > latency_bound(*it)).count();
+        let bucket =
+            (0..LATENCY_BUCKETS - 1).filter(|lower| nanoseconds > latency_bound(*lower)).count();
         self.by_latency[bucket] += 1;
         self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
         self.errors += u64::from(is_error);

@@ -3,9 +3,12 @@
 use rocprof_bpf_model::{recording::Reader, *};
 
 fn events() -> Vec<Event> {
-    let (process, thread, agent) = (ProcessId(1), ThreadId(2), Some(AgentId(3)));
-    let (span, id, text) =
-        (Span { start: Time(900), nanoseconds: 50 }, SystemId { host: 7, inner: 8 }, String::from);
+    let process = ProcessId(1);
+    let thread = ThreadId(2);
+    let agent = Some(AgentId(3));
+    let span = Span { start: Time(900), nanoseconds: 50 };
+    let id = SystemId { host: 7, inner: 8 };
+    let text = String::from;
     let cause = Some(CallRef { function: FunctionId(4), correlation: Correlation(5) });
     let origin = || Origin {
         thread,
@@ -44,6 +47,8 @@ fn events() -> Vec<Event> {
             name: text("f"),
             parameters,
             returns: Some(Format::Named(EnumerationId(9))),
+            harmless_results: Vec::new(),
+            purpose: Purpose::Other,
         }),
         Event::Process(Process {
             id: process,
@@ -138,10 +143,10 @@ fn added_events() -> Vec<Event> {
     let sample =
         Sample { time: Time(1), address: 2, exec_mask: 3, workgroup: [4, 5, 6], snapshot: [7, 8] };
     let findings = [
-        Found::Chosen { dispatch: 1 },
-        Found::Counters { dispatch: 1, values: vec![0.5] },
-        Found::Samples { dispatch: 1, code_object: 2, samples: vec![sample] },
-        Found::Bytes {
+        Measured::Chosen { dispatch: 1 },
+        Measured::Counters { dispatch: 1, values: vec![0.5] },
+        Measured::Samples { dispatch: 1, code_object: 2, samples: vec![sample] },
+        Measured::Bytes {
             of: Blob::ThreadTrace { dispatch: 1, engine: 2 },
             offset: 3,
             total: 4,
@@ -163,8 +168,9 @@ fn added_events() -> Vec<Event> {
         Event::PartOf(10),
         Event::StillOpen,
     ];
-    events
-        .extend(findings.map(|content| Event::Finding(Finding { process: ProcessId(1), content })));
+    events.extend(
+        findings.map(|content| Event::Measurement(Measurement { process: ProcessId(1), content })),
+    );
     events.extend(
         reasons.map(|reason| Event::Gap(Gap { process: None, span: Span::default(), reason })),
     );

@@ -60,7 +60,8 @@ pub fn adopt(functions: Functions, table_step: u32) {
     let publish = |runtime| CURRENT.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
 
     publish(Runtime { functions, ..Runtime::default() });
-    let (mut handles, mut ticks_per_second) = (Vec::<Agent>::new(), 0u64);
+    let mut handles = Vec::<Agent>::new();
+    let mut ticks_per_second = 0u64;
     // SAFETY: each pointer is to a value of the type that the runtime or `collect` writes.
     unsafe {
         call!(hsa_iterate_agents(collect, (&raw mut handles).cast()));
@@ -88,8 +89,10 @@ pub fn agent_info<T: bytemuck::Pod>(agent: Agent, attribute: u32) -> T {
 
 /// From this very copy of ROCr, whatever its file is called. Null if it has none.
 pub fn export(name: &std::ffi::CStr) -> *mut c_void {
-    let known =
-        get().functions.hsa_agent_get_info.map_or(std::ptr::null(), |it| it as *const c_void);
+    let known = get()
+        .functions
+        .hsa_agent_get_info
+        .map_or(std::ptr::null(), |function| function as *const c_void);
     // SAFETY: `Dl_info` is plain pointers, and the library stays loaded as long as the runtime runs.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
@@ -190,7 +193,8 @@ pub unsafe fn times(work: Work, signal: Signal) -> Option<Times> {
             Work::Copy => call!(hsa_amd_profiling_get_async_copy_time(signal, &mut times)),
         }
     };
-    let (start, end) = (get().nanoseconds(times.start), get().nanoseconds(times.end));
+    let start = get().nanoseconds(times.start);
+    let end = get().nanoseconds(times.end);
     (status == SUCCESS && start <= end).then_some(Times { start, end })
 }
 

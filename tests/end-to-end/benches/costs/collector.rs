@@ -3,10 +3,7 @@
 use std::time::{Duration, Instant};
 
 use end_to_end::{Running, Stage};
-use rocprof_bpf_collector::{
-    attach::functions::Traced,
-    correlate::{Correlator, Describe, Description, ShimKind, Verdict},
-};
+use rocprof_bpf_correlate::{Correlator, Description, ShimKind, Source, TracedFunction, Verdict};
 use rocprof_bpf_model::{Domain, Event, FunctionId, Start, Time, recording::Writer};
 use rocprof_bpf_records::{
     ring::{self, Ids, ThreadSeen, kind},
@@ -21,7 +18,7 @@ const RECORD_NS: u64 = 200;
 
 struct Anyone;
 
-impl Describe for Anyone {
+impl Source for Anyone {
     fn describe(&mut self, _: &ThreadSeen) -> Verdict {
         Verdict::Wanted(Description { shim: Some(ShimKind::OnQueues), ..Description::default() })
     }
@@ -53,7 +50,7 @@ fn replay() -> f64 {
     let names = ["hipLaunchKernel", "hipStreamSynchronize", "hipEventRecord", "hipMemcpyAsync"];
     let functions: Vec<_> = (0..)
         .zip(names)
-        .map(|(id, name)| Traced::new(FunctionId(id), Domain::HipRuntime, name))
+        .map(|(id, name)| TracedFunction::new(FunctionId(id), Domain::HipRuntime, name))
         .collect();
     let domains = [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect();
     let mut correlator =
@@ -110,7 +107,7 @@ fn replay() -> f64 {
         correlator.record(record, &functions);
         if (index * RECORD_NS).is_multiple_of(2_000_000) {
             (1..=THREADS as u32).for_each(|it| {
-                _ = correlator.record(&heartbeat(it, index * RECORD_NS), &functions)
+                correlator.record(&heartbeat(it, index * RECORD_NS), &functions);
             });
         }
         if (index * RECORD_NS).is_multiple_of(100_000_000) {

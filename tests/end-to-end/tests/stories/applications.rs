@@ -17,7 +17,7 @@ fn llama_bench_is_traced_exactly_and_all_its_copies_count_as_copies() {
     let (kernels, copies) = device_log::assert_equals(&stage, &trace, trace.only_pid());
     assert!(kernels > 3000 && !trace.calls_to("hipGraphLaunch").is_empty(), "{kernels}");
 
-    let by_kernels: Vec<_> = trace.dispatches.iter().filter_map(|it| it.as_copy()).collect();
+    let by_kernels: Vec<_> = trace.dispatches.iter().filter_map(|it| it.copy.as_deref()).collect();
     assert!(by_kernels.len() > copies);
     let bytes_of_kernels: u64 = by_kernels.iter().map(|copy| copy.bytes).sum();
     let report = stage.run("report llama_results.rpb --json").succeeded().stdout;

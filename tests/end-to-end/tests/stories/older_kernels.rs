@@ -32,9 +32,23 @@ fn the_main_job_runs_every_probe() {
     assert_eq!(stacks::kernels_through(&trace, "trains.py", &path), 100);
 }
 
+const SYS_URETPROBE: u32 = 335;
+
+/// A kernel that has the call answers any caller but a return probe with a signal or `ENXIO`.
+fn has_uretprobe_call() -> bool {
+    let mut command = Command::new("/bin/true");
+    // SAFETY: the child makes one system call, which takes no arguments.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(SYS_URETPROBE.into());
+            Err(io::Error::last_os_error())
+        })
+    };
+    !command.status().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS))
+}
+
 /// As the filters of container engines did, when the kernel began to make that call for a process.
 fn rejecting_uretprobe(mut command: Command) -> Command {
-    const SYS_URETPROBE: u32 = 335;
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
@@ -58,8 +72,8 @@ fn rejecting_uretprobe(mut command: Command) -> Command {
 /// Under the filter itself, the tracer cannot tell a kernel without that call from a faulty one.
 #[test]
 fn calls_go_without_durations_only_where_a_return_probe_might_kill() {
-    let (stage, system) = (Stage::new(Rocm::main()), rustix::system::uname());
-    let is_old = system.release().to_bytes().starts_with(b"6.1.");
+    let stage = Stage::new(Rocm::main());
+    let is_old = !has_uretprobe_call();
     let mut job = Running::paused_at(&mut rejecting_uretprobe(stage.workload("@calls 9")), "ready");
     let tracer = stage.tracer(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));
     let mut tracer = Running::start(&mut rejecting_uretprobe(tracer));

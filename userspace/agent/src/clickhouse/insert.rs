@@ -1,6 +1,9 @@
 //! Rows in ClickHouse's `RowBinary`, in the order of the schema's columns.
 
-use std::io::{self, Write};
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
 
 use flate2::{Compression, write::GzEncoder};
 use prost::encoding::encode_varint;
@@ -25,7 +28,7 @@ pub struct Row<'a> {
     pub job: &'a str,
     pub rank: &'a str,
     pub kind: &'a str,
-    pub name: &'a str,
+    pub name: Cow<'a, str>,
     pub gpu: &'a str,
     pub cause: &'a str,
     pub caveat: &'a str,
@@ -68,7 +71,7 @@ impl Insert {
                 .as_flattened(),
         );
         self.plain.extend_from_slice([row.pid, row.tid].map(u32::to_le_bytes).as_flattened());
-        for text in [row.job, row.rank, row.kind, row.name, row.gpu, row.cause, row.caveat] {
+        for text in [row.job, row.rank, row.kind, &row.name, row.gpu, row.cause, row.caveat] {
             self.text(text.as_bytes());
         }
         self.pack(1 << 16)

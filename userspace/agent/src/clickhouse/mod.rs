@@ -11,7 +11,10 @@ use anyhow::{Context, Result, ensure};
 pub use insert::{Insert, Key, Row};
 use serde::de::DeserializeOwned;
 
-use crate::{config::Outlet, remote::Remote};
+use crate::{
+    config::Outlet,
+    remote::{Remote, Timeouts},
+};
 
 /// As a string in SQL.
 pub fn quoted(text: &str) -> String {
@@ -24,9 +27,9 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(config: &Outlet) -> Result<Self> {
+    pub fn new(config: &Outlet, timeouts: Timeouts) -> Result<Self> {
         config.check()?;
-        Ok(Self { remote: Remote::new(config)?, config: config.clone() })
+        Ok(Self { remote: Remote::new(config, timeouts)?, config: config.clone() })
     }
 
     pub fn table(&self, name: &str) -> String {
@@ -51,12 +54,13 @@ impl Store {
 
     /// Says whether the tables are there.
     pub fn check_version(&self) -> Result<bool> {
-        let (database, own) = (quoted(&self.config.database), schema::VERSION);
+        let database = quoted(&self.config.database);
+        let own = schema::VERSION;
         let names =
             self.text(&format!("SELECT name FROM system.tables WHERE database = {database}"))?;
         let Some(theirs) = names
             .lines()
-            .filter_map(|it| it.strip_prefix(schema::VERSION_PREFIX)?.parse::<u32>().ok())
+            .filter_map(|name| name.strip_prefix(schema::VERSION_PREFIX)?.parse::<u32>().ok())
             .max()
         else {
             return Ok(false);
@@ -74,17 +78,18 @@ impl Store {
         let has_ttl = version
             .split('.')
             .next()
-            .and_then(|it| it.parse::<u32>().ok())
+            .and_then(|major| major.parse::<u32>().ok())
             .is_some_and(|it| it >= 20);
         if !self.check_version()? {
             schema::statements(&self.config, has_ttl)
                 .iter()
-                .try_for_each(|it| self.text(it).map(drop))?;
+                .try_for_each(|statement| self.text(statement).map(drop))?;
         }
         for table in schema::stored_tables(&self.config).into_iter().filter(|_| !has_ttl) {
-            let (table, days) = (self.table(&table), self.config.retention_days);
+            let table = self.table(&table);
+            let days = self.config.retention_days;
             let old = self.text(&format!("SELECT DISTINCT toYYYYMMDD(sealed) FROM {table} WHERE sealed < toDateTime(today() - {days})"))?;
-            for day in old.lines().filter_map(|it| it.parse::<u32>().ok()) {
+            for day in old.lines().filter_map(|line| line.parse::<u32>().ok()) {
                 self.text(&format!("ALTER TABLE {table} DROP PARTITION {day}"))?;
             }
         }
@@ -107,7 +112,9 @@ impl Store {
     }
 
     pub fn count(&self, table: &str, key: &Key<'_>) -> Result<u32> {
-        let (table, host, Key { sealed, batch, .. }) = (self.table(table), quoted(key.host), key);
+        let table = self.table(table);
+        let host = quoted(key.host);
+        let Key { sealed, batch, .. } = key;
         let sql = format!(
             "SELECT count() FROM {table} WHERE host = {host} AND sealed = toDateTime({sealed}) AND batch = {batch}"
         );

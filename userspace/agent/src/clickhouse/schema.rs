@@ -21,7 +21,11 @@ const TABLES: [(&str, &str, &str); 2] = [
 
 pub fn column_names(table: &str) -> String {
     let own = TABLES.iter().filter(|it| it.0 == table).flat_map(|it| it.1.split(", "));
-    KEY.split(", ").chain(own).filter_map(|it| it.split(' ').next()).collect::<Vec<_>>().join(", ")
+    KEY.split(", ")
+        .chain(own)
+        .filter_map(|column| column.split(' ').next())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Those that hold the rows. On a cluster, the ones with the plain names only spread them.
@@ -33,7 +37,8 @@ pub fn stored_tables(config: &Outlet) -> [String; 2] {
 
 pub fn statements(config: &Outlet, has_ttl: bool) -> Vec<String> {
     let Outlet { database, cluster, retention_days, .. } = config;
-    let everywhere = cluster.as_ref().map_or(String::new(), |it| format!(" ON CLUSTER `{it}`"));
+    let everywhere =
+        cluster.as_ref().map_or(String::new(), |cluster| format!(" ON CLUSTER `{cluster}`"));
     let table = |name: &str, columns: &str, engine: &str| {
         format!(
             "CREATE TABLE IF NOT EXISTS `{database}`.{name}{everywhere} ({columns})\nENGINE = {engine}"
@@ -59,7 +64,7 @@ pub fn statements(config: &Outlet, has_ttl: bool) -> Vec<String> {
         let spread = |cluster| {
             format!("Distributed('{cluster}', '{database}', '{stored}', cityHash64(host))")
         };
-        statements.extend(cluster.as_ref().map(|it| table(name, columns, &spread(it))));
+        statements.extend(cluster.as_ref().map(|cluster| table(name, columns, &spread(cluster))));
     }
     statements.push(table(&format!("{VERSION_PREFIX}{VERSION}"), "nothing UInt8", "Null"));
     statements

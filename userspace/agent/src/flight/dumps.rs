@@ -10,11 +10,14 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Request, extract::Parts, socket, triggers::Cause};
+use super::{
+    extract::{Parts, Request},
+    triggers::{Cause, Dump},
+};
 use crate::{metrics::Shared, parts::Folder};
 
 pub enum Job {
-    Triggered { request: Request, cause: Cause, max_bytes: u64 },
+    Triggered(Dump),
     Asked(Request, UnixStream),
 }
 
@@ -23,18 +26,21 @@ pub struct Dumper {
     thread: Option<JoinHandle<()>>,
 }
 
-struct Limited<W>(W, u64);
+struct Limited<W> {
+    output: W,
+    room: u64,
+}
 
 impl<W: Write> Write for Limited<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let too_large =
             || io::Error::other("it is over [triggers] max_size: raise that, or lower last");
-        self.1 = self.1.checked_sub(bytes.len() as u64).ok_or_else(too_large)?;
-        self.0.write_all(bytes).map(|()| bytes.len())
+        self.room = self.room.checked_sub(bytes.len() as u64).ok_or_else(too_large)?;
+        self.output.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.output.flush()
     }
 }
 
@@ -48,15 +54,24 @@ fn save(
     let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(request.to));
     let name =
         format!("{}-{}-{}.rpb", time.to_string().replace(['-', ':'], ""), cause.trigger, cause.pid);
-    let (path, partial) = (dumps.path().join(name), dumps.path().join("partial"));
+    let path = dumps.path().join(name);
+    let partial = dumps.path().join("partial");
     let _ = std::fs::remove_file(&partial);
-    let written = parts.write(request, Limited(Folder::new_file(&partial)?, max_bytes));
+    let written =
+        parts.write(request, Limited { output: Folder::new_file(&partial)?, room: max_bytes });
     written.inspect_err(|_| _ = std::fs::remove_file(&partial))?;
     dumps.trim(max_bytes - partial.metadata()?.len(), |_| false)?;
     std::fs::rename(partial, &path)?;
     let Cause { trigger, pid, job, what } = cause;
     log::warn!(trigger, pid, job:%, what:%, path:% = path.display(); "dumped the flight recorder");
     Ok(())
+}
+
+/// `socket` describes the conversation.
+fn answer(mut caller: UnixStream, request: &Request, parts: Result<Parts>) -> Result<()> {
+    let complaint = parts.as_ref().err().map(|error| format!("{error:#}"));
+    writeln!(caller, "{}", complaint.unwrap_or_default())?;
+    parts?.write(request, caller)
 }
 
 impl Dumper {
@@ -66,9 +81,9 @@ impl Dumper {
             for (job, before) in queue {
                 let done = match job {
                     Job::Asked(request, caller) => {
-                        socket::answer(caller, &request, Parts::open(&ring, before, &request))
+                        answer(caller, &request, Parts::open(&ring, before, &request))
                     }
-                    Job::Triggered { request, cause, max_bytes } => {
+                    Job::Triggered(Dump { request, cause, max_bytes }) => {
                         Parts::open(&ring, before, &request)
                             .and_then(|parts| save(parts, &request, &cause, max_bytes, &dumps))
                             .map(|()| metrics.lock().dumped(cause.trigger))

@@ -31,10 +31,11 @@ impl Parts {
     pub fn open(ring: &Folder, before: u64, request: &Request) -> Result<Self> {
         let stored =
             ring.list().with_context(|| format!("cannot read {}", ring.path().display()))?;
-        let (mut parts, mut newest) = (Vec::new(), None::<(Event, Start)>);
+        let mut parts = Vec::new();
+        let mut newest = None::<(Event, Start)>;
         // An event is written when it ends, so every later part may hold one that began in time.
         for stored in
-            stored.iter().rev().filter(|it| it.number().is_some_and(|number| number < before))
+            stored.iter().rev().filter(|part| part.number().is_some_and(|number| number < before))
         {
             let open = || Reader::new(BufReader::new(File::open(&stored.path).ok()?)).ok();
             let head =
@@ -67,7 +68,8 @@ impl Parts {
     }
 
     pub fn write(self, request: &Request, output: impl Write) -> Result<()> {
-        let (Request { from, to, job }, first) = (request.clone(), self.0[0].0.clone());
+        let Request { from, to, job } = request.clone();
+        let first = self.0[0].0.clone();
         let time = first.time_at(from);
         let start = Start { time, unix_nanoseconds: first.unix(time), ..first.clone() };
         let mut writer = Writer::new(output)?;

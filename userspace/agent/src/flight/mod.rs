@@ -15,20 +15,19 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 pub use extract::Request;
-use rocprof_bpf_analysis::Catalogue;
-use rocprof_bpf_model::{Event, Status, Time};
+use rocprof_bpf_model::{Status, Time};
+use rocprof_bpf_view::{Entry, View};
 pub use socket::{fetch, is_running};
 
 use crate::{
     config::Config,
-    metrics::Shared,
+    metrics::{RecorderHealth, Shared},
     parts::{Folder, Moment},
 };
 use dumps::{Dumper, Job};
-use ring::Ring;
+use ring::{RING, Ring};
 use triggers::Triggers;
 
-const RING: &str = "ring";
 /// By then, whatever happened at some time is either written or among what is still open.
 const SETTLING: Duration = Duration::from_millis(700);
 
@@ -52,48 +51,45 @@ impl Recorder {
     }
 
     pub fn configure(&mut self, config: &Config) {
-        (self.ring.limits, self.triggers.config) =
-            (config.recorder.clone(), config.triggers.clone());
+        self.ring.limits = config.recorder.clone();
+        self.triggers.config = config.triggers.clone();
     }
 
     #[inline]
-    pub fn write(&mut self, event: &Event, catalogue: &Catalogue) {
-        self.ring.writer.write(event, &catalogue.definitions);
-        self.triggers.observe(event, catalogue);
+    pub fn observe(&mut self, entry: &Entry<'_>, view: &View) {
+        self.triggers.observe(entry, view);
     }
 
     pub fn ask(&mut self, job: Job, now: Time) {
         self.waiting.push((now.plus(SETTLING.as_nanos() as u64), job));
     }
 
-    pub fn status(
-        &mut self,
-        status: &Status,
-        at: Moment,
-        has_clock_stepped: bool,
-        catalogue: &Catalogue,
-    ) {
-        self.triggers.look_for_hangs(status, catalogue);
+    pub fn status(&mut self, status: &Status, at: Moment, has_clock_stepped: bool, view: &View) {
+        self.triggers.look_for_hangs(status, view);
         self.take_trigger(at);
         let due: Vec<_> = self.waiting.extract_if(.., |(time, _)| *time <= at.time).collect();
-        self.ring.turn(status, at, has_clock_stepped || !due.is_empty(), &catalogue.definitions);
+        self.ring.turn(status, at, has_clock_stepped || !due.is_empty(), view.definitions());
         due.into_iter().for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
     }
 
     fn take_trigger(&mut self, at: Moment) {
-        if let Some(job) = self.triggers.take(at) {
-            self.ask(job, at.time);
+        if let Some(dump) = self.triggers.take(at) {
+            self.ask(Job::Triggered(dump), at.time);
         }
     }
 
-    pub fn end(&mut self, at: Moment, catalogue: &Catalogue) {
+    pub fn end(&mut self, at: Moment, view: &View) {
         self.take_trigger(at);
-        self.ring.writer.seal(at.time, None, &catalogue.definitions);
+        self.ring.writer.seal(at.time, None, view.definitions());
         self.waiting.drain(..).for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
     }
 
-    pub fn suppressed_dumps(&self) -> u64 {
-        self.triggers.suppressed
+    pub fn health(&self) -> RecorderHealth {
+        RecorderHealth {
+            bytes: self.ring.bytes(),
+            lost_events: self.ring.writer.lost_events(),
+            suppressed_dumps: self.triggers.suppressed,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The latest parts, within a size and an age.
 
-use std::io;
+use std::{io, time::Duration};
 
 use rocprof_bpf_model::{Definitions, Status};
 
@@ -9,6 +9,9 @@ use crate::{
     parts::{Folder, Moment, PartWriter},
 };
 
+/// Its folder, within the agent's.
+pub const RING: &str = "ring";
+const LONGEST_PART: Duration = Duration::from_secs(60);
 /// The ring is made of about so many parts, and drops one at a time.
 const PARTS: u32 = 32;
 
@@ -38,7 +41,7 @@ impl Ring {
         let trimmed = self
             .writer
             .folder
-            .trim(room, |it| it.modified.elapsed().is_ok_and(|age| age > self.limits.keep));
+            .trim(room, |part| part.modified.elapsed().is_ok_and(|age| age > self.limits.keep));
         match trimmed {
             Ok(bytes) => self.sealed_bytes = bytes,
             Err(error) => log::error!(error:%; "cannot trim the flight recorder"),
@@ -52,9 +55,10 @@ impl Ring {
         must_seal: bool,
         definitions: &Definitions,
     ) {
-        self.writer.flush();
-        let longest = (self.limits.keep / PARTS).as_nanos().min(60_000_000_000) as u64;
+        self.writer.flush(at.time);
+        let longest = (self.limits.keep / PARTS).min(LONGEST_PART).as_nanos() as u64;
         if must_seal
+            || self.writer.has_failed()
             || self.writer.bytes() >= self.part_bytes()
             || at.time.since(self.writer.opened) >= longest
         {

@@ -19,7 +19,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{RING, Request, dumps::Job, extract::Parts};
+use super::{
+    dumps::Job,
+    extract::{Parts, Request},
+    ring::RING,
+};
 use crate::parts::Folder;
 
 const NAME: &str = "agent.sock";
@@ -66,21 +70,18 @@ impl Drop for Listener {
     }
 }
 
-pub fn answer(mut caller: UnixStream, request: &Request, parts: Result<Parts>) -> Result<()> {
-    let complaint = parts.as_ref().err().map(|error| format!("{error:#}"));
-    writeln!(caller, "{}", complaint.unwrap_or_default())?;
-    parts?.write(request, caller)
-}
-
 pub fn is_running(state_dir: &Path) -> bool {
     File::open(state_dir).and_then(|state| UnixStream::connect(address(&state))).is_ok()
 }
 
 /// Writes a recording to `output`: through the agent, or from its files if it is not running.
 pub fn fetch(state_dir: &Path, request: &Request, mut output: &File) -> Result<()> {
-    let state = File::open(state_dir).or_else(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => bail!("dumps are for root alone: use sudo"),
-        _ => bail!("no agent has run in {}: give its --state-dir", state_dir.display()),
+    let state = File::open(state_dir).or_else(|error| {
+        ensure!(
+            error.kind() != io::ErrorKind::PermissionDenied,
+            "dumps are for root alone: use sudo"
+        );
+        bail!("no agent has run in {}: give its --state-dir", state_dir.display())
     })?;
     let mut agent = match UnixStream::connect(address(&state)) {
         Ok(agent) => agent,
@@ -94,7 +95,8 @@ pub fn fetch(state_dir: &Path, request: &Request, mut output: &File) -> Result<(
         }
     };
     agent.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
-    let (mut answer, mut complaint) = (BufReader::new(agent), String::new());
+    let mut answer = BufReader::new(agent);
+    let mut complaint = String::new();
     ensure!(answer.read_line(&mut complaint)? > 0, "the agent did not answer: try again");
     ensure!(complaint == "\n", "{}", complaint.trim_end());
     io::copy(&mut answer, &mut output).map(drop).context("cannot save the dump")

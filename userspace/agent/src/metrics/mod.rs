@@ -9,17 +9,5 @@ mod series;
 mod server;
 mod sums;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 pub use server::Server;
-pub use sums::{OutletHealth, Own, Sums};
-
-#[derive(Clone, Default)]
-pub struct Shared(Arc<Mutex<Sums>>);
-
-impl Shared {
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Sums> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+pub use sums::{OutletHealth, RecorderHealth, SelfMetrics, Shared};

@@ -6,7 +6,10 @@ use prometheus::proto::{
 use rocprof_bpf_model::{CallCounts, LATENCY_BUCKETS, latency_bound};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Sums, series::Series};
+use super::{
+    series::Series,
+    sums::{OutletHealth, Sums},
+};
 
 const TRIGGERS: [&str; 5] = ["api-error", "crash", "hang", "slow-call", "slow-kernel"];
 
@@ -24,7 +27,8 @@ fn number(count: u64) -> Sample {
 }
 
 fn histogram(counts: &CallCounts) -> Histogram {
-    let (mut histogram, mut so_far) = (Histogram::default(), 0);
+    let mut histogram = Histogram::default();
+    let mut so_far = 0;
     let buckets = (0..LATENCY_BUCKETS - 1).map(|index| {
         let mut bucket = Bucket::default();
         so_far += counts.by_latency[index];
@@ -49,7 +53,8 @@ impl Page {
         help: &str,
         rows: impl IntoIterator<Item = (Vec<&'a str>, Sample)>,
     ) {
-        let (mut words, mut family) = (heading.split(' '), MetricFamily::default());
+        let mut words = heading.split(' ');
+        let mut family = MetricFamily::default();
         let name = words.next().unwrap_or_default();
         family.set_name(format!("rocprof_bpf_{name}"));
         family.set_help(help.into());
@@ -95,7 +100,7 @@ impl Page {
     ) {
         let rows = series
             .iter()
-            .map(|(labels, it)| (labels.iter().map(|it| &it[..]).collect(), sample(it)));
+            .map(|(labels, it)| (labels.iter().map(|label| &label[..]).collect(), sample(it)));
         self.add(heading, help, rows);
     }
 
@@ -105,17 +110,17 @@ impl Page {
 
     #[rustfmt::skip]
     fn workloads(&mut self, sums: &Sums) {
-        self.series("gpu_busy_seconds_total gpu", "Time in which any kernel ran.", &sums.gpu_busy, |it| seconds(it.nanoseconds));
-        self.series("workload_busy_seconds_total gpu workload", "Time in which a kernel of the workload ran.", &sums.job_busy, |it| seconds(it.nanoseconds));
-        self.series("kernels_total gpu workload", "Kernels dispatched.", &sums.kernels, |it| number(it.count));
-        self.series("kernel_seconds_total gpu workload", "The sum of kernels' durations.", &sums.kernels, |it| seconds(it.nanoseconds));
-        self.series("named_kernels_total workload kernel", "Kernels dispatched, by name.", &sums.named_kernels, |it| number(it.count));
-        self.series("named_kernel_seconds_total workload kernel", "The sum of kernels' durations, by name.", &sums.named_kernels, |it| seconds(it.nanoseconds));
-        self.series("copies_total gpu workload direction", "Copies made.", &sums.copies, |it| number(it.count));
-        self.series("copy_bytes_total gpu workload direction", "Bytes copied.", &sums.copies, |it| number(it.bytes));
+        self.series("gpu_busy_seconds_total gpu", "Time in which any kernel ran.", &sums.gpu_busy, |busy| seconds(busy.nanoseconds()));
+        self.series("workload_busy_seconds_total gpu workload", "Time in which a kernel of the workload ran.", &sums.job_busy, |busy| seconds(busy.nanoseconds()));
+        self.series("kernels_total gpu workload", "Kernels dispatched.", &sums.kernels, |sum| number(sum.count));
+        self.series("kernel_seconds_total gpu workload", "The sum of kernels' durations.", &sums.kernels, |sum| seconds(sum.nanoseconds));
+        self.series("named_kernels_total workload kernel", "Kernels dispatched, by name.", &sums.named_kernels, |sum| number(sum.count));
+        self.series("named_kernel_seconds_total workload kernel", "The sum of kernels' durations, by name.", &sums.named_kernels, |sum| seconds(sum.nanoseconds));
+        self.series("copies_total gpu workload direction", "Copies made.", &sums.copies, |sum| number(sum.count));
+        self.series("copy_bytes_total gpu workload direction", "Bytes copied.", &sums.copies, |sum| number(sum.bytes));
         self.series("memory_in_use_bytes gpu workload", "GPU memory that is allocated.", &sums.memory, |it| number(*it));
         self.series("api_call_duration_seconds workload function", "How long calls took.", &sums.calls, |it| Sample::Latencies(*it));
-        self.series("api_errors_total workload function", "Calls that returned an error.", &sums.calls, |it| number(it.errors));
+        self.series("api_errors_total workload function", "Calls that returned an error.", &sums.calls, |sum| number(sum.errors));
         self.series("sync_wait_seconds_total workload", "Time that threads spent in synchronization calls.", &sums.waiting, |it| seconds(*it));
         self.series("oldest_unfinished_seconds workload", "The age of the oldest unfinished call, kernel or copy.", &sums.oldest_unfinished, |it| seconds(*it));
         self.series("processes workload coverage", "Live processes, by what is seen of them.", &sums.processes, |it| number(*it));
@@ -123,18 +128,20 @@ impl Page {
 
     #[rustfmt::skip]
     fn agent(&mut self, sums: &Sums) {
-        let (own, cpu) = (&sums.own, clock_gettime(ClockId::ProcessCPUTime));
-        let outlets = |value: fn(&super::OutletHealth) -> u64| own.outlets.iter().map(move |it| (vec![it.name], number(value(it))));
-        let lost = [("probes", sums.lost_by_probes)].into_iter().chain(own.ring.map(|(_, lost)| ("recorder", lost)));
+        let own = &sums.own;
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        let recorder = own.recorder.as_ref();
+        let outlets = |value: fn(&OutletHealth) -> u64| own.outlets.iter().map(move |outlet| (vec![outlet.name], number(value(outlet))));
+        let lost = [("probes", sums.lost_by_probes)].into_iter().chain(recorder.map(|recorder| ("recorder", recorder.lost_events)));
         let dumps = TRIGGERS.map(|trigger| (vec![trigger], number(sums.dumps.get(trigger).copied().unwrap_or(0))));
         let memory = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        let pages = memory.split(' ').nth(1).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+        let pages = memory.split(' ').nth(1).and_then(|resident| resident.parse::<u64>().ok()).unwrap_or(0);
         self.single("events_total", "Events that the agent has read.", number(own.events));
         self.add("lost_events_total stage", "Events that were lost.", lost.map(|(stage, it)| (vec![stage], number(it))).chain(outlets(|it| it.lost)));
         self.single("gaps_total", "Spans in which something may be missing.", number(sums.gaps));
-        self.add("recorder_bytes", "The flight recorder's size on disk.", own.ring.map(|(bytes, _)| (Vec::new(), number(bytes))));
+        self.add("recorder_bytes", "The flight recorder's size on disk.", recorder.map(|recorder| (Vec::new(), number(recorder.bytes))));
         self.add("dumps_total trigger", "Dumps that triggers made.", dumps);
-        self.single("dumps_suppressed_total", "Triggers that came too soon after a dump.", number(own.suppressed_dumps));
+        self.single("dumps_suppressed_total", "Triggers that came too soon after a dump.", number(recorder.map_or(0, |it| it.suppressed_dumps)));
         self.add("outlet_up outlet", "Whether the last delivery succeeded.", outlets(|it| it.is_up.into()));
         self.add("spool_bytes outlet", "What waits on disk to be delivered.", outlets(|it| it.spool_bytes));
         self.add("sent_events_total outlet", "Events that were delivered.", outlets(|it| it.sent));

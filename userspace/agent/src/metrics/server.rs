@@ -1,63 +1,121 @@
 //! `/metrics` and `/healthz`. Nothing here changes anything, or gives out a trace.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
+use hyper::{
+    Request, Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use tiny_http::{Header, Response};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, oneshot},
+    time::{sleep, timeout},
+};
 
-use super::{Shared, page};
+use super::{page, sums::Shared};
 
-const SILENCE_OF_THE_STUCK: Duration = Duration::from_secs(30);
+/// An agent whose collector has said nothing for this long is not healthy.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// This also bounds a client that never reads its answer.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+/// So that clients cannot use up the descriptors that tracing needs.
+const MAX_CONNECTIONS: usize = 256;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub struct Server(Arc<tiny_http::Server>);
+pub struct Server {
+    address: SocketAddr,
+    /// Dropping it ends the server's thread.
+    _stop: oneshot::Sender<()>,
+}
 
-fn answer(path: &str, metrics: &Shared) -> (u16, String) {
+fn answer(path: &str, metrics: &Shared) -> (StatusCode, String) {
     match path {
         "/metrics" => {
             let families = page::families(&metrics.lock());
-            TextEncoder
-                .encode_to_string(&families)
-                .map_or_else(|error| (500, error.to_string()), |text| (200, text))
+            match TextEncoder.encode_to_string(&families) {
+                Ok(text) => (StatusCode::OK, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            }
         }
         "/healthz" => match metrics.lock().last_status {
-            Some(last) if last.elapsed() < SILENCE_OF_THE_STUCK => (200, "ok\n".into()),
-            _ => (503, "not tracing\n".into()),
+            Some(last) if last.elapsed() < MAX_SILENCE => (StatusCode::OK, "ok\n".into()),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, "not tracing\n".into()),
         },
-        _ => (404, "try /metrics or /healthz\n".into()),
+        _ => (StatusCode::NOT_FOUND, "try /metrics or /healthz\n".into()),
+    }
+}
+
+async fn serve_client(client: TcpStream, metrics: Shared) {
+    let service = service_fn(|request: Request<_>| {
+        let (status, text) = answer(request.uri().path(), &metrics);
+        let mut response = Response::new(text);
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(TEXT_FORMAT));
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let mut settings = http1::Builder::new();
+    settings
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_TIMEOUT)
+        .keep_alive(false)
+        .half_close(true);
+    // A client that fails or stalls is its own concern.
+    let _ =
+        timeout(CONNECTION_TIMEOUT, settings.serve_connection(TokioIo::new(client), service)).await;
+}
+
+async fn accept_clients(listener: TcpListener, metrics: Shared) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut is_failing = false;
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((client, _)) => {
+                if std::mem::take(&mut is_failing) {
+                    log::info!("serving metrics again");
+                }
+                let metrics = metrics.clone();
+                tokio::spawn(async move {
+                    serve_client(client, metrics).await;
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    log::warn!(error:%; "cannot serve metrics: trying again");
+                }
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
     }
 }
 
 impl Server {
-    /// A bare port is on loopback.
-    pub fn start(listen: &str, metrics: Shared) -> Result<Self> {
-        let port = listen.trim_start_matches(':').parse::<u16>();
-        let address = port.map_or(listen.into(), |port| format!("127.0.0.1:{port}"));
-        let server = tiny_http::Server::http(&address).map_err(|error| {
+    pub fn start(address: &str, metrics: Shared) -> Result<Self> {
+        let listener = std::net::TcpListener::bind(address).map_err(|error| {
             anyhow!("cannot listen on {address}: {error}; give another --listen ADDR:PORT")
         })?;
-        let (server, kind) =
-            (Arc::new(server), Header::from_bytes("Content-Type", TEXT_FORMAT).ok());
-        let requests = server.clone();
-        std::thread::spawn(move || {
-            for request in requests.incoming_requests() {
-                let (status, text) =
-                    answer(request.url().split('?').next().unwrap_or_default(), &metrics);
-                let mut response = Response::from_data(text).with_status_code(status);
-                kind.iter().for_each(|kind| response.add_header(kind.clone()));
-                let _ = request.respond(response);
-            }
-        });
-        Ok(Self(server))
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = {
+            let _inside = runtime.enter();
+            TcpListener::from_std(listener)?
+        };
+        runtime.spawn(accept_clients(listener, metrics));
+        let (stop, stopped) = oneshot::channel();
+        std::thread::Builder::new()
+            .name("metrics".into())
+            .spawn(move || runtime.block_on(stopped))?;
+        Ok(Self { address, _stop: stop })
     }
 
     pub fn address(&self) -> String {
-        self.0.server_addr().to_string()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.unblock();
+        self.address.to_string()
     }
 }

@@ -1,12 +1,15 @@
 //! What events add up to.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
-
-use rocprof_bpf_analysis::{Busy, Catalogue, Purpose};
-use rocprof_bpf_model::{
-    CallCounts, Dispatch, Ending, Event, FunctionId, Level, MemoryCopy, ProcessId, Span, Status,
-    Time, Timing, arguments::is_error,
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
 };
+
+use rocprof_bpf_model::{
+    CallCounts, Dispatch, FunctionId, Level, ProcessId, Purpose, Status, Time,
+};
+use rocprof_bpf_view::{Activity, BusyTime, Detail, Entry, Remark, Subject, View};
 use rustc_hash::FxHashMap;
 
 use super::series::{Room, Series};
@@ -21,10 +24,10 @@ pub struct Work {
     pub bytes: u64,
 }
 
-#[derive(Default)]
-pub struct BusyTime {
-    spans: Busy,
-    pub nanoseconds: u64,
+pub struct RecorderHealth {
+    pub bytes: u64,
+    pub lost_events: u64,
+    pub suppressed_dumps: u64,
 }
 
 pub struct OutletHealth {
@@ -37,11 +40,9 @@ pub struct OutletHealth {
 
 /// What the agent says of itself.
 #[derive(Default)]
-pub struct Own {
+pub struct SelfMetrics {
     pub events: u64,
-    /// Its bytes, and the events that it lost.
-    pub ring: Option<(u64, u64)>,
-    pub suppressed_dumps: u64,
+    pub recorder: Option<RecorderHealth>,
     pub outlets: Vec<OutletHealth>,
 }
 
@@ -64,9 +65,19 @@ pub struct Sums {
     pub dumps: BTreeMap<&'static str, u64>,
     pub lost_by_probes: u64,
     pub gaps: u64,
-    pub own: Own,
+    pub own: SelfMetrics,
     /// By process, which is quicker than by name. Each status moves them into `calls`.
     fresh_calls: FxHashMap<(ProcessId, FunctionId), CallCounts>,
+}
+
+#[derive(Clone, Default)]
+pub struct Shared(Arc<Mutex<Sums>>);
+
+impl Shared {
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Sums> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 fn label(text: &Arc<str>) -> Arc<str> {
@@ -77,15 +88,10 @@ fn label(text: &Arc<str>) -> Arc<str> {
 }
 
 impl Work {
-    fn add(&mut self, timing: Timing, bytes: u64) {
-        (self.count, self.bytes) = (self.count + 1, self.bytes.saturating_add(bytes));
-        self.nanoseconds = self.nanoseconds.saturating_add(timing.span_or(Time(0)).nanoseconds);
-    }
-}
-
-impl BusyTime {
-    fn add(&mut self, span: Span) {
-        self.nanoseconds = self.nanoseconds.saturating_add(self.spans.add(span));
+    fn add(&mut self, activity: &Activity<'_>) {
+        self.count += 1;
+        self.nanoseconds = self.nanoseconds.saturating_add(activity.duration().unwrap_or(0));
+        self.bytes = self.bytes.saturating_add(activity.transfer().map_or(0, |it| it.bytes));
     }
 }
 
@@ -98,103 +104,118 @@ impl Sums {
         *self.dumps.entry(trigger).or_default() += 1;
     }
 
-    fn copy(&mut self, copy: &MemoryCopy, job: &Arc<str>, catalogue: &Catalogue) {
-        let direction = copy.direction.name().to_lowercase().into();
-        let labels = [catalogue.gpu_of_copy(copy), job, &direction];
-        self.copies.at(labels, self.room()).add(copy.timing, copy.bytes);
-    }
-
-    fn kernel(&mut self, dispatch: &Dispatch, job: &Arc<str>, catalogue: &Catalogue) {
-        let (gpu, room) = (catalogue.gpu(dispatch.agent), self.room());
-        if let Some(copy) = dispatch.as_copy() {
-            self.copy(&copy, job, catalogue);
-        } else {
-            let name = label(catalogue.kernel(dispatch.kernel));
-            self.kernels.at([gpu, job], room).add(dispatch.timing, 0);
-            self.named_kernels.at([job, &name], room).add(dispatch.timing, 0);
+    fn add_gpu_work(&mut self, activity: &Activity<'_>, dispatch: Option<&Dispatch>, view: &View) {
+        let room = self.room();
+        let gpu = view.gpu_address(activity.agent());
+        let job = &label(view.job(Some(activity.process.id)));
+        if let Some(transfer) = activity.transfer() {
+            let direction = transfer.direction.name().to_lowercase().into();
+            self.copies.at([gpu, job, &direction], room).add(activity);
+        } else if let Some(dispatch) = dispatch {
+            self.kernels.at([gpu, job], room).add(activity);
+            self.named_kernels
+                .at([job, &label(view.kernel_name(dispatch.kernel))], room)
+                .add(activity);
         }
-        if let Timing::Ran(span) = dispatch.timing {
+        if let Some(span) = activity.busy_span() {
             self.gpu_busy.at([gpu], room).add(span);
             self.job_busy.at([gpu, job], room).add(span);
         }
     }
 
     #[inline]
-    pub fn observe(&mut self, event: &Event, catalogue: &Catalogue) -> Option<()> {
-        let definitions = &catalogue.definitions;
-        let owner = definitions.owner(event);
-        match event {
-            Event::Start(start) => {
-                (self.now, self.fresh_calls) = (start.time, FxHashMap::default())
+    fn add_activity(&mut self, activity: &Activity<'_>, view: &View) {
+        match activity.detail {
+            Detail::Call(_, function) => {
+                if let Some(duration) = activity.duration() {
+                    let counts =
+                        self.fresh_calls.entry((activity.process.id, function.id)).or_default();
+                    counts.count(duration, activity.is_error());
+                }
             }
-            Event::Call(call) if matches!(call.ending, Ending::Returned(_)) => {
-                let is_error = is_error(call, definitions.functions.get(&call.function)?);
-                self.fresh_calls
-                    .entry((owner?, call.function))
-                    .or_default()
-                    .count(call.span.nanoseconds, is_error);
-            }
-            Event::Dispatch(dispatch) => {
-                self.kernel(dispatch, &label(catalogue.job(owner)), catalogue)
-            }
-            Event::Copy(copy) => self.copy(copy, &label(catalogue.job(owner)), catalogue),
-            Event::Loss(loss) => {
-                self.lost_by_probes =
-                    self.lost_by_probes.saturating_add(loss.calls).saturating_add(loss.activities)
-            }
-            Event::Gap(gap) => self.gaps += u64::from(!gap.reason.is_intended()),
-            _ => {}
+            Detail::Kernel(dispatch) => self.add_gpu_work(activity, Some(dispatch), view),
+            Detail::Copy(_) => self.add_gpu_work(activity, None, view),
+            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
         }
-        Some(())
     }
 
-    fn take_calls(&mut self, status: &Status, catalogue: &Catalogue) {
+    #[inline]
+    pub fn observe(&mut self, entry: &Entry<'_>, view: &View) {
+        match entry {
+            Entry::Start(start) => {
+                self.now = start.time;
+                self.fresh_calls.clear();
+            }
+            Entry::Activity(activity) => self.add_activity(activity, view),
+            Entry::Remark(remark) => match remark.subject {
+                Subject::Loss(loss) => {
+                    self.lost_by_probes = self.lost_by_probes.saturating_add(loss.total())
+                }
+                Subject::Gap(reason) => self.gaps += u64::from(!reason.is_intended()),
+                Subject::Coverage(_) => {}
+            },
+            Entry::End(_)
+            | Entry::Process(_)
+            | Entry::Exit(_)
+            | Entry::Inspection(_)
+            | Entry::Measurement(_)
+            | Entry::Nothing => {}
+        }
+    }
+
+    fn take_calls(&mut self, status: &Status, view: &View) {
         let room = self.room();
         let fresh = self
             .fresh_calls
             .drain()
             .map(|((process, function), counts)| (process, function, counts));
         for (process, function, counts) in fresh.chain(status.counted.iter().copied()) {
-            let Some((name, purpose)) = catalogue.functions.get(&function) else { continue };
-            let job = &label(catalogue.job(Some(process)));
-            self.calls.at([job, name], room).add(&counts);
-            if *purpose == Purpose::Synchronize {
+            let Some(function) = view.definitions().functions.get(&function) else { continue };
+            let job = &label(view.job(Some(process)));
+            self.calls.at([job, &function.name.as_str().into()], room).add(&counts);
+            if function.purpose == Purpose::Synchronize {
                 *self.waiting.at([job], room) += counts.nanoseconds;
             }
         }
     }
 
-    fn take_gauges(&mut self, status: &Status, catalogue: &Catalogue) {
-        let (room, job) = (self.room(), |process| label(catalogue.job(process)));
-        (self.memory, self.processes, self.oldest_unfinished) = Default::default();
+    fn take_gauges(&mut self, status: &Status, view: &View) {
+        let room = self.room();
+        let job_of = |process| label(view.job(process));
+        self.memory = Series::default();
+        self.processes = Series::default();
+        self.oldest_unfinished = Series::default();
         for &(process, agent, bytes) in &status.memory {
-            let gpu = catalogue.gpu(Some(agent));
-            if !gpu.is_empty() {
-                let sum = self.memory.at([gpu, &job(Some(process))], room);
+            if view.is_gpu(agent) {
+                let sum =
+                    self.memory.at([view.gpu_address(Some(agent)), &job_of(Some(process))], room);
                 *sum = sum.saturating_add(bytes);
             }
         }
-        for event in &status.open {
-            let job = &job(catalogue.definitions.owner(event));
-            if let Event::Coverage(coverage) = event {
-                let level = match coverage.level {
+        for entry in status.open.iter().map(|event| view.entry(event)) {
+            if let Entry::Remark(Remark { process, subject: Subject::Coverage(level), .. }) = entry
+            {
+                let level = match level {
                     Level::Calls => "calls",
                     Level::Launches => "launches",
                     Level::GpuTimes => "gpu_times",
                 };
-                *self.processes.at([job, &level.into()], room) += 1;
+                *self.processes.at([&job_of(process), &level.into()], room) += 1;
+                // A workload with nothing unfinished has the series too.
+                self.oldest_unfinished.at([&job_of(process)], room);
+            } else if let Entry::Activity(activity) = entry
+                && let Some(so_far) = activity.unfinished()
+            {
+                let oldest = self.oldest_unfinished.at([&job_of(Some(activity.process.id))], room);
+                *oldest = so_far.nanoseconds.max(*oldest);
             }
-            let oldest = self.oldest_unfinished.at([job], room);
-            *oldest = event
-                .extent()
-                .filter(|_| event.is_unfinished())
-                .map_or(0, |it| it.nanoseconds)
-                .max(*oldest);
         }
     }
 
-    pub fn status(&mut self, status: &Status, own: Own, catalogue: &Catalogue) {
-        (self.now, self.last_status, self.own) = (status.time, Some(Instant::now()), own);
+    pub fn status(&mut self, status: &Status, own: SelfMetrics, view: &View) {
+        self.now = status.time;
+        self.last_status = Some(Instant::now());
+        self.own = own;
         let before = self.now.minus(self.limits.expire_after.as_nanos() as u64);
         self.job_busy.expire(before);
         self.kernels.expire(before);
@@ -203,10 +224,10 @@ impl Sums {
         self.calls.expire(before);
         self.waiting.expire(before);
         // An idle GPU has a busy time too.
-        for agent in catalogue.definitions.agents.values().filter(|it| it.is_gpu()) {
-            self.gpu_busy.at([catalogue.gpu(Some(agent.id))], self.room());
+        for gpu in view.gpu_addresses() {
+            self.gpu_busy.at([gpu], self.room());
         }
-        self.take_calls(status, catalogue);
-        self.take_gauges(status, catalogue);
+        self.take_calls(status, view);
+        self.take_gauges(status, view);
     }
 }

@@ -1,8 +1,8 @@
 //! A part of a spool, as read back for sending.
 
 use anyhow::{Result, bail};
-use rocprof_bpf_analysis::Catalogue;
-use rocprof_bpf_model::{Event, Process, Start, Time, recording::Reader};
+use rocprof_bpf_model::{Event, Start, Time, recording::Reader};
+use rocprof_bpf_view::{Entry, View};
 
 pub struct Batch {
     pub bytes: Vec<u8>,
@@ -26,47 +26,54 @@ impl Batch {
         else {
             bail!("it has no beginning");
         };
-        let (mut first, mut latest, mut end, mut is_open) = (start.time, start.time, None, false);
-        let (mut jobs, mut count) = (Vec::new(), 0);
+        let mut batch = Self {
+            bytes: Vec::new(),
+            first: start.time,
+            end: start.time,
+            start,
+            trace,
+            is_whole: false,
+            jobs: Vec::new(),
+            events: 0,
+            gap_since: None,
+        };
+        let mut is_past_open = false;
         for event in events {
-            match event? {
-                Event::Process(process) => jobs.push(process.job()),
-                Event::End(time) => end = Some(time),
-                Event::StillOpen => is_open = true,
-                Event::Coverage(_) => {}
-                event if !is_open && let Some(extent) = event.extent() => {
-                    (first, latest) = (first.min(extent.start), latest.max(extent.end()));
-                    count += u64::from(event.thread().is_some());
-                }
-                _ => {}
-            }
+            let event = event?;
+            is_past_open |= matches!(event, Event::StillOpen);
+            batch.measure(&event, is_past_open);
         }
-        jobs.sort();
-        jobs.dedup();
-        let (end, is_whole) = (end.unwrap_or(latest), end.is_some());
-        Ok(Self { bytes, start, trace, first, end, is_whole, jobs, events: count, gap_since: None })
+        batch.jobs.sort();
+        batch.jobs.dedup();
+        Ok(Self { bytes, ..batch })
     }
 
-    /// Each event that has a time and is over, with its process.
-    pub fn each(
-        &self,
-        mut take: impl FnMut(&Event, Option<&Process>, &Catalogue) -> Result<()>,
-    ) -> Result<()> {
-        let mut catalogue = Catalogue::default();
+    fn measure(&mut self, event: &Event, is_open: bool) {
+        if let Event::Process(process) = event {
+            self.jobs.push(process.job());
+        } else if let Event::End(time) = event {
+            self.end = *time;
+            self.is_whole = true;
+        } else if !is_open
+            && !matches!(event, Event::Coverage(_))
+            && let Some(extent) = event.extent()
+        {
+            self.first = self.first.min(extent.start);
+            self.end = self.end.max(extent.end());
+            self.events += u64::from(event.thread().is_some());
+        }
+    }
+
+    /// Each entry, but for those that were still open when it was sealed.
+    pub fn each(&self, mut take: impl FnMut(Entry<'_>, &View) -> Result<()>) -> Result<()> {
+        let mut view = View::default();
         for event in Reader::new(&self.bytes[..])? {
             let event = event?;
             if matches!(event, Event::StillOpen) {
                 break;
             }
-            catalogue.observe(&event);
-            if event.extent().is_some() {
-                let definitions = &catalogue.definitions;
-                take(
-                    &event,
-                    definitions.owner(&event).and_then(|id| definitions.processes.get(&id)),
-                    &catalogue,
-                )?;
-            }
+            view.observe(&event);
+            take(view.entry(&event), &view)?;
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! Sends parts to other systems, through a spool on disk.
 //!
-//! - `courier`: the thread that empties a spool, in order, and tries until it succeeds.
+//! - `sender`: the thread that empties a spool, in order, and tries until it succeeds.
 //! - `batch`: a part, as read back for sending.
 //! - `rows`, and `spans` with `otlp`: what ClickHouse and OpenTelemetry make of it.
 
 mod batch;
-mod courier;
 mod otlp;
 mod rows;
+mod sender;
 mod spans;
 
 use std::{path::Path, sync::atomic::Ordering::Relaxed};
@@ -20,9 +20,9 @@ use crate::{
     config::{self, Config},
     metrics::OutletHealth,
     parts::{Folder, Moment, PartWriter},
-    remote::Remote,
+    remote::{Remote, Timeouts},
 };
-use courier::{Courier, Destination};
+use sender::{Destination, Sender};
 
 /// An idle host still says this often that it was watching.
 const IDLE_NS: u64 = 60_000_000_000;
@@ -39,12 +39,14 @@ impl Prepared {
     pub fn all(config: &Config) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         if let Some(config) = config.clickhouse.clone() {
-            let destination =
-                Box::new(rows::Rows::new(Store::new(&config).context("[clickhouse]")?));
+            let destination = Box::new(rows::Rows::new(
+                Store::new(&config, Timeouts::INSERT).context("[clickhouse]")?,
+            ));
             all.push(Self { name: "clickhouse", config, destination });
         }
         if let Some(config) = config.otlp.clone() {
-            let destination = Box::new(spans::Spans(Remote::new(&config).context("[otlp]")?));
+            let destination =
+                Box::new(spans::Spans(Remote::new(&config, Timeouts::OTLP).context("[otlp]")?));
             all.push(Self { name: "otlp", config, destination });
         }
         Ok(all)
@@ -52,9 +54,9 @@ impl Prepared {
 
     pub fn start(self, state_dir: &Path) -> Result<Outlet> {
         let writer = PartWriter::new(Folder::create(state_dir.join("spool").join(self.name))?)?;
-        let courier =
-            Courier::start(self.name, writer.folder.clone(), writer.number, self.destination)?;
-        Ok(Outlet { name: self.name, config: self.config, writer, courier, is_first_part: true })
+        let sender =
+            Sender::start(self.name, writer.folder.clone(), writer.number, self.destination)?;
+        Ok(Outlet { name: self.name, config: self.config, writer, sender, is_first_part: true })
     }
 }
 
@@ -62,36 +64,36 @@ pub struct Outlet {
     pub name: &'static str,
     config: config::Outlet,
     pub writer: PartWriter,
-    courier: Courier,
+    sender: Sender,
     /// It leaves on time even if it is empty, since it carries the gap since the last agent.
     is_first_part: bool,
 }
 
 impl Outlet {
     pub fn changed_to(self, prepared: Prepared) -> Self {
-        self.courier.redirect(prepared.destination);
+        self.sender.redirect(prepared.destination);
         Self { config: prepared.config, ..self }
     }
 
-    fn keep_within_limit(&mut self) {
-        self.writer.flush();
-        if self.courier.progress.spool_bytes.load(Relaxed) + self.writer.bytes()
+    fn keep_within_limit(&mut self, now: Time) {
+        self.writer.flush(now);
+        if self.sender.progress.spool_bytes.load(Relaxed) + self.writer.bytes()
             > self.config.max_spool.0
         {
-            self.writer.give_up(&"the spool is full");
+            self.writer.discard(&"the spool is full");
         }
     }
 
     pub fn seal(&mut self, end: Time, status: Option<&Status>, definitions: &Definitions) {
-        self.keep_within_limit();
+        self.keep_within_limit(end);
         let bytes = self.writer.seal(end, status, definitions);
-        self.courier.sealed(self.writer.number, bytes);
+        self.sender.sealed(self.writer.number, bytes);
     }
 
     pub fn turn(&mut self, status: &Status, at: Moment, definitions: &Definitions) {
-        self.keep_within_limit();
-        let (age, interval) =
-            (at.time.since(self.writer.opened), self.config.interval.as_nanos() as u64);
+        self.keep_within_limit(at.time);
+        let age = at.time.since(self.writer.opened);
+        let interval = self.config.interval.as_nanos() as u64;
         let can_wait = self.writer.is_idle() && !self.is_first_part;
         let is_due = age >= if can_wait { IDLE_NS.max(interval) } else { interval };
         if is_due || self.writer.bytes() >= PART_BYTES {
@@ -102,17 +104,17 @@ impl Outlet {
     }
 
     pub fn linger(&self) {
-        self.courier.linger();
+        self.sender.linger();
     }
 
     pub fn health(&self) -> OutletHealth {
-        let progress = &self.courier.progress;
+        let progress = &self.sender.progress;
         OutletHealth {
             name: self.name,
             is_up: !progress.is_failing.load(Relaxed),
             spool_bytes: progress.spool_bytes.load(Relaxed),
             sent: progress.sent.load(Relaxed),
-            lost: self.writer.lost_ever + progress.refused.load(Relaxed),
+            lost: self.writer.lost_events() + progress.refused.load(Relaxed),
         }
     }
 }

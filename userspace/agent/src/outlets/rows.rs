@@ -6,12 +6,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rocprof_bpf_analysis::Catalogue;
-use rocprof_bpf_model::{
-    Ending, Event, Extent, GapReason, Span, Timing, arguments::is_error, label,
-};
+use rocprof_bpf_model::{GapReason, ProcessId, Span, label};
+use rocprof_bpf_view::{Activity, Detail, Entry, Subject, View};
 
-use super::{batch::Batch, courier::Destination};
+use super::{batch::Batch, sender::Destination};
 use crate::clickhouse::{Insert, Key, Row, Store};
 
 const ROWS_PER_INSERT: u32 = 250_000;
@@ -23,69 +21,70 @@ pub struct Rows {
     sound_since: Option<Instant>,
 }
 
-fn describe<'a>(
-    event: &'a Event,
-    catalogue: &'a Catalogue,
-    text: &'a mut String,
-    row: &mut Row<'a>,
-) -> Option<Span> {
-    let (definitions, mut span) = (&catalogue.definitions, event.extent()?);
-    row.name = catalogue.name(event);
-    row.tid =
-        event.thread().and_then(|id| definitions.threads.get(&id)).map_or(0, |it| it.tid.host);
-    if let Some(cause) = event.origin().and_then(|it| it.root_cause.or(it.cause)) {
-        row.correlation = cause.correlation.0;
-        row.cause = catalogue.functions.get(&cause.function).map_or("", |it| &it.0);
+fn row_at<'a>(span: Span, process: Option<ProcessId>, view: &'a View) -> Row<'a> {
+    let definitions = view.definitions();
+    let known = process.and_then(|id| definitions.processes.get(&id));
+    Row {
+        start_ns: definitions.start.unix(span.start),
+        duration_ns: span.nanoseconds,
+        job: view.job(process),
+        pid: known.map_or(0, |process| process.pid.host),
+        rank: known.and_then(|process| process.label(label::RANK)).unwrap_or_default(),
+        ..Row::default()
     }
-    let mut timed = |timing: Timing| {
-        span = timing.span_or(span.start);
-        timing.caveat().unwrap_or_default()
+}
+
+/// Users' queries know the words for kinds and caveats, so they stay as they are.
+fn activity_row<'a>(activity: &Activity<'a>, view: &'a View) -> Row<'a> {
+    let caveat = activity.caveat();
+    let (kind, caveat, amount) = match activity.detail {
+        Detail::Call(..) if activity.is_error() => ("call", Some("failed"), 0),
+        Detail::Call(..) => ("call", caveat.and(Some("its end was not seen")), 0),
+        Detail::Marker(_) => ("marker", caveat.and(Some("one end was not seen")), 0),
+        Detail::Kernel(_) => ("kernel", caveat, 0),
+        Detail::Copy(copy) => ("copy", caveat, copy.bytes),
+        Detail::Allocation(allocation) => ("memory", caveat, allocation.bytes),
+        Detail::Scratch(scratch) => ("memory", caveat, scratch.bytes),
     };
-    match event {
-        Event::Call(call) => {
-            let has_failed =
-                definitions.functions.get(&call.function).is_some_and(|it| is_error(call, it));
-            let has_returned = matches!(call.ending, Ending::Returned(_));
-            (row.kind, row.correlation) = ("call", call.correlation.0);
-            row.caveat = if has_failed {
-                "failed"
-            } else if has_returned {
-                ""
-            } else {
-                "its end was not seen"
-            };
-        }
-        Event::Marker(marker) => {
-            (row.kind, row.correlation) = ("marker", marker.correlation.0);
-            row.caveat = if marker.extent == Extent::Whole { "" } else { "one end was not seen" };
-        }
-        Event::Dispatch(it) => {
-            (row.kind, row.gpu, row.caveat) = ("kernel", catalogue.gpu(it.agent), timed(it.timing))
-        }
-        Event::Copy(it) => {
-            (row.kind, row.gpu, row.caveat, row.amount) =
-                ("copy", catalogue.gpu_of_copy(it), timed(it.timing), it.bytes)
-        }
-        Event::Allocation(it) => {
-            (row.kind, row.gpu, row.name, row.amount) =
-                ("memory", catalogue.gpu(it.agent), it.operation.name(), it.bytes)
-        }
-        Event::Scratch(it) => {
-            (row.kind, row.gpu, row.name, row.amount) =
-                ("memory", catalogue.gpu(it.agent), it.operation.name(), it.bytes)
-        }
-        Event::Loss(loss) => {
-            (row.kind, row.name, row.amount) =
-                ("gap", "events were lost", loss.calls.saturating_add(loss.activities))
-        }
-        Event::Gap(gap) => {
-            *text = gap.reason.to_string();
-            (row.kind, row.name) = ("gap", text);
-        }
-        Event::ProcessEnd(end) => (row.kind, row.amount) = ("exit", end.wait_status.into()),
-        _ => return None,
+    let mut row = Row {
+        kind,
+        amount,
+        name: activity.name(),
+        caveat: caveat.unwrap_or_default(),
+        tid: activity.thread.tid.host,
+        gpu: view.gpu_address(activity.agent()),
+        correlation: activity.correlation().unwrap_or_default().0,
+        ..row_at(activity.span, Some(activity.process.id), view)
+    };
+    if let Some(call) = activity.origin().and_then(|origin| origin.outermost_call()) {
+        row.correlation = call.correlation.0;
+        row.cause = activity.outermost_function().map_or("", |function| &function.name);
     }
-    Some(span)
+    row
+}
+
+fn row_of<'a>(entry: Entry<'a>, view: &'a View) -> Option<Row<'a>> {
+    match entry {
+        Entry::Activity(activity) => Some(activity_row(&activity, view)),
+        Entry::Remark(remark) => {
+            let (name, amount) = match remark.subject {
+                Subject::Gap(reason) => (reason.to_string().into(), 0),
+                Subject::Loss(loss) => ("events were lost".into(), loss.total()),
+                Subject::Coverage(_) => return None,
+            };
+            Some(Row { kind: "gap", name, amount, ..row_at(remark.span, remark.process, view) })
+        }
+        Entry::Exit(exit) => {
+            let row = row_at(Span::at(exit.time), Some(exit.process), view);
+            Some(Row { kind: "exit", amount: exit.wait_status.into(), ..row })
+        }
+        Entry::Start(_)
+        | Entry::End(_)
+        | Entry::Process(_)
+        | Entry::Inspection(_)
+        | Entry::Measurement(_)
+        | Entry::Nothing => None,
+    }
 }
 
 impl Rows {
@@ -94,7 +93,8 @@ impl Rows {
     }
 
     fn send_rows(&self, batch: &Batch, key: &Key<'_>, stored: u32) -> Result<()> {
-        let (mut insert, mut number) = (Insert::default(), 0);
+        let mut insert = Insert::default();
+        let mut number = 0;
         let mut add = |row: Row<'_>| {
             number += 1;
             if number > stored {
@@ -106,7 +106,7 @@ impl Rows {
             anyhow::Ok(())
         };
         if let Some(start_ns) = batch.gap_since {
-            let name = &GapReason::NotKept { host: key.host.into() }.to_string();
+            let name = GapReason::NotKept { host: key.host.into() }.to_string().into();
             add(Row {
                 kind: "gap",
                 name,
@@ -115,35 +115,27 @@ impl Rows {
                 ..Row::default()
             })?;
         }
-        batch.each(|event, process, catalogue| {
-            let (mut row, mut text) = (Row::default(), String::new());
-            let Some(span) = describe(event, catalogue, &mut text, &mut row) else { return Ok(()) };
-            (row.start_ns, row.duration_ns) = (batch.start.unix(span.start), span.nanoseconds);
-            if let Some(process) = process {
-                (row.job, row.pid) = (catalogue.job(Some(process.id)), process.pid.host);
-                row.rank = process.label(label::RANK).unwrap_or_default();
-            }
-            add(row)
-        })?;
+        batch.each(|entry, view| row_of(entry, view).map_or(Ok(()), &mut add))?;
         self.store.insert("events", key, insert)
     }
 }
 
 impl Destination for Rows {
     fn deliver(&mut self, batch: &Batch) -> Result<u64> {
-        let (start, sound_since) =
-            (&batch.start, self.sound_since.take().filter(|it| it.elapsed() < UPKEEP));
+        let start = &batch.start;
+        let sound_since = self.sound_since.take().filter(|it| it.elapsed() < UPKEEP);
         let last_ns = start.unix(batch.end);
         let key = Key {
             host: &start.hostname,
             sealed: (last_ns / 1_000_000_000) as u32,
             batch: start.unix_nanoseconds,
         };
-        let (mut rows, mut is_stored) = (0, false);
+        let mut rows = 0;
+        let mut is_stored = false;
         if sound_since.is_none() {
             self.store.prepare()?;
-            (rows, is_stored) =
-                (self.store.count("events", &key)?, self.store.count("batches", &key)? > 0);
+            rows = self.store.count("events", &key)?;
+            is_stored = self.store.count("batches", &key)? > 0;
         }
         if !is_stored {
             self.send_rows(batch, &key, rows)?;

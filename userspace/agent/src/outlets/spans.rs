@@ -12,13 +12,13 @@ use std::{
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
-use rocprof_bpf_analysis::Catalogue;
-use rocprof_bpf_model::{Event, GapReason, Process, ProcessId, arguments, label};
+use rocprof_bpf_model::{self as model, GapReason, Process, ProcessId, arguments, label};
+use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Subject, View};
 
 use super::{
     batch::Batch,
-    courier::Destination,
     otlp::{self, KeyValue, Span},
+    sender::Destination,
 };
 use crate::remote::{Refusal, Remote};
 
@@ -63,86 +63,103 @@ fn id_of(what: impl Hash) -> [u8; 8] {
     (hasher.finish() | 1).to_be_bytes()
 }
 
-fn span_of(
-    event: &Event,
-    process: Option<&Process>,
-    batch: &Batch,
-    catalogue: &Catalogue,
-) -> Option<Span> {
-    let (definitions, mut extent) = (&catalogue.definitions, event.extent()?);
-    let mut span =
-        Span { name: catalogue.name(event).into(), kind: otlp::INTERNAL, ..Span::default() };
-    let (mut attributes, mut timing, mut correlation) = (Vec::new(), None, None);
-    let kind = match event {
-        Event::Call(call) => {
-            let function = definitions.functions.get(&call.function)?;
-            let words = arguments::of(call, function, definitions);
-            attributes.extend(
-                words.map(|(name, value)| {
-                    KeyValue::text(&format!("rocprof.argument.{name}"), value)
-                }),
-            );
-            span.status =
-                arguments::is_error(call, function).then_some(otlp::Status { code: otlp::ERROR });
-            correlation = Some(call.correlation);
-            "call"
+/// What is the same for all ids of one process.
+fn owner(batch: &Batch, process: Option<ProcessId>) -> impl Hash + Copy {
+    (&batch.start.hostname, batch.trace, process)
+}
+
+fn span_at(span: model::Span, name: String, kind: &str, batch: &Batch) -> Span {
+    Span {
+        name,
+        kind: otlp::INTERNAL,
+        start: batch.start.unix(span.start),
+        end: batch.start.unix(span.end()),
+        attributes: vec![KeyValue::text("rocprof.kind", kind)],
+        ..Span::default()
+    }
+}
+
+/// Its kind, and what is particular to that. Memory events are not sent.
+fn describe(activity: &Activity<'_>, view: &View) -> Option<(&'static str, Vec<KeyValue>)> {
+    let gpu = || KeyValue::text("rocprof.gpu", view.gpu_address(activity.agent()));
+    match activity.detail {
+        Detail::Call(call, function) => {
+            let arguments = arguments::of(call, function, view.definitions());
+            let named = arguments
+                .map(|(name, value)| KeyValue::text(&format!("rocprof.argument.{name}"), value));
+            Some(("call", named.collect()))
         }
-        Event::Marker(marker) => {
-            correlation = Some(marker.correlation);
-            "marker"
+        Detail::Marker(_) => Some(("marker", Vec::new())),
+        Detail::Kernel(dispatch) => {
+            Some(("kernel", vec![gpu(), KeyValue::number("rocprof.queue", dispatch.queue.into())]))
         }
-        Event::Dispatch(it) => {
-            attributes.extend([
-                KeyValue::text("rocprof.gpu", catalogue.gpu(it.agent)),
-                KeyValue::number("rocprof.queue", it.queue.into()),
-            ]);
-            timing = Some(it.timing);
-            "kernel"
+        Detail::Copy(copy) => {
+            Some(("copy", vec![gpu(), KeyValue::number("rocprof.bytes", copy.bytes)]))
         }
-        Event::Copy(it) => {
-            attributes.extend([
-                KeyValue::text("rocprof.gpu", catalogue.gpu_of_copy(it)),
-                KeyValue::number("rocprof.bytes", it.bytes),
-            ]);
-            timing = Some(it.timing);
-            "copy"
+        Detail::Allocation(_) | Detail::Scratch(_) => None,
+    }
+}
+
+fn activity_span(activity: &Activity<'_>, batch: &Batch, view: &View) -> Option<Span> {
+    let (kind, attributes) = describe(activity, view)?;
+    let mut span = span_at(activity.span, activity.name().into(), kind, batch);
+    span.attributes.extend(attributes);
+    span.attributes.push(KeyValue::number("thread.id", activity.thread.tid.host.into()));
+    if let Some(caveat) = activity.timing().and(activity.caveat()) {
+        span.attributes.push(KeyValue::text("rocprof.caveat", caveat));
+    }
+    if activity.unfinished().is_some() {
+        span.attributes.push(KeyValue::number("rocprof.unfinished", 1));
+    }
+    span.status = activity.is_error().then_some(otlp::Status { code: otlp::ERROR });
+
+    let owner = owner(batch, Some(activity.process.id));
+    let (own, parent) = match activity.origin() {
+        Some(origin) => {
+            // All of a graph's kernels may be submitted at one instant, and have no times.
+            let number =
+                if let Detail::Kernel(dispatch) = activity.detail { dispatch.number } else { 0 };
+            let own = id_of((owner, origin.thread, origin.submitted, span.end, number, &span.name));
+            (own, origin.outermost_call().map(|call| id_of((owner, call.correlation))))
         }
-        Event::Gap(gap) => {
-            span.name = gap.reason.to_string();
-            "gap"
-        }
-        Event::Loss(loss) => {
-            span.name = format!("{} events were lost", loss.calls.saturating_add(loss.activities));
-            "gap"
-        }
-        _ => return None,
+        None => (id_of((owner, activity.correlation()?)), None),
     };
-    let owner = (&batch.start.hostname, batch.trace, process.map(|it| it.id));
-    let cause = event
-        .origin()
-        .and_then(|it| it.root_cause.or(it.cause))
-        .map(|it| id_of((owner, it.correlation)));
-    let ran = timing.map(|it| it.span_or(extent.start));
-    let own = correlation.map_or_else(
-        || id_of((owner, event.thread(), extent.start, extent.nanoseconds, &span.name)),
-        |it| id_of((owner, it)),
-    );
-    extent = ran.unwrap_or(extent);
-    attributes.push(KeyValue::text("rocprof.kind", kind));
-    attributes
-        .extend(timing.and_then(|it| it.caveat()).map(|it| KeyValue::text("rocprof.caveat", it)));
-    attributes.extend(event.is_unfinished().then(|| KeyValue::number("rocprof.unfinished", 1)));
-    let thread = event.thread().and_then(|id| definitions.threads.get(&id));
-    attributes.extend(thread.map(|it| KeyValue::number("thread.id", it.tid.host.into())));
+    span.trace_id = [id_of(owner), parent.unwrap_or(own)].concat();
+    span.span_id = own.into();
+    span.parent_span_id = parent.map(Vec::from).unwrap_or_default();
+    Some(span)
+}
+
+fn remark_span(remark: &Remark<'_>, batch: &Batch) -> Option<Span> {
+    let name = match remark.subject {
+        Subject::Gap(reason) => reason.to_string(),
+        Subject::Loss(loss) => format!("{} events were lost", loss.total()),
+        Subject::Coverage(_) => return None,
+    };
+    let owner = owner(batch, remark.process);
+    let own = id_of((owner, remark.span.start, remark.span.nanoseconds, &name));
     Some(Span {
-        trace_id: [id_of(owner), cause.unwrap_or(own)].concat(),
+        trace_id: [id_of(owner), own].concat(),
         span_id: own.into(),
-        parent_span_id: cause.map(Vec::from).unwrap_or_default(),
-        start: batch.start.unix(extent.start),
-        end: batch.start.unix(extent.end()),
-        attributes,
-        ..span
+        ..span_at(remark.span, name, "gap", batch)
     })
+}
+
+/// With whose it is.
+fn span_of(entry: Entry<'_>, batch: &Batch, view: &View) -> Option<(Option<ProcessId>, Span)> {
+    match entry {
+        Entry::Activity(activity) => {
+            Some((Some(activity.process.id), activity_span(&activity, batch, view)?))
+        }
+        Entry::Remark(remark) => Some((remark.process, remark_span(&remark, batch)?)),
+        Entry::Start(_)
+        | Entry::End(_)
+        | Entry::Process(_)
+        | Entry::Exit(_)
+        | Entry::Inspection(_)
+        | Entry::Measurement(_)
+        | Entry::Nothing => None,
+    }
 }
 
 type Pending = BTreeMap<Option<ProcessId>, (otlp::Resource, Vec<Span>)>;
@@ -170,7 +187,7 @@ impl Spans {
             Err(error)
                 if error
                     .downcast_ref::<Refusal>()
-                    .is_some_and(|it| [400, 413].contains(&it.status)) =>
+                    .is_some_and(|refusal| [400, 413].contains(&refusal.status)) =>
             {
                 log::error!(spans = count, error:% = format!("{error:#}"); "spans were refused");
                 Ok(count)
@@ -182,25 +199,28 @@ impl Spans {
 
 impl Destination for Spans {
     fn deliver(&mut self, batch: &Batch) -> Result<u64> {
-        let (mut pending, mut bytes, mut refused, start) = (Pending::new(), 0, 0, &batch.start);
-        let mut add = |event: &Event, process: Option<&Process>, catalogue: &Catalogue| {
-            let Some(span) = span_of(event, process, batch, catalogue) else { return Ok(()) };
-            bytes += span.encoded_len();
-            let entry = pending.entry(process.map(|it| it.id));
-            entry.or_insert_with(|| (resource(&start.hostname, process), Vec::new())).1.push(span);
-            if bytes >= REQUEST_BYTES {
-                (refused, bytes) = (refused + self.send(std::mem::take(&mut pending))?, 0);
+        let start = &batch.start;
+        let mut pending = Pending::new();
+        let mut pending_bytes = 0;
+        let mut refused = 0;
+        let mut add = |entry: Entry<'_>, view: &View| {
+            let Some((owner, span)) = span_of(entry, batch, view) else { return Ok(()) };
+            pending_bytes += span.encoded_len();
+            let (_, spans) = pending.entry(owner).or_insert_with(|| {
+                let process = owner.and_then(|id| view.definitions().processes.get(&id));
+                (resource(&start.hostname, process), Vec::new())
+            });
+            spans.push(span);
+            if pending_bytes >= REQUEST_BYTES {
+                refused += self.send(std::mem::take(&mut pending))?;
+                pending_bytes = 0;
             }
             Ok(())
         };
         if let Some(since) = batch.gap_since {
-            let span = rocprof_bpf_model::Span::between(start.time_at(since), start.time);
-            let reason = GapReason::NotKept { host: start.hostname.clone() };
-            add(
-                &Event::Gap(rocprof_bpf_model::Gap { process: None, span, reason }),
-                None,
-                &Catalogue::default(),
-            )?;
+            let span = model::Span::between(start.time_at(since), start.time);
+            let subject = Subject::Gap(&GapReason::NotKept { host: start.hostname.clone() });
+            add(Entry::Remark(Remark { process: None, span, subject }), &View::default())?;
         }
         batch.each(add)?;
         Ok(refused + self.send(pending)?)

@@ -41,7 +41,8 @@ impl Folder {
     pub fn list(&self) -> io::Result<Vec<Stored>> {
         let stored = fs::read_dir(&self.0)?.filter_map(|entry| {
             let entry = entry.ok()?;
-            let (path, about) = (entry.path(), entry.metadata().ok()?);
+            let path = entry.path();
+            let about = entry.metadata().ok()?;
             (path.extension()? == "rpb").then_some(Stored {
                 path,
                 bytes: about.len(),

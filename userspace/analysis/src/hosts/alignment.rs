@@ -4,9 +4,10 @@
 //! bounds the difference of their clocks from both sides.
 
 use rocprof_bpf_model::{
-    Call, Definitions, Dispatch, Event, ProcessId, Span, Start, Timing,
+    Call, Event, Function, ProcessId, Span, Start,
     arguments::{self, Value},
 };
+use rocprof_bpf_view::{Activity, Detail, View};
 use rustc_hash::FxHashMap;
 
 const MEETINGS: [&str; 4] = ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclAllToAll"];
@@ -32,14 +33,64 @@ struct Communicator {
     collectives: Vec<(u64, (usize, u64))>,
 }
 
+/// The collectives of one recording.
+#[derive(Default)]
+struct Meetings {
+    /// By process and handle.
+    communicators: FxHashMap<(ProcessId, u64), Communicator>,
+    calls: usize,
+    /// By process and the correlation id of the collective's call.
+    kernels: FxHashMap<(ProcessId, u64), Span>,
+}
+
+impl Meetings {
+    fn add_call(&mut self, process: ProcessId, call: &Call, function: &Function, view: &View) {
+        if self.calls >= MAX_COLLECTIVES || !function.name.starts_with("nccl") {
+            return;
+        }
+        let argument = |ending: &str| {
+            let mut all = arguments::of(call, function, view.definitions());
+            let (_, value) = all.find(|(name, _)| name.ends_with(ending))?;
+            if let Value::Address(number) | Value::Unsigned(number) = value {
+                Some(number)
+            } else {
+                None
+            }
+        };
+        let Some(handle) = argument("comm") else { return };
+        if function.name.starts_with("ncclCommInitRank") {
+            let new = Communicator { is_seen_from_birth: true, ..Communicator::default() };
+            self.communicators.insert((process, handle), new);
+        }
+        let meeting = MEETINGS.iter().position(|name| *name == function.name);
+        if let Some(shape) = meeting.zip(argument("count")) {
+            let communicator = self.communicators.entry((process, handle)).or_default();
+            communicator.collectives.push((call.correlation.0, shape));
+            self.calls += 1;
+        }
+    }
+
+    fn add_kernel(&mut self, kernel: &Activity<'_>) {
+        let is_meeting = kernel
+            .outermost_function()
+            .is_some_and(|function| MEETINGS.contains(&&function.name[..]));
+        if is_meeting
+            && self.kernels.len() < MAX_COLLECTIVES
+            && let Some(span) = kernel.busy_span()
+            && let Some(call) = kernel.origin().and_then(|origin| origin.outermost_call())
+        {
+            let known = self.kernels.entry((kernel.process.id, call.correlation.0)).or_insert(span);
+            *known = known.hull(span);
+        }
+    }
+}
+
 /// What one recording says about its clock.
 #[derive(Default)]
 pub struct Clock {
-    definitions: Definitions,
+    view: View,
     pub max_error: Option<u64>,
-    communicators: FxHashMap<(ProcessId, u64), Communicator>,
-    calls: usize,
-    kernels: FxHashMap<(ProcessId, u64), Span>,
+    meetings: Meetings,
 }
 
 /// What to add to a wall clock, to give the first host's.
@@ -53,73 +104,46 @@ pub struct Alignment {
 
 impl Clock {
     pub fn start(&self) -> &Start {
-        &self.definitions.start
+        &self.view.definitions().start
     }
 
     pub fn observe(&mut self, event: &Event) {
-        self.definitions.observe(event);
-        match event {
-            Event::WallClock(clock) => self.max_error = clock.max_error_nanoseconds,
-            Event::Call(call) if self.calls < MAX_COLLECTIVES => drop(self.call(call)),
-            Event::Dispatch(it) if self.kernels.len() < MAX_COLLECTIVES => drop(self.kernel(it)),
-            _ => {}
+        self.view.observe(event);
+        if let Event::WallClock(clock) = event {
+            self.max_error = clock.max_error_nanoseconds;
         }
-    }
-
-    fn call(&mut self, call: &Call) -> Option<()> {
-        let function = self
-            .definitions
-            .functions
-            .get(&call.function)
-            .filter(|it| it.name.starts_with("nccl"))?;
-        let number = |ending: &str| {
-            let mut all = arguments::of(call, function, &self.definitions);
-            match all.find(|(name, _)| name.ends_with(ending))?.1 {
-                Value::Address(number) | Value::Unsigned(number) => Some(number),
-                _ => None,
+        let Some(activity) = self.view.entry(event).into_activity() else { return };
+        match activity.detail {
+            Detail::Call(call, function) => {
+                self.meetings.add_call(activity.process.id, call, function, &self.view)
             }
-        };
-        let key = (self.definitions.process_of(call.thread)?, number("comm")?);
-        if function.name.starts_with("ncclCommInitRank") {
-            self.communicators
-                .insert(key, Communicator { is_seen_from_birth: true, ..Default::default() });
+            Detail::Kernel(_) => self.meetings.add_kernel(&activity),
+            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
         }
-        let shape = (MEETINGS.iter().position(|it| *it == function.name)?, number("count")?);
-        self.communicators.entry(key).or_default().collectives.push((call.correlation.0, shape));
-        self.calls += 1;
-        Some(())
-    }
-
-    fn kernel(&mut self, dispatch: &Dispatch) -> Option<()> {
-        let Timing::Ran(span) = dispatch.timing else { return None };
-        let cause = dispatch.origin.root_cause.or(dispatch.origin.cause)?;
-        if MEETINGS.contains(&&self.definitions.functions.get(&cause.function)?.name[..]) {
-            let key = (self.definitions.process_of(dispatch.origin.thread)?, cause.correlation.0);
-            let known = self.kernels.entry(key).or_insert(span);
-            *known = Span::between(known.start.min(span.start), known.end().max(span.end()));
-        }
-        Some(())
     }
 
     /// Of the communicator that is used most: its job, whether it was seen from its birth, and
     /// its collectives.
     fn busiest(&self) -> Option<(String, bool, Vec<Collective>)> {
-        let (&(process, _), communicator) =
-            self.communicators.iter().max_by_key(|(key, it)| (it.collectives.len(), **key))?;
+        let (&(process, _), communicator) = self
+            .meetings
+            .communicators
+            .iter()
+            .max_by_key(|(key, it)| (it.collectives.len(), **key))?;
         let unix = |time| self.start().unix(time) as i64;
         let collectives = communicator.collectives.iter().map(|&(correlation, shape)| {
-            let span = self.kernels.get(&(process, correlation));
-            Collective { shape, ran: span.map(|it| (unix(it.start), unix(it.end()))) }
+            let span = self.meetings.kernels.get(&(process, correlation));
+            Collective { shape, ran: span.map(|span| (unix(span.start), unix(span.end()))) }
         });
-        let job = self.definitions.processes.get(&process)?.job();
+        let job = self.view.definitions().processes.get(&process)?.job();
         Some((job, communicator.is_seen_from_birth, collectives.collect()))
     }
 
     pub fn align_to(&self, first: &Self) -> Alignment {
         let uncertainty = first.max_error.zip(self.max_error).map(|(one, other)| one + other);
         let tightened = || {
-            let ((job, is_whole, theirs), (own_job, is_own_whole, own)) =
-                (first.busiest()?, self.busiest()?);
+            let (job, is_whole, theirs) = first.busiest()?;
+            let (own_job, is_own_whole, own) = self.busiest()?;
             let limit = uncertainty.unwrap_or(UNKEPT_ERROR_NS) as i64;
             (job == own_job).then(|| only_match(&theirs, &own, is_whole && is_own_whole, limit))?
         };
@@ -129,17 +153,21 @@ impl Clock {
 
 /// If the two are the same collectives, in order.
 fn matching(theirs: &[Collective], own: &[Collective], limit: i64) -> Option<Alignment> {
-    let (mut least, mut most, mut collectives) = (-limit, limit, 0);
+    let mut least = -limit;
+    let mut most = limit;
+    let mut collectives = 0;
     for (theirs, own) in theirs.iter().zip(own).take(MAX_MATCHED) {
         if let Some(((their_start, their_end), (start, end))) = theirs.ran.zip(own.ran) {
-            (least, most) = (least.max(their_start - end), most.min(their_end - start));
+            least = least.max(their_start - end);
+            most = most.min(their_end - start);
             collectives += 1;
         }
         if theirs.shape != own.shape || least > most {
             return None;
         }
     }
-    let (correction, uncertainty) = (least.midpoint(most), Some(most.abs_diff(least).div_ceil(2)));
+    let correction = least.midpoint(most);
+    let uncertainty = Some(most.abs_diff(least).div_ceil(2));
     (collectives >= MIN_MATCHED).then_some(Alignment { correction, uncertainty, collectives })
 }
 

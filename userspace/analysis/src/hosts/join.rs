@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io};
 
 use rocprof_bpf_model::{
-    Event, Gap, GapReason, Id, Level, ProcessId, Span, Start, Time, recording::ReadError,
+    Coverage, Event, Gap, GapReason, Id, ProcessId, Span, Start, Time, recording::ReadError,
 };
 use rustc_hash::FxHashMap;
 
@@ -36,41 +36,34 @@ pub struct Joiner<F> {
     are_wanted: FxHashMap<ProcessId, bool>,
     still_open: Vec<Event>,
     /// Each part repeats these, so they are gathered, and written last.
-    coverage: BTreeMap<ProcessId, (Span, Level)>,
+    coverage: BTreeMap<ProcessId, Coverage>,
     gaps: FxHashMap<(Option<ProcessId>, String), Vec<Gap>>,
-}
-
-fn hull(one: Span, other: Span) -> Span {
-    Span::between(one.start.min(other.start), one.end().max(other.end()))
 }
 
 impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
     /// `start` begins the result, and sets its clock.
     pub fn new(start: Start, window: Window, names_hosts: bool, mut emit: F) -> io::Result<Self> {
         emit(Event::Start(start.clone()))?;
-        let (source, are_wanted, still_open, coverage, gaps) = Default::default();
-        let (mut joined, end) = (Joined::default(), start.time);
-        joined.names_hosts = names_hosts;
-        let (trace, reached) = (None, None);
         Ok(Self {
             emit,
+            end: start.time,
             start,
             window,
-            joined,
-            source,
-            trace,
-            reached,
-            end,
-            are_wanted,
-            still_open,
-            coverage,
-            gaps,
+            joined: Joined::new(names_hosts),
+            source: Source::default(),
+            trace: None,
+            reached: None,
+            are_wanted: FxHashMap::default(),
+            still_open: Vec::new(),
+            coverage: BTreeMap::new(),
+            gaps: FxHashMap::default(),
         })
     }
 
     /// Between two times since 1970.
     pub fn gap(&mut self, from: u64, to: u64, reason: GapReason) {
-        let (from, to) = (from.max(self.window.from), to.min(self.window.to));
+        let from = from.max(self.window.from);
+        let to = to.min(self.window.to);
         if from < to {
             let span = Span::between(self.start.time_at(from), self.start.time_at(to));
             self.gather(Gap { process: None, span, reason });
@@ -83,7 +76,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
             Some(last)
                 if last.span.start <= gap.span.end() && gap.span.start <= last.span.end() =>
             {
-                last.span = hull(last.span, gap.span);
+                last.span = last.span.hull(gap.span);
             }
             _ => alike.push(gap),
         }
@@ -114,9 +107,11 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
                 self.joined.hosts.push(start.hostname.clone());
             }
             let ordinal = self.source.ordinal + 1;
-            (self.source, self.are_wanted, self.trace) =
-                (Source::default(), FxHashMap::default(), trace);
-            (self.source.host, self.source.ordinal) = (self.joined.hosts.len() as u32 - 1, ordinal);
+            self.source = Source::default();
+            self.are_wanted = FxHashMap::default();
+            self.trace = trace;
+            self.source.host = self.joined.hosts.len() as u32 - 1;
+            self.source.ordinal = ordinal;
             // In one piece for the whole trace, so that a step of the wall clock tears nothing.
             let ahead = |it: &Start| it.unix_nanoseconds.wrapping_sub(it.time.0) as i64;
             self.source.shift =
@@ -141,8 +136,11 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
             _ => None,
         };
         self.begin(&start, trace, correction)?;
-        (self.source.definitions.start, self.source.uncertainty) = (start.clone(), uncertainty);
-        let (mut latest, mut end, mut is_open) = (start.time, None, false);
+        self.source.definitions.start = start.clone();
+        self.source.uncertainty = uncertainty;
+        let mut latest = start.time;
+        let mut end = None;
+        let mut is_open = false;
         for event in events {
             match event? {
                 Event::End(time) => end = Some(time),
@@ -215,13 +213,17 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
         new_agent.map(|id| renumbering.introduce(id));
         let event = is_wanted.then(|| renumbering.apply(event));
         self.joined.introductions.drain(..).try_for_each(&mut self.emit)?;
-        let (from, to) = (self.start.time, self.start.time_at(self.window.to));
+        let from = self.start.time;
+        let to = self.start.time_at(self.window.to);
         let within = |span: Span| Span::between(span.start.max(from), span.end().min(to));
         match event {
             Some(Event::Gap(gap)) => self.gather(Gap { span: within(gap.span), ..gap }),
-            Some(Event::Coverage(it)) => {
-                let known = self.coverage.entry(it.process).or_insert((within(it.span), it.level));
-                *known = (hull(known.0, within(it.span)), it.level.max(known.1));
+            Some(Event::Coverage(coverage)) => {
+                let span = within(coverage.span);
+                let known =
+                    self.coverage.entry(coverage.process).or_insert(Coverage { span, ..coverage });
+                known.span = known.span.hull(span);
+                known.level = known.level.max(coverage.level);
             }
             Some(event) => (self.emit)(event)?,
             None => {}
@@ -232,9 +234,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
     pub fn finish(mut self) -> io::Result<()> {
         std::mem::take(&mut self.still_open).into_iter().try_for_each(|event| self.pass(event))?;
         self.leave_host();
-        for (process, (span, level)) in self.coverage {
-            (self.emit)(Event::Coverage(rocprof_bpf_model::Coverage { process, span, level }))?;
-        }
+        self.coverage.into_values().map(Event::Coverage).try_for_each(&mut self.emit)?;
         let mut gaps: Vec<_> = self.gaps.into_values().flatten().collect();
         gaps.sort_by_key(|gap| (gap.span.start, gap.process));
         gaps.into_iter().map(Event::Gap).try_for_each(&mut self.emit)?;

@@ -5,7 +5,9 @@
 //! - [`straggler`]: which rank holds a job back.
 
 pub mod alignment;
+#[expect(clippy::wildcard_enum_match_arm, reason = "it passes on the events that it does not know")]
 mod join;
+#[expect(clippy::wildcard_enum_match_arm, reason = "the model's visitor knows each event")]
 mod renumber;
 pub mod straggler;
 

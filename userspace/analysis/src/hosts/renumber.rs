@@ -7,6 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Above any that Linux gives out.
 const FIRST_SPARE_PID: u32 = 5_000_000;
+/// Each trace numbers its flows from 1, and gets a range of its own.
+const FLOW_BITS_PER_TRACE: u32 = 44;
 
 /// What is the same thing in two traces: by host, and then by what the host knows it by.
 #[derive(PartialEq, Eq, Hash)]
@@ -31,6 +33,10 @@ pub struct Joined {
 }
 
 impl Joined {
+    pub fn new(names_hosts: bool) -> Self {
+        Self { names_hosts, ..Self::default() }
+    }
+
     /// Viewers take equal ids for one process or thread, whatever its host.
     fn distinct_pid(&mut self, host: u32, pid: u32) -> u32 {
         let spare = FIRST_SPARE_PID + self.pids.len() as u32;
@@ -72,7 +78,8 @@ impl<'a> Renumbering<'a> {
 
     pub fn apply(&mut self, mut event: Event) -> Event {
         event.visit(self);
-        let (host, joined) = (self.source.host, &mut *self.joined);
+        let host = self.source.host;
+        let joined = &mut *self.joined;
         match &mut event {
             _ if !joined.names_hosts => {}
             Event::Agent(agent) if agent.property(Agent::HOST).is_none() => {
@@ -96,7 +103,8 @@ impl<'a> Renumbering<'a> {
     }
 
     pub fn introduce(&mut self, id: Id) -> u32 {
-        let (definition, host) = (self.source.definitions.event(id), self.source.host);
+        let definition = self.source.definitions.event(id);
+        let host = self.source.host;
         let identity = match &definition {
             Some(Event::Agent(it)) => {
                 let first_host = it.property(Agent::HOST).unwrap_or(0) as u32;
@@ -110,8 +118,8 @@ impl<'a> Renumbering<'a> {
         };
         self.joined.last_number += 1;
         let fresh = self.joined.last_number;
-        let number =
-            identity.map_or(fresh, |it| *self.joined.identities.entry(it).or_insert(fresh));
+        let number = identity
+            .map_or(fresh, |identity| *self.joined.identities.entry(identity).or_insert(fresh));
         self.source.numbers.insert(id, number);
         let namings = match id {
             Id::Thread(thread) => self.source.definitions.namings(thread).collect(),
@@ -149,6 +157,6 @@ impl Visitor for Renumbering<'_> {
     }
 
     fn flow(&mut self, flow: &mut FlowId) {
-        flow.0 = flow.0.wrapping_add(self.source.ordinal << 44);
+        flow.0 = flow.0.wrapping_add(self.source.ordinal << FLOW_BITS_PER_TRACE);
     }
 }

@@ -43,7 +43,8 @@ pub const COLLECTIVE: &str = "collective";
 
 /// The costliest first.
 pub fn lags(all: &[Spent]) -> Vec<Lag> {
-    let (mut by_name, mut totals) = (BTreeMap::<_, Vec<&Spent>>::new(), BTreeMap::<_, f64>::new());
+    let mut by_name = BTreeMap::<_, Vec<&Spent>>::new();
+    let mut totals = BTreeMap::<_, f64>::new();
     for spent in all {
         by_name.entry((&spent.kind, &spent.name)).or_default().push(spent);
         *totals.entry(&spent.rank).or_default() += spent.mean_ns * spent.count as f64;

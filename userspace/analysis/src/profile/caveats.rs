@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocprof_bpf_model::{Definitions, Domain, Event, GapReason, ProcessId, Timing};
+use rocprof_bpf_model::{Domain, Domains, GapReason, ProcessId};
+use rocprof_bpf_view::{Remark, Subject};
 use serde::Serialize;
 
 const MAX_REASONS: usize = 8;
@@ -13,43 +14,19 @@ pub struct Caveats {
     pub gpu: BTreeSet<String>,
 }
 
-impl Caveats {
-    fn add(&mut self, text: &str, (of_calls, of_gpu): (bool, bool)) {
-        for (list, applies) in [(&mut self.calls, of_calls), (&mut self.gpu, of_gpu)] {
-            if applies {
-                list.insert(
-                    if list.len() < MAX_REASONS || list.contains(text) {
-                        text
-                    } else {
-                        "…and more"
-                    }
-                    .into(),
-                );
-            }
-        }
-    }
-
-    pub fn all(&self) -> Vec<String> {
-        self.calls.union(&self.gpu).cloned().collect()
-    }
+/// Which of a report's numbers a gap may have changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Affects {
+    Calls,
+    Gpu,
+    Both,
+    Neither,
 }
 
-#[derive(Default)]
-struct Missing {
-    reasons: Caveats,
-    /// Calls that were lost, activities that were, and those that have no times.
-    counts: [u64; 3],
-}
-
-/// By process, and under `None` for the whole host.
-#[derive(Default)]
-pub struct Shortfalls(BTreeMap<Option<ProcessId>, Missing>);
-
-/// Whether it affects calls, and GPU work.
-fn affects(reason: &GapReason) -> (bool, bool) {
+fn affects(reason: &GapReason) -> Affects {
     use GapReason::*;
     match reason {
-        NoReturnProbes | OverBudget { .. } => (true, false),
+        NoReturnProbes | OverBudget { .. } | TooManyRanges { .. } => Affects::Calls,
         NoShim
         | UnknownTable { .. }
         | UnsafeQueues { .. }
@@ -67,12 +44,21 @@ fn affects(reason: &GapReason) -> (bool, bool) {
         | BeforeHipReported
         | StoodDown
         | StacksLost { .. }
-        | UnsupportedPython { .. } => (false, true),
+        | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
         | Unidentified { .. }
         | InspectionFailed { .. }
-        | InspectionIncomplete { .. } => (false, false),
-        _ => (true, true),
+        | InspectionIncomplete { .. } => Affects::Neither,
+        NewLibrary { .. }
+        | UnprobedLibrary { .. }
+        | MissedMappings
+        | Paused
+        | OutsidePeriod
+        | CaptureUnderWay
+        | NotKept { .. }
+        | OlderThanKept
+        | CutShort
+        | UnknownEvents { .. } => Affects::Both,
     }
 }
 
@@ -92,55 +78,97 @@ pub fn hides_work(reason: &GapReason) -> bool {
     )
 }
 
+fn insert_within_limit(list: &mut BTreeSet<String>, text: &str) {
+    let has_room = list.len() < MAX_REASONS || list.contains(text);
+    list.insert(if has_room { text } else { "…and more" }.into());
+}
+
+impl Caveats {
+    fn add(&mut self, text: &str, affects: Affects) {
+        if matches!(affects, Affects::Calls | Affects::Both) {
+            insert_within_limit(&mut self.calls, text);
+        }
+        if matches!(affects, Affects::Gpu | Affects::Both) {
+            insert_within_limit(&mut self.gpu, text);
+        }
+    }
+
+    pub fn all(&self) -> Vec<String> {
+        self.calls.union(&self.gpu).cloned().collect()
+    }
+}
+
+#[derive(Default)]
+struct Missing {
+    reasons: Caveats,
+    lost_calls: u64,
+    lost_activities: u64,
+    untimed: u64,
+}
+
+/// By process, and under `None` for the whole host.
+#[derive(Default)]
+pub struct Shortfalls(BTreeMap<Option<ProcessId>, Missing>);
+
 impl Shortfalls {
-    pub fn observe(&mut self, event: &Event, owner: Option<ProcessId>) {
-        let more = match event {
-            Event::Gap(gap) => {
-                return self
-                    .0
-                    .entry(owner)
-                    .or_default()
-                    .reasons
-                    .add(&gap.reason.to_string(), affects(&gap.reason));
+    pub fn add_remark(&mut self, remark: &Remark<'_>) {
+        let missing = self.0.entry(remark.process).or_default();
+        match remark.subject {
+            Subject::Coverage(_) => {}
+            Subject::Gap(reason) => missing.reasons.add(&reason.to_string(), affects(reason)),
+            Subject::Loss(loss) => {
+                missing.lost_calls = missing.lost_calls.saturating_add(loss.calls);
+                missing.lost_activities = missing.lost_activities.saturating_add(loss.activities);
             }
-            Event::Loss(loss) => [loss.calls, loss.activities, 0],
-            Event::Dispatch(it) if !matches!(it.timing, Timing::Ran(_)) => [0, 0, 1],
-            Event::Copy(it) if !matches!(it.timing, Timing::Ran(_)) => [0, 0, 1],
-            _ => return,
-        };
-        let counts = self.0.entry(owner).or_default().counts.iter_mut();
-        counts.zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        }
+    }
+
+    pub fn count_untimed(&mut self, process: ProcessId) {
+        self.0.entry(Some(process)).or_default().untimed += 1;
     }
 
     /// Of one process, or of all.
-    pub fn caveats(
-        &self,
-        process: Option<ProcessId>,
-        definitions: &Definitions,
-        is_whole: bool,
-    ) -> Caveats {
-        let (mut all, domains) = (Caveats::default(), definitions.start.domains);
+    pub fn caveats(&self, process: Option<ProcessId>, traced: Domains, is_whole: bool) -> Caveats {
         let chosen: Vec<_> = match process {
-            Some(_) => [None, process].iter().filter_map(|it| self.0.get(it)).collect(),
+            Some(_) => [None, process].iter().filter_map(|owner| self.0.get(owner)).collect(),
             None => self.0.values().collect(),
         };
-        let sum =
-            |index: usize| chosen.iter().fold(0, |sum, it| it.counts[index].saturating_add(sum));
-        let counted = [
-            ("calls were lost", (true, false)),
-            ("kernels, copies or allocations were lost", (false, true)),
-            ("kernels or copies have no GPU times, and are left out", (false, true)),
-        ];
-        for (index, (text, affects)) in counted.into_iter().enumerate().filter(|it| sum(it.0) > 0) {
-            all.add(&format!("{} {text}", sum(index)), affects);
+        let sum = |count: fn(&Missing) -> u64| {
+            chosen.iter().copied().map(count).fold(0, u64::saturating_add)
+        };
+        let mut all = Caveats::default();
+        for (count, text, affects) in [
+            (sum(|it| it.lost_calls), "calls were lost", Affects::Calls),
+            (
+                sum(|it| it.lost_activities),
+                "kernels, copies or allocations were lost",
+                Affects::Gpu,
+            ),
+            (
+                sum(|it| it.untimed),
+                "kernels or copies have no GPU times, and are left out",
+                Affects::Gpu,
+            ),
+        ] {
+            if count > 0 {
+                all.add(&format!("{count} {text}"), affects);
+            }
         }
-        all.add("the recording was cut short", (!is_whole, !is_whole));
-        all.add("HIP calls were not traced", (!domains.contains(Domain::HipRuntime), false));
-        all.add("kernels were not traced", (false, !domains.contains(Domain::Kernel)));
-        all.add("copies were not traced", (false, !domains.contains(Domain::Copy)));
+        if !is_whole {
+            all.add("the recording was cut short", Affects::Both);
+        }
+        for (domain, text, affects) in [
+            (Domain::HipRuntime, "HIP calls were not traced", Affects::Calls),
+            (Domain::Kernel, "kernels were not traced", Affects::Gpu),
+            (Domain::Copy, "copies were not traced", Affects::Gpu),
+        ] {
+            if !traced.contains(domain) {
+                all.add(text, affects);
+            }
+        }
         for Missing { reasons, .. } in chosen {
-            reasons.calls.iter().for_each(|text| all.add(text, (true, false)));
-            reasons.gpu.iter().for_each(|text| all.add(text, (false, true)));
+            reasons.calls.iter().for_each(|text| all.add(text, Affects::Calls));
+            reasons.gpu.iter().for_each(|text| all.add(text, Affects::Gpu));
         }
         all
     }

@@ -2,61 +2,81 @@
 
 use std::collections::BTreeMap;
 
-use rocprof_bpf_model::{Call, Function};
+use rocprof_bpf_model::{Call, Function, Parameter};
 
-use super::Wait;
-
-pub const TINY_COPY_BYTES: u64 = 4096;
+const TINY_COPY_BYTES: u64 = 4096;
+/// Values of `hipMemcpyKind`.
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
 const BY_ADDRESS: u32 = 4;
+/// Every copy has its destination and its source first. A release has its address first.
+const DESTINATION_WORD: usize = 0;
+const SOURCE_WORD: usize = 1;
+const ADDRESS_WORD: usize = 0;
+/// From pinned memory, an asynchronous copy returns sooner than this, and than any bus could carry it.
+const PINNED_CALL_NS: u64 = 50_000;
+const FASTEST_BUS_BYTES_PER_NS: u64 = 64;
 
-/// Which of a call's words say what.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Effect {
-    Takes {
-        address: usize,
-        bytes: usize,
-        is_registration: bool,
-    },
-    Releases,
-    Copies {
-        bytes: usize,
-        kind: Result<u32, usize>,
-        is_async: bool,
-    },
-    #[default]
+#[derive(Clone, Copy, Debug)]
+pub enum CopyKind {
+    Fixed(u32),
+    InWord(usize),
     Unknown,
+}
+
+/// What a function does to memory, and which of a call's words say so.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    Takes { address_word: usize, bytes_word: usize, is_registration: bool },
+    Releases,
+    Copies { bytes_word: usize, kind: CopyKind, is_async: bool },
+    Unknown,
+}
+
+fn word_where(function: &Function, is_it: impl Fn(&Parameter) -> bool) -> Option<usize> {
+    let parameter = function.parameters.iter().find(|parameter| is_it(parameter))?;
+    Some(parameter.word.into())
+}
+
+impl CopyKind {
+    fn of(function: &Function) -> Self {
+        let kind_word = word_where(function, |parameter| parameter.name == "kind");
+        if function.name.contains("HtoD") {
+            Self::Fixed(HOST_TO_DEVICE)
+        } else if function.name.contains("DtoH") {
+            Self::Fixed(DEVICE_TO_HOST)
+        } else if function.name.contains("Symbol") {
+            Self::Unknown
+        } else {
+            kind_word.map_or(Self::Unknown, Self::InWord)
+        }
+    }
 }
 
 impl Effect {
     pub fn of(function: &Function) -> Self {
-        let word = |names: &[&str]| {
-            function
-                .parameters
-                .iter()
-                .find(|it| names.contains(&&it.name[..]))
-                .map(|it| usize::from(it.word))
-        };
-        let (has, bytes) = (|part| function.name.contains(part), word(&["size", "sizeBytes"]));
-        let output =
-            function.parameters.iter().find(|it| it.is_output).map(|it| usize::from(it.word));
-        let kind = match () {
-            () if has("HtoD") => Ok(HOST_TO_DEVICE),
-            () if has("DtoH") => Ok(DEVICE_TO_HOST),
-            () => word(&["kind"]).filter(|_| !has("Symbol")).map_or(Ok(0), Err),
-        };
-        match (bytes, output) {
-            _ if !function.name.starts_with("hip") || has("Graph") => Self::Unknown,
-            _ if has("Free") || has("Unregister") => Self::Releases,
-            (Some(bytes), _) if has("Memcpy") => {
-                Self::Copies { bytes, kind, is_async: has("Async") }
-            }
-            (Some(bytes), _) if has("HostRegister") => {
-                Self::Takes { address: 0, bytes, is_registration: true }
-            }
-            (Some(bytes), Some(address)) if has("lloc") => {
-                Self::Takes { address, bytes, is_registration: false }
+        let has = |part| function.name.contains(part);
+        if !function.name.starts_with("hip") || has("Graph") {
+            return Self::Unknown;
+        }
+        if has("Free") || has("Unregister") {
+            return Self::Releases;
+        }
+        let is_size = |parameter: &Parameter| ["size", "sizeBytes"].contains(&&parameter.name[..]);
+        let Some(bytes_word) = word_where(function, is_size) else { return Self::Unknown };
+        if has("Memcpy") {
+            return Self::Copies {
+                bytes_word,
+                kind: CopyKind::of(function),
+                is_async: has("Async"),
+            };
+        }
+        if has("HostRegister") {
+            return Self::Takes { address_word: ADDRESS_WORD, bytes_word, is_registration: true };
+        }
+        match word_where(function, |parameter| parameter.is_output) {
+            Some(address_word) if has("Malloc") || has("Alloc") => {
+                Self::Takes { address_word, bytes_word, is_registration: false }
             }
             _ => Self::Unknown,
         }
@@ -67,6 +87,12 @@ pub struct Block {
     pub bytes: u64,
     pub since: u64,
     pub is_registration: bool,
+}
+
+/// A copy of a kind that costs more than it need, and its bytes.
+pub enum CostlyCopy {
+    Tiny(u64),
+    Pageable(u64),
 }
 
 #[derive(Default)]
@@ -80,46 +106,60 @@ pub struct Memory {
 
 impl Memory {
     fn knows(&self, address: u64) -> bool {
-        self.blocks
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(start, it)| address - start < it.bytes)
+        let below = self.blocks.range(..=address).next_back();
+        below.is_some_and(|(start, block)| address - start < block.bytes)
     }
 
-    /// Of a call that succeeded. For a copy of a costly kind, returns that and its bytes.
-    pub fn observe(&mut self, call: &Call, effect: Effect) -> Option<(Wait, u64)> {
-        let word = |index: usize| {
-            call.arguments.get(index).copied().filter(|_| call.unread >> index & 1 == 0)
+    fn release(&mut self, address: u64, call: &Call) {
+        self.releases += u64::from(address != 0);
+        // Another thread may have been given the address before this call was over.
+        if self.blocks.get(&address).is_some_and(|block| block.since <= call.span.start.0) {
+            self.blocks.remove(&address);
+        }
+    }
+
+    fn judge_copy(
+        &self,
+        call: &Call,
+        bytes: u64,
+        kind: CopyKind,
+        is_async: bool,
+    ) -> Option<CostlyCopy> {
+        if bytes <= TINY_COPY_BYTES {
+            return Some(CostlyCopy::Tiny(bytes));
+        }
+        let kind = match kind {
+            CopyKind::Fixed(kind) => kind,
+            CopyKind::InWord(word) => call.word(word)? as u32,
+            CopyKind::Unknown => return None,
         };
+        let knows = |word| call.word(word).map(|address| self.knows(address));
+        let has_unknown_end = match kind {
+            HOST_TO_DEVICE => !knows(SOURCE_WORD)?,
+            DEVICE_TO_HOST => !knows(DESTINATION_WORD)?,
+            BY_ADDRESS => knows(SOURCE_WORD)? != knows(DESTINATION_WORD)?,
+            _ => false,
+        };
+        let has_blocked =
+            is_async && call.span.nanoseconds > PINNED_CALL_NS + bytes / FASTEST_BUS_BYTES_PER_NS;
+        let is_pageable = has_unknown_end && (self.is_known_from_start || has_blocked);
+        is_pageable.then_some(CostlyCopy::Pageable(bytes))
+    }
+
+    /// Of a call that succeeded.
+    pub fn observe(&mut self, call: &Call, effect: Effect) -> Option<CostlyCopy> {
         match effect {
-            Effect::Takes { address, bytes, is_registration } => {
-                self.blocks.insert(
-                    word(address)?,
-                    Block { bytes: word(bytes)?, since: call.span.start.0, is_registration },
-                );
-            }
-            Effect::Releases => {
-                self.releases += u64::from(word(0)? != 0);
-                // Another thread may have been given the address before this call was over.
-                if self.blocks.get(&word(0)?)?.since <= call.span.start.0 {
-                    self.blocks.remove(&word(0)?);
-                }
-            }
-            Effect::Copies { bytes, kind, is_async } => {
-                let bytes = word(bytes)?;
-                if bytes <= TINY_COPY_BYTES {
-                    return Some((Wait::TinyCopy, bytes));
-                }
-                let is_unknown = match kind.ok().or_else(|| Some(word(kind.err()?)? as u32))? {
-                    HOST_TO_DEVICE => !self.knows(word(1)?),
-                    DEVICE_TO_HOST => !self.knows(word(0)?),
-                    BY_ADDRESS => self.knows(word(0)?) != self.knows(word(1)?),
-                    _ => false,
+            Effect::Takes { address_word, bytes_word, is_registration } => {
+                let block = Block {
+                    bytes: call.word(bytes_word)?,
+                    since: call.span.start.0,
+                    is_registration,
                 };
-                // From pinned memory, such a call returns long before any bus could have carried it.
-                let has_blocked = is_async && call.span.nanoseconds > 50_000 + bytes / 64;
-                return (is_unknown && (self.is_known_from_start || has_blocked))
-                    .then_some((Wait::PageableCopy, bytes));
+                self.blocks.insert(call.word(address_word)?, block);
+            }
+            Effect::Releases => self.release(call.word(ADDRESS_WORD)?, call),
+            Effect::Copies { bytes_word, kind, is_async } => {
+                return self.judge_copy(call, call.word(bytes_word)?, kind, is_async);
             }
             Effect::Unknown => {}
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::idle::Idle;
+use super::idle::{CountedTime, Idle};
 use crate::profile::{Host, Wait};
 
 /// Of the time from a process's first kernel to its last.
@@ -13,6 +13,7 @@ const MIN_SHARE: f64 = 0.05;
 const MIN_REPEATS: u64 = 10;
 /// Memory is leaking if some that is never freed was taken in so many tenths of that time.
 const LEAKING_TENTHS: usize = 6;
+const MAX_ERRORS_NAMED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,32 +87,41 @@ pub struct Finding {
     pub caveats: Vec<String>,
 }
 
-fn found(kind: Kind, cost_ns: u64, (count, bytes): (u64, u64), evidence: String) -> Finding {
-    Finding {
-        kind,
-        pid: 0,
-        process: String::new(),
-        cost_ns,
-        share: 0.0,
-        count,
-        bytes,
-        evidence,
-        caveats: Vec::new(),
+impl Finding {
+    /// The caller fills in whose it is.
+    fn new(kind: Kind, cost_ns: u64, count: u64, evidence: String) -> Self {
+        Self {
+            kind,
+            pid: 0,
+            process: String::new(),
+            cost_ns,
+            share: 0.0,
+            count,
+            bytes: 0,
+            evidence,
+            caveats: Vec::new(),
+        }
     }
 }
 
-fn timed(idle: &Idle, host: &Host, neighbours: &str) -> Vec<Finding> {
+/// One process's time on one GPU.
+pub struct OnGpu {
+    pub idle: Idle,
+    /// The other processes there, and the GPU's name.
+    pub neighbours: String,
+}
+
+fn timed(OnGpu { idle, neighbours }: &OnGpu, host: &Host) -> Vec<Finding> {
     let during = |kind, wait: Wait, what: &str| {
-        let counts = host.counts[wait as usize];
-        found(
-            kind,
-            idle.waits[wait as usize],
-            counts,
-            format!("The GPU sat idle while the host was in {} {what}.", counts.0),
-        )
+        let count = host.counts[wait as usize];
+        let evidence = format!("The GPU sat idle while the host was in {} {what}.", count.calls);
+        Finding {
+            bytes: count.bytes,
+            ..Finding::new(kind, idle.waits[wait as usize], count.calls, evidence)
+        }
     };
-    let between = |kind, (count, cost): (u64, u64), what| {
-        found(kind, cost, (count, 0), format!("The GPU sat idle {count} times {what}."))
+    let between = |kind, CountedTime { count, nanoseconds }, when| {
+        Finding::new(kind, nanoseconds, count, format!("The GPU sat idle {count} times {when}."))
     };
     let mut all = vec![
         between(
@@ -132,79 +142,75 @@ fn timed(idle: &Idle, host: &Host, neighbours: &str) -> Vec<Finding> {
         during(Kind::TinyCopies, Wait::TinyCopy, "copies of 4 KiB or less"),
         during(Kind::DecodeBound, Wait::Decode, "decode calls"),
     ];
-    all.extend(
-        (host.memory.releases >= MIN_REPEATS).then(|| {
-            during(Kind::AllocationInLoop, Wait::Allocation, "calls that allocate or free")
-        }),
-    );
-    all.retain(|it| it.count >= MIN_REPEATS);
-    let cost = idle.behind_neighbour.saturating_add(idle.slowed_by_neighbour);
-    all.push(found(
-        Kind::Neighbour,
-        cost,
-        (0, 0),
-        format!("Its kernels waited behind, or ran slower beside, those of {neighbours}."),
-    ));
-    all.retain(|it| it.cost_ns as f64 > idle.length() as f64 * MIN_SHARE);
+    if host.memory.releases >= MIN_REPEATS {
+        all.push(during(Kind::AllocationInLoop, Wait::Allocation, "calls that allocate or free"));
+    }
+    all.retain(|finding| finding.count >= MIN_REPEATS);
+    let lost_to_neighbours = idle.behind_neighbour.saturating_add(idle.slowed_by_neighbour);
+    let evidence =
+        format!("Its kernels waited behind, or ran slower beside, those of {neighbours}.");
+    all.push(Finding::new(Kind::Neighbour, lost_to_neighbours, 0, evidence));
+    for finding in &mut all {
+        finding.share = finding.cost_ns as f64 / idle.length().max(1) as f64;
+    }
+    all.retain(|finding| finding.share > MIN_SHARE);
     all
 }
 
 fn ignored_errors(host: &Host) -> Option<Finding> {
+    let mut finding = Finding::new(Kind::IgnoredErrors, 0, 0, String::new());
     let mut kinds = Vec::new();
     for (what, calls) in &host.errors {
-        let passed_over = || calls.iter().filter(|it| it.1 < host.last_submission);
-        kinds.push((
-            passed_over().count() as u64,
-            passed_over().fold(0, |sum: u64, it| sum.saturating_add(it.1 - it.0)),
-            what,
-        ));
+        let mut count = 0;
+        for call in calls.iter().filter(|call| call.end < host.last_submission) {
+            count += 1;
+            finding.cost_ns = finding.cost_ns.saturating_add(call.length());
+        }
+        if count > 0 {
+            finding.count += count;
+            kinds.push((count, what));
+        }
     }
-    kinds.retain(|it| it.0 > 0);
-    kinds.sort_by_key(|it| std::cmp::Reverse(it.0));
-    let (count, cost) = kinds
-        .iter()
-        .map(|it| (it.0, it.1))
-        .reduce(|sum, it| (sum.0 + it.0, sum.1.saturating_add(it.1)))?;
-    let commonest: Vec<_> =
-        kinds.iter().take(3).map(|(count, _, what)| format!("{what}, {count} times.")).collect();
-    Some(found(Kind::IgnoredErrors, cost, (count, 0), commonest.join(" ")))
+    kinds.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+    let commonest = kinds.iter().take(MAX_ERRORS_NAMED);
+    let sentences: Vec<_> =
+        commonest.map(|(count, what)| format!("{what}, {count} times.")).collect();
+    finding.evidence = sentences.join(" ");
+    (finding.count > 0).then_some(finding)
 }
 
 fn never_freed(idle: &Idle, host: &Host) -> Option<Finding> {
-    let is_leak = |since: u64| (idle.window.0..idle.window.1).contains(&since);
-    let leaks: Vec<_> =
-        host.memory.blocks.values().filter(|it| !it.is_registration && is_leak(it.since)).collect();
-    let tenths: BTreeSet<_> =
-        leaks.iter().map(|it| (it.since - idle.window.0) / idle.length().div_ceil(10)).collect();
-    let (count, bytes) =
-        (leaks.len() as u64, leaks.iter().fold(0, |sum, it| it.bytes.saturating_add(sum)));
+    let mut count = 0;
+    let mut bytes = 0u64;
+    let mut tenths = BTreeSet::new();
+    for block in host.memory.blocks.values() {
+        if !block.is_registration && (idle.window.start..idle.window.end).contains(&block.since) {
+            count += 1;
+            bytes = bytes.saturating_add(block.bytes);
+            tenths.insert((block.since - idle.window.start) / idle.length().div_ceil(10));
+        }
+    }
+    if count < MIN_REPEATS || tenths.len() < LEAKING_TENTHS {
+        return None;
+    }
     let evidence = format!("{count} allocations, spread over the run, were still held at its end.");
-    (count >= MIN_REPEATS && tenths.len() >= LEAKING_TENTHS)
-        .then(|| found(Kind::NeverFreed, 0, (count, bytes), evidence))
+    Some(Finding { bytes, ..Finding::new(Kind::NeverFreed, 0, count, evidence) })
 }
 
-/// Of one process. It has a lane on each of its GPUs, with the names of its neighbours there.
-pub fn of(host: &Host, lanes: &[(Idle, String)]) -> Vec<Finding> {
+/// Of one process.
+pub fn of(host: &Host, gpus: &[OnGpu]) -> Vec<Finding> {
     let mut all = Vec::<Finding>::new();
-    for (idle, neighbours) in lanes {
-        // Its GPUs wait at the same time, so their costs do not add up.
-        for finding in timed(idle, host, neighbours) {
-            let finding =
-                Finding { share: finding.cost_ns as f64 / idle.length() as f64, ..finding };
-            match all.iter_mut().find(|it| it.kind == finding.kind) {
-                Some(known) if known.cost_ns < finding.cost_ns => *known = finding,
-                Some(_) => {}
-                None => all.push(finding),
-            }
+    // Its GPUs wait at the same time, so their costs do not add up.
+    for finding in gpus.iter().flat_map(|gpu| timed(gpu, host)) {
+        match all.iter_mut().find(|known| known.kind == finding.kind) {
+            Some(known) if known.cost_ns < finding.cost_ns => *known = finding,
+            Some(_) => {}
+            None => all.push(finding),
         }
     }
     all.extend(ignored_errors(host));
-    all.extend(
-        lanes
-            .iter()
-            .map(|it| &it.0)
-            .max_by_key(|it| it.length())
-            .and_then(|it| never_freed(it, host)),
-    );
+    if let Some(longest) = gpus.iter().max_by_key(|gpu| gpu.idle.length()) {
+        all.extend(never_freed(&longest.idle, host));
+    }
     all
 }

@@ -1,10 +1,10 @@
-//! GPU time by process, calling stack, and kernel or copy.
+//! The view's flame graph as a tree, for a page.
 
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::Frame;
 
-use crate::{Profile, profile::Leaf};
+use crate::Profile;
 
 /// Deeper stacks lose their middles.
 const MAX_DEPTH: usize = 60;
@@ -15,35 +15,32 @@ pub struct Flame {
     pub callees: BTreeMap<String, Flame>,
 }
 
+fn without_folder(frame: Frame) -> String {
+    let file = frame.file.rsplit('/').next().unwrap_or_default().into();
+    Frame { file, ..frame }.to_string()
+}
+
 impl Flame {
+    fn add<'a>(&mut self, path: impl Iterator<Item = &'a str>, nanoseconds: u64) {
+        let mut node = self;
+        node.nanoseconds = node.nanoseconds.saturating_add(nanoseconds);
+        for name in path {
+            node = node.callees.entry(name.into()).or_default();
+            node.nanoseconds = node.nanoseconds.saturating_add(nanoseconds);
+        }
+    }
+
     pub fn of(profile: &Profile) -> Self {
-        let (definitions, mut root) = (&profile.catalogue.definitions, Self::default());
-        for (&(process, stack, leaf), &time) in &profile.stacks {
-            let mut path: Vec<_> =
-                definitions.processes.get(&process).map(|it| it.title()).into_iter().collect();
-            if let Some(stack) = stack.and_then(|id| definitions.stacks.get(&id)) {
-                path.extend(stack.is_cut.then(|| "(outer frames not found)".into()));
-                path.extend(stack.frames.iter().rev().map(|it| {
-                    Frame {
-                        file: it.file.rsplit('/').next().unwrap_or_default().into(),
-                        ..it.clone()
-                    }
-                    .to_string()
-                }));
-            }
-            path.push(match leaf {
-                Leaf::Kernel(kernel) => profile.kernel_name(kernel).into(),
-                Leaf::Copy(direction) => format!("copy {direction}"),
-            });
+        let mut root = Self::default();
+        for sample in profile.gathered.flames.samples(&profile.view) {
+            let mut path = vec![sample.process_title];
+            path.extend(sample.callers.into_iter().flatten().map(without_folder));
             if path.len() > MAX_DEPTH {
                 path.splice(MAX_DEPTH / 2..path.len() - MAX_DEPTH / 2, ["…".into()]);
             }
-            let mut node = &mut root;
-            for name in path {
-                node.nanoseconds = node.nanoseconds.saturating_add(time);
-                node = node.callees.entry(name).or_default();
+            for (leaf, weight) in sample.leaves {
+                root.add(path.iter().map(String::as_str).chain([leaf]), weight.nanoseconds);
             }
-            node.nanoseconds = node.nanoseconds.saturating_add(time);
         }
         root
     }

@@ -1,12 +1,10 @@
 //! Why a GPU ran none of a process's kernels, between its first and its last.
 
+use rocprof_bpf_view::{Cursor, Interval, Spans};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::{
-    profile::{Run, WAITS, Wait},
-    spans::{Cursor, Spans, Stretch},
-};
+use crate::profile::{Run, WAITS, Wait};
 
 /// A kernel this short is over before the host can have launched the next.
 const SMALL_KERNEL_NS: u64 = 50_000;
@@ -29,12 +27,22 @@ pub enum Use {
     Unseen,
 }
 
-/// A count of gaps, and their time.
-pub type Gaps = (u64, u64);
+#[derive(Clone, Copy, Default)]
+pub struct CountedTime {
+    pub count: u64,
+    pub nanoseconds: u64,
+}
+
+impl CountedTime {
+    fn add(&mut self, nanoseconds: u64) {
+        self.count += 1;
+        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
+    }
+}
 
 #[derive(Default)]
 pub struct Idle {
-    pub window: Stretch,
+    pub window: Interval,
     pub running: u64,
     pub waits: [u64; WAITS],
     pub nothing_launched: u64,
@@ -42,114 +50,163 @@ pub struct Idle {
     pub behind_neighbour: u64,
     /// How much longer its kernels took beside another process's than alone.
     pub slowed_by_neighbour: u64,
-    pub between_small_kernels: Gaps,
-    pub after_lone_kernels: Gaps,
+    pub between_small_kernels: CountedTime,
+    pub after_lone_kernels: CountedTime,
 }
 
 /// What all processes did on a GPU.
-pub struct Gpu {
+pub struct Occupancy {
     pub computing: Spans,
+    /// When two or more were computing.
     pub shared: Spans,
 }
 
 fn slowdown(runs: &[Run], shared: &Spans) -> u64 {
-    let mut times = FxHashMap::<_, [(u64, f64); 2]>::default();
+    let mut times = FxHashMap::<_, (CountedTime, CountedTime)>::default();
     for run in runs {
-        let length = run.end - run.start;
-        let sums = &mut times.entry(run.kernel).or_default()
-            [usize::from(shared.covered((run.start, run.end)) > length / 2)];
-        *sums = (sums.0 + 1, sums.1 + length as f64);
+        let length = run.interval().length();
+        let (alone, beside) = times.entry(run.kernel).or_default();
+        if shared.covered(run.interval()) > length / 2 {
+            beside.add(length);
+        } else {
+            alone.add(length);
+        }
     }
-    let comparable = times.values().filter(|[alone, _]| alone.0 >= MIN_RUNS_ALONE);
-    comparable
-        .map(|[alone, beside]| beside.1 - alone.1 / alone.0 as f64 * beside.0 as f64)
-        .sum::<f64>() as u64
+    let mut slower_by = 0.0;
+    for (alone, beside) in times.values().filter(|(alone, _)| alone.count >= MIN_RUNS_ALONE) {
+        let mean_alone = alone.nanoseconds as f64 / alone.count as f64;
+        slower_by += beside.nanoseconds as f64 - mean_alone * beside.count as f64;
+    }
+    slower_by as u64
 }
 
-/// Takes out of `pieces` what the set has, and returns how much that is.
-fn take(pieces: &mut Vec<Stretch>, spare: &mut Vec<Stretch>, set: &mut Cursor<'_>) -> u64 {
-    let mut taken = 0;
-    for piece in pieces.drain(..) {
-        set.split(
-            piece,
-            |part, is_in| if is_in { taken += part.1 - part.0 } else { spare.push(part) },
-        );
+/// The parts of a gap that have no cause yet.
+#[derive(Default)]
+struct Unexplained {
+    parts: Vec<Interval>,
+    /// Kept only so that no gap needs an allocation.
+    spare: Vec<Interval>,
+}
+
+impl Unexplained {
+    /// Takes out what the set has, and returns how much that is.
+    fn take(&mut self, set: &mut Cursor<'_>) -> u64 {
+        let mut taken = 0;
+        for part in self.parts.drain(..) {
+            set.split(part, |piece, is_in_set| {
+                if is_in_set {
+                    taken += piece.length();
+                } else {
+                    self.spare.push(piece);
+                }
+            });
+        }
+        std::mem::swap(&mut self.parts, &mut self.spare);
+        taken
     }
-    std::mem::swap(pieces, spare);
-    taken
+}
+
+/// One gap between kernels, divided among its causes.
+struct Gap {
+    waits: [u64; WAITS],
+    behind_neighbour: u64,
+    nothing_launched: u64,
+}
+
+/// The sets of instants that can explain a gap, in the order in which they are tried.
+struct Causes<'a> {
+    unseen: Cursor<'a>,
+    behind_neighbour: Cursor<'a>,
+    waits: [Cursor<'a>; WAITS],
+    /// A kernel had been submitted, and had not started.
+    pending: Cursor<'a>,
+    unexplained: Unexplained,
+}
+
+impl Causes<'_> {
+    fn divide(&mut self, gap: Interval) -> Gap {
+        let unexplained = &mut self.unexplained;
+        unexplained.parts.push(gap);
+        let unseen = unexplained.take(&mut self.unseen);
+        let behind_neighbour = unexplained.take(&mut self.behind_neighbour);
+        let mut waits = self.waits.each_mut().map(|wait| unexplained.take(wait));
+        waits[Wait::Unseen as usize] += unseen;
+        waits[Wait::Launch as usize] += unexplained.take(&mut self.pending);
+        let nothing_launched = unexplained.parts.drain(..).map(Interval::length).sum();
+        Gap { waits, behind_neighbour, nothing_launched }
+    }
 }
 
 impl Idle {
     /// `runs` is in order of start, and not empty.
-    pub fn of(runs: &[Run], waits: &[Spans; WAITS], unseen: &Spans, gpu: &Gpu) -> Self {
-        let (first, mut idle) = (runs[0].start, Self::default());
-        let pending = Spans::of(runs.iter().map(|it| (it.submitted, it.start)).collect());
-        let held_up =
-            Spans::of(pending.all().iter().flat_map(|it| gpu.computing.within(*it)).collect());
-        let [mut unseen, mut held_up, mut pending] =
-            [unseen, &held_up, &pending].map(|it| it.cursor(first));
-        let mut waits = waits.each_ref().map(|it| it.cursor(first));
-        let (mut pieces, mut spare, mut last, mut since_waiting) =
-            (Vec::new(), Vec::new(), runs[0], 1);
+    pub fn of(runs: &[Run], waits: &[Spans; WAITS], unseen: &Spans, gpu: &Occupancy) -> Self {
+        let first_start = runs[0].start;
+        let pending: Spans =
+            runs.iter().map(|run| Interval::new(run.submitted, run.start)).collect();
+        let behind_neighbour: Spans =
+            pending.intervals().iter().flat_map(|wait| gpu.computing.within(*wait)).collect();
+        let mut causes = Causes {
+            unseen: unseen.cursor(first_start),
+            behind_neighbour: behind_neighbour.cursor(first_start),
+            waits: waits.each_ref().map(|wait| wait.cursor(first_start)),
+            pending: pending.cursor(first_start),
+            unexplained: Unexplained::default(),
+        };
+        let mut idle = Self::default();
+        let mut last_to_end = runs[0];
+        let mut runs_since_drained = 1;
         for run in &runs[1..] {
-            if run.start > last.end {
-                pieces.push((last.end, run.start));
-                let hidden = take(&mut pieces, &mut spare, &mut unseen);
-                let behind = take(&mut pieces, &mut spare, &mut held_up);
-                let mut spent = waits.each_mut().map(|it| take(&mut pieces, &mut spare, it));
-                spent[Wait::Unseen as usize] += hidden;
-                spent[Wait::Launch as usize] += take(&mut pieces, &mut spare, &mut pending);
-                let nothing = pieces.drain(..).map(|(from, to)| to - from).sum();
-                let was_drained =
-                    run.submitted > last.end && spent[Wait::Synchronization as usize] > 0;
-                idle.gap(&last, spent, nothing, behind, was_drained.then_some(since_waiting));
-                since_waiting *= u64::from(!was_drained);
+            if run.start > last_to_end.end {
+                let gap = causes.divide(Interval::new(last_to_end.end, run.start));
+                let was_drained = run.submitted > last_to_end.end
+                    && gap.waits[Wait::Synchronization as usize] > 0;
+                idle.add_gap(&gap, &last_to_end, was_drained.then_some(runs_since_drained));
+                if was_drained {
+                    runs_since_drained = 0;
+                }
             }
-            since_waiting += 1;
-            last = if run.end > last.end { *run } else { last };
+            runs_since_drained += 1;
+            if run.end > last_to_end.end {
+                last_to_end = *run;
+            }
         }
-        idle.window = (first, last.end);
-        idle.running = last.end
-            - first
-            - idle.waits.iter().sum::<u64>()
-            - idle.nothing_launched
-            - idle.behind_neighbour;
-        idle.slowed_by_neighbour =
-            if gpu.shared.all().is_empty() { 0 } else { slowdown(runs, &gpu.shared) };
+        idle.window = Interval::new(first_start, last_to_end.end);
+        idle.running = runs.iter().map(Run::interval).collect::<Spans>().total();
+        if !gpu.shared.intervals().is_empty() {
+            idle.slowed_by_neighbour = slowdown(runs, &gpu.shared);
+        }
         idle
     }
 
     /// `drained_after` counts the kernels that a synchronization in this gap waited for.
-    fn gap(
-        &mut self,
-        before: &Run,
-        spent: [u64; WAITS],
-        nothing: u64,
-        behind: u64,
-        drained_after: Option<u64>,
-    ) {
-        self.waits.iter_mut().zip(spent).for_each(|(sum, more)| *sum += more);
-        (self.nothing_launched, self.behind_neighbour) =
-            (self.nothing_launched + nothing, self.behind_neighbour + behind);
-        let [other @ .., waiting, launching] = spent;
-        let kernel = before.end - before.start;
-        let (gaps, cost) = match drained_after {
-            _ if other.iter().any(|it| *it > 0) => return,
+    fn add_gap(&mut self, gap: &Gap, before: &Run, drained_after: Option<u64>) {
+        for (sum, more) in self.waits.iter_mut().zip(gap.waits) {
+            *sum += more;
+        }
+        self.nothing_launched += gap.nothing_launched;
+        self.behind_neighbour += gap.behind_neighbour;
+        let [other_waits @ .., synchronizing, launching] = gap.waits;
+        if other_waits.iter().any(|time| *time > 0) {
+            return;
+        }
+        let kernel = before.interval().length();
+        let is_launch_bound = kernel <= SMALL_KERNEL_NS
+            && gap.nothing_launched <= MAX_BETWEEN_LAUNCHES_NS
+            && launching <= MAX_LAUNCH_GAP_NS;
+        match drained_after {
             // Without the wait, the host's own work could have hidden behind the kernel.
-            Some(1) => (&mut self.after_lone_kernels, waiting + launching + nothing.min(kernel)),
-            None if kernel <= SMALL_KERNEL_NS
-                && nothing <= MAX_BETWEEN_LAUNCHES_NS
-                && launching <= MAX_LAUNCH_GAP_NS =>
-            {
-                (&mut self.between_small_kernels, launching + nothing)
+            Some(1) => self
+                .after_lone_kernels
+                .add(synchronizing + launching + gap.nothing_launched.min(kernel)),
+            None if is_launch_bound => {
+                self.between_small_kernels.add(launching + gap.nothing_launched)
             }
-            _ => return,
-        };
-        *gaps = (gaps.0 + 1, gaps.1 + cost);
+            _ => {}
+        }
     }
 
     pub fn length(&self) -> u64 {
-        self.window.1 - self.window.0
+        self.window.length()
     }
 
     /// They add up to its length.
@@ -173,16 +230,20 @@ impl Idle {
 mod tests {
     use super::*;
 
+    fn spans(bounds: &[(u64, u64)]) -> Spans {
+        bounds.iter().map(|(start, end)| Interval::new(*start, *end)).collect()
+    }
+
     #[test]
     fn each_instant_of_a_gap_has_one_cause() {
         let run = |submitted, start, end| Run { submitted, start, end, kernel: None };
         let runs = [run(0, 0, 100), run(180, 200, 300), run(250, 400, 500), run(590, 600, 610)];
         let mut waits: [Spans; WAITS] = Default::default();
-        waits[Wait::Synchronization as usize] = Spans::of(vec![(10, 130)]);
-        waits[Wait::Allocation as usize] = Spans::of(vec![(120, 150)]);
-        let others = Spans::of(vec![(155, 160), (300, 390)]);
-        let gpu = Gpu { computing: others, shared: Spans::default() };
-        let idle = Idle::of(&runs, &waits, &Spans::of(vec![(500, 580)]), &gpu);
+        waits[Wait::Synchronization as usize] = spans(&[(10, 130)]);
+        waits[Wait::Allocation as usize] = spans(&[(120, 150)]);
+        let others = spans(&[(155, 160), (300, 390)]);
+        let gpu = Occupancy { computing: others, shared: Spans::default() };
+        let idle = Idle::of(&runs, &waits, &spans(&[(500, 580)]), &gpu);
         assert_eq!(idle.uses().map(|it| it.1), [310, 40, 40, 20, 0, 30, 0, 90, 80]);
     }
 
@@ -190,7 +251,8 @@ mod tests {
     fn a_kernel_that_takes_longer_beside_another_process_is_put_down_to_it() {
         let run =
             |start, length| Run { submitted: start, start, end: start + length, kernel: None };
-        let runs: Vec<_> = (0..8).map(|it| run(it * 100, if it < 6 { 40 } else { 70 })).collect();
-        assert_eq!(slowdown(&runs, &Spans::of(vec![(600, 800)])), 60);
+        let runs: Vec<_> =
+            (0..8).map(|index| run(index * 100, if index < 6 { 40 } else { 70 })).collect();
+        assert_eq!(slowdown(&runs, &spans(&[(600, 800)])), 60);
     }
 }

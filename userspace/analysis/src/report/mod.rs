@@ -14,15 +14,16 @@ pub use findings::{Finding, Kind};
 pub use flames::Flame;
 pub use idle::Use;
 use rocprof_bpf_model::{AgentId, ProcessId, label};
+use rocprof_bpf_view::{Distribution, Interval, Spans, Summary};
 use serde::Serialize;
 pub use steps::Steps;
 
 use crate::{
-    Caveats, Distribution, Profile, Summary,
-    profile::{Lane, Run},
-    spans::Spans,
+    Caveats, Profile,
+    profile::{GpuWork, Host, Run},
 };
-use idle::Idle;
+use findings::OnGpu;
+use idle::{Idle, Occupancy};
 
 const MOMENTS: u64 = 240;
 const MAX_NEIGHBOURS_NAMED: usize = 3;
@@ -87,42 +88,47 @@ pub struct Report {
 }
 
 fn ranked<'a>(all: impl Iterator<Item = (&'a str, Distribution)>) -> Vec<Timed> {
-    let timed = |(name, it): (&str, Distribution)| Timed {
+    let timed = |(name, times): (&str, Distribution)| Timed {
         name: name.into(),
-        summary: it.summary(),
-        histogram: it.histogram(),
+        summary: times.summary(),
+        histogram: times.histogram(),
     };
     let mut all: Vec<_> = all.map(timed).collect();
-    all.sort_by_key(|it| Reverse(it.summary.total_ns));
+    all.sort_by_key(|timed| Reverse(timed.summary.total_ns));
     all
 }
 
-fn identity(profile: &Profile, process: ProcessId) -> (u32, String) {
-    profile
-        .catalogue
-        .definitions
-        .processes
-        .get(&process)
-        .map(|it| (it.pid.host, it.title()))
-        .unwrap_or_default()
+fn pid_and_title(profile: &Profile, process: ProcessId) -> (u32, String) {
+    let known = profile.view.definitions().processes.get(&process);
+    known.map(|process| (process.pid.host, process.title())).unwrap_or_default()
 }
 
+/// In a recording of several hosts, it begins with the host of a process that uses it.
 fn gpu_name(profile: &Profile, gpu: AgentId, user: ProcessId) -> String {
-    let host =
-        profile.catalogue.definitions.processes.get(&user).and_then(|it| it.label(label::HOST));
-    format!(
-        "{}{}",
-        host.map(|it| format!("{it}/")).unwrap_or_default(),
-        profile.catalogue.gpu(Some(gpu))
-    )
+    let address = profile.view.gpu_address(Some(gpu));
+    let user = profile.view.definitions().processes.get(&user);
+    match user.and_then(|process| process.label(label::HOST)) {
+        Some(host) => format!("{host}/{address}"),
+        None => address.to_string(),
+    }
 }
 
-/// What the idle times on a GPU are worked out from.
-struct Tenancy {
+/// Who used a GPU, and when.
+struct GpuUsers {
     name: String,
-    all: idle::Gpu,
+    occupancy: Occupancy,
     /// The busiest first.
-    tenants: Vec<ProcessId>,
+    processes: Vec<ProcessId>,
+}
+
+impl GpuUsers {
+    fn neighbours_of(&self, process: ProcessId, profile: &Profile) -> String {
+        let others =
+            self.processes.iter().filter(|other| **other != process).take(MAX_NEIGHBOURS_NAMED);
+        let others = others.map(|other| pid_and_title(profile, *other));
+        let names: Vec<_> = others.map(|(pid, title)| format!("{title} (pid {pid})")).collect();
+        format!("{} on {}", names.join(", "), self.name)
+    }
 }
 
 impl Report {
@@ -130,98 +136,125 @@ impl Report {
         &mut self,
         profile: &Profile,
         gpu: AgentId,
-        lanes: &[(ProcessId, &Lane)],
-    ) -> Tenancy {
-        let own = |lane: &Lane| Spans::of(lane.runs.iter().map(|it| (it.start, it.end)).collect());
-        let mut tenants: Vec<_> =
-            lanes.iter().map(|(process, lane)| (*process, own(lane))).collect();
-        tenants.sort_by_cached_key(|(process, it)| (Reverse(it.covered((0, u64::MAX))), *process));
-        let shared = Spans::shared(tenants.iter().map(|it| &it.1));
-        let computing = Spans::of(tenants.iter().flat_map(|it| it.1.all()).copied().collect());
-        let tenants = tenants.into_iter().map(|it| it.0).collect();
-        let errands = lanes.iter().flat_map(|it| &it.1.errands);
-        let busy = Spans::of(computing.all().iter().chain(errands).copied().collect());
-        let (began, step) =
-            (profile.catalogue.definitions.start.time, self.length_ns.div_ceil(MOMENTS).max(1));
+        work: &[(ProcessId, &GpuWork)],
+    ) -> GpuUsers {
+        let own_spans = |work: &GpuWork| work.runs.iter().map(Run::interval).collect::<Spans>();
+        let mut users: Vec<_> =
+            work.iter().map(|(process, work)| (*process, own_spans(work))).collect();
+        users.sort_by_cached_key(|(process, spans)| (Reverse(spans.total()), *process));
+        let shared = Spans::shared(users.iter().map(|(_, spans)| spans));
+        let computing: Spans =
+            users.iter().flat_map(|(_, spans)| spans.intervals()).copied().collect();
+        let processes = users.into_iter().map(|(process, _)| process).collect();
+
+        let helper_kernels = work.iter().flat_map(|(_, work)| &work.helper_kernels);
+        let busy: Spans = computing.intervals().iter().chain(helper_kernels).copied().collect();
+        let began = profile.view.definitions().start.time;
+        let step = self.length_ns.div_ceil(MOMENTS).max(1);
         let edge = |moment: u64| began.plus(moment.saturating_mul(step)).0;
-        let busy_over_time = (0..MOMENTS)
-            .map(|it| busy.covered((edge(it), edge(it + 1))) as f32 / step as f32)
-            .collect();
-        let name = gpu_name(profile, gpu, lanes[0].0);
+        let busy_share = |moment| {
+            busy.covered(Interval::new(edge(moment), edge(moment + 1))) as f32 / step as f32
+        };
+        let name = gpu_name(profile, gpu, work[0].0);
         self.gpus.push(Gpu {
             name: name.clone(),
-            busy_ns: busy.covered((began.0, u64::MAX)),
-            busy_over_time,
+            busy_ns: busy.covered(Interval::new(began.0, u64::MAX)),
+            busy_over_time: (0..MOMENTS).map(busy_share).collect(),
         });
-        Tenancy { name, all: idle::Gpu { computing, shared }, tenants }
+        GpuUsers { name, occupancy: Occupancy { computing, shared }, processes }
+    }
+
+    fn add_process(
+        &mut self,
+        profile: &Profile,
+        id: ProcessId,
+        mut host: Host,
+        runs: Vec<(&GpuUsers, Vec<Run>)>,
+        unseen: &Spans,
+    ) {
+        let waits = std::mem::take(&mut host.waits).map(Spans::of);
+        let (pid, title) = pid_and_title(profile, id);
+        let mut gpus = Vec::new();
+        for (users, mut runs) in runs {
+            runs.sort_unstable_by_key(|run| run.start);
+            let idle = Idle::of(&runs, &waits, unseen, &users.occupancy);
+            self.accounts.push(Account {
+                pid,
+                process: title.clone(),
+                gpu: users.name.clone(),
+                length_ns: idle.length(),
+                uses_ns: idle.uses().into(),
+            });
+            gpus.push(OnGpu { idle, neighbours: users.neighbours_of(id, profile) });
+        }
+        for finding in findings::of(&host, &gpus) {
+            let caveats = profile.caveats(Some(id)).all();
+            self.findings.push(Finding { pid, process: title.clone(), caveats, ..finding });
+        }
     }
 
     fn add_idle_times(&mut self, profile: &mut Profile) {
+        let gpu_work = BTreeMap::from_iter(profile.gathered.gpu_work.drain());
         let mut by_gpu = BTreeMap::<_, Vec<_>>::new();
-        profile.lanes.iter().for_each(|(&(process, gpu), lane)| {
-            by_gpu.entry(gpu).or_default().push((process, lane))
-        });
-        let gpus: BTreeMap<_, _> = by_gpu
-            .into_iter()
-            .map(|(gpu, lanes)| (gpu, self.add_gpu(profile, gpu, &lanes)))
-            .collect();
-        let mut runs = BTreeMap::<_, BTreeMap<_, Vec<Run>>>::new();
-        for ((process, gpu), lane) in profile.lanes.drain().filter(|it| !it.1.runs.is_empty()) {
-            runs.entry(process).or_default().insert(gpu, lane.runs);
+        for ((process, gpu), work) in &gpu_work {
+            by_gpu.entry(*gpu).or_default().push((*process, work));
         }
-        let unseen = Spans::of(std::mem::take(&mut profile.unseen));
-        for (id, mut host) in BTreeMap::from_iter(profile.hosts.drain()) {
-            let (waits, (pid, process), mut lanes) =
-                (std::mem::take(&mut host.waits).map(Spans::of), identity(profile, id), Vec::new());
-            for (gpu, mut runs) in runs.remove(&id).unwrap_or_default() {
-                runs.sort_unstable_by_key(|it| it.start);
-                let Tenancy { name, all, tenants } = &gpus[&gpu];
-                let idle = Idle::of(&runs, &waits, &unseen, all);
-                let others = tenants
-                    .iter()
-                    .filter(|it| **it != id)
-                    .take(MAX_NEIGHBOURS_NAMED)
-                    .map(|it| identity(profile, *it));
-                let others: Vec<_> =
-                    others.map(|(pid, title)| format!("{title} (pid {pid})")).collect();
-                self.accounts.push(Account {
-                    pid,
-                    process: process.clone(),
-                    gpu: name.clone(),
-                    length_ns: idle.length(),
-                    uses_ns: idle.uses().into(),
-                });
-                lanes.push((idle, format!("{} on {name}", others.join(", "))));
+        let mut users = BTreeMap::new();
+        for (gpu, work) in by_gpu {
+            users.insert(gpu, self.add_gpu(profile, gpu, &work));
+        }
+        let mut by_process = BTreeMap::<_, Vec<_>>::new();
+        for ((process, gpu), work) in gpu_work {
+            if !work.runs.is_empty() {
+                by_process.entry(process).or_default().push((&users[&gpu], work.runs));
             }
-            let complete = |it| Finding {
-                pid,
-                process: process.clone(),
-                caveats: profile.caveats(Some(id)).all(),
-                ..it
-            };
-            self.findings.extend(findings::of(&host, &lanes).into_iter().map(complete));
         }
-        self.findings.sort_by_key(|it| Reverse((it.cost_ns, it.bytes)));
-        self.accounts.sort_by_key(|it| Reverse(it.length_ns));
+        let unseen = Spans::of(std::mem::take(&mut profile.gathered.unseen));
+        for (id, host) in BTreeMap::from_iter(profile.gathered.hosts.drain()) {
+            self.add_process(
+                profile,
+                id,
+                host,
+                by_process.remove(&id).unwrap_or_default(),
+                &unseen,
+            );
+        }
+        self.findings.sort_by_key(|finding| Reverse((finding.cost_ns, finding.bytes)));
+        self.accounts.sort_by_key(|account| Reverse(account.length_ns));
+    }
+
+    fn add_steps(&mut self, profile: &mut Profile) {
+        let began = profile.view.definitions().start.time.0;
+        for (name, by_process) in std::mem::take(&mut profile.gathered.ranges) {
+            for (process, ranges) in by_process {
+                if ranges.len() >= steps::MIN_STEPS {
+                    let (pid, _) = pid_and_title(profile, process);
+                    self.steps.push(Steps::of(&name, pid, ranges, began));
+                }
+            }
+        }
+        self.steps.sort_by_key(|steps| (Reverse(steps.summary.total_ns), steps.pid));
     }
 
     pub fn of(mut profile: Profile) -> Self {
-        let definitions = &profile.catalogue.definitions;
+        let definitions = profile.view.definitions();
         let copies =
-            profile.copies.iter().map(|(&(direction, power), &[count, bytes, total_ns])| Copies {
+            profile.gathered.copies.iter().map(|(&(direction, from_bytes), sums)| Copies {
                 direction,
-                from_bytes: 1 << (2 * power),
-                count,
-                bytes,
-                total_ns,
+                from_bytes,
+                count: sums.count,
+                bytes: sums.bytes,
+                total_ns: sums.nanoseconds,
             });
+        let kernels =
+            profile.kernel_times(false).into_iter().map(|((name, _), times)| (name, times));
         let mut report = Self {
             host: definitions.start.hostname.clone(),
             unix_ns: definitions.start.unix_nanoseconds,
             length_ns: profile.length(),
             events: profile.events,
             processes: definitions.processes.len(),
-            kernels: ranked(profile.kernel_times(false).into_iter().map(|(key, it)| (key.0, it))),
+            kernels: ranked(kernels),
             calls: ranked(profile.call_times().into_iter()),
             copies: copies.collect(),
             caveats: profile.caveats(None),
@@ -229,15 +262,7 @@ impl Report {
             has_stacks: !definitions.stacks.is_empty(),
             ..Self::default()
         };
-        let began = definitions.start.time.0;
-        for (name, by_process) in std::mem::take(&mut profile.ranges) {
-            let repeated = by_process.into_iter().filter(|it| it.1.len() >= steps::MIN_STEPS);
-            report.steps.extend(
-                repeated
-                    .map(|(id, ranges)| Steps::of(&name, identity(&profile, id).0, ranges, began)),
-            );
-        }
-        report.steps.sort_by_key(|it| (Reverse(it.summary.total_ns), it.pid));
+        report.add_steps(&mut profile);
         report.add_idle_times(&mut profile);
         report
     }

@@ -1,8 +1,7 @@
 //! Marker ranges that repeat, and the ones that stand out.
 
+use rocprof_bpf_view::{Distribution, Interval, Summary};
 use serde::Serialize;
-
-use crate::{Distribution, Summary, spans::Stretch};
 
 pub const MIN_STEPS: usize = 5;
 const MAX_PLOTTED: usize = 300;
@@ -31,29 +30,31 @@ pub struct Steps {
     pub durations_ns: Vec<u64>,
 }
 
+/// Tukey's outer fence. For steps that hardly vary, it is a quarter over the usual.
+fn outlier_limit(summary: &Summary) -> u64 {
+    let three_spreads = (summary.upper_quartile_ns - summary.lower_quartile_ns).saturating_mul(3);
+    summary.upper_quartile_ns.saturating_add(three_spreads.max(summary.median_ns / 4))
+}
+
 impl Steps {
-    pub fn of(name: &str, pid: u32, mut ranges: Vec<Stretch>, began: u64) -> Self {
+    pub fn of(name: &str, pid: u32, mut ranges: Vec<Interval>, began: u64) -> Self {
         ranges.sort_unstable();
-        let (length, mut times) = (|it: &Stretch| it.1 - it.0, Distribution::default());
-        ranges.iter().for_each(|it| times.add(length(it)));
+        let mut times = Distribution::default();
+        ranges.iter().for_each(|range| times.add(range.length()));
         let summary = times.summary();
-        // Tukey's outer fence, and for steps that hardly vary, a quarter over the usual.
-        let fence = (summary.upper_quartile_ns - summary.lower_quartile_ns).saturating_mul(3);
-        let outlier_over_ns =
-            summary.upper_quartile_ns.saturating_add(fence.max(summary.median_ns / 4));
-        let long = (1..).zip(&ranges).filter(|(_, it)| length(it) > outlier_over_ns);
-        let mut outliers: Vec<_> = long
-            .map(|(number, it)| Outlier {
-                number,
-                start_ns: it.0.saturating_sub(began),
-                duration_ns: length(it),
-            })
-            .collect();
-        outliers.sort_by_key(|it| std::cmp::Reverse(it.duration_ns));
+        let outlier_over_ns = outlier_limit(&summary);
+        let mut outliers = Vec::new();
+        for (number, range) in (1..).zip(&ranges) {
+            if range.length() > outlier_over_ns {
+                let start_ns = range.start.saturating_sub(began);
+                outliers.push(Outlier { number, start_ns, duration_ns: range.length() });
+            }
+        }
+        outliers.sort_by_key(|outlier| std::cmp::Reverse(outlier.duration_ns));
         let outlier_count = outliers.len();
         outliers.truncate(MAX_NAMED);
         let groups = ranges.chunks(ranges.len().div_ceil(MAX_PLOTTED));
-        let durations_ns = groups.filter_map(|it| it.iter().map(length).max()).collect();
+        let longest = |group: &[Interval]| group.iter().map(|range| range.length()).max();
         Self {
             name: name.into(),
             pid,
@@ -61,7 +62,7 @@ impl Steps {
             outlier_over_ns,
             outlier_count,
             outliers,
-            durations_ns,
+            durations_ns: groups.filter_map(longest).collect(),
         }
     }
 }

@@ -1,63 +1,45 @@
 //! `rocprof-bpf agent`
 
-use std::{cell::RefCell, io, path::PathBuf, process::ExitCode};
+use std::{cell::RefCell, io, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use rocprof_bpf_agent::{Agent, config::Config};
+use rocprof_bpf_agent::{Daemon, config::Config};
 use rocprof_bpf_collector::{
     self as collector, Collector, Sink,
     host::{self, clock},
     kernel::Capabilities,
 };
 use rocprof_bpf_model::{Event, Status};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
-use super::attach::runtime;
-use crate::{invoker::Invoker, logging, privileges, request};
+use crate::{
+    invoker::Invoker,
+    logging, privileges,
+    request::{self, agent::StateDir},
+    usage::UsageError,
+    waiting::{Signals, runtime},
+};
 
-pub fn config_argument() -> Arg {
-    let help =
-        format!("The agent's TOML file [default: {}, if it is there]", request::agent::USUAL_FILE);
-    Arg::new("config")
-        .long("config")
-        .value_name("FILE")
-        .value_parser(value_parser!(PathBuf))
-        .help(help)
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    state_dir: StateDir,
+    /// Where to serve /metrics and /healthz [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// This host's name in the fleet
+    #[arg(long, value_name = "NAME")]
+    host_name: Option<String>,
+    /// Count calls in the kernel, and record nothing
+    #[arg(long)]
+    metrics_only: bool,
+    /// Only check the configuration
+    #[arg(long)]
+    check: bool,
 }
 
-pub fn state_argument() -> Arg {
-    let help = format!(
-        "Where the agent keeps its files [default: {}]",
-        Config::default().state_dir.display()
-    );
-    Arg::new("state-dir")
-        .long("state-dir")
-        .value_name("DIR")
-        .value_parser(value_parser!(PathBuf))
-        .help(help)
-}
-
-pub fn command() -> Command {
-    let listen =
-        format!("Where to serve /metrics and /healthz [default: {}]", Config::default().listen);
-    let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
-    Command::new("agent").about("Run all day: flight recorder, metrics, OTLP and ClickHouse").args(
-        [
-            config_argument(),
-            Arg::new("listen").long("listen").value_name("ADDR").help(listen),
-            state_argument(),
-            Arg::new("host-name")
-                .long("host-name")
-                .value_name("NAME")
-                .help("This host's name in the fleet"),
-            switch("metrics-only").help("Count calls in the kernel, and record nothing"),
-            switch("check").help("Only check the configuration"),
-        ],
-    )
-}
-
-struct ToAgent<'a>(&'a RefCell<Agent>);
+struct ToAgent<'a>(&'a RefCell<Daemon>);
 
 impl Sink for ToAgent<'_> {
     fn write(&mut self, event: Event) -> io::Result<()> {
@@ -74,57 +56,66 @@ impl Sink for ToAgent<'_> {
     }
 }
 
-type Configs = (Config, collector::Config);
+struct Configs {
+    agent: Config,
+    tracing: collector::Config,
+}
 
-fn read(matches: &ArgMatches, invoker: &Invoker) -> Result<Configs> {
-    let config = request::agent::config(matches)?;
-    let tracing = request::agent::tracing(&config, invoker, matches.get_flag("check"))?;
-    Ok((config, tracing))
+/// The file, with the flags over it.
+fn read(arguments: &Arguments, invoker: &Invoker) -> Result<Configs> {
+    let mut agent = arguments.state_dir.config.read()?;
+    agent.listen = arguments.listen.clone().unwrap_or(agent.listen);
+    agent.state_dir = arguments.state_dir.given.clone().unwrap_or(agent.state_dir);
+    agent.host_name = arguments.host_name.clone().or(agent.host_name);
+    agent.metrics.only |= arguments.metrics_only;
+    agent.check().map_err(UsageError::from_error)?;
+    let tracing = request::agent::tracing(&agent, invoker, arguments.check)?;
+    Ok(Configs { agent, tracing })
+}
+
+/// Says whether the trace must begin again.
+fn reload(daemon: &mut Daemon, configs: &mut Configs, new: Result<Configs>) -> Result<bool> {
+    let new = new?;
+    daemon.configure(&new.agent)?;
+    log::info!(listen:% = daemon.address(); "reloaded");
+    let has_new_flags = new.agent.trace_flags != configs.agent.trace_flags;
+    *configs = new;
+    Ok(has_new_flags)
 }
 
 async fn serve(
-    agent: &RefCell<Agent>,
+    daemon: &RefCell<Daemon>,
     mut configs: Configs,
     reread: impl Fn() -> Result<Configs>,
 ) -> Result<()> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut hang_up, mut is_ending) = (signal(SignalKind::hangup())?, false);
+    let mut signals = Signals::catch()?;
+    let mut is_ending = false;
     while !is_ending {
-        let collector = Collector::start(&configs.1, ToAgent(agent))?;
-        let (listen, state_dir) = (agent.borrow().address(), configs.0.state_dir.display());
+        let collector = Collector::start(&configs.tracing, ToAgent(daemon))?;
+        let listen = daemon.borrow().address();
+        let state_dir = configs.agent.state_dir.display();
         log::info!(listen:%, state_dir:%, libraries = collector.library_count(); "tracing");
         let until_it_must_change = async {
-            loop {
-                tokio::select! {
-                    _ = interrupt.recv() => break is_ending = true,
-                    _ = terminate.recv() => break is_ending = true,
-                    _ = hang_up.recv() => {}
-                }
-                match reread().and_then(|new| agent.borrow_mut().configure(&new.0).map(|()| new)) {
+            while signals.next().await == SignalKind::hangup() {
+                match reload(&mut daemon.borrow_mut(), &mut configs, reread()) {
+                    Ok(true) => return,
+                    Ok(false) => {}
                     Err(error) => {
                         log::error!(error:% = format!("{error:#}"); "keeping the old configuration")
                     }
-                    Ok(new) => {
-                        log::info!(listen:% = agent.borrow().address(); "reloaded");
-                        if std::mem::replace(&mut configs, new).0.trace_flags
-                            != configs.0.trace_flags
-                        {
-                            break;
-                        }
-                    }
                 }
             }
+            is_ending = true;
         };
         collector.run(until_it_must_change, None).await?;
     }
     Ok(())
 }
 
-pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
-    let configs = read(matches, invoker)?;
-    if matches.get_flag("check") {
-        return Agent::check(&configs.0).map(|()| ExitCode::SUCCESS);
+pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
+    let configs = read(arguments, invoker)?;
+    if arguments.check {
+        return Daemon::check(&configs.agent).map(|()| ExitCode::SUCCESS);
     }
     Capabilities::detect().check()?;
     logging::become_structured();
@@ -134,8 +125,8 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
         let (time, unix) = clock::both();
         (time, unix, clock::quality())
     };
-    let agent = RefCell::new(Agent::start(&configs.0, clock)?);
-    runtime()?.block_on(serve(&agent, configs, || read(matches, invoker)))?;
+    let agent = RefCell::new(Daemon::start(&configs.agent, clock)?);
+    runtime()?.block_on(serve(&agent, configs, || read(arguments, invoker)))?;
     agent.borrow().finish();
     log::info!("stopped");
     Ok(ExitCode::SUCCESS)

@@ -5,12 +5,8 @@ use std::{future::pending, time::Duration};
 use anyhow::Result;
 use rocprof_bpf_collector::{Collector, Config, Error, Scope, host::process, kernel::Capabilities};
 use rocprof_bpf_export::Files;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::sleep,
-};
+use tokio::time::sleep;
 
-use super::trace::Job;
 use crate::{
     invoker::Invoker,
     output::{
@@ -18,20 +14,10 @@ use crate::{
         sink::Recorder,
         write::Writer,
     },
-    request::{self, CollectRequest},
+    request::{self, CollectRequest, Job},
     say,
+    waiting::{Signals, elapsed, runtime},
 };
-
-pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
-pub async fn elapsed(duration: Option<Duration>) {
-    match duration {
-        Some(duration) => sleep(duration).await,
-        None => pending().await,
-    }
-}
 
 async fn all_ended(scope: &Scope) {
     let Scope::Processes(pids) = scope else { return pending().await };
@@ -50,9 +36,9 @@ fn announce(request: &CollectRequest, libraries: usize) {
         _ if request.config.selection.is_empty() => "every ROCm process".into(),
         _ => "the selected ROCm processes".into(),
     };
-    let until = request
-        .duration
-        .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));
+    let until = request.duration.map_or("until Ctrl-C".into(), |duration| {
+        format!("for {}", humantime::format_duration(duration))
+    });
     say!(
         "tracing {whom} {until} ({libraries} {} probed)",
         if libraries == 1 { "library" } else { "libraries" }
@@ -61,19 +47,14 @@ fn announce(request: &CollectRequest, libraries: usize) {
 
 /// The outer error is a failure to start. Inside are the libraries probed, or a failure later.
 async fn collect(request: &CollectRequest, place: &Place) -> Result<Result<usize, Error>> {
-    let [interrupt, terminate, hang_up] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let (mut interrupt, mut terminate, mut hang_up) =
-        (signal(interrupt)?, signal(terminate)?, signal(hang_up)?);
+    let mut signals = Signals::catch()?;
     let collector =
         Collector::start(&request.config, Recorder::new(place.file.try_clone()?, true)?)?;
     let libraries = collector.library_count();
     announce(request, libraries);
     let stop = async {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
+            _ = signals.next() => {}
             () = elapsed(request.duration) => {}
             () = all_ended(&request.config.scope) => {}
         }
@@ -106,14 +87,11 @@ pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) ->
     } else {
         std::process::id()
     };
-    let (files, run) =
-        (Files::new(invoker.through_sudo, true), place::run_as_process(pid, Vec::new()));
+    let files = Files::new(invoker.through_sudo, true);
+    let run = place::run_as_process(pid, Vec::new());
     let place = Place::prepare(&mut output, &run, &files, invoker)?;
     let outcome =
         runtime()?.block_on(self::collect(&collect, &place)).inspect_err(|_| place.discard())?;
-    // A second Ctrl-C gives up on exporting, and leaves the recording.
-    // SAFETY: the default action is always a valid one.
-    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
     let why_empty = why_empty(&collect.config, *outcome.as_ref().unwrap_or(&1));
     let written =
         Writer { request: &output, files: &files, invoker, run: &run }.finish(&place, why_empty);

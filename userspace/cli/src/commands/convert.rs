@@ -3,19 +3,31 @@
 use std::{fs::File, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::ArgMatches;
 use rocprof_bpf_export::Files;
 
 use crate::{
+    flags::OutputFlags,
     invoker::Invoker,
+    logging,
     output::{place, write::Writer},
-    request::{self, OutputRequest, UsageError, flags, settings::Settings},
+    request::OutputRequest,
+    usage::UsageError,
 };
 
-pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
-    let path: &PathBuf = matches.get_one(flags::RECORDING).context("no recording")?;
-    let settings = Settings::from_command_line(matches)?.with_variables(invoker)?;
-    request::apply_log_level(&settings)?;
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// An .rpb file
+    #[arg(value_name = "REC")]
+    recording: PathBuf,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
+    let path = &arguments.recording;
+    let settings = arguments.output.settings()?.with_variables(invoker)?;
+    logging::apply_level(&settings)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace('%', "_");
     let request = OutputRequest::new(
         &settings,
@@ -29,14 +41,11 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
         );
     }
     let recording = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (files, run) = (
-        Files::new(invoker.through_sudo, false),
-        place::run_as_process(std::process::id(), Vec::new()),
-    );
+    let files = Files::new(invoker.through_sudo, false);
+    let run = place::run_as_process(std::process::id(), Vec::new());
     let writer = Writer { request: &request, files: &files, invoker, run: &run };
     writer
         .export(&recording, "the recording holds no process")
         .with_context(|| format!("cannot convert {}", path.display()))?;
-    writer.name_files(None);
     Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
 use anyhow::Context;
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use rocprof_bpf_collector::{
     Config, Error,
     host::{libraries, process, topology},
@@ -69,7 +68,7 @@ fn kernel(report: &mut Report) {
 fn gpus(report: &Report) {
     let gpus: Vec<_> = topology::read()
         .into_iter()
-        .filter_map(|it| Some(format!("{} at {}", it.name, it.pci?)))
+        .filter_map(|agent| Some(format!("{} at {}", agent.name, agent.pci?)))
         .collect();
     match (gpus.is_empty(), Path::new("/dev/kfd").exists()) {
         (false, _) => report.ok("GPUs", &gpus.join(", ")),
@@ -83,7 +82,8 @@ fn rocm_libraries(report: &Report, invoker: &Invoker) -> Option<String> {
     let in_folders = request::library_folders(invoker, None)
         .into_iter()
         .flat_map(|it| libraries::in_folder(&it));
-    let (in_folders, mut seen) = (Vec::from_iter(in_folders), BTreeSet::new());
+    let in_folders = Vec::from_iter(in_folders);
+    let mut seen = BTreeSet::new();
     let hip = in_folders.iter().find(|it| it.library.is_hip()).map(|it| it.path.clone());
     for found in in_folders.into_iter().chain(process::all().flat_map(libraries::mapped_by)) {
         if found.library.is_shim() || !seen.insert((found.inode, found.library.stem)) {
@@ -125,21 +125,22 @@ fn shim(report: &mut Report, invoker: &Invoker) {
     }
 }
 
-pub fn command() -> Command {
-    let self_test = Arg::new("self-test").long("self-test").action(ArgAction::SetTrue);
-    Command::new("doctor")
-        .about("Check the kernel, privileges, libraries and shim")
-        .arg(self_test.help("Also trace a small program on the GPU, and check the trace"))
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Also trace a small program on the GPU, and check the trace
+    #[arg(long)]
+    self_test: bool,
 }
 
-pub fn run(matches: &ArgMatches, invoker: Invoker) -> ExitCode {
+pub fn run(arguments: &Arguments, invoker: Invoker) -> ExitCode {
     let mut report = Report::default();
     report.ok("version", concat!("rocprof-bpf ", env!("CARGO_PKG_VERSION")));
     kernel(&mut report);
     gpus(&report);
     let hip = rocm_libraries(&report, &invoker);
     shim(&mut report, &invoker);
-    if matches.get_flag("self-test") {
+    if arguments.self_test {
         let hip = hip.context("there is no libamdhip64 to test with: set ROCM_PATH");
         let checks = hip.and_then(|hip| self_test::run(hip.as_ref(), invoker));
         for (holds, text) in checks.unwrap_or_else(|error| vec![(false, format!("{error:#}"))]) {

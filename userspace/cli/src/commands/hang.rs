@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use rocprof_bpf_agent::flight::{self, Request};
 use rocprof_bpf_analysis::stalls::{self, Finder, Stalls};
 use rocprof_bpf_collector::{
@@ -16,35 +15,30 @@ use rocprof_bpf_collector::{
     look::{self, Queue, Subject, Thread, Unfinished},
 };
 use rocprof_bpf_model::{names, recording::Reader};
-use rocprof_bpf_views::text;
+use rocprof_bpf_render::text;
 
-use super::agent::{config_argument, state_argument};
-use crate::{
-    output::stdout,
-    recordings,
-    request::{self, flags},
-};
+use crate::{output::stdout::AnswerForm, recordings, request::agent::StateDir};
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
-pub fn command() -> Command {
-    let pid =
-        Arg::new("pid").long("pid").short('p').value_name("PID").value_parser(value_parser!(u32));
-    let recordings = recordings::argument(flags::RECORDING, "REC").required(false).num_args(1..);
-    Command::new("hang").about("Say where stuck jobs are stuck").args([
-        recordings
-            .conflicts_with("state-dir")
-            .help("Look at the ends of these recordings, in place of this host"),
-        pid.action(ArgAction::Append).value_delimiter(',').help("Only these processes"),
-        state_argument(),
-        config_argument(),
-        stdout::json_flag(),
-    ])
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Look at the ends of these recordings, in place of this host
+    #[arg(value_name = "REC", conflicts_with = "state-dir")]
+    recordings: Vec<PathBuf>,
+    /// Only these processes
+    #[arg(long, short, value_delimiter = ',')]
+    pid: Vec<u32>,
+    #[command(flatten)]
+    state_dir: StateDir,
+    #[command(flatten)]
+    form: AnswerForm,
 }
 
 fn ask_agent(state_dir: &Path, finder: &mut Finder) -> Result<()> {
-    let (now, mut file) =
-        (SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64, tempfile::tempfile()?);
+    let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+    let mut file = tempfile::tempfile()?;
     flight::fetch(
         state_dir,
         &Request { from: now - BETWEEN_LOOKS.as_nanos() as u64, to: now, job: None },
@@ -77,12 +71,9 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
         "its kernels cannot be seen: it has no queue under the shim (see `rocprof-bpf install`)",
     );
     for Thread { tid, name, call, callers, stack } in second.threads {
-        let is_still = Some(
-            first
-                .threads
-                .iter()
-                .any(|it| (it.tid, &it.callers, &it.call) == (tid, &callers, &call)),
-        );
+        let is_still = Some(first.threads.iter().any(|earlier| {
+            (earlier.tid, &earlier.callers, &earlier.call) == (tid, &callers, &call)
+        }));
         let stack = stack.to_string().lines().map(String::from).collect();
         process.threads.push(stalls::Thread { tid, name, call, for_ns: None, is_still, stack });
     }
@@ -91,7 +82,7 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
     {
         let unfinished = match oldest {
             Unfinished::Kernel(Ok(symbol)) => names::demangled(&symbol),
-            Unfinished::Kernel(Err(address)) => format!("the kernel at {address:#x}"),
+            Unfinished::Kernel(Err(address)) => names::kernel_at(address),
             Unfinished::Barrier => "a wait for another queue, a copy or the host".into(),
             Unfinished::Unknown => {
                 note(true, "some of its queues cannot be read under this ROCm");
@@ -103,7 +94,7 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
                 .queues
                 .iter()
                 .flatten()
-                .any(|it| (it.number, it.read_index) == (number, read_index)),
+                .any(|earlier| (earlier.number, earlier.read_index) == (number, read_index)),
         );
         process.queues.push(stalls::Queue {
             gpu: gpu.to_string(),
@@ -117,7 +108,7 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
     process
 }
 
-fn on_this_host(matches: &ArgMatches, chosen: &[u32]) -> Result<Stalls> {
+fn on_this_host(agent: &StateDir, chosen: &[u32]) -> Result<Stalls> {
     ensure!(
         rustix::process::geteuid().is_root(),
         "looking into processes needs root: use sudo, or name a recording"
@@ -125,7 +116,7 @@ fn on_this_host(matches: &ArgMatches, chosen: &[u32]) -> Result<Stalls> {
     Scope::Processes(chosen.into()).check()?;
     let mut subjects = Vec::new();
     for pid in if chosen.is_empty() { look::candidates().collect() } else { chosen.to_vec() } {
-        match Subject::open(pid).and_then(|it| Ok((look_at(&it, false)?, it))) {
+        match Subject::open(pid).and_then(|subject| Ok((look_at(&subject, false)?, subject))) {
             Ok(looked_at) => subjects.push(looked_at),
             Err(error) if !chosen.is_empty() => {
                 return Err(anyhow!("cannot look into process {pid}: {error}"));
@@ -133,13 +124,12 @@ fn on_this_host(matches: &ArgMatches, chosen: &[u32]) -> Result<Stalls> {
             Err(error) => log::warn!("cannot look into process {pid}: {error}"),
         }
     }
-    let (mut finder, given) = (Finder::default(), matches.get_one::<PathBuf>("state-dir"));
-    let state_dir =
-        given.cloned().map_or_else(|| request::agent::file(matches).map(|it| it.state_dir), Ok)?;
+    let mut finder = Finder::default();
+    let state_dir = agent.path()?;
     match flight::is_running(&state_dir) {
         true => ask_agent(&state_dir, &mut finder)
             .unwrap_or_else(|error| log::warn!("no times from the agent: {error:#}")),
-        false => ensure!(given.is_none(), "no agent is running in {}", state_dir.display()),
+        false => ensure!(agent.given.is_none(), "no agent is running in {}", state_dir.display()),
     }
     let mut stalls = finder.finish();
     std::thread::sleep(BETWEEN_LOOKS);
@@ -151,20 +141,26 @@ fn on_this_host(matches: &ArgMatches, chosen: &[u32]) -> Result<Stalls> {
     Ok(stalls)
 }
 
-pub fn run(matches: &ArgMatches) -> Result<ExitCode> {
-    let chosen: Vec<u32> = matches.get_many("pid").into_iter().flatten().copied().collect();
-    let mut stalls = match matches.get_many::<PathBuf>(flags::RECORDING) {
-        Some(mut paths) => {
-            let mut finder = Finder::default();
-            paths.try_for_each(|path| recordings::each(path, |event| finder.observe(event)))?;
-            finder.finish()
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let chosen = &arguments.pid;
+    let mut stalls = if arguments.recordings.is_empty() {
+        on_this_host(&arguments.state_dir, chosen)?
+    } else {
+        let mut finder = Finder::default();
+        for path in &arguments.recordings {
+            recordings::each(path, |event| finder.observe(event))?;
         }
-        None => on_this_host(matches, &chosen)?,
+        finder.finish()
     };
-    stalls.processes.retain(|it| chosen.is_empty() || chosen.contains(&it.pid));
-    stalls.collectives.retain(|it| {
-        chosen.is_empty() || it.reached.iter().chain(&it.missing).any(|it| chosen.contains(&it.pid))
+    stalls.processes.retain(|process| chosen.is_empty() || chosen.contains(&process.pid));
+    stalls.collectives.retain(|collective| {
+        chosen.is_empty()
+            || collective
+                .reached
+                .iter()
+                .chain(&collective.missing)
+                .any(|rank| chosen.contains(&rank.pid))
     });
-    stdout::answer(matches, &stalls, text::hang)?;
+    arguments.form.print(&stalls, text::hang)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,50 +2,36 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use anyhow::Result;
 
 use crate::{
-    installation::{changes::Root, contents, oci_hook},
+    installation::{changes::Root, contents},
     say,
 };
 
 const UNCHANGED: &str = "nothing was changed";
 
-pub fn commands() -> [Command; 3] {
-    let root = Arg::new("root")
-        .long("root")
-        .value_name("DIR")
-        .default_value("/")
-        .value_parser(value_parser!(PathBuf));
-    let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue);
-    let flags = [
-        root.help("Change the system under this folder"),
-        dry_run.help("Only print what would change"),
-    ];
-    [
-        Command::new("install")
-            .about("Give the shim to every login shell, service and container")
-            .args(&flags),
-        Command::new("uninstall").about("Undo `install`, to the byte").args(&flags),
-        Command::new(oci_hook::COMMAND).hide(true),
-    ]
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Change the system under this folder
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Only print what would change
+    #[arg(long)]
+    dry_run: bool,
 }
 
-fn root(matches: &ArgMatches) -> Result<Root> {
-    Root::new(matches.get_one::<PathBuf>("root").context("no root")?, matches.get_flag("dry-run"))
-}
-
-pub fn install(matches: &ArgMatches) -> Result<ExitCode> {
-    let root = root(matches)?;
+pub fn install(arguments: &Arguments) -> Result<ExitCode> {
+    let root = Root::new(&arguments.root, arguments.dry_run)?;
     root.install(&contents::all(&root)?)?;
     let next = "new logins and containers get the shim; services do once restarted after `systemctl daemon-reexec`";
     say!("{}", if root.is_dry_run { UNCHANGED } else { next });
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn uninstall(matches: &ArgMatches) -> Result<ExitCode> {
-    let root = root(matches)?;
+pub fn uninstall(arguments: &Arguments) -> Result<ExitCode> {
+    let root = Root::new(&arguments.root, arguments.dry_run)?;
     say!(
         "{}",
         match root.uninstall()? {

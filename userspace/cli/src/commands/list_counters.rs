@@ -4,18 +4,14 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use rocprof_bpf_collector::host::topology;
+use rocprof_bpf_inspect::counters::Definition;
 use rocprof_bpf_model::{Agent, names::printable};
 
-use crate::{
-    invoker::Invoker,
-    request::{
-        inspection::{self, definitions::Definition},
-        settings::Settings,
-    },
-};
+use crate::{flags::Settings, invoker::Invoker, request::inspection};
 
 pub fn run(settings: &Settings, invoker: &Invoker) -> Result<ExitCode> {
-    let (counters, mut text) = (inspection::defined_counters(settings, invoker)?, String::new());
+    let counters = inspection::defined_counters(settings, invoker)?;
+    let mut text = String::new();
     let mut field = |name: &str, value: &str, end: &str| {
         text += &format!("{name:<20}:\t{}\n{end}", printable(value))
     };

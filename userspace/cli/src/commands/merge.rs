@@ -7,31 +7,29 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use clap::{Arg, ArgMatches, Command, value_parser};
 use rocprof_bpf_analysis::hosts::{
     Joiner, Window,
     alignment::{Alignment, Clock},
 };
 use rocprof_bpf_model::{Start, Time, recording::Writer};
-use rocprof_bpf_views::{text::table, words::time};
+use rocprof_bpf_render::{text::table, words::time};
 
 use crate::{
+    flags::OutputFlags,
     invoker::Invoker,
     output::{made, stdout},
     recordings,
-    request::{UsageError, flags},
+    usage::UsageError,
 };
 
-pub fn command() -> Command {
-    let recordings = Arg::new(flags::RECORDING).value_name("REC").required(true).num_args(1..);
-    Command::new("merge")
-        .about("Join recordings from many hosts into one timeline; needs no root")
-        .arg(
-            recordings
-                .value_parser(value_parser!(PathBuf))
-                .help(".rpb files. The first one's clock is kept"),
-        )
-        .args(flags::output_arguments())
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// .rpb files. The first one's clock is kept
+    #[arg(value_name = "REC", required = true)]
+    recordings: Vec<PathBuf>,
+    #[command(flatten)]
+    output: OutputFlags,
 }
 
 struct Input<'a> {
@@ -41,14 +39,16 @@ struct Input<'a> {
 }
 
 fn align<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Input<'a>>> {
-    let (mut inputs, mut first) = (Vec::<Input<'_>>::new(), None::<Clock>);
+    let mut inputs = Vec::<Input<'_>>::new();
+    let mut first = None::<Clock>;
     for path in paths {
         let mut clock = Clock::default();
         recordings::each(path, |event| clock.observe(event))?;
         let start = clock.start().clone();
         ensure!(start.unix_nanoseconds != 0, "{} is empty: leave it out", path.display());
         if let Some(same) = inputs.iter().find(|it| it.start == start) {
-            let (one, other) = (same.path.display(), path.display());
+            let one = same.path.display();
+            let other = path.display();
             return Err(UsageError(format!(
                 "{one} and {other} are the same recording: give it once"
             ))
@@ -73,8 +73,9 @@ fn describe(inputs: &[Input<'_>]) -> String {
             0 => "wall clock".into(),
             count => format!("{count} collectives"),
         };
-        let uncertainty =
-            alignment.uncertainty.map_or("unknown".into(), |it| format!("± {}", time(it as f64)));
+        let uncertainty = alignment
+            .uncertainty
+            .map_or("unknown".into(), |nanoseconds| format!("± {}", time(nanoseconds as f64)));
         [
             start.hostname.clone(),
             time(alignment.correction as f64),
@@ -99,10 +100,10 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
         omits_chatty_calls,
         ..inputs[0].start.clone()
     };
-    let (mut writer, window) =
-        (Writer::new(output)?, Window { from: 0, to: u64::MAX, job: None, expects_all: false });
+    let mut writer = Writer::new(output)?;
+    let window = Window { from: 0, to: u64::MAX, job: None, expects_all: false };
     let mut joiner = Joiner::new(start, window, true, |event| writer.write(event))?;
-    inputs.sort_by_key(|it| (it.start.hostname.clone(), began(it)));
+    inputs.sort_by_key(|input| (input.start.hostname.clone(), began(input)));
     for input in inputs {
         joiner.add(recordings::open(input.path)?, input.alignment)?;
     }
@@ -110,13 +111,13 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
     Ok(writer.flush()?)
 }
 
-pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
-    let inputs = align(matches.get_many(flags::RECORDING).into_iter().flatten())?;
+pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
+    let inputs = align(arguments.recordings.iter())?;
     stdout::print(&describe(&inputs))?;
     if inputs.iter().any(|it| it.alignment.uncertainty.is_none()) {
         log::warn!(
             "no time service vouched for some clocks, and no collectives tie them: those hosts may be off by any amount"
         );
     }
-    made::write(matches, invoker, "merged", |file| join(inputs, file))
+    made::write(arguments.output.settings()?, invoker, "merged", |file| join(inputs, file))
 }

@@ -2,74 +2,75 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgMatches, Command, value_parser};
 use flate2::{Compression, write::GzEncoder};
-use rocprof_bpf_analysis::{Profile, report::Report};
-use rocprof_bpf_export::{FileSet, Files, Format, Options, Survey, export};
+use rocprof_bpf_analysis::report::Report;
+use rocprof_bpf_export::{FileSet, Files, Format, Options, Recording, Survey, export};
 use rocprof_bpf_model::names::printable;
-use rocprof_bpf_views::{page, text};
+use rocprof_bpf_render::{page, text};
 
 use crate::{
-    invoker::Invoker,
-    output::stdout,
-    recordings,
-    request::{UsageError, flags},
-    say,
+    invoker::Invoker, output::stdout::AnswerForm, recordings::profile, say, usage::UsageError,
 };
 
 /// The trace of a longer recording would not fit in the page.
 const MAX_EVENTS_CARRIED: u64 = 250_000;
 
-pub fn command() -> Command {
-    let html =
-        Arg::new("html").long("html").value_name("FILE").value_parser(value_parser!(PathBuf));
-    Command::new("report")
-        .about("Say where a recording's time went, and what is wrong; needs no root")
-        .args([
-            recordings::argument(flags::RECORDING, "REC"),
-            html.help("Also write a page with plots"),
-            stdout::json_flag(),
-        ])
-}
-
-pub fn profile(path: &Path) -> Result<Profile> {
-    let mut profile = Profile::default();
-    recordings::each(path, |event| profile.observe(event)).map(|()| profile)
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// An .rpb file, as `-f rpb` writes
+    #[arg(value_name = "REC")]
+    recording: PathBuf,
+    /// Also write a page with plots
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    form: AnswerForm,
 }
 
 fn packed_trace(path: &Path) -> Result<Vec<u8>> {
-    let (folder, survey) = (tempfile::tempdir()?, Survey::of(BufReader::new(File::open(path)?))?);
+    let file = File::open(path)?;
+    let recording = Recording::unwatched(&file);
+    let options = Options { formats: vec![Format::Perfetto], ..Options::default() };
+    let survey = Survey::of(recording, options.kernel_names)?;
+    let folder = tempfile::tempdir()?;
     let set = [FileSet {
         prefix: folder.path().join("page"),
         processes: survey.processes.keys().copied().collect(),
     }];
-    let options = Options { formats: vec![Format::Perfetto], ..Options::default() };
-    export(&File::open(path)?, &survey, &options, &set, &Files::new(None, true))?;
+    let files = Files::new(None, true);
+    export(recording, &survey, &options, &set, &files)?;
+    files.commit()?;
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
     io::copy(&mut File::open(set[0].path("results.pftrace"))?, &mut packed)?;
     Ok(packed.finish()?)
 }
 
-pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
-    let (path, html) =
-        (recordings::given(matches, flags::RECORDING)?, matches.get_one::<PathBuf>("html"));
-    if html.is_some_and(|it| {
-        it.extension().is_some_and(|it| it == "rpb")
-            || it.canonicalize().ok() == path.canonicalize().ok().or(Some(PathBuf::new()))
-    }) {
+fn is_a_recording(html: &Path, recording: &Path) -> bool {
+    let is_same_file = html
+        .canonicalize()
+        .is_ok_and(|html| recording.canonicalize().is_ok_and(|other| other == html));
+    is_same_file || html.extension().is_some_and(|extension| extension == "rpb")
+}
+
+pub fn run(
+    Arguments { recording: path, html, form }: &Arguments,
+    invoker: &Invoker,
+) -> Result<ExitCode> {
+    if html.as_ref().is_some_and(|html| is_a_recording(html, path)) {
         return Err(UsageError(
             "--html would replace a recording: name a page, such as report.html".into(),
         )
         .into());
     }
     let report = Report::of(profile(path)?);
-    stdout::answer(matches, &report, text::report)?;
+    form.print(&report, text::report)?;
     if let Some(html) = html {
         let trace = (report.events <= MAX_EVENTS_CARRIED)
             .then(|| packed_trace(path))
@@ -81,10 +82,12 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
             trace.as_deref(),
         );
         let name = printable(&html.to_string_lossy());
-        Files::new(invoker.through_sudo, true)
+        let files = Files::new(invoker.through_sudo, true);
+        files
             .create(html)?
             .write_all(page.as_bytes())
             .with_context(|| format!("cannot write {name}"))?;
+        files.commit()?;
         say!("wrote {name}");
     }
     Ok(ExitCode::SUCCESS)

@@ -2,16 +2,16 @@
 
 use std::{
     ffi::{OsString, c_void},
-    path::{Path, PathBuf},
+    path::Path,
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, ensure};
-use clap::{Arg, ArgMatches, Command, value_parser};
+use anyhow::{Result, ensure};
 use libloading::Library;
 use rocprof_bpf_model::{Call, Definitions, Event, Origin, Timing};
 
-use crate::{invoker::Invoker, recordings, request::flags};
+use super::trace;
+use crate::{flags::TraceFlags, invoker::Invoker, recordings};
 
 pub const COMMAND: &str = "__exercise";
 const ROUNDS: usize = 20;
@@ -21,14 +21,8 @@ const DEVICE_TO_HOST: i32 = 2;
 /// How far the GPU's clock may seem to be from the host's.
 const SLACK_NS: u64 = 50_000;
 
-pub fn command() -> Command {
-    Command::new(COMMAND)
-        .hide(true)
-        .arg(Arg::new("hip").required(true).value_parser(value_parser!(PathBuf)))
-}
-
 /// HIP fills memory with a kernel of its own, so this needs no compiler.
-pub fn exercise(matches: &ArgMatches) -> Result<ExitCode> {
+pub fn exercise(hip: &Path) -> Result<ExitCode> {
     type Memory = *mut c_void;
     let check = |name: &str, status: i32| {
         ensure!(status == 0, "{name} failed with {status}: does `rocminfo` work for this user?");
@@ -37,9 +31,7 @@ pub fn exercise(matches: &ArgMatches) -> Result<ExitCode> {
     // SAFETY: these are HIP's signatures, and each buffer has `BYTES`.
     unsafe {
         // HIP does not survive being unloaded.
-        let hip = Box::leak(Box::new(Library::new(
-            matches.get_one::<PathBuf>("hip").context("no library")?,
-        )?));
+        let hip = Box::leak(Box::new(Library::new(hip)?));
         let allocate = hip.get::<unsafe extern "C" fn(*mut Memory, usize) -> i32>("hipMalloc")?;
         let pin =
             hip.get::<unsafe extern "C" fn(*mut Memory, usize, u32) -> i32>("hipHostMalloc")?;
@@ -47,7 +39,8 @@ pub fn exercise(matches: &ArgMatches) -> Result<ExitCode> {
             hip.get::<unsafe extern "C" fn(Memory, Memory, usize, i32) -> i32>("hipMemcpy")?;
         let fill = hip.get::<unsafe extern "C" fn(Memory, i32, usize) -> i32>("hipMemset")?;
         let wait = hip.get::<unsafe extern "C" fn() -> i32>("hipDeviceSynchronize")?;
-        let (mut device, mut host) = (Memory::default(), Memory::default());
+        let mut device = Memory::default();
+        let mut host = Memory::default();
         check("hipMalloc", allocate(&mut device, BYTES))?;
         check("hipHostMalloc", pin(&mut host, BYTES, 0))?;
         for round in 1..=ROUNDS as u8 {
@@ -80,8 +73,10 @@ impl Seen {
         self.definitions.observe(event);
         match event {
             Event::Call(call) => self.calls.push(call.clone()),
-            Event::Dispatch(it) => self.work.push((it.origin.clone(), it.timing, true)),
-            Event::Copy(it) => self.work.push((it.origin.clone(), it.timing, false)),
+            Event::Dispatch(dispatch) => {
+                self.work.push((dispatch.origin.clone(), dispatch.timing, true))
+            }
+            Event::Copy(copy) => self.work.push((copy.origin.clone(), copy.timing, false)),
             Event::Gap(gap) => self.gaps.push(gap.reason.to_string()),
             Event::Loss(_) => self.gaps.push("events were lost".into()),
             _ => {}
@@ -91,8 +86,8 @@ impl Seen {
     fn calls_to(&self, name: &str) -> Vec<&Call> {
         self.calls
             .iter()
-            .filter(|it| {
-                self.definitions.functions.get(&it.function).is_some_and(|it| it.name == name)
+            .filter(|call| {
+                self.definitions.functions.get(&call.function).is_some_and(|it| it.name == name)
             })
             .collect()
     }
@@ -113,7 +108,8 @@ impl Seen {
             ["hipMemset", "hipDeviceSynchronize", "hipMemcpy"].map(|it| self.calls_to(it));
         let count =
             |found: usize, all: usize, what| (found == all, format!("{found} of {all} {what}"));
-        let gpus = self.definitions.agents.values().filter(|it| it.is_gpu()).map(|it| &it.name[..]);
+        let gpus =
+            self.definitions.agents.values().filter(|it| it.is_gpu()).map(|gpu| &gpu.name[..]);
         let gpus: Vec<_> = gpus.collect();
         vec![
             (!gpus.is_empty(), format!("GPUs seen: {}", gpus.join(", "))),
@@ -139,16 +135,22 @@ impl Seen {
 pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
     let folder =
         Path::new("/tmp").join(format!("rocprof-bpf-self-test-{:016x}", fastrand::u64(..)));
+    let flags = TraceFlags::parse([
+        "--log-level",
+        "error",
+        "-f",
+        "rpb",
+        "-o",
+        "test",
+        "-d",
+        &folder.to_string_lossy(),
+    ])?;
     // Through a shell, so that a crash is reported here and does not end this program too.
-    let words = ["rocprof-bpf", "--log-level", "error", "-f", "rpb", "-o", "test", "-d"]
-        .map(OsString::from)
-        .into_iter();
-    let words = words
-        .chain([folder.clone().into()])
-        .chain(["--", "sh", "-c", r#"timeout 50 "$@" || exit 1"#, "sh"].map(OsString::from));
-    let words = words.chain([std::env::current_exe()?.into(), COMMAND.into(), hip.into()]);
-    let has_worked = super::trace::run(&flags::command().try_get_matches_from(words)?, invoker)?
-        == ExitCode::SUCCESS;
+    let mut application =
+        ["sh", "-c", r#"timeout 50 "$@" || exit 1"#, "sh"].map(OsString::from).to_vec();
+    application.extend([std::env::current_exe()?.into(), COMMAND.into(), hip.into()]);
+    let has_worked =
+        trace::run(&trace::Arguments { application, flags }, invoker)? == ExitCode::SUCCESS;
     let mut seen = Seen::default();
     let read = recordings::each(&folder.join("test_results.rpb"), |event| seen.observe(event));
     let _ = std::fs::remove_dir_all(folder);

@@ -7,49 +7,58 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use rocprof_bpf_analysis::{
     Recent,
     live::{Live, Snapshot},
 };
 use rocprof_bpf_collector::{Collector, Config, Sink, kernel::Capabilities};
 use rocprof_bpf_model::{Event, Status, recording::Writer};
-use rocprof_bpf_views::top::{self, Screen, Wish};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-};
+use rocprof_bpf_render::top::{self, Command, Screen};
+use tokio::sync::oneshot;
 
-use super::attach::runtime;
 use crate::{
+    flags::{
+        Given, Key, Subset,
+        table::{Flag, Group},
+    },
     invoker::Invoker,
-    output::{made, stdout},
-    request::{self, CollectRequest, UsageError, flags, settings::Settings},
+    output::{
+        made,
+        stdout::{self, AnswerForm},
+    },
+    request::{self, CollectRequest},
+    usage::UsageError,
+    waiting::{Signals, runtime},
 };
 
-pub fn command() -> Command {
-    let once = Arg::new("once")
-        .long("once")
-        .action(ArgAction::SetTrue)
-        .help("Print one second's numbers, and end");
-    Command::new("top")
-        .about("Show live what each GPU, container and process is doing")
-        .args([once, stdout::json_flag().help("Print a line of JSON each second")])
-        .args(flags::named(&[
-            "pid",
-            "container",
-            "pod",
-            "cgroup",
-            "user",
-            "comm",
-            "slurm-job",
-            "max-overhead",
-            "rocm-root",
-        ]))
-        .args(
-            flags::named(&["output-directory", "output-file", "output-format"])
-                .map(|it| it.help_heading("Traces saved with the key w")),
-        )
+struct OfTop;
+
+impl Subset for OfTop {
+    fn argument(flag: &Flag, group: &Group) -> Option<clap::Arg> {
+        use Key::*;
+        match flag.key {
+            Pid | Container | Pod | Cgroup | User | Comm | SlurmJob | MaxOverhead | RocmRoot => {
+                Some(flag.argument(group))
+            }
+            OutputDirectory | OutputFile | OutputFormat => {
+                Some(flag.argument(group).help_heading("Traces saved with the key w"))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Print one second's numbers, and end
+    #[arg(long)]
+    once: bool,
+    /// Print a line of JSON each second
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Given<OfTop>,
 }
 
 struct ToTop {
@@ -83,26 +92,21 @@ impl Sink for ToTop {
 }
 
 async fn collect(config: &Config, sink: ToTop, quit: oneshot::Receiver<()>) -> Result<()> {
-    let [interrupt, terminate, hang_up] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let (mut interrupt, mut terminate, mut hang_up) =
-        (signal(interrupt)?, signal(terminate)?, signal(hang_up)?);
+    let mut signals = Signals::catch()?;
     let stop = async {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
+            _ = signals.next() => {}
             _ = quit => {}
         }
     };
     Ok(Collector::start(config, sink)?.run(stop, None).await.map(drop)?)
 }
 
-fn print(matches: &ArgMatches, snapshots: &mpsc::Receiver<Snapshot>) -> Result<()> {
+fn print(arguments: &Arguments, snapshots: &mpsc::Receiver<Snapshot>) -> Result<()> {
     // In the first second, shims are still waking.
     for snapshot in snapshots.iter().skip(1) {
-        if matches.get_flag("once") {
-            return Ok(stdout::answer(matches, &snapshot, top::text)?);
+        if arguments.once {
+            return Ok(AnswerForm { json: arguments.json }.print(&snapshot, top::text)?);
         }
         if writeln!(io::stdout(), "{}", stdout::json(&snapshot)?).is_err() {
             break;
@@ -111,38 +115,40 @@ fn print(matches: &ArgMatches, snapshots: &mpsc::Receiver<Snapshot>) -> Result<(
     Ok(())
 }
 
-fn save(matches: &ArgMatches, invoker: &Invoker, recent: &Mutex<Recent>) -> Result<String> {
+fn save(arguments: &Arguments, invoker: &Invoker, recent: &Mutex<Recent>) -> Result<String> {
     let recent = recent.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let name = jiff::Timestamp::now().strftime("top-%Y%m%dT%H%M%SZ").to_string();
-    let written = made::write(matches, invoker, &name, |file| {
+    let settings = arguments.flags.settings()?;
+    let written = made::write(settings.clone(), invoker, &name, |file| {
         let mut writer = Writer::new(file)?;
         recent.write(|event| writer.write(event))?;
         Ok(writer.flush()?)
     });
     log::set_max_level(log::LevelFilter::Off);
     written.map(|_| {
-        format!("Saved the last seconds as {}_*", matches.get_one("output-file").unwrap_or(&name))
+        format!("Saved the last seconds as {}_*", settings.text(Key::OutputFile).unwrap_or(&name))
     })
 }
 
 fn show(
-    matches: &ArgMatches,
+    arguments: &Arguments,
     invoker: &Invoker,
     snapshots: &mpsc::Receiver<Snapshot>,
     recent: &Mutex<Recent>,
 ) -> Result<()> {
     // What the log would say is among the snapshots' notes.
     log::set_max_level(log::LevelFilter::Off);
-    let (mut screen, mut latest) = (Screen::open()?, None);
+    let mut screen = Screen::open()?;
+    let mut latest = None;
     loop {
         match snapshots.try_recv() {
             Ok(snapshot) => latest = Some(snapshot),
             Err(mpsc::TryRecvError::Disconnected) => return Ok(()),
             Err(mpsc::TryRecvError::Empty) => match screen.turn(latest.as_ref())? {
-                Some(Wish::Quit) => return Ok(()),
-                Some(Wish::Save) if latest.is_some() => {
+                Some(Command::Quit) => return Ok(()),
+                Some(Command::Save) if latest.is_some() => {
                     screen.message = screen
-                        .aside(|| save(matches, invoker, recent))?
+                        .aside(|| save(arguments, invoker, recent))?
                         .unwrap_or_else(|error| format!("{error:#}"));
                 }
                 _ => {}
@@ -151,16 +157,16 @@ fn show(
     }
 }
 
-pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
-    let has_screen = !matches.get_flag("once") && !matches.get_flag("json");
+pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
+    let has_screen = !arguments.once && !arguments.json;
     if has_screen && !io::stdout().is_terminal() {
         return Err(
             UsageError("top needs a terminal: in a script, use --once or --json".into()).into()
         );
     }
-    let mut settings = Settings::from_command_line(matches)?;
-    if !settings.0.contains_key("pid") {
-        settings.turn_on("all-processes");
+    let mut settings = arguments.flags.settings()?;
+    if !settings.0.contains_key(&Key::Pid) {
+        settings.turn_on(Key::AllProcesses);
     }
     let library_folders = request::folders_to_probe(invoker, &settings);
     let config = Config {
@@ -171,8 +177,9 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     Capabilities::detect().check()?;
     config.scope.check()?;
 
-    let ((sender, snapshots), (goes_on, quit), recent) =
-        (mpsc::channel(), oneshot::channel(), Arc::default());
+    let (sender, snapshots) = mpsc::channel();
+    let (goes_on, quit) = oneshot::channel();
+    let recent = Arc::default();
     let sink = ToTop {
         live: Live::default(),
         recent: has_screen.then(|| Arc::clone(&recent)),
@@ -181,9 +188,9 @@ pub fn run(matches: &ArgMatches, invoker: &Invoker) -> Result<ExitCode> {
     };
     let collector = std::thread::spawn(move || runtime()?.block_on(collect(&config, sink, quit)));
     let shown = if has_screen {
-        show(matches, invoker, &snapshots, &recent)
+        show(arguments, invoker, &snapshots, &recent)
     } else {
-        print(matches, &snapshots)
+        print(arguments, &snapshots)
     };
     drop(goes_on);
     collector.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

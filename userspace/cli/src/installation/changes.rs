@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use rocprof_bpf_symbols::files;
 use serde::{Deserialize, Serialize};
 
-use super::{FOLDER, contents::NewFile};
+use super::shim::FOLDER;
 
 /// No program that reads these folders takes notice of such a name.
 const SET_ASIDE: &str = ".before-rocprof-bpf";
@@ -28,6 +28,14 @@ struct Record {
 }
 
 /// No link leads out of it.
+pub struct NewFile {
+    /// Under the root.
+    pub path: String,
+    pub purpose: &'static str,
+    pub bytes: Vec<u8>,
+    pub mode: u32,
+}
+
 pub struct Root {
     handle: File,
     path: PathBuf,
@@ -63,7 +71,7 @@ impl Root {
     }
 
     pub fn is_read_only(&self, folder: &str) -> bool {
-        let status = self.at(&format!("{folder}/."), |it| Ok(rustix::fs::statvfs(it)?));
+        let status = self.at(&format!("{folder}/."), |path| Ok(rustix::fs::statvfs(path)?));
         status.is_ok_and(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
     }
 
@@ -134,11 +142,14 @@ impl Root {
     }
 
     fn make_folders(&self, folders: &[String]) -> Result<()> {
-        let make = |it: &Path| {
-            fs::create_dir(it)
-                .and_then(|()| fs::set_permissions(it, fs::Permissions::from_mode(0o755)))
+        let make = |path: &Path| {
+            fs::create_dir(path)
+                .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o755)))
         };
-        folders.iter().filter(|it| !self.has(it)).try_for_each(|folder| self.change(folder, make))
+        folders
+            .iter()
+            .filter(|folder| !self.has(folder))
+            .try_for_each(|folder| self.change(folder, make))
     }
 
     pub fn install(&self, new: &[NewFile]) -> Result<()> {
@@ -151,14 +162,18 @@ impl Root {
             }
             record.files.entry(path.clone()).or_default();
         }
-        let own: Vec<_> =
-            record.folders.iter().filter(|it| Path::new(FOLDER).starts_with(it)).cloned().collect();
+        let own: Vec<_> = record
+            .folders
+            .iter()
+            .filter(|folder| Path::new(FOLDER).starts_with(folder))
+            .cloned()
+            .collect();
         self.make_folders(&own)?;
         self.save(&record)?;
         self.make_folders(&record.folders)?;
         for NewFile { path, purpose, bytes, mode } in new {
-            let (checksum, known) =
-                (crc32fast::hash(bytes), record.files.entry(path.clone()).or_default());
+            let checksum = crc32fast::hash(bytes);
+            let known = record.files.entry(path.clone()).or_default();
             let verb = match (self.has(path), known.is_empty()) {
                 (false, _) => "create",
                 (true, true) => "replace",
@@ -166,7 +181,9 @@ impl Root {
                 _ => "update",
             };
             if verb == "replace" {
-                self.change(path, |it| fs::rename(it, format!("{}{SET_ASIDE}", it.display())))?;
+                self.change(path, |original| {
+                    fs::rename(original, format!("{}{SET_ASIDE}", original.display()))
+                })?;
             }
             if verb != "keep" {
                 known.push(checksum);
@@ -184,7 +201,9 @@ impl Root {
 
     fn take_away(&self, path: &str, checksums: &[u32]) -> Result<()> {
         if self.has(&format!("{path}{SET_ASIDE}")) {
-            self.change(path, |it| fs::rename(format!("{}{SET_ASIDE}", it.display()), it))?;
+            self.change(path, |original| {
+                fs::rename(format!("{}{SET_ASIDE}", original.display()), original)
+            })?;
             self.tell("restore", path, "");
         } else if self.has(path) && !checksums.is_empty() {
             self.change(path, |it| fs::remove_file(it))?;

@@ -1,11 +1,15 @@
 //! The files that give login shells, services and containers the shim.
 
-use std::{collections::BTreeMap, io::Read, path::Path};
+use std::{collections::BTreeMap, io::Read};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{FOLDER, changes::Root, oci_hook, shim_path};
+use super::{
+    changes::{NewFile, Root},
+    oci_hook,
+    shim::{FOLDER, assignments, shim_path},
+};
 use crate::embedded;
 
 /// Late in the alphabet, so that it comes after whatever else sets the variable.
@@ -15,22 +19,14 @@ const NOTICE: &str = "# Written by `rocprof-bpf install`. `rocprof-bpf uninstall
 const SYSTEMD_FOLDERS: [&str; 4] =
     ["usr/lib/systemd", "usr/local/lib/systemd", "run/systemd", "etc/systemd"];
 
-pub struct NewFile {
-    /// Under the root.
-    pub path: String,
-    pub purpose: &'static str,
-    pub bytes: Vec<u8>,
-    pub mode: u32,
-}
-
 /// What every service is given already.
 fn tools_of_services(root: &Root) -> Option<String> {
     let mut drop_ins = BTreeMap::new();
-    for folder in SYSTEMD_FOLDERS.map(|it| format!("{it}/system.conf.d")) {
+    for folder in SYSTEMD_FOLDERS.map(|systemd| format!("{systemd}/system.conf.d")) {
         let names = root
             .list(&folder)
             .into_iter()
-            .filter(|it| it.ends_with(".conf") && !it.starts_with(NAME));
+            .filter(|name| name.ends_with(".conf") && !name.starts_with(NAME));
         drop_ins.extend(names.map(|name| (name.clone(), format!("{folder}/{name}"))));
     }
     let mut tools = None;
@@ -51,11 +47,6 @@ fn tools_of_services(root: &Root) -> Option<String> {
     tools
 }
 
-pub fn assignments(other_tools: Option<&str>) -> [String; 2] {
-    embedded::shim_variables(Path::new(&shim_path()), other_tools)
-        .map(|(key, value)| format!("{key}={}", value.display()))
-}
-
 fn cdi_spec() -> serde_json::Value {
     let folder = format!("/{FOLDER}");
     let mounts =
@@ -67,10 +58,11 @@ fn cdi_spec() -> serde_json::Value {
 }
 
 pub fn all(root: &Root) -> Result<Vec<NewFile>> {
-    let (shim, [_, switch]) = (shim_path(), assignments(None));
+    let shim = shim_path();
+    let [_, switch] = assignments(None);
     let with_others = format!("HSA_TOOLS_LIB=\"{shim}${{HSA_TOOLS_LIB:+ $HSA_TOOLS_LIB}}\"");
-    let for_services =
-        assignments(tools_of_services(root).as_deref()).map(|it| format!("\"{it}\""));
+    let for_services = assignments(tools_of_services(root).as_deref())
+        .map(|assignment| format!("\"{assignment}\""));
     let text = |path: String, purpose, text: String| NewFile {
         path,
         purpose,
@@ -109,9 +101,10 @@ pub fn all(root: &Root) -> Result<Vec<NewFile>> {
         ),
     ];
     // CRI-O reads the same folder, and refuses a stage that only Podman has.
-    if ["usr/bin/crio", "usr/local/bin/crio"].iter().all(|it| root.open(it).is_err()) {
+    if ["usr/bin/crio", "usr/local/bin/crio"].iter().all(|program| root.open(program).is_err()) {
         // A copy, since no container would start if the hook's program were removed.
-        let (path, own) = (format!("/{FOLDER}/oci-hook"), std::fs::read("/proc/self/exe"));
+        let path = format!("/{FOLDER}/oci-hook");
+        let own = std::fs::read("/proc/self/exe");
         let hook = json!({
             "version": "1.0.0", "when": {"always": true}, "stages": ["precreate"],
             "hook": {"path": path, "args": ["rocprof-bpf", oci_hook::COMMAND]},

@@ -7,12 +7,4 @@
 pub mod changes;
 pub mod contents;
 pub mod oci_hook;
-
-use rocprof_bpf_symbols::library::SHIM_FILE_NAME;
-
-/// Under the root. Containers get it at the same place.
-pub const FOLDER: &str = "usr/local/lib/rocprof-bpf";
-
-fn shim_path() -> String {
-    format!("/{FOLDER}/{SHIM_FILE_NAME}")
-}
+mod shim;

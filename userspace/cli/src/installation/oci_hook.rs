@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use serde_json::{Value, json};
 
-use super::{FOLDER, contents};
+use super::shim::{FOLDER, assignments};
 
 pub const COMMAND: &str = "__oci-hook";
 pub const MOUNT_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
@@ -17,15 +17,18 @@ fn with_shim(config: &[u8], folder: &str) -> Option<Vec<u8>> {
         .entry("env")
         .or_insert(json!([]))
         .as_array_mut()?;
-    let others = variables.iter().rev().find_map(|it| it.as_str()?.strip_prefix("HSA_TOOLS_LIB="));
-    for assignment in contents::assignments(others) {
+    let others = variables
+        .iter()
+        .rev()
+        .find_map(|variable| variable.as_str()?.strip_prefix("HSA_TOOLS_LIB="));
+    for assignment in assignments(others) {
         let key = assignment.split_inclusive('=').next()?;
-        variables.retain(|it| !it.as_str().is_some_and(|it| it.starts_with(key)));
+        variables.retain(|variable| !variable.as_str().is_some_and(|it| it.starts_with(key)));
         variables.push(assignment.into());
     }
     let destination = format!("/{FOLDER}");
     let mounts = config.as_object_mut()?.entry("mounts").or_insert(json!([])).as_array_mut()?;
-    if mounts.iter().all(|it| it["destination"] != destination) {
+    if mounts.iter().all(|mount| mount["destination"] != destination) {
         mounts.push(json!({"destination": destination, "source": folder, "type": "bind", "options": MOUNT_OPTIONS}));
     }
     serde_json::to_vec(&config).ok()

@@ -17,8 +17,8 @@ use rustix::{
 
 use crate::{
     embedded::{self, Libraries},
+    flags::{Key, Settings},
     invoker::{Environment, Invoker},
-    request::settings::Settings,
 };
 
 const FORWARDED: [i32; 6] =
@@ -36,7 +36,7 @@ pub fn environment(
     settings: &Settings,
 ) -> Environment {
     // Last among the preloads: a sanitizer's runtime insists on being first.
-    let mut preload: Vec<&OsStr> = settings.list("preload").iter().map(OsStr::new).collect();
+    let mut preload: Vec<&OsStr> = settings.list(Key::Preload).iter().map(OsStr::new).collect();
     preload.extend(invoker.variable("LD_PRELOAD").map(OsStr::new));
     preload.push(libraries.hook.as_os_str());
     let for_hook = [
@@ -60,7 +60,7 @@ impl Application {
         let candidates: Vec<PathBuf> = match name.as_os_str().as_encoded_bytes().contains(&b'/') {
             true => vec![name.into()],
             false => std::env::split_paths(invoker.variable("PATH").unwrap_or("/usr/bin:/bin"))
-                .map(|it| Path::new(".").join(it).join(name))
+                .map(|folder| Path::new(".").join(folder).join(name))
                 .collect(),
         };
         match candidates

@@ -17,7 +17,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Arg, ArgMatches};
 use rocprof_bpf_collector::{Collector, Config, Error, kernel::Capabilities};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -25,14 +24,9 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{commands::attach, output::sink::Recorder, request::CollectRequest};
+use crate::{output::sink::Recorder, request::CollectRequest, waiting};
 
 pub const COMMAND: &str = "__collect";
-const SOCKET: &str = "socket";
-
-pub fn command() -> clap::Command {
-    clap::Command::new(COMMAND).hide(true).arg(Arg::new(SOCKET).required(true))
-}
 
 #[derive(Serialize, Deserialize)]
 struct Order {
@@ -78,9 +72,10 @@ pub struct Session<'a> {
 impl Helper {
     /// Through sudo, unless this process may load probes itself.
     pub fn start() -> Result<Self> {
-        let ((listener, name), program) = (listen()?, std::env::current_exe()?);
-        let (is_privileged, own_uid) =
-            (Capabilities::detect().is_privileged, rustix::process::geteuid());
+        let (listener, name) = listen()?;
+        let program = std::env::current_exe()?;
+        let is_privileged = Capabilities::detect().is_privileged;
+        let own_uid = rustix::process::geteuid();
         let needs_sudo = !is_privileged && !own_uid.is_root();
         let mut command = Command::new(if needs_sudo { "sudo".into() } else { program.clone() });
         if needs_sudo {
@@ -106,7 +101,7 @@ impl Helper {
         listener.set_nonblocking(true)?;
         // Any user can connect to an abstract socket.
         let is_ours = |stream: &UnixStream| {
-            socket_peercred(stream).is_ok_and(|it| it.uid.is_root() || it.uid == own_uid)
+            socket_peercred(stream).is_ok_and(|peer| peer.uid.is_root() || peer.uid == own_uid)
         };
         listener
             .incoming()
@@ -122,14 +117,16 @@ impl Helper {
 
     /// Returns once the probes are loaded.
     pub fn begin(&self, request: &CollectRequest, recording: &File) -> Result<Session<'_>> {
-        let ((hook, hook_name), (stopped, running), stderr) =
-            (listen()?, std::io::pipe()?, std::io::stderr());
+        let (hook, hook_name) = listen()?;
+        let (stopped, running) = std::io::pipe()?;
+        let stderr = std::io::stderr();
         let descriptors = [recording.as_fd(), hook.as_fd(), stopped.as_fd(), stderr.as_fd()];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         sendmsg(&self.0, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
-        let (config, log_level) = (request.config.clone(), log::max_level().to_string());
+        let config = request.config.clone();
+        let log_level = log::max_level().to_string();
         let uid = rustix::process::geteuid().as_raw();
         send(&self.0, &Order { config, duration: request.duration, log_level, uid })?;
         self.answer()?;
@@ -170,7 +167,7 @@ async fn collect(
     let stop = async {
         tokio::select! {
             _ = stopped.readable() => {}
-            () = attach::elapsed(order.duration) => {}
+            () = waiting::elapsed(order.duration) => {}
         }
     };
     collector.run(stop, Some((hook.into(), order.uid))).await?;
@@ -191,12 +188,11 @@ fn detach() -> Result<()> {
     Ok(())
 }
 
-pub fn serve(matches: &ArgMatches) -> Result<ExitCode> {
-    let name: &String = matches.get_one(SOCKET).context("no socket")?;
-    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+pub fn serve(socket_name: &str) -> Result<ExitCode> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket_name)?)?;
     detach()?;
     while let Ok(descriptors) = receive_descriptors(&stream)?.try_into() {
-        let outcome = attach::runtime()?.block_on(collect(&stream, descriptors));
+        let outcome = waiting::runtime()?.block_on(collect(&stream, descriptors));
         send(&stream, &outcome.map_err(|error| format!("{error:#}")))?;
     }
     Ok(ExitCode::SUCCESS)

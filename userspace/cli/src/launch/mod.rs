@@ -16,13 +16,13 @@ use anyhow::Result;
 use rocprof_bpf_export::Files;
 
 use crate::{
-    commands::trace::Job,
     embedded,
     invoker::Invoker,
     output::{
         place::{self, Place},
         write::Writer,
     },
+    request::Job,
     say,
 };
 use application::Application;
@@ -38,7 +38,8 @@ fn run_job(
     helper: &mut Option<Helper>,
     invoker: &Invoker,
 ) -> Result<(ExitStatus, Result<()>)> {
-    let (files, libraries) = (Files::default(), embedded::unpack(invoker)?);
+    let files = Files::default();
+    let libraries = embedded::unpack(invoker)?;
     let place = Place::prepare(
         &mut job.output,
         &place::run_as_process(std::process::id(), application.words()),
@@ -90,7 +91,7 @@ pub fn run(
             application::die_of(signal);
         }
         return Ok(ExitCode::from(
-            status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8,
+            status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
         ));
     }
     Ok(ExitCode::SUCCESS)

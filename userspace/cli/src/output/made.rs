@@ -3,31 +3,25 @@
 use std::{fs::File, process::ExitCode};
 
 use anyhow::Result;
-use clap::ArgMatches;
 use rocprof_bpf_export::Files;
 
 use super::{
     place::{self, Place},
     write::Writer,
 };
-use crate::{
-    invoker::Invoker,
-    request::{self, OutputRequest, settings::Settings},
-};
+use crate::{flags::Settings, invoker::Invoker, logging, request::OutputRequest};
 
 pub fn write(
-    matches: &ArgMatches,
+    given: Settings,
     invoker: &Invoker,
     default_name: &str,
     make: impl FnOnce(&File) -> Result<()>,
 ) -> Result<ExitCode> {
-    let settings = Settings::from_command_line(matches)?.with_variables(invoker)?;
-    request::apply_log_level(&settings)?;
+    let settings = given.with_variables(invoker)?;
+    logging::apply_level(&settings)?;
     let mut request = OutputRequest::new(&settings, default_name, None, invoker)?;
-    let (files, run) = (
-        Files::new(invoker.through_sudo, true),
-        place::run_as_process(std::process::id(), Vec::new()),
-    );
+    let files = Files::new(invoker.through_sudo, true);
+    let run = place::run_as_process(std::process::id(), Vec::new());
     let place = Place::prepare_aside(&mut request, &run, &files, invoker)?;
     make(&place.file).inspect_err(|_| place.discard())?;
     Writer { request: &request, files: &files, invoker, run: &run }

@@ -1,9 +1,12 @@
 //! Naming the files, writing them, and saying what was traced.
 
+mod interruption;
 pub mod made;
 pub mod place;
+mod progress;
 pub mod sink;
 pub mod stdout;
 mod table;
-pub mod template;
 pub mod write;
+
+pub use interruption::Interrupted;

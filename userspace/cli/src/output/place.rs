@@ -11,8 +11,13 @@ use anyhow::Result;
 use rocprof_bpf_export::{FileSet, Files};
 use rocprof_bpf_model::{Process, Start, SystemId};
 
-use super::template::Subject;
-use crate::{invoker::Invoker, request::OutputRequest};
+use crate::{
+    invoker::Invoker,
+    request::{
+        OutputRequest,
+        template::{Subject, Template},
+    },
+};
 
 /// Stands for the whole run where the keys need one process.
 pub fn run_as_process(pid: u32, command: Vec<String>) -> Process {
@@ -123,8 +128,7 @@ impl Place {
                 crc32fast::hash(request.template.expand(&subject).as_os_str().as_encoded_bytes());
             claim = Claim::take(folder.join(format!(".rocprof-bpf-{name:08x}.lock")))
                 .unwrap_or_else(|()| {
-                    let distinction =
-                        super::template::Template::parse("%nid%").map(|it| it.expand(&subject));
+                    let distinction = Template::parse("%nid%").map(|it| it.expand(&subject));
                     request
                         .template
                         .append(format!("_{}", distinction.unwrap_or_default().display()));
@@ -144,7 +148,7 @@ impl Place {
                 std::process::id()
             )),
         };
-        let file = Files::new(files.owner, true).create_unlisted(&path).map_err(|error| {
+        let file = Files::new(files.owner, true).create_in_place(&path).map_err(|error| {
             let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
             anyhow::anyhow!("cannot write in {}: {}; {fix}", folder.display(), error.kind())
         })?;

@@ -51,10 +51,10 @@ impl Sink for Recorder {
             Event::Dispatch(dispatch) if dispatch.copy.is_some() => self.counts.copies += 1,
             Event::Dispatch(_) => self.counts.kernels += 1,
             Event::Copy(_) => self.counts.copies += 1,
-            Event::Loss(loss) => self.counts.lost += loss.calls + loss.activities,
+            Event::Loss(loss) => self.counts.lost = self.counts.lost.saturating_add(loss.total()),
             Event::Process(process) if process.id.0 > self.last_process => {
-                (self.counts.processes, self.last_process) =
-                    (self.counts.processes + 1, process.id.0);
+                self.counts.processes = self.counts.processes + 1;
+                self.last_process = process.id.0;
             }
             _ => {}
         }

@@ -10,26 +10,30 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-pub fn json_flag() -> clap::Arg {
-    clap::Arg::new("json").long("json").action(clap::ArgAction::SetTrue).help("Answer in JSON")
+#[derive(clap::Args)]
+pub struct AnswerForm {
+    /// Answer in JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
-/// In the form that [`json_flag`] chose.
-pub fn answer<T: serde::Serialize>(
-    matches: &clap::ArgMatches,
-    answer: &T,
-    text: impl Fn(&T) -> String,
-) -> io::Result<()> {
-    print(&if matches.get_flag("json") { json(answer)? } else { text(answer) })
+impl AnswerForm {
+    pub fn print<T: serde::Serialize>(
+        &self,
+        answer: &T,
+        text: impl Fn(&T) -> String,
+    ) -> io::Result<()> {
+        print(&if self.json { json(answer)? } else { text(answer) })
+    }
 }
 
 /// JSON allows some characters that a terminal would obey.
 pub fn json(answer: &impl serde::Serialize) -> io::Result<String> {
     let mut safe = String::new();
-    for it in serde_json::to_string(answer)?.chars() {
-        match it.is_control() {
-            true => safe += &format!("\\u{:04x}", u32::from(it)),
-            false => safe.push(it),
+    for character in serde_json::to_string(answer)?.chars() {
+        match character.is_control() {
+            true => safe += &format!("\\u{:04x}", u32::from(character)),
+            false => safe.push(character),
         }
     }
     Ok(safe)

@@ -1,22 +1,22 @@
 //! From a finished recording to the files that were asked for, and the closing words.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufReader, Seek},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs::File, path::PathBuf};
 
 use anyhow::{Context, Result};
-use rocprof_bpf_export::{FileSet, Files, Survey, export};
+use rocprof_bpf_export::{ExportError, FileSet, Files, Survey, export};
 use rocprof_bpf_model::{Process, names::printable};
 
 use super::{
+    interruption::Watch,
     place::{self, Place},
-    table,
-    template::Subject,
+    progress, table,
 };
-use crate::{invoker::Invoker, request::OutputRequest, say};
+use crate::{
+    flags::{self, Key},
+    invoker::Invoker,
+    request::{OutputRequest, template::Subject},
+    say,
+};
 
 /// About what a record takes in rocprofv3's buffers, which `--minimum-output-data` measures.
 const BYTES_PER_RECORD: u64 = 64;
@@ -36,7 +36,7 @@ impl Writer<'_> {
         self.request.template.expand(&Subject {
             process,
             siblings,
-            start: &survey.definitions.start,
+            start: &survey.definitions().start,
             invoker: self.invoker,
         })
     }
@@ -47,7 +47,8 @@ impl Writer<'_> {
         if !is_per_process {
             sets.insert(self.prefix(self.run, survey), Default::default());
         }
-        for (process, tally) in survey.definitions.processes.values().zip(survey.processes.values())
+        for (process, tally) in
+            survey.definitions().processes.values().zip(survey.processes.values())
         {
             if !is_per_process || tally.records() + tally.lost > 0 {
                 let (processes, records) = sets.entry(self.prefix(process, survey)).or_default();
@@ -73,8 +74,8 @@ impl Writer<'_> {
         let job: BTreeMap<_, _> = settings
             .0
             .iter()
-            .filter(|(name, _)| **name != "input")
-            .map(|(name, it)| (name.replace('-', "_"), &it.values))
+            .filter(|(key, _)| **key != Key::Input)
+            .map(|(key, setting)| (flags::table::name_of(*key).replace('-', "_"), &setting.values))
             .collect();
         for set in sets {
             serde_json::to_writer_pretty(
@@ -85,19 +86,41 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// `why_empty` explains a recording with no process in it.
-    pub fn export(&self, mut recording: &File, why_empty: &str) -> Result<Survey> {
-        recording.rewind()?;
-        let survey = Survey::of(BufReader::new(recording))?;
+    fn print_table(survey: &Survey, why_empty: &str) {
         if survey.processes.is_empty() {
             say!("nothing was traced: {why_empty}");
         } else if log::log_enabled!(log::Level::Warn) {
-            say!("{}", table::processes(&survey).trim_end());
+            say!("{}", table::processes(survey).trim_end());
         }
-        table::warnings(&survey).iter().for_each(|warning| log::warn!("{warning}"));
+        table::warnings(survey).iter().for_each(|warning| log::warn!("{warning}"));
+    }
+
+    /// Writes all the files or none, and names them. `why_empty` explains a recording with no
+    /// process in it.
+    pub fn export(&self, file: &File, why_empty: &str) -> Result<Survey> {
+        let options = &self.request.options;
+        let watch = Watch::start();
+        // The text trace goes to the terminal too, and a bar would be drawn across it.
+        let has_bar = log::log_enabled!(log::Level::Warn) && !options.legacy.is_wanted();
+        let survey =
+            progress::while_reading(file, has_bar.then_some("reading"), &watch, |recording| {
+                Survey::of(recording, options.kernel_names)
+            });
+        watch.check()?;
+        let survey = survey?;
+        Self::print_table(&survey, why_empty);
         let sets = self.file_sets(&survey);
-        export(recording, &survey, &self.request.options, &sets, self.files)?;
-        self.write_settings(&sets)?;
+        let exported =
+            progress::while_reading(file, has_bar.then_some("writing"), &watch, |recording| {
+                export(recording, &survey, options, &sets, self.files)
+            });
+        watch.check()?;
+        // Without the decoder, every other file is whole all the same.
+        if let Ok(()) | Err(ExportError::Undecoded(_)) = exported {
+            self.write_settings(&sets)?;
+            Self::name_files(&self.files.commit()?);
+        }
+        exported?;
         Ok(survey)
     }
 
@@ -105,22 +128,21 @@ impl Writer<'_> {
     pub fn finish(&self, place: &Place, why_empty: &str) -> Result<()> {
         let kept =
             || format!("the recording is kept, for `rocprof-bpf convert {}`", place.path.display());
-        let survey = self.export(&place.file, why_empty).with_context(kept)?;
-        let recording = self
-            .request
-            .keeps_recording
-            .then(|| place::recording_path(self.prefix(self.run, &survey)));
-        match &recording {
-            Some(path) => place.keep_as(path, self.files).with_context(kept)?,
-            None => place.discard(),
+        let survey = self
+            .export(&place.file, why_empty)
+            .inspect_err(|_| self.files.abandon())
+            .with_context(kept)?;
+        if self.request.keeps_recording {
+            let path = place::recording_path(self.prefix(self.run, &survey));
+            place.keep_as(&path, self.files).with_context(kept)?;
+            Self::name_files(&[path]);
+        } else {
+            place.discard();
         }
-        self.name_files(recording);
         survey.inspection_failure.map_or(Ok(()), |reason| Err(anyhow::Error::msg(reason)))
     }
 
-    pub fn name_files(&self, recording: Option<PathBuf>) {
-        let mut paths = self.files.take_created();
-        paths.extend(recording);
+    fn name_files(paths: &[PathBuf]) {
         if !log::log_enabled!(log::Level::Warn) {
             return;
         }

@@ -2,43 +2,66 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use clap::ArgMatches;
+use clap::Args;
 use rocprof_bpf_agent::config::Config;
 use rocprof_bpf_collector as collector;
 use rocprof_bpf_model::Domain;
 
-use super::{
-    CollectRequest, UsageError, domains, flags, folders_to_probe, settings::Settings, text_file,
+use super::{collect::CollectRequest, domains, folders::folders_to_probe};
+use crate::{
+    flags::{Key, TraceFlags, table},
+    invoker::Invoker,
+    text_file,
+    usage::UsageError,
 };
-use crate::invoker::Invoker;
 
-pub const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
+const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
 /// With those that choose domains.
-const TRACE_FLAGS: [&str; 8] =
-    ["container", "pod", "cgroup", "user", "comm", "slurm-job", "max-overhead", "rocm-root"];
+const TRACE_FLAGS: [Key; 8] = [
+    Key::Container,
+    Key::Pod,
+    Key::Cgroup,
+    Key::User,
+    Key::Comm,
+    Key::SlurmJob,
+    Key::MaxOverhead,
+    Key::RocmRoot,
+];
 
-fn unusable(path: &Path) -> impl Fn(anyhow::Error) -> UsageError {
-    move |error| UsageError(format!("{}: {error:#}", path.display()))
+#[derive(Args)]
+pub struct ConfigFile {
+    /// The agent's TOML file [default: /etc/rocprof-bpf/agent.toml, if it is there]
+    #[arg(long = "config", id = "config", value_name = "FILE", global = true)]
+    path: Option<PathBuf>,
 }
 
-/// The file that `--config` names, or the usual one if it is there.
-pub fn file(matches: &ArgMatches) -> Result<Config, UsageError> {
-    let usual = Some(Path::new(USUAL_FILE)).filter(|it| it.exists());
-    let Some(path) = matches.get_one::<PathBuf>("config").map(PathBuf::as_path).or(usual) else {
-        return Ok(Config::default());
-    };
-    let config = Config::parse(&text_file::read(path, 1)?).map_err(unusable(path))?;
-    config.check().map_err(unusable(path)).map(|()| config)
+impl ConfigFile {
+    pub fn read(&self) -> Result<Config, UsageError> {
+        let usual = Some(Path::new(USUAL_FILE)).filter(|path| path.exists());
+        let Some(path) = self.path.as_deref().or(usual) else { return Ok(Config::default()) };
+        let unusable = |error| UsageError(format!("{}: {error:#}", path.display()));
+        let config = Config::parse(&text_file::read(path, 1)?).map_err(unusable)?;
+        config.check().map_err(unusable)?;
+        Ok(config)
+    }
 }
 
-pub fn config(matches: &ArgMatches) -> Result<Config, UsageError> {
-    let mut config = file(matches)?;
-    config.listen = matches.get_one("listen").cloned().unwrap_or(config.listen);
-    config.state_dir = matches.get_one("state-dir").cloned().unwrap_or(config.state_dir);
-    config.host_name = matches.get_one("host-name").cloned().or(config.host_name);
-    config.metrics.only |= matches.get_flag("metrics-only");
-    config.check().map_err(|error| UsageError(error.to_string())).map(|()| config)
+#[derive(Args)]
+pub struct StateDir {
+    /// Where the agent keeps its files [default: /var/lib/rocprof-bpf]
+    #[arg(long = "state-dir", id = "state-dir", value_name = "DIR")]
+    pub given: Option<PathBuf>,
+    #[command(flatten)]
+    pub config: ConfigFile,
+}
+
+impl StateDir {
+    pub fn path(&self) -> Result<PathBuf, UsageError> {
+        match &self.given {
+            Some(given) => Ok(given.clone()),
+            None => Ok(self.config.read()?.state_dir),
+        }
+    }
 }
 
 pub fn tracing(
@@ -47,25 +70,23 @@ pub fn tracing(
     only_checks: bool,
 ) -> Result<collector::Config, UsageError> {
     let complain = |words: &str| UsageError(format!("trace_flags: {words}"));
-    let line = ["rocprof-bpf", "--all-processes"]
-        .into_iter()
-        .chain(config.trace_flags.iter().map(String::as_str));
-    let matches = flags::command().try_get_matches_from(line);
-    let matches = matches.map_err(|error| {
+    let words =
+        ["--all-processes"].into_iter().chain(config.trace_flags.iter().map(String::as_str));
+    let given = TraceFlags::parse(words).map_err(|error| {
         complain(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
     })?;
-    let settings = Settings::from_command_line(&matches)?;
-    let is_allowed = |name: &str| {
-        name == "all-processes" || TRACE_FLAGS.contains(&name) || domains::is_flag(name)
-    };
-    if let Some(name) = settings.0.keys().find(|name| !is_allowed(name)) {
+    let settings = given.settings()?;
+    let is_allowed =
+        |key: Key| key == Key::AllProcesses || TRACE_FLAGS.contains(&key) || domains::is_flag(key);
+    if let Some(refused) = settings.0.keys().find(|key| !is_allowed(**key)) {
+        let name = table::name_of(*refused);
         return Err(complain(&format!(
             "the agent takes no --{name}: only domains, selections, --max-overhead and --rocm-root"
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
     if tracing.omits_chatty_calls {
-        tracing.domains.set(Domain::Rccl, settings.switch("rccl-trace") != Some(false));
+        tracing.domains.set(Domain::Rccl, settings.switch(Key::RcclTrace) != Some(false));
     }
     if config.metrics.only {
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));

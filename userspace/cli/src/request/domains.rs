@@ -2,7 +2,7 @@
 
 use rocprof_bpf_model::{Domain, Domains};
 
-use super::settings::Settings;
+use crate::flags::{Key, Settings};
 
 use Domain::*;
 
@@ -23,38 +23,38 @@ const DEFAULT: &[Domain] =
     &[HipRuntime, RocJpeg, MarkerCore, MarkerControl, MarkerName, Kernel, Copy];
 
 /// These only add, and the text trace's flags with them.
-const AGGREGATES: &[(&str, &[&[Domain]])] = &[
-    ("sys-trace", &[RUNTIME, &Domain::HIP, &Domain::HSA]),
-    ("runtime-trace", &[RUNTIME]),
-    ("hip-api", &[&Domain::HIP]),
-    ("hip-activity", &[&[Kernel, Copy]]),
-    ("hsa-api", &[&Domain::HSA]),
-    ("hsa-activity", &[&[Copy]]),
-    ("roctx-trace", &[&Domain::MARKERS]),
+const AGGREGATES: &[(Key, &[&[Domain]])] = &[
+    (Key::SysTrace, &[RUNTIME, &Domain::HIP, &Domain::HSA]),
+    (Key::RuntimeTrace, &[RUNTIME]),
+    (Key::HipApi, &[&Domain::HIP]),
+    (Key::HipActivity, &[&[Kernel, Copy]]),
+    (Key::HsaApi, &[&Domain::HSA]),
+    (Key::HsaActivity, &[&[Copy]]),
+    (Key::RoctxTrace, &[&Domain::MARKERS]),
 ];
 
 /// Each overrides those before it, whether it is true or false.
-const SPECIFIC: &[(&str, &[Domain])] = &[
-    ("hip-trace", &Domain::HIP),
-    ("hsa-trace", &Domain::HSA),
-    ("hip-runtime-trace", &[HipRuntime]),
-    ("hip-compiler-trace", &[HipCompiler]),
-    ("hsa-core-trace", &[HsaCore]),
-    ("hsa-amd-trace", &[HsaAmd]),
-    ("hsa-image-trace", &[HsaImage]),
-    ("hsa-finalizer-trace", &[HsaFinalizer]),
-    ("marker-trace", &Domain::MARKERS),
-    ("kernel-trace", &[Kernel]),
-    ("memory-copy-trace", &[Copy]),
-    ("memory-allocation-trace", &[Allocation]),
-    ("scratch-memory-trace", &[Scratch]),
-    ("rccl-trace", &[Rccl]),
-    ("rocdecode-trace", &[RocDecode]),
-    ("rocjpeg-trace", &[RocJpeg]),
+const SPECIFIC: &[(Key, &[Domain])] = &[
+    (Key::HipTrace, &Domain::HIP),
+    (Key::HsaTrace, &Domain::HSA),
+    (Key::HipRuntimeTrace, &[HipRuntime]),
+    (Key::HipCompilerTrace, &[HipCompiler]),
+    (Key::HsaCoreTrace, &[HsaCore]),
+    (Key::HsaAmdTrace, &[HsaAmd]),
+    (Key::HsaImageTrace, &[HsaImage]),
+    (Key::HsaFinalizerTrace, &[HsaFinalizer]),
+    (Key::MarkerTrace, &Domain::MARKERS),
+    (Key::KernelTrace, &[Kernel]),
+    (Key::MemoryCopyTrace, &[Copy]),
+    (Key::MemoryAllocationTrace, &[Allocation]),
+    (Key::ScratchMemoryTrace, &[Scratch]),
+    (Key::RcclTrace, &[Rccl]),
+    (Key::RocdecodeTrace, &[RocDecode]),
+    (Key::RocjpegTrace, &[RocJpeg]),
 ];
 
-pub fn is_flag(name: &str) -> bool {
-    AGGREGATES.iter().any(|row| row.0 == name) || SPECIFIC.iter().any(|row| row.0 == name)
+pub fn is_flag(key: Key) -> bool {
+    AGGREGATES.iter().any(|row| row.0 == key) || SPECIFIC.iter().any(|row| row.0 == key)
 }
 
 /// The domains, and whether they are the default because no flag asked for any.
@@ -62,11 +62,11 @@ pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
     let mut flags = AGGREGATES.iter().map(|row| row.0).chain(SPECIFIC.iter().map(|row| row.0));
     let is_default = !inspects && !flags.any(|flag| settings.is_on(flag));
     let aggregated =
-        AGGREGATES.iter().filter(|(flag, _)| settings.is_on(flag)).flat_map(|row| row.1.concat());
+        AGGREGATES.iter().filter(|(flag, _)| settings.is_on(*flag)).flat_map(|row| row.1.concat());
     let mut domains: Domains =
         if is_default { DEFAULT.iter().copied().collect() } else { aggregated.collect() };
     for (flag, its_domains) in SPECIFIC {
-        if let Some(is_on) = settings.switch(flag) {
+        if let Some(is_on) = settings.switch(*flag) {
             its_domains.iter().for_each(|domain| domains.set(*domain, is_on));
         }
     }
@@ -79,12 +79,11 @@ pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::request::flags;
+    use crate::flags::TraceFlags;
 
     fn domains(line: &str) -> Vec<Domain> {
-        let matches = flags::command()
-            .get_matches_from(["rocprof-bpf"].into_iter().chain(line.split_whitespace()));
-        chosen(&Settings::from_command_line(&matches).unwrap(), false).0.iter().collect()
+        let settings = TraceFlags::parse(line.split_whitespace()).unwrap().settings().unwrap();
+        chosen(&settings, false).0.iter().collect()
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use rocprof_bpf_collector::{Selection, host::workload};
 
-use super::{UsageError, settings::Settings};
+use crate::{
+    flags::{Key, Settings},
+    usage::UsageError,
+};
 
 fn not_empty(text: &str) -> Result<String, &'static str> {
     Some(text.to_owned()).filter(|it| !it.is_empty()).ok_or("give a name")
@@ -16,13 +19,13 @@ fn cgroup(text: &str) -> Result<String, &'static str> {
 
 pub fn chosen(settings: &Settings) -> Result<Selection, UsageError> {
     Ok(Selection {
-        containers: settings.each("container", not_empty)?,
-        pods: settings.each("pod", not_empty)?,
-        cgroups: settings.each("cgroup", cgroup)?,
+        containers: settings.each(Key::Container, not_empty)?,
+        pods: settings.each(Key::Pod, not_empty)?,
+        cgroups: settings.each(Key::Cgroup, cgroup)?,
         users: settings
-            .each("user", |user| workload::user_id(user).ok_or("there is no such user"))?,
-        names: settings.each("comm", not_empty)?,
+            .each(Key::User, |user| workload::user_id(user).ok_or("there is no such user"))?,
+        names: settings.each(Key::Comm, not_empty)?,
         slurm_jobs: settings
-            .each("slurm-job", |id| id.parse().map_err(|_| "give the job's number"))?,
+            .each(Key::SlurmJob, |id| id.parse().map_err(|_| "give the job's number"))?,
     })
 }

@@ -37,18 +37,21 @@ impl Attacher {
 
     /// Says whether any probe went.
     pub fn drop_function(&mut self, function: FunctionId, pid: u32, probes: &mut Probes) -> bool {
-        let (since, mapped) = (now(), libraries::mapped_by(pid));
+        let since = now();
+        let mapped = libraries::mapped_by(pid);
         self.functions.note_dropped(function, probes);
-        let files =
-            self.files.iter_mut().filter(|file| mapped.iter().any(|it| file.is_seen_as(it.inode)));
+        let files = self
+            .files
+            .iter_mut()
+            .filter(|file| mapped.iter().any(|mapping| file.is_seen_as(mapping.inode)));
         if files.map(|file| file.drop_function(function, pid, probes)).filter(|went| *went).count()
             == 0
         {
             return false;
         }
-        let earlier = self
-            .dropped
-            .extract_if(.., |it| it.is_back && (it.function, it.pid) == (function, pid));
+        let earlier = self.dropped.extract_if(.., |earlier| {
+            earlier.is_back && (earlier.function, earlier.pid) == (function, pid)
+        });
         let times = earlier.map(|it| it.times).max().unwrap_or(0);
         let until = since.plus(FIRST_PAUSE_NS << times.min(5));
         self.dropped.push(Dropped {
@@ -71,8 +74,9 @@ impl Attacher {
     /// With no probes, the trace is over, and only the gaps are closed.
     pub fn restore_functions(&mut self, time: Time, probes: Option<&Probes>) {
         let mut dropped = std::mem::take(&mut self.dropped);
-        for it in
-            dropped.iter_mut().filter(|it| !it.is_back && (it.until <= time || probes.is_none()))
+        for it in dropped
+            .iter_mut()
+            .filter(|dropped| !dropped.is_back && (dropped.until <= time || probes.is_none()))
         {
             let restore = |probes| {
                 self.files.iter_mut().all(|file| file.restore_function(it.function, it.pid, probes))
@@ -86,7 +90,7 @@ impl Attacher {
                 self.note_gap(it.function, it.pid, Span::between(it.since.plus(1), now()));
             }
         }
-        dropped.retain(|it| !it.is_back || time.since(it.until) < FIRST_PAUSE_NS);
+        dropped.retain(|dropped| !dropped.is_back || time.since(dropped.until) < FIRST_PAUSE_NS);
         self.dropped = dropped;
     }
 }

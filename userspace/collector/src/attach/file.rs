@@ -90,7 +90,8 @@ impl ProbedFile {
         let elf = Elf::new(identity.file.try_clone()?).map_err(io::Error::other)?;
         let elf = Exports::of(&elf).map_err(io::Error::other)?;
         let Functions { records_stacks, has_budget, .. } = *functions;
-        let (mut probes, mut semaphore) = (Vec::new(), None);
+        let mut probes = Vec::new();
+        let mut semaphore = None;
         if library.is_shim() {
             let offset_of = |name| {
                 elf.offset_of(name).ok_or_else(|| io::Error::other(format!("it has no {name}")))
@@ -145,7 +146,8 @@ impl ProbedFile {
 
     /// No new process can map it, and the last that did has let go. An earlier one may not have.
     pub fn seems_abandoned(&self) -> bool {
-        let maps_it = |pid| libraries::mapped_by(pid).iter().any(|it| self.is_seen_as(it.inode));
+        let maps_it =
+            |pid| libraries::mapped_by(pid).iter().any(|mapping| self.is_seen_as(mapping.inode));
         !self.identity.is_reachable() && !self.last_user.is_some_and(maps_it)
     }
 
@@ -180,7 +182,9 @@ impl ProbedFile {
             let probes = self.probes.iter().filter(|it| it.may_be_dropped == may_be_dropped);
             links::make(probes, self.place(audience, with_returns), kernel)
         };
-        let (fixed, replaceable, since) = (make(false)?, make(true)?, now());
+        let fixed = make(false)?;
+        let replaceable = make(true)?;
+        let since = now();
         log::info!("probed {} in {} places", self.path, self.probes.len());
         self.attachments.push(Attachment {
             audience,
@@ -195,8 +199,8 @@ impl ProbedFile {
 
     /// Says whether that could be done.
     fn relink(&mut self, index: usize, dropped: Vec<(FunctionId, u32)>, kernel: &Probes) -> bool {
-        let is_kept = |it: &&Probe| {
-            it.may_be_dropped && !dropped.iter().any(|(function, _)| it.is_of(*function))
+        let is_kept = |probe: &&Probe| {
+            probe.may_be_dropped && !dropped.iter().any(|(function, _)| probe.is_of(*function))
         };
         let place = self.place(self.attachments[index].audience, true);
         match links::make(self.probes.iter().filter(is_kept), place, kernel) {
@@ -213,8 +217,10 @@ impl ProbedFile {
 
     /// Says whether a probe went.
     pub fn drop_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
-        let has_it = |it: &Attachment| {
-            it.covers(pid) && it.with_returns && it.dropped.iter().all(|it| it.0 != function)
+        let has_it = |attachment: &Attachment| {
+            attachment.covers(pid)
+                && attachment.with_returns
+                && attachment.dropped.iter().all(|it| it.0 != function)
         };
         let index = self
             .attachments
@@ -232,10 +238,16 @@ impl ProbedFile {
 
     /// Says whether the probe is there again, if it went for this process's sake.
     pub fn restore_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
-        let index = self.attachments.iter().position(|it| it.dropped.contains(&(function, pid)));
+        let index = self
+            .attachments
+            .iter()
+            .position(|attachment| attachment.dropped.contains(&(function, pid)));
         index.is_none_or(|index| {
-            let others =
-                self.attachments[index].dropped.iter().copied().filter(|it| *it != (function, pid));
+            let others = self.attachments[index]
+                .dropped
+                .iter()
+                .copied()
+                .filter(|other| *other != (function, pid));
             self.relink(index, others.collect(), kernel)
         })
     }
@@ -247,7 +259,7 @@ impl ProbedFile {
     pub fn forget_ended_processes(&mut self) {
         self.attachments
             .extract_if(.., |it| it.audience.has_ended())
-            .for_each(|it| links::close_meanwhile(it.into_links()));
+            .for_each(|ended| links::close_meanwhile(ended.into_links()));
     }
 
     pub fn into_links(self) -> impl Iterator<Item = Link> {

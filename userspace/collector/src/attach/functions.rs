@@ -2,7 +2,8 @@
 
 use std::io;
 
-use rocprof_bpf_model::{Domain, Domains, Function, FunctionId};
+use rocprof_bpf_correlate::TracedFunction;
+use rocprof_bpf_model::{Domain, Domains, FunctionId};
 use rocprof_bpf_records::maps::{FunctionSpec, MAX_FUNCTIONS, function_flag};
 use rocprof_bpf_symbols::{
     actions::Action,
@@ -13,63 +14,27 @@ use rustc_hash::FxHashMap;
 
 use crate::{Config, kernel::Probes};
 
-pub struct Traced {
-    pub definition: Function,
-    pub signature: Signature,
-    /// In some file, the kernel single-steps its first instruction.
-    pub is_stepped: bool,
-    spec: FunctionSpec,
-}
-
-impl Traced {
-    pub fn new(id: FunctionId, domain: Domain, name: &str) -> Self {
-        let signature = Signature::of(name);
-        let (parameters, returns) = (signature.parameters.clone(), signature.returns);
-        Self {
-            definition: Function { id, domain, name: name.into(), parameters, returns },
-            signature,
-            is_stepped: false,
-            spec: FunctionSpec::default(),
-        }
-    }
-
-    /// Nothing else in the trace depends on seeing every call of it.
-    pub fn may_be_dropped(&self) -> bool {
-        use Action::{BeginCapture, EndCapture, GetFunction};
-        let keeps_state =
-            matches!(self.signature.action, Some(BeginCapture | EndCapture | GetFunction));
-        self.has_return_probe() && self.signature.role.is_none() && !keeps_state
-    }
-
-    /// A return probe replaces the return address, so no exception may unwind through one.
-    pub fn has_return_probe(&self) -> bool {
-        !self.signature.calls_back && !self.signature.role.is_some_and(Role::is_an_instant)
-    }
-
-    pub fn takes_text(&self) -> bool {
-        self.signature.role.is_some_and(Role::takes_text)
-            || self.signature.action == Some(Action::GetFunction)
-    }
-
-    fn spec(&self, library: &Library, is_quiet: bool) -> FunctionSpec {
-        let role = self.signature.role;
-        let flags = [
-            (is_quiet, function_flag::QUIET),
-            (Domain::HIP.contains(&self.definition.domain), function_flag::HIP),
-            (role.is_some_and(|role| role != Role::Mark), function_flag::KEEPS_STATE),
-            (role == Some(Role::Pause), function_flag::PAUSES),
-            (role == Some(Role::Resume), function_flag::RESUMES),
-            (self.signature.action == Some(Action::GetFunction), function_flag::TEXT_IS_THIRD),
-        ];
-        let mut spec = FunctionSpec {
-            library: LIBRARIES.iter().position(|known| known == library).unwrap_or(0) as u8,
-            flags: flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
-            argument_count: self.signature.sources.len() as u8,
-            ..FunctionSpec::default()
-        };
-        spec.arguments.iter_mut().zip(&self.signature.sources).for_each(|(to, from)| *to = *from);
-        spec
-    }
+/// What the probes need to know of a function.
+fn spec_of(function: &TracedFunction, library: &Library, is_quiet: bool) -> FunctionSpec {
+    let signature = &function.signature;
+    let role = signature.role;
+    let flags = [
+        (is_quiet, function_flag::QUIET),
+        (Domain::HIP.contains(&function.definition.domain), function_flag::HIP),
+        (role.is_some_and(|role| role != Role::Mark), function_flag::KEEPS_STATE),
+        (role == Some(Role::Pause), function_flag::PAUSES),
+        (role == Some(Role::Resume), function_flag::RESUMES),
+        (signature.action == Some(Action::GetFunction), function_flag::TEXT_IS_THIRD),
+    ];
+    let mut spec = FunctionSpec {
+        library: LIBRARIES.iter().position(|known| known == library).unwrap_or(0) as u8,
+        flags: flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
+        argument_count: signature.sources.len() as u8,
+        harmless_result: (signature.harmless_result.unwrap_or(0) as u16).to_le_bytes(),
+        ..FunctionSpec::default()
+    };
+    spec.arguments[..signature.sources.len()].copy_from_slice(&signature.sources);
+    spec
 }
 
 pub struct Functions {
@@ -82,7 +47,9 @@ pub struct Functions {
     pub has_budget: bool,
 
     numbers: FxHashMap<String, usize>,
-    pub traced: Vec<Traced>,
+    pub traced: Vec<TracedFunction>,
+    /// In the same order.
+    specs: Vec<FunctionSpec>,
 }
 
 impl Functions {
@@ -106,6 +73,7 @@ impl Functions {
             omits_registration,
             numbers: FxHashMap::default(),
             traced: Vec::new(),
+            specs: Vec::new(),
         }
     }
 
@@ -122,12 +90,12 @@ impl Functions {
         library: &Library,
         name: &str,
         probes: &mut Probes,
-    ) -> io::Result<Option<&mut Traced>> {
+    ) -> io::Result<Option<&mut TracedFunction>> {
         if let Some(number) = self.numbers.get(name) {
             return Ok(self.traced.get_mut(*number));
         }
         let Some(domain) = library.domain_of(name) else { return Ok(None) };
-        let mut function = Traced::new(FunctionId(self.traced.len() as u32), domain, name);
+        let function = TracedFunction::new(FunctionId(self.traced.len() as u32), domain, name);
         let Signature { is_chatty, role, action, .. } = function.signature;
         let registers = name.starts_with("__hipRegister") || name.starts_with("__hipUnregister");
         let is_omitted =
@@ -146,15 +114,16 @@ impl Functions {
         if self.traced.len() >= MAX_FUNCTIONS as usize {
             return Err(io::Error::other(format!("{MAX_FUNCTIONS} functions are probed already")));
         }
-        function.spec = function.spec(library, !is_shown);
-        probes.define_function(function.definition.id.0, function.spec)?;
+        let spec = spec_of(&function, library, !is_shown);
+        probes.define_function(function.definition.id.0, spec)?;
+        self.specs.push(spec);
         self.numbers.insert(name.into(), self.traced.len());
         self.traced.push(function);
         Ok(self.traced.last_mut())
     }
 
     pub fn note_dropped(&mut self, function: FunctionId, probes: &mut Probes) {
-        let spec = &mut self.traced[function.0 as usize].spec;
+        let spec = &mut self.specs[function.0 as usize];
         spec.flags |= function_flag::WAS_DROPPED;
         let _ = probes.define_function(function.0, *spec);
     }

@@ -78,7 +78,8 @@ impl Identity {
             return false;
         }
         let same_page_cache = || {
-            let (ours, theirs) = (FirstPage::of(&self.file)?, FirstPage::of(&other.file)?);
+            let ours = FirstPage::of(&self.file)?;
+            let theirs = FirstPage::of(&other.file)?;
             Some(ours.physical_frame()? == theirs.physical_frame()?)
         };
         (self.seen.dev(), self.inode()) == (other.seen.dev(), other.inode())
@@ -92,6 +93,6 @@ impl Identity {
     /// Whether a process that starts later could map it.
     pub fn is_reachable(&self) -> bool {
         let there = self.home.as_ref().and_then(|home| home.metadata().ok());
-        there.is_some_and(|it| (it.dev(), it.ino()) == (self.seen.dev(), self.inode()))
+        there.is_some_and(|about| (about.dev(), about.ino()) == (self.seen.dev(), self.inode()))
     }
 }

@@ -27,8 +27,9 @@ pub struct Probe {
 pub fn own_code_bits(site: &Site) -> u64 {
     let Some((before, after)) = site.own_code else { return 0 };
     // A file's offsets and its addresses lie alike within a page.
-    let (page, first, last) =
-        (site.offset >> 12, (site.offset - before) >> 12, (site.offset + after - 1) >> 12);
+    let page = site.offset >> 12;
+    let first = (site.offset - before) >> 12;
+    let last = (site.offset + after - 1) >> 12;
     (last - first + 1) << cookie::OWN_PAGES_SHIFT | (page - first) << cookie::OWN_PAGES_BEFORE_SHIFT
 }
 

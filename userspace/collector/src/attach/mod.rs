@@ -103,7 +103,7 @@ impl Attacher {
         let orders = self.orders.insert(orders);
         pids.iter().try_for_each(|&pid| {
             let is_usable =
-                |it: &Found| it.library.is_shim() && !it.path.contains(FIRST_INJECTED_SHIM_NAME);
+                |found: &Found| found.library.is_shim() && !found.path.contains(FIRST_INJECTED_SHIM_NAME);
             let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
             let no_shim = || {
                 io::Error::other(
@@ -243,8 +243,8 @@ impl Attacher {
         if let Some(since) =
             since.filter(|since| *since > time && !path.contains(INJECTED_SHIM_NAME))
         {
-            let (span, reason) =
-                (Some(Span::between(time, since)), GapReason::NewLibrary { path, pid });
+            let span = Some(Span::between(time, since));
+            let reason = GapReason::NewLibrary { path, pid };
             self.shortfalls.push(Shortfall { pid: Some(pid), span, reason });
         }
     }
@@ -273,8 +273,9 @@ impl Attacher {
             self.announced.retain(|(pid, _)| process::start_ticks(*pid).is_some());
         }
         if self.files.iter().any(ProbedFile::seems_abandoned) {
-            let inodes_of =
-                |pid| libraries::mapped_by(pid).into_iter().map(move |it| (pid, it.inode));
+            let inodes_of = |pid| {
+                libraries::mapped_by(pid).into_iter().map(move |mapping| (pid, mapping.inode))
+            };
             let uses: Vec<_> = process::all().flat_map(inodes_of).collect();
             let is_abandoned = |file: &mut ProbedFile| {
                 let user = uses.iter().find(|(_, inode)| file.is_seen_as(*inode));

@@ -52,12 +52,13 @@ impl Orders {
             || io::Error::other("its shim is too old: restart it with this release's `shim-env`");
         let code = maps::code_of(pid).find(|it| it.inode == shim.inode);
         let bias = code
-            .and_then(|it| elf.bias(it.addresses.start, it.offset))
+            .and_then(|mapping| elf.bias(mapping.addresses.start, mapping.offset))
             .ok_or(io::ErrorKind::NotFound)?;
         let address =
             |name| exports.address_of(name).map(|it| it.wrapping_add(bias)).ok_or_else(too_old);
 
-        let (mut listeners, is_known) = ([0; 2], self.has(pid));
+        let mut listeners = [0; 2];
+        let is_known = self.has(pid);
         memory.read_exact_at(&mut listeners, address(SEMAPHORE_SYMBOL)?)?;
         if self.checks_for_others && !is_known && listeners != [0; 2] {
             return Err(io::Error::other(
@@ -69,7 +70,8 @@ impl Orders {
         memory.write_all_at(&self.serial.to_le_bytes(), mailbox)?;
         if !is_known {
             let probes = &[(exports.offset_of(EMIT_SYMBOL).ok_or_else(too_old)?, 0)];
-            let (file, semaphore) = (elf.file().as_fd(), exports.offset_of(SEMAPHORE_SYMBOL));
+            let file = elf.file().as_fd();
+            let semaphore = exports.offset_of(SEMAPHORE_SYMBOL);
             let link = kernel.attach(
                 Program::ShimEmit,
                 Target { file, probes, semaphore, process: Some(pid) },

@@ -24,11 +24,11 @@ pub struct RawStack {
 }
 
 fn python_frames(run: &[RawPythonFrame]) -> impl Iterator<Item = Frame> {
-    run.iter().filter(|it| it.frame.code != 0).map(|it| match &it.code {
+    run.iter().filter(|it| it.frame.code != 0).map(|python| match &python.code {
         Some(code) => Frame {
             function: code.name.clone(),
             file: code.file.clone(),
-            line: code.line_at(it.frame.position),
+            line: code.line_at(python.frame.position),
         },
         None => Frame { function: "(unknown)".into(), file: "Python".into(), line: None },
     })
@@ -37,10 +37,11 @@ fn python_frames(run: &[RawPythonFrame]) -> impl Iterator<Item = Frame> {
 /// `source` gives the frames at an address of a file's own.
 pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Vec<Frame>) -> Stack {
     let mut runs = stack.python.split_inclusive(|it| it.frame.ends_run != 0);
-    let (mut frames, mut after_last_run) = (Vec::new(), None);
+    let mut frames = Vec::new();
+    let mut after_last_run = None;
     for call in stack.native.iter().map(|address| address.wrapping_sub(1)) {
         let Some((space, module)) =
-            stack.space.as_ref().and_then(|it| Some((it, it.module_at(call)?)))
+            stack.space.as_ref().and_then(|space| Some((space, space.module_at(call)?)))
         else {
             frames.push(Frame {
                 function: format!("{call:#x}"),
@@ -49,7 +50,8 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
             });
             continue;
         };
-        let (own, library) = (call.wrapping_sub(module.bias), module.mapping.file_name());
+        let own = call.wrapping_sub(module.bias);
+        let library = module.mapping.file_name();
         let mut named = source(space, module, own);
         // The interpreter's own frames say nothing that the Python frames do not.
         if !stack.python.is_empty() && python::may_be_interpreter(library) {
@@ -62,7 +64,10 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
         if named.is_empty() {
             named.push(Frame { function: format!("{library}+{own:#x}"), ..Frame::default() });
         }
-        named.iter_mut().filter(|it| it.file.is_empty()).for_each(|it| it.file = library.into());
+        named
+            .iter_mut()
+            .filter(|it| it.file.is_empty())
+            .for_each(|frame| frame.file = library.into());
         frames.append(&mut named);
     }
     // The native stack was cut, or the interpreter's loop could not be told by name.

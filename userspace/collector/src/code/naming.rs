@@ -64,8 +64,8 @@ fn name_in_function_object(pid: u32, object: u64) -> Option<String> {
         memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_le_bytes(bytes))
     };
     let string = |address: u64| {
-        let length =
-            word(address.checked_add(8)?).filter(|it| (1..=MAX_NAME_BYTES as u64).contains(it))?;
+        let length = word(address.checked_add(8)?)
+            .filter(|length| (1..=MAX_NAME_BYTES as u64).contains(length))?;
         let mut bytes = vec![0; length as usize + 1];
         memory.read_exact_at(&mut bytes, word(address)?).ok()?;
         bytes.pop_if(|last| *last == 0)?;
@@ -76,7 +76,8 @@ fn name_in_function_object(pid: u32, object: u64) -> Option<String> {
     let fields = |object: u64| (object..object.saturating_add(FUNCTION_OBJECT_BYTES)).step_by(8);
     let is_confirmed = |field: u64, name: &Vec<u8>| {
         let kernel = word(field.wrapping_add(32));
-        kernel.is_some_and(|kernel| fields(kernel).any(|it| string(it).as_ref() == Some(name)))
+        kernel
+            .is_some_and(|kernel| fields(kernel).any(|field| string(field).as_ref() == Some(name)))
     };
     let name =
         fields(object).find_map(|field| string(field).filter(|name| is_confirmed(field, name)))?;
@@ -91,7 +92,7 @@ impl Worker {
         }
         let debug_file = known.debug_file.get_or_insert_with(|| {
             let of_host: Vec<_> =
-                host::roots().iter().filter_map(|it| files::handle(it).ok()).collect();
+                host::roots().iter().filter_map(|root| files::handle(root).ok()).collect();
             let roots: Vec<_> = space.root.iter().chain(&of_host).collect();
             debug_files::find(&module.elf, module.mapping.path.as_ref(), &roots)
         });
@@ -126,7 +127,9 @@ impl Worker {
     fn run(mut self, requests: &Receiver<Request>, answers: &Sender<Event>) {
         loop {
             match requests.recv_timeout(IDLE) {
-                Ok(request) => self.answer(request).into_iter().for_each(|it| _ = answers.send(it)),
+                Ok(request) => {
+                    self.answer(request).into_iter().for_each(|answer| _ = answers.send(answer))
+                }
                 Err(RecvTimeoutError::Timeout) => self.helper = Helper::default(),
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -147,8 +150,8 @@ pub struct Namer {
 
 impl Namer {
     pub fn start() -> std::io::Result<Self> {
-        let ((requests, inbox), (outbox, answers)) =
-            (mpsc::sync_channel(MAX_WAITING), mpsc::channel());
+        let (requests, inbox) = mpsc::sync_channel(MAX_WAITING);
+        let (outbox, answers) = mpsc::channel();
         std::thread::Builder::new()
             .name("naming".into())
             .spawn(move || Worker::default().run(&inbox, &outbox))?;

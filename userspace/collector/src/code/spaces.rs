@@ -8,7 +8,7 @@ use std::{
 
 use rocprof_bpf_model::Time;
 use rocprof_bpf_records::stacks::{self, Rule};
-use rocprof_bpf_symbols::{elf::Elf, files, python, unwind};
+use rocprof_bpf_symbols::{elf::Elf, files, python, x86_64::unwind};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -94,7 +94,8 @@ impl Spaces {
 
     fn module(&mut self, pid: u32, mapping: Mapping) -> Option<Module> {
         let handle = files::handle(&mapping.location(pid)).ok()?;
-        let key = handle.metadata().ok().map(|it| (it.dev(), it.ino(), it.mtime_nsec()))?;
+        let key =
+            handle.metadata().ok().map(|about| (about.dev(), about.ino(), about.mtime_nsec()))?;
         let elf = match self.files.get(&key).and_then(Weak::upgrade) {
             Some(shared) => shared,
             None if self.files.len() >= MAX_OPEN_FILES => return None,
@@ -106,10 +107,12 @@ impl Spaces {
 
     /// For a process that the probes do not follow.
     pub fn once(pid: u32) -> Option<Space> {
-        let (mut spaces, root) =
-            (Self::default(), files::handle(format!("/proc/{pid}/root").as_ref()).ok());
-        let modules =
-            maps::code_of(pid).take(MAX_MODULES).filter_map(|it| spaces.module(pid, it)).collect();
+        let mut spaces = Self::default();
+        let root = files::handle(format!("/proc/{pid}/root").as_ref()).ok();
+        let modules = maps::code_of(pid)
+            .take(MAX_MODULES)
+            .filter_map(|mapping| spaces.module(pid, mapping))
+            .collect();
         Some(Space { id: 0, pid, start_ticks: process::start_ticks(pid)?, root, modules })
     }
 
@@ -124,14 +127,16 @@ impl Spaces {
         let mut news = News::default();
         let kept = |mapping: &Mapping| {
             let module = old.as_ref()?.module_at(mapping.addresses.start)?;
-            let place = |it: &Mapping| (it.inode, it.addresses.start.wrapping_sub(it.offset));
+            let place = |mapping: &Mapping| {
+                (mapping.inode, mapping.addresses.start.wrapping_sub(mapping.offset))
+            };
             let is_same = place(&module.mapping) == place(mapping)
                 && old.as_ref()?.start_ticks == start_ticks;
             is_same.then(|| Module { mapping: mapping.clone(), ..module.clone() })
         };
         let modules: Vec<_> = mappings
             .into_iter()
-            .filter_map(|it| kept(&it).or_else(|| self.module(pid, it)))
+            .filter_map(|mapping| kept(&mapping).or_else(|| self.module(pid, mapping)))
             .collect();
         let mut space = Space { id: told.map_or(0, |it| it.id), pid, start_ticks, root, modules };
         let is_still_there = |old: &Module| {
@@ -140,7 +145,8 @@ impl Spaces {
         };
         if let Some(old) = old.filter(|old| !old.modules.iter().all(is_still_there)) {
             self.past.push((now(), old));
-            (told, news.is_remapped) = (None, true);
+            told = None;
+            news.is_remapped = true;
         }
         let mut told = told.unwrap_or_else(|| {
             self.last_id += 1;
@@ -148,10 +154,13 @@ impl Spaces {
         });
         space.id = told.id;
         if self.walks_stacks {
-            let candidates = space.modules.iter().filter(|it| {
-                told.interpreter == 0 && python::may_be_interpreter(it.mapping.file_name())
+            let candidates = space.modules.iter().filter(|module| {
+                told.interpreter == 0 && python::may_be_interpreter(module.mapping.file_name())
             });
-            match candidates.take(4).find_map(|it| Some((python::recognize(&it.elf)?, it.bias))) {
+            match candidates
+                .take(4)
+                .find_map(|module| Some((python::recognize(&module.elf)?, module.bias)))
+            {
                 Some((Ok(found), bias)) => {
                     (told.interpreter, told.python) = (found.main.wrapping_add(bias), found.layout)
                 }

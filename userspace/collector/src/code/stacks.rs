@@ -156,7 +156,9 @@ impl Stacks {
     pub fn pass_on(&mut self, time: Time, namer: &Namer) {
         let is_ready = |(since, _, python): &mut (Time, RawStack, Vec<PythonFrame>)| {
             time.since(*since) > CODE_WAIT_NS
-                || python.iter().all(|it| it.code == 0 || self.codes.contains_key(&it.code))
+                || python
+                    .iter()
+                    .all(|frame| frame.code == 0 || self.codes.contains_key(&frame.code))
         };
         while let Some((_, stack, python)) = self.awaiting_code.pop_front_if(is_ready) {
             let with_code = |frame: PythonFrame| RawPythonFrame {

@@ -11,6 +11,7 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
+use rocprof_bpf_correlate::{Budget, Correlator, Source};
 use rocprof_bpf_model::{Event, Span, Start, Status, Time};
 use rocprof_bpf_records::maps::counter;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -20,7 +21,6 @@ use crate::{
     Config, Error, Scope,
     attach::{Attacher, Shortfall, links},
     code::{Namer, Spaces, Stacks},
-    correlate::{Budget, Correlator, Describe},
     host::{
         self, clock,
         describer::{self, Procfs},
@@ -100,8 +100,8 @@ fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
         trap_cost::measure(Capabilities::detect().attaching(&config.scope))
             .map_err(Error::system("measure what a probe costs"))?;
     links::close_meanwhile(links);
-    let (call_ns, stack_factor) =
-        (emulated * OVER_EMPTY_PROBES, if config.records_stacks { WITH_STACK } else { 1.0 });
+    let call_ns = emulated * OVER_EMPTY_PROBES;
+    let stack_factor = if config.records_stacks { WITH_STACK } else { 1.0 };
     log::info!("a traced call costs about {call_ns:.0} ns here");
     Ok(Budget { share, call_ns, stepped_call_ns: stepped - emulated + call_ns, stack_factor })
 }
@@ -150,18 +150,19 @@ impl<S: Sink> Collector<S> {
                 .iter()
                 .for_each(|folder| attacher.cover_folder(folder, &mut probes));
         }
-        let (is_suspended, start) = (!config.periods.is_empty(), start_event(config));
+        let is_suspended = !config.periods.is_empty();
+        let start = start_event(config);
         probes.suspend(is_suspended).map_err(Error::system("set up the probes"))?;
 
         let windows = periods::windows(config.periods.clone(), start.time);
         let edges: Box<dyn Iterator<Item = Time>> =
-            Box::new(windows.flat_map(|it| [it.start, it.end()]));
+            Box::new(windows.flat_map(|window| [window.start, window.end()]));
         let last_tick = start.time;
         let mut correlator =
             Correlator::new(start, config.starts_paused, topology::read(), describer);
         correlator.note(Event::WallClock(clock::quality()));
         if config.reports_status {
-            correlator.forget_ended();
+            correlator.take_ended();
         }
         if injector.is_some() {
             correlator.expect_injections();
@@ -172,7 +173,8 @@ impl<S: Sink> Collector<S> {
             attacher.give_order(&plan.order, &probes)?;
             correlator.set_plan(plan.clone());
         }
-        let (period_edges, losses_seen) = (edges.peekable(), 0);
+        let period_edges = edges.peekable();
+        let losses_seen = 0;
         // SAFETY: it only gives back what was freed: the kernel's types, for the most part.
         unsafe { libc::malloc_trim(0) };
         Ok(Self {
@@ -281,8 +283,8 @@ impl<S: Sink> Collector<S> {
             }
             drop(record);
             self.deliver()?;
-            if self.correlator.has_wishes() {
-                self.grant_wishes();
+            if self.correlator.has_requests() {
+                self.fulfil_requests();
             }
         }
         self.stacks.pass_on(now(), &self.namer);
@@ -317,8 +319,10 @@ impl<S: Sink> Collector<S> {
                 );
             }
         }
-        self.correlator
-            .homeless(self.probes.counter(counter::HOMELESS), Span::between(self.last_tick, time));
+        self.correlator.lost_unattributed(
+            self.probes.counter(counter::UNATTRIBUTED),
+            Span::between(self.last_tick, time),
+        );
         // With a backlog, the batches that would explain the held calls are still in the ring.
         if was_emptied {
             self.correlator.tick(time);
@@ -334,7 +338,7 @@ impl<S: Sink> Collector<S> {
         self.catch_up()?;
         let time = self.last_tick;
         self.correlator.check_budget(&self.attacher.functions.traced, time);
-        self.grant_wishes();
+        self.fulfil_requests();
         self.attacher.restore_functions(time, Some(&self.probes));
         if time.since(self.last_tidy) >= TIDY_NS {
             self.last_tidy = time;
@@ -355,7 +359,8 @@ impl<S: Sink> Collector<S> {
         }
         // In this order: the counts of those that have ended are final, and whoever has counts or
         // open calls has been announced in the ring.
-        let (time, ended) = (now(), self.correlator.forget_ended());
+        let time = now();
+        let ended = self.correlator.take_ended();
         let (threads, tallies): (Vec<_>, _) =
             (self.probes.threads().collect(), self.probes.tallies());
         self.drain()?;

@@ -1,15 +1,11 @@
-//! Keeps up with what processes map, and grants what correlating asks about them.
+//! Keeps up with what processes map, and does what correlating asks about them.
 
+use rocprof_bpf_correlate::{Request, ShimKind, Source};
 use rocprof_bpf_model::{GapReason, Span};
 use rustc_hash::FxHashSet;
 
 use super::{Collector, Sink};
-use crate::{
-    attach::Shortfall,
-    correlate::{Describe, ShimKind, Wish},
-    inject::Injector,
-    kernel::now,
-};
+use crate::{attach::Shortfall, inject::Injector, kernel::now};
 
 impl<S: Sink> Collector<S> {
     fn lasting_shortfall(&mut self, pid: u32, reason: GapReason) {
@@ -28,15 +24,16 @@ impl<S: Sink> Collector<S> {
 
     /// The process has ROCm loaded. Its first call may be its last.
     pub(super) fn expect_calls(&mut self, pid: u32) {
-        self.correlator.describer.preview(pid);
-        if self.config.records_stacks && self.correlator.describer.may_want(pid) {
+        self.correlator.source.preview(pid);
+        if self.config.records_stacks && self.correlator.source.may_want(pid) {
             self.look_at(pid);
         }
     }
 
     pub(super) fn follow_mappings(&mut self) {
         let (news, some_were_dropped) = self.mappings.take();
-        let (mut changed, mut newly_rocm) = (FxHashSet::default(), FxHashSet::default());
+        let mut changed = FxHashSet::default();
+        let mut newly_rocm = FxHashSet::default();
         for mapped in news {
             changed.insert(mapped.pid);
             if mapped.library.is_some() && self.attacher.is_in_scope(mapped.pid) {
@@ -69,25 +66,25 @@ impl<S: Sink> Collector<S> {
             }
         }
         if self.attacher.attachment_count() != before {
-            let (span, reason) =
-                (Some(Span::between(self.last_tick, now())), GapReason::MissedMappings);
+            let span = Some(Span::between(self.last_tick, now()));
+            let reason = GapReason::MissedMappings;
             self.attacher.shortfalls.push(Shortfall { pid: None, span, reason });
         }
     }
 
-    pub(super) fn grant_wishes(&mut self) {
-        for wish in self.correlator.take_wishes() {
-            match wish {
-                Wish::Ignore(serial, is_ignored) => self.probes.set_ignored(serial, is_ignored),
-                Wish::Mappings { pid, has_shim } => {
+    pub(super) fn fulfil_requests(&mut self) {
+        for request in self.correlator.take_requests() {
+            match request {
+                Request::Ignore(serial, is_ignored) => self.probes.set_ignored(serial, is_ignored),
+                Request::Mappings { pid, has_shim } => {
                     if self.config.records_stacks || (!has_shim && self.config.names_launches()) {
                         self.look_at(pid);
                     }
                 }
-                Wish::KernelName { pid, handle, is_compiled_in: false, kernel } => {
+                Request::KernelName { pid, handle, is_compiled_in: false, kernel } => {
                     self.namer.name_module_kernel(kernel, pid, handle);
                 }
-                Wish::KernelName { pid, handle, kernel, .. } => {
+                Request::KernelName { pid, handle, kernel, .. } => {
                     if !self.spaces.follows(pid) {
                         self.look_at(pid);
                     }
@@ -95,17 +92,17 @@ impl<S: Sink> Collector<S> {
                         self.namer.name_compiled_kernel(kernel, space, handle);
                     }
                 }
-                Wish::Drop { pid, function } => {
+                Request::Drop { pid, function } => {
                     if self.attacher.drop_function(function, pid, &mut self.probes) {
                         self.correlator.dropped(function, now());
                     }
                 }
-                Wish::Shim { pid } => {
+                Request::Shim { pid } => {
                     if let Some(injector) = &mut self.injector {
                         injector.consider(pid);
                     }
                 }
-                Wish::HoldUnsentBatch { pid } => self.correlator.describer.hold_unsent_batch(pid),
+                Request::HoldUnsentBatch { pid } => self.correlator.source.hold_unsent_batch(pid),
             }
         }
     }
@@ -120,7 +117,7 @@ impl<S: Sink> Collector<S> {
     /// Lets go of what only processes that have ended could need.
     pub(super) fn tidy(&mut self) {
         self.attacher.tidy();
-        self.correlator.describer.tidy(self.read_until);
+        self.correlator.source.tidy(self.read_until);
         self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, &mut self.probes));
         if let Some(injector) = &mut self.injector {
             injector.tidy();

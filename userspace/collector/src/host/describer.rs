@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use rocprof_bpf_correlate::{Description, ShimKind, Source, Verdict};
 use rocprof_bpf_model::{Time, label};
 use rocprof_bpf_records::ring::ThreadSeen;
 use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
@@ -12,12 +13,7 @@ use super::{
     unsent::{self, UnsentBatches},
     workload,
 };
-use crate::{
-    Selection,
-    correlate::{Describe, Description, ShimKind, Verdict},
-    kernel::now,
-    selection::Candidate,
-};
+use crate::{Selection, kernel::now, selection::Candidate};
 
 const MAX_COMMAND_BYTES: u64 = 8 << 10;
 const MAX_REMEMBERED: usize = 8192;
@@ -71,12 +67,14 @@ impl Procfs {
 
     /// `None` unless the process was whole from the first read to the last.
     fn snapshot(&self, pid: u32) -> Option<Snapshot> {
-        let (start_ticks, uid) = (process::start_ticks(pid)?, process::status(pid, "Uid")?);
+        let start_ticks = process::start_ticks(pid)?;
+        let uid = process::status(pid, "Uid")?;
         let mut labels = workload::labels(pid, uid, &self.roots);
         for (label, key) in [(label::PROCESS_GROUP, "NSpgid"), (label::SESSION, "NSsid")] {
             labels.extend(process::status(pid, key).map(|id| (label, id.to_string())));
         }
-        let (name, cgroups) = (process::read(pid, "comm", 64), workload::cgroups(pid));
+        let name = process::read(pid, "comm", 64);
+        let cgroups = workload::cgroups(pid);
         let shim = shim_of(pid);
         let clock_offset = clock_offset(pid).unwrap_or(0);
         // It is empty from the moment that a process begins to exit.
@@ -85,7 +83,8 @@ impl Procfs {
             return None;
         }
         let command: Vec<_> = command.split_terminator('\0').map(String::from).collect();
-        let (name, program) = (name.trim_end_matches('\n'), command[0].as_str());
+        let name = name.trim_end_matches('\n');
+        let program = command[0].as_str();
         let is_wanted = self.selection.admits(&Candidate {
             uid,
             name,
@@ -106,7 +105,7 @@ impl Procfs {
             if description.is_some_and(|description| description.shim.is_some()) {
                 self.hold_unsent_batch(pid);
             }
-            self.remembered.extend(snapshot.map(|it| (pid, it)));
+            self.remembered.extend(snapshot.map(|snapshot| (pid, snapshot)));
         }
     }
 
@@ -128,7 +127,7 @@ impl Procfs {
     }
 }
 
-impl Describe for Procfs {
+impl Source for Procfs {
     fn may_want(&self, pid: u32) -> bool {
         let snapshot = || self.remembered.get(&pid).cloned().or_else(|| self.snapshot(pid));
         self.selection.is_empty() || snapshot().is_none_or(|it| it.description.is_some())

@@ -32,8 +32,8 @@ impl Found {
 /// Empty if the process has gone.
 pub fn mapped_by(pid: u32) -> Vec<Found> {
     let libraries = maps::code_of(pid).filter_map(|mapping| {
-        let (library, location) =
-            (Library::of_file(mapping.path.as_bytes())?, mapping.location(pid));
+        let library = Library::of_file(mapping.path.as_bytes())?;
+        let location = mapping.location(pid);
         Some(Found { library, path: mapping.path, inode: mapping.inode, location })
     });
     libraries.take(MAX_PER_PROCESS).collect()
@@ -44,7 +44,8 @@ pub fn in_folder(folder: &Path) -> Vec<Found> {
     let libraries = entries.filter_map(|entry| {
         let library = Library::of_file(entry.file_name().as_bytes())?;
         let inode = std::os::unix::fs::DirEntryExt::ino(&entry);
-        let (path, location) = (entry.path().display().to_string(), entry.path());
+        let path = entry.path().display().to_string();
+        let location = entry.path();
         entry.file_type().ok()?.is_file().then_some(Found { library, path, inode, location })
     });
     libraries.collect()
@@ -54,6 +55,6 @@ pub fn in_folder(folder: &Path) -> Vec<Found> {
 pub fn usual_folders() -> Vec<PathBuf> {
     let in_opt = fs::read_dir("/opt").into_iter().flatten().flatten();
     let rocms = in_opt.filter(|entry| entry.file_name().as_bytes().starts_with(b"rocm"));
-    let system = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/local/lib"];
+    let system = [crate::x86_64::MULTIARCH_FOLDER, "/usr/lib64", "/usr/local/lib"];
     rocms.map(|entry| entry.path().join("lib")).chain(system.map(PathBuf::from)).collect()
 }

@@ -19,7 +19,7 @@ use std::{
 
 /// The collector's own root folder and then, if it runs in a container, the host's.
 pub fn roots() -> Vec<PathBuf> {
-    let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let identity = |path| fs::metadata(path).ok().map(|about| (about.dev(), about.ino()));
     let is_apart = identity("/proc/1/root").is_some_and(|host| Some(host) != identity("/"));
     ["/"].into_iter().chain(is_apart.then_some("/proc/1/root")).map(PathBuf::from).collect()
 }

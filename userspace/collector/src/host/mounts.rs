@@ -70,7 +70,7 @@ pub fn places_on_host(pid: u32, path: &str, roots: &[PathBuf]) -> Vec<PathBuf> {
             path.as_ref(),
         );
         let root = root.clone();
-        found.into_iter().filter_map(move |it| Some(root.join(it.strip_prefix("/").ok()?)))
+        found.into_iter().filter_map(move |path| Some(root.join(path.strip_prefix("/").ok()?)))
     };
     roots.iter().zip(viewers).flat_map(under).collect()
 }

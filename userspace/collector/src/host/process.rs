@@ -9,7 +9,7 @@ use std::{
 pub fn read(pid: u32, file: &str, limit: u64) -> String {
     let mut bytes = Vec::new();
     let _ = File::open(format!("/proc/{pid}/{file}"))
-        .and_then(|it| it.take(limit).read_to_end(&mut bytes));
+        .and_then(|file| file.take(limit).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).into_owned()
 }
 

@@ -15,8 +15,8 @@ fn node(node: u32) -> Option<Agent> {
     });
     let mut agent = Agent { node, properties: properties.collect(), ..Agent::default() };
     if agent.property("simd_count")? > 0 {
-        let (domain, location) =
-            (agent.property("domain").unwrap_or(0), agent.property("location_id")?);
+        let domain = agent.property("domain").unwrap_or(0);
+        let location = agent.property("location_id")?;
         agent.pci = Some(PciAddress { domain: domain as u32, location: location as u32 });
         let target = agent.property("gfx_target_version").unwrap_or(0);
         agent.name = format!("gfx{}{}{:x}", target / 10000, target / 100 % 100, target % 100);

@@ -6,7 +6,13 @@ use libc::{
 };
 use rustc_hash::FxHashSet;
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+use crate::x86_64::AUDIT_ARCH;
+
+/// Where `seccomp_data` has the call's number, and the architecture.
+const NUMBER_OFFSET: u32 = 0;
+const ARCHITECTURE_OFFSET: u32 = 4;
+/// The bits of an instruction's code that give its class.
+const CLASS_BITS: u32 = 7;
 
 macro_rules! calls {
     ($($name:ident)*) => { &[$((libc::$name, stringify!($name))),*] };
@@ -25,14 +31,16 @@ const ATTEMPTED: &[(i64, &str)] = calls!(
 
 /// Whether each verdict that the filter can reach for this call, with any arguments, is acceptable.
 fn always(filter: &[sock_filter], call: i64, is_acceptable: impl Fn(u32) -> bool) -> bool {
-    let (mut pending, mut seen) = (vec![(0usize, None::<u32>)], FxHashSet::default());
+    let mut pending = vec![(0usize, None::<u32>)];
+    let mut seen = FxHashSet::default();
     while let Some((at, value)) = pending.pop() {
         if !seen.insert((at, value)) {
             continue;
         }
         let Some(&sock_filter { code, jt, jf, k }) = filter.get(at) else { return false };
-        let (code, next) = (u32::from(code), at + 1);
-        match code & 7 {
+        let code = u32::from(code);
+        let next = at + 1;
+        match code & CLASS_BITS {
             BPF_RET if code == BPF_RET && is_acceptable(k & SECCOMP_RET_ACTION_FULL) => {}
             BPF_RET => return false,
             BPF_JMP if code == BPF_JMP | BPF_JA => pending.push((next + k as usize, value)),
@@ -48,9 +56,11 @@ fn always(filter: &[sock_filter], call: i64, is_acceptable: impl Fn(u32) -> bool
                     [(true, jt), (false, jf)].into_iter().filter(|(way, _)| outcome != Some(!way));
                 pending.extend(ways.map(|(_, jump)| (next + usize::from(jump), value)));
             }
-            BPF_LD if code == BPF_LD | BPF_ABS && k == 0 => pending.push((next, Some(call as u32))),
-            BPF_LD if code == BPF_LD | BPF_ABS && k == 4 => {
-                pending.push((next, Some(AUDIT_ARCH_X86_64)))
+            BPF_LD if code == BPF_LD | BPF_ABS && k == NUMBER_OFFSET => {
+                pending.push((next, Some(call as u32)))
+            }
+            BPF_LD if code == BPF_LD | BPF_ABS && k == ARCHITECTURE_OFFSET => {
+                pending.push((next, Some(AUDIT_ARCH)))
             }
             BPF_LD | BPF_ALU | libc::BPF_MISC => pending.push((next, None)),
             _ => pending.push((next, value)),
@@ -88,7 +98,8 @@ mod tests {
 
     #[test]
     fn objects_to_whatever_any_argument_could_bring_about() {
-        let (kill, fail) = (libc::SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ERRNO | 1);
+        let kill = libc::SECCOMP_RET_KILL_PROCESS;
+        let fail = SECCOMP_RET_ERRNO | 1;
         assert_eq!(objection(&filter(libc::SYS_clone, kill)), Some("clone"));
         assert_eq!(objection(&filter(libc::SYS_clone, fail)), None);
         assert_eq!(objection(&filter(libc::SYS_futex, fail)), Some("futex"));

@@ -95,11 +95,14 @@ fn load_and_start(
     let registers = tracee.registers()?;
     // It may have woken since it was chosen.
     if !Tracee::was_waiting(&registers)
-        || Wait::of(registers.orig_rax as i64, registers.rsi).is_none()
+        || registers
+            .system_call()
+            .and_then(|call| Wait::of(call, registers.second_argument()))
+            .is_none()
     {
         return Err(Failure::Missed);
     }
-    target.check_thread(tid, registers.rsp)?;
+    target.check_thread(tid, registers.stack_pointer())?;
     check_seccomp(tracee, tid)?;
     let mut thread = Borrowed::new(tracee, target)?;
     let loaded = load(&mut thread, target, request.shim)?;

@@ -3,7 +3,7 @@
 use std::{fs::File, mem::offset_of, os::unix::fs::FileExt};
 
 use hsa_sys::table::Root;
-use rocprof_bpf_symbols::{elf::Elf, exports::Exports, files, library::Library, sigreturn};
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, files, library::Library, x86_64::sigreturn};
 
 use super::Failure;
 use crate::host::{
@@ -76,7 +76,9 @@ fn api_table(rocr: &Loaded, memory: &File) -> Result<u64, Failure> {
 /// The distinct files among `mappings` for which `is_wanted` says yes.
 fn files_among(mappings: &[Mapping], is_wanted: impl Fn(&Mapping) -> bool) -> Vec<&Mapping> {
     let mut found: Vec<_> = mappings.iter().filter(|mapping| is_wanted(mapping)).collect();
-    found.dedup_by_key(|it| (it.inode, it.addresses.start.wrapping_sub(it.offset)));
+    found.dedup_by_key(|mapping| {
+        (mapping.inode, mapping.addresses.start.wrapping_sub(mapping.offset))
+    });
     found
 }
 
@@ -97,7 +99,7 @@ impl Target {
             [only] => Loaded::open(pid, only)?,
             _ => return Err("it has more than one ROCr loaded".into()),
         };
-        let [libc] = files_among(&mappings, |it| is_of_glibc(it, "libc"))[..] else {
+        let [libc] = files_among(&mappings, |mapping| is_of_glibc(mapping, "libc"))[..] else {
             return Err("it does not use exactly one glibc".into());
         };
         let libc = Loaded::open(pid, libc)?;

@@ -9,24 +9,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use libc::{sock_filter, user_regs_struct};
+use libc::sock_filter;
 
 use super::{Failure, target::Target};
+use crate::x86_64::{
+    FLOATS_REGISTER_SET, LEGACY_FLOATS_BYTES, LEGACY_FLOATS_TRAILER, RED_ZONE_BYTES,
+    RETURN_ADDRESS_BYTES, Registers,
+};
 
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
 const STOP_PATIENCE: Duration = Duration::from_millis(300);
 /// The kernel's own results for a call that is to begin again.
 const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
 const RESTART_UNLESS_HANDLED: i64 = -514;
-const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
-const NO_SYSCALL: u64 = u64::MAX;
-const RED_ZONE_BYTES: u64 = 128;
 const TEXT_BYTES: u64 = 128;
-const LEGACY_FLOATS_BYTES: usize = 512;
-/// Where that area says whether more follows.
-const LEGACY_FLOATS_TRAILER: usize = 464;
 const FRAME_BYTES: u64 = 512;
-const NT_X86_XSTATE: usize = 0x202;
 const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// Faults, and the two that glibc signals every thread with and waits on.
@@ -72,17 +69,17 @@ impl Tracee {
         let stop = self.wait(|| began.elapsed() < STOP_PATIENCE).ok()??;
         // A few calls, such as `epoll_wait`, would fail for having been stopped.
         let mut registers = self.registers().ok()?;
-        let call = registers.orig_rax as i64;
-        if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
-            registers.rax = RESTART_UNLESS_HANDLED as u64;
+        let may_be_restarted = registers.system_call().is_some_and(|call| call != libc::SYS_close);
+        if may_be_restarted && registers.result() == -i64::from(libc::EINTR) {
+            registers.set_result(RESTART_UNLESS_HANDLED);
             let _ = self.set_registers(registers);
         }
         Some(stop)
     }
 
     /// Whether the stop cut a system call short, which the kernel means to begin again.
-    pub fn was_waiting(registers: &user_regs_struct) -> bool {
-        registers.orig_rax != NO_SYSCALL && RESTART_CODES.contains(&(registers.rax as i64))
+    pub fn was_waiting(registers: &Registers) -> bool {
+        registers.system_call().is_some() && RESTART_CODES.contains(&registers.result())
     }
 
     /// It gets the signal that it had stopped for, if any.
@@ -90,14 +87,15 @@ impl Tracee {
         self.simple(libc::PTRACE_DETACH, if let Stop::Signal(its_own) = stop { its_own } else { 0 })
     }
 
-    fn set_registers(&self, mut registers: user_regs_struct) -> io::Result<()> {
+    fn set_registers(&self, mut registers: Registers) -> io::Result<()> {
         // SAFETY: the request reads that structure.
         unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw mut registers) }.map(drop)
     }
 
     /// `None` if it is still running when `keeps_waiting` says no.
     fn wait(&self, keeps_waiting: impl Fn() -> bool) -> Result<Option<Stop>, Failure> {
-        let (mut status, began) = (0, Instant::now());
+        let mut status = 0;
+        let began = Instant::now();
         // SAFETY: `status` is a valid place for the result.
         while unsafe { libc::waitpid(self.0, &mut status, libc::__WALL | libc::WNOHANG) } == 0 {
             if !keeps_waiting() {
@@ -113,7 +111,7 @@ impl Tracee {
         }))
     }
 
-    pub fn registers(&self) -> io::Result<user_regs_struct> {
+    pub fn registers(&self) -> io::Result<Registers> {
         // SAFETY: the structure is plain integers, and is what the request fills.
         unsafe {
             let mut registers = std::mem::zeroed();
@@ -142,7 +140,7 @@ impl Tracee {
     fn floats(&self, request: u32, state: &mut [u8]) -> io::Result<usize> {
         let mut place = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
         // SAFETY: the request reads or writes no more than `place` describes.
-        unsafe { self.request(request, NT_X86_XSTATE, &raw mut place) }.map(|_| place.iov_len)
+        unsafe { self.request(request, FLOATS_REGISTER_SET, &raw mut place) }.map(|_| place.iov_len)
     }
 
     fn signal_mask(&self, request: u32, mut mask: u64) -> io::Result<u64> {
@@ -155,7 +153,7 @@ impl Tracee {
 pub struct Borrowed<'a> {
     tracee: &'a Tracee,
     target: &'a Target,
-    registers: user_regs_struct,
+    registers: Registers,
     floats: Vec<u8>,
     signal_mask: u64,
 }
@@ -169,14 +167,12 @@ impl<'a> Borrowed<'a> {
         let signal_mask = tracee.signal_mask(libc::PTRACE_GETSIGMASK, 0)?;
         // A signal frame cannot ask the kernel to begin a call again, so the thread will.
         let mut registers = tracee.registers()?;
-        registers.rip -= SYSCALL_INSTRUCTION_BYTES;
-        registers.rax = registers.orig_rax;
-        registers.orig_rax = NO_SYSCALL;
+        registers.rewind_system_call();
         Ok(Self { tracee, target, registers, floats, signal_mask })
     }
 
     fn text_address(&self) -> u64 {
-        (self.registers.rsp - RED_ZONE_BYTES - TEXT_BYTES) & !63
+        (self.registers.stack_pointer() - RED_ZONE_BYTES - TEXT_BYTES) & !63
     }
 
     /// Returns its address. It lasts until the next text.
@@ -188,56 +184,30 @@ impl<'a> Borrowed<'a> {
 
     /// Writes a return address and a `ucontext`, and returns where they are.
     fn put_frame(&self) -> io::Result<u64> {
-        const RESTORES_SEGMENTS: u64 = 6;
-        // No such flags exist, so the kernel leaves the alternate signal stack as it is.
-        const BAD_STACK_FLAGS: u64 = 3;
         let floats_at = self.text_address() - LEGACY_FLOATS_BYTES as u64;
         let mut floats = self.floats[..LEGACY_FLOATS_BYTES].to_vec();
         floats[LEGACY_FLOATS_TRAILER..].fill(0);
-        let r = &self.registers;
-        let frame = [
-            &[self.target.sigreturn, RESTORES_SEGMENTS, 0, 0, BAD_STACK_FLAGS, 0][..],
-            &[r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rdi, r.rsi, r.rbp, r.rbx],
-            &[
-                r.rdx,
-                r.rax,
-                r.rcx,
-                r.rsp,
-                r.rip,
-                r.eflags,
-                r.cs | r.ss << 48,
-                0,
-                0,
-                0,
-                0,
-                floats_at,
-            ],
-            &[0; 8],
-            &[self.signal_mask],
-        ];
-        let frame_at = floats_at - FRAME_BYTES - 8;
+        let mut frame = vec![self.target.sigreturn];
+        frame.extend(self.registers.signal_context(floats_at, self.signal_mask));
+        let frame_at = floats_at - FRAME_BYTES - RETURN_ADDRESS_BYTES;
         self.target.memory.write_all_at(&floats, floats_at)?;
-        self.target.memory.write_all_at(bytemuck::cast_slice(&frame.concat()), frame_at)?;
+        self.target.memory.write_all_at(bytemuck::cast_slice(&frame), frame_at)?;
         Ok(frame_at)
     }
 
     /// Returns the result of the last system call that the function made.
-    pub fn call(&mut self, function: u64, [rdi, rsi, rdx]: [u64; 3]) -> Result<i64, Failure> {
-        let (tracee, rsp) = (self.tracee, self.put_frame()?);
-        tracee.set_registers(user_regs_struct {
-            rip: function,
-            rsp,
-            rdi,
-            rsi,
-            rdx,
-            rax: 0,
-            ..self.registers
-        })?;
+    pub fn call(&mut self, function: u64, arguments: [u64; 3]) -> Result<i64, Failure> {
+        let tracee = self.tracee;
+        let frame_at = self.put_frame()?;
+        tracee.set_registers(self.registers.calling(function, arguments, frame_at))?;
         let unblocked: u64 = NEVER_BLOCKED.iter().map(|signal| 1 << (signal - 1)).sum();
         tracee.signal_mask(libc::PTRACE_SETSIGMASK, self.signal_mask | !unblocked)?;
 
         let deadline = Instant::now() + CALL_PATIENCE;
-        let (mut signal, mut result, mut is_inside, mut is_returning) = (0, 0, false, false);
+        let mut signal = 0;
+        let mut result = 0;
+        let mut is_inside = false;
+        let mut is_returning = false;
         loop {
             tracee.simple(libc::PTRACE_SYSCALL, std::mem::take(&mut signal))?;
             match tracee
@@ -251,9 +221,11 @@ impl<'a> Borrowed<'a> {
                     let now = tracee.registers()?;
                     is_inside = !is_inside;
                     is_returning = is_inside
-                        && now.orig_rax == libc::SYS_rt_sigreturn as u64
-                        && now.rsp == rsp + 8;
-                    result = if is_inside { result } else { now.rax as i64 };
+                        && now.system_call() == Some(libc::SYS_rt_sigreturn)
+                        && now.stack_pointer() == frame_at + RETURN_ADDRESS_BYTES;
+                    if !is_inside {
+                        result = now.result();
+                    }
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::{fs::File, io, os::fd::AsFd, sync::LazyLock};
 
 use super::uprobes::{self, Attaching, Target};
-use crate::{Error, Scope};
+use crate::{Error, Scope, x86_64::SYS_URETPROBE};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
@@ -26,7 +26,8 @@ impl Capabilities {
         let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         // A folder cannot be probed, and the error shows how far the kernel got.
         let error_for = |process| {
-            let (program, folder) = (program.as_ref().ok()?, File::open("/").ok()?);
+            let program = program.as_ref().ok()?;
+            let folder = File::open("/").ok()?;
             let target =
                 Target { file: folder.as_fd(), probes: &[(0, 0)], semaphore: None, process };
             uprobes::attach(program, target, false).err()?.raw_os_error()
@@ -56,7 +57,6 @@ impl Capabilities {
 /// Makes the `uretprobe` system call in a throwaway child, perhaps under a filter that rejects it.
 /// A kernel that runs the call answers a caller like this one with SIGILL.
 fn return_call_fails_with(errno: i32, filtered: bool) -> bool {
-    const SYS_URETPROBE: u32 = 335;
     extern "C" fn leave(_: i32) {
         // SAFETY: `_exit` may be called from a signal handler.
         unsafe { libc::_exit(1) }

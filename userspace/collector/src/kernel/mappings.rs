@@ -75,8 +75,8 @@ impl CpuRing {
                 ..0 => return Err(io::Error::last_os_error()),
                 descriptor => OwnedFd::from_raw_fd(descriptor),
             };
-            let (access, bytes) =
-                (mm::ProtFlags::READ | mm::ProtFlags::WRITE, PAGE_BYTES + DATA_BYTES);
+            let access = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
+            let bytes = PAGE_BYTES + DATA_BYTES;
             let pages =
                 mm::mmap(std::ptr::null_mut(), bytes, access, mm::MapFlags::SHARED, &event, 0)?;
             Ok(Self { event, pages: NonNull::new_unchecked(pages.cast()) })
@@ -124,7 +124,8 @@ impl MappingWatch {
 
     /// The news, and whether the kernel had to drop some.
     pub fn take(&mut self) -> (Vec<Mapped>, bool) {
-        let (mut news, mut dropped) = (Vec::new(), false);
+        let mut news = Vec::new();
+        let mut dropped = false;
         for bytes in self.rings.iter_mut().map(CpuRing::take) {
             let mut rest = &bytes[..];
             while let Some(&[kind, _, _, _, _, _, low, high]) = rest.first_chunk() {
@@ -146,7 +147,8 @@ fn parse(record: &[u8]) -> Option<Mapped> {
     let Record { pid, inode, .. } = bytemuck::pod_read_unaligned(fixed);
     let (padded_path, time) = rest.split_last_chunk()?;
     let path = padded_path.split(|byte| *byte == 0).next()?;
-    let (library, time) = (Library::of_file(path), Time(u64::from_le_bytes(*time)));
+    let library = Library::of_file(path);
+    let time = Time(u64::from_le_bytes(*time));
     let path = String::from_utf8_lossy(path).into_owned();
     (inode != 0).then_some(Mapped { pid, time, inode, path, library })
 }

@@ -116,7 +116,9 @@ fn load_uprobes(
         let verifiers: Vec<_> = names.iter().map(|name| scope.spawn(|| load(name))).collect();
         verifiers
             .into_iter()
-            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|verifier| {
+                verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .collect()
     })
 }

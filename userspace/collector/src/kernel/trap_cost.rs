@@ -23,12 +23,15 @@ extern "C" fn stepped() {
 /// The nanoseconds that empty probes add to a call: where the kernel emulates the first
 /// instruction, and where it single-steps it. The links are slow to close.
 pub fn measure(attaching: Attaching) -> io::Result<([f64; 2], Vec<Link>)> {
-    let (functions, pid) = ([emulated as extern "C" fn(), stepped], std::process::id());
-    let own = maps::code_of(pid).find(|it| it.addresses.contains(&(functions[0] as usize as u64)));
+    let functions = [emulated as extern "C" fn(), stepped];
+    let pid = std::process::id();
+    let own = maps::code_of(pid)
+        .find(|mapping| mapping.addresses.contains(&(functions[0] as usize as u64)));
     let own = own.ok_or(io::ErrorKind::NotFound)?;
     let probes =
         &functions.map(|function| (function as usize as u64 - own.addresses.start + own.offset, 0));
-    let (file, program) = (File::open(own.location(pid))?, uprobes::load_empty(attaching)?);
+    let file = File::open(own.location(pid))?;
+    let program = uprobes::load_empty(attaching)?;
     let target = Target { file: file.as_fd(), probes, semaphore: None, process: Some(pid) };
     let links = [false, true].map(|at_return| uprobes::attach(&program, target, at_return));
     let links = links.into_iter().collect::<io::Result<_>>()?;

@@ -2,16 +2,38 @@
 //!
 //! The libraries for BTF build every type, which takes longer than all the rest of starting.
 
+// The kinds of type, as `linux/btf.h` numbers them.
+const INT: u32 = 1;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
-/// By kind: the words that follow a type's first three, and those for each of its members.
-const EXTRA_WORDS: [(usize, usize); 20] = {
-    let mut words = [(0, 0); 20];
-    [words[1], words[3], words[14], words[17]] = [(1, 0), (3, 0), (1, 0), (1, 0)];
-    [words[4], words[5], words[15], words[19]] = [(0, 3); 4];
-    [words[6], words[13]] = [(0, 2); 2];
-    words
-};
+const ENUM: u32 = 6;
+const FUNC_PROTO: u32 = 13;
+const VAR: u32 = 14;
+const DATASEC: u32 = 15;
+const DECL_TAG: u32 = 17;
+const ENUM64: u32 = 19;
+
+/// Every type begins with its name, its `info`, and its size or type.
+const HEAD_WORDS: usize = 3;
+const NAME_WORD: usize = 0;
+const INFO_WORD: usize = 1;
+const KIND_SHIFT: u32 = 24;
+const KIND_BITS: u32 = 0x7f;
+/// Of `info`, these count the members. Of a member's place, they give its offset in bits.
+const LOW_BITS: u32 = 0xff_ffff;
+
+/// The words that follow a type's head. `None` for a kind that is newer than this code.
+fn words_after_head(kind: u32, members: usize) -> Option<usize> {
+    match kind {
+        INT | VAR | DECL_TAG => Some(1),
+        ARRAY => Some(3),
+        ENUM | FUNC_PROTO => Some(2 * members),
+        STRUCT | UNION | DATASEC | ENUM64 => Some(3 * members),
+        ..ENUM64 => Some(0),
+        _ => None,
+    }
+}
 
 type Word = [u8; 4];
 
@@ -26,18 +48,21 @@ fn number(word: &Word) -> u32 {
 }
 
 fn kind(words: &[Word]) -> u32 {
-    number(&words[1]) >> 24 & 0x7f
+    (number(&words[INFO_WORD]) >> KIND_SHIFT) & KIND_BITS
 }
 
 impl<'a> Types<'a> {
     pub fn parse(btf: &'a [u8]) -> Option<Self> {
-        let header = btf.as_chunks().0.first_chunk::<6>()?.each_ref().map(|it| number(it) as usize);
+        let header =
+            btf.as_chunks().0.first_chunk::<6>()?.each_ref().map(|word| number(word) as usize);
         let [_, header_bytes, types_at, types_bytes, names_at, names_bytes] = header;
         let section = |at: usize, bytes| btf.get(header_bytes + at..)?.get(..bytes);
-        let (mut rest, mut types) = (section(types_at, types_bytes)?.as_chunks().0, Vec::new());
+        let mut rest = section(types_at, types_bytes)?.as_chunks().0;
+        let mut types = Vec::new();
         while let [_, info, ..] = rest {
-            let Some((fixed, each)) = EXTRA_WORDS.get(kind(rest) as usize) else { break };
-            types.push(rest.split_off(..3 + fixed + each * (number(info) & 0xff_ffff) as usize)?);
+            let members = (number(info) & LOW_BITS) as usize;
+            let Some(words) = words_after_head(kind(rest), members) else { break };
+            types.push(rest.split_off(..HEAD_WORDS + words)?);
         }
         Some(Self { types, names: section(names_at, names_bytes)? })
     }
@@ -46,25 +71,27 @@ impl<'a> Types<'a> {
         let rest = self
             .names
             .get(number(name_at) as usize..)
-            .and_then(|it| it.strip_prefix(name.as_bytes()));
+            .and_then(|rest| rest.strip_prefix(name.as_bytes()));
         rest.is_some_and(|rest| rest.first() == Some(&0))
     }
 
     /// Looks through anonymous structs and unions too, as C does.
     fn find(&self, outer: &[Word], field: &str) -> Option<u32> {
-        let members = [STRUCT, UNION].contains(&kind(outer)).then(|| outer[3..].as_chunks().0)?;
+        let members =
+            [STRUCT, UNION].contains(&kind(outer)).then(|| outer[HEAD_WORDS..].as_chunks().0)?;
         members.iter().find_map(|[name, id, place]| {
             let inside = match number(name) {
                 0 => self.find(self.types.get((number(id) as usize).checked_sub(1)?)?, field)?,
                 _ => self.is_named(name, field).then_some(0)?,
             };
-            Some((number(place) & 0xff_ffff) / 8 + inside)
+            Some((number(place) & LOW_BITS) / 8 + inside)
         })
     }
 
     pub fn offset(&self, structure: &str, field: &str) -> Option<u32> {
-        let mut named =
-            self.types.iter().filter(|it| kind(it) == STRUCT && self.is_named(&it[0], structure));
-        named.find_map(|it| self.find(it, field))
+        let mut named = self.types.iter().filter(|described| {
+            kind(described) == STRUCT && self.is_named(&described[NAME_WORD], structure)
+        });
+        named.find_map(|described| self.find(described, field))
     }
 }

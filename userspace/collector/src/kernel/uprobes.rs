@@ -61,7 +61,8 @@ fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let load = &mut attributes.__bindgen_anon_7;
-        (load.btf, load.btf_size) = (btf.as_ptr() as u64, btf.len() as u32);
+        load.btf = btf.as_ptr() as u64;
+        load.btf_size = btf.len() as u32;
         bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes)
     }
 }
@@ -82,8 +83,10 @@ fn load_with_log(
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load.expected_attach_type = if attaching == Attaching::InBulk { ATTACH_TYPE } else { 0 };
         load.prog_flags = if sleepable { SLEEPABLE } else { 0 };
-        (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
-        (load.prog_btf_fd, load.func_info) = (types.as_raw_fd() as u32, functions.as_ptr() as u64);
+        load.insns = code.as_ptr() as u64;
+        load.insn_cnt = code.len() as u32;
+        load.prog_btf_fd = types.as_raw_fd() as u32;
+        load.func_info = functions.as_ptr() as u64;
         load.func_info_cnt = functions.len() as u32;
         load.func_info_rec_size = size_of_val(&functions[0]) as u32;
         load.license = c"Dual MIT/GPL".as_ptr() as u64;
@@ -91,10 +94,11 @@ fn load_with_log(
             *place = byte as _;
         }
         if !log.is_empty() {
-            (load.log_level, load.log_buf) = (1, log.as_mut_ptr() as u64);
+            load.log_level = 1;
+            load.log_buf = log.as_mut_ptr() as u64;
             load.log_size = log.len() as u32;
         }
-        bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|it| Loaded(it, attaching))
+        bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|program| Loaded(program, attaching))
     }
 }
 
@@ -172,11 +176,13 @@ pub fn attach(
         create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
         create.attach_type = ATTACH_TYPE;
         let multi = &mut create.__bindgen_anon_3.uprobe_multi;
-        (multi.path, multi.cnt) = (path.as_ptr() as u64, offsets.len() as u32);
-        (multi.offsets, multi.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+        multi.path = path.as_ptr() as u64;
+        multi.cnt = offsets.len() as u32;
+        multi.offsets = offsets.as_ptr() as u64;
+        multi.cookies = cookies.as_ptr() as u64;
         multi.ref_ctr_offsets = semaphores.as_ptr() as u64;
         multi.flags = if at_return { AT_RETURN } else { 0 };
         multi.pid = target.process.unwrap_or(0);
-        bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes).map(|it| Link(vec![it]))
+        bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes).map(|link| Link(vec![link]))
     }
 }

@@ -12,6 +12,14 @@ use rocprof_bpf_symbols::{files, kernel_handles};
 use super::Subject;
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
+/// Where that structure points at the first `link_map`.
+const FIRST_LINK_OFFSET: u64 = 8;
+/// The words of a `link_map`.
+type Link = [u64; 4];
+const BIAS: usize = 0;
+const URI: usize = 1;
+const NEXT: usize = 3;
+
 const MAX_CODE_OBJECTS: usize = 1 << 16;
 const MAX_CODE_OBJECT_BYTES: u64 = 1 << 30;
 const MAX_URI_BYTES: usize = 4096;
@@ -24,26 +32,31 @@ pub struct KernelNames<'a> {
 }
 
 fn number(text: &str) -> Option<u64> {
-    text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |it| u64::from_str_radix(it, 16).ok())
+    text.strip_prefix("0x")
+        .map_or_else(|| text.parse().ok(), |digits| u64::from_str_radix(digits, 16).ok())
 }
 
 impl<'a> KernelNames<'a> {
     pub fn of(subject: &'a Subject) -> Self {
-        // Each is a `link_map`: its bias, name, dynamic section and successor.
         let first = subject
             .addresses_of(LIST_SYMBOL)
-            .find_map(|it| subject.read::<[u64; 4]>(subject.word(it, 8u64)?));
-        let all = successors(first, |it| subject.read(it[3])).take(MAX_CODE_OBJECTS);
-        Self { subject, uris: all.map(|it| (it[0], it[1])).collect(), known: BTreeMap::new() }
+            .find_map(|address| subject.read::<Link>(subject.word(address, FIRST_LINK_OFFSET)?));
+        let all = successors(first, |link| subject.read(link[NEXT])).take(MAX_CODE_OBJECTS);
+        Self {
+            subject,
+            uris: all.map(|link| (link[BIAS], link[URI])).collect(),
+            known: BTreeMap::new(),
+        }
     }
 
     /// From `file://PATH`, perhaps with `#offset=N&size=N`, or from `memory://PID#offset=N&size=N`.
     fn code_object(&self, uri: u64) -> Option<Vec<u8>> {
-        let bytes = (0..MAX_URI_BYTES as u64)
-            .map_while(|it| self.subject.read::<u8>(uri.wrapping_add(it)).filter(|it| *it != 0));
+        let bytes = (0..MAX_URI_BYTES as u64).map_while(|offset| {
+            self.subject.read::<u8>(uri.wrapping_add(offset)).filter(|it| *it != 0)
+        });
         let uri = String::from_utf8(bytes.collect()).ok()?;
         let (place, range) = uri.split_once(['#', '?']).unwrap_or((&uri, ""));
-        let value = |key| range.split('&').find_map(|it| number(it.strip_prefix(key)?));
+        let value = |key| range.split('&').find_map(|pair| number(pair.strip_prefix(key)?));
         let file = match place.strip_prefix("file://") {
             Some(path) => {
                 let path: Vec<_> = percent_encoding::percent_decode_str(path).collect();
@@ -67,7 +80,7 @@ impl<'a> KernelNames<'a> {
             let (bias, uri) = self.uris.range(..=address).next_back()?;
             let name = self
                 .code_object(*uri)
-                .and_then(|it| kernel_handles::in_code_object(&it, address - bias));
+                .and_then(|object| kernel_handles::in_code_object(&object, address - bias));
             self.known.insert(address, name);
         }
         self.known[&address].clone()

@@ -45,7 +45,8 @@ impl Subject {
     }
 
     pub fn describe(&self) -> Process {
-        let (pid, uid) = (self.pid, process::status(self.pid, "Uid").unwrap_or(0));
+        let pid = self.pid;
+        let uid = process::status(self.pid, "Uid").unwrap_or(0);
         let labels = workload::labels(pid, uid, &host::roots()).into_iter();
         Process {
             pid: SystemId { host: pid, inner: pid },
@@ -71,9 +72,9 @@ impl Subject {
 
     /// Where each ROCm library that exports `symbol` has it.
     fn addresses_of(&self, symbol: &str) -> impl Iterator<Item = u64> {
-        let libraries = self.space.modules.iter().filter(|it| library_of(it).is_some());
-        libraries.filter_map(move |it| {
-            Some(Exports::of(&it.elf).ok()?.address_of(symbol)?.wrapping_add(it.bias))
+        let libraries = self.space.modules.iter().filter(|module| library_of(module).is_some());
+        libraries.filter_map(move |module| {
+            Some(Exports::of(&module.elf).ok()?.address_of(symbol)?.wrapping_add(module.bias))
         })
     }
 }

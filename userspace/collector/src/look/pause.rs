@@ -10,7 +10,7 @@ pub fn of_sleeper(tid: u32) -> Option<Registers> {
     let mut numbers = line
         .split_whitespace()
         .rev()
-        .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+        .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
     Some(Registers { pc: numbers.next()??, sp: numbers.next()??, bp: 0 })
 }
 
@@ -20,10 +20,8 @@ pub fn meanwhile<T: Send>(tid: u32, look: impl FnOnce(Registers, u64) -> T + Sen
     let pause = || {
         let tracee = Tracee::seize(tid).ok()?;
         let stop = tracee.stop()?;
-        let seen = tracee
-            .registers()
-            .ok()
-            .map(|all| look(Registers { pc: all.rip, sp: all.rsp, bp: all.rbp }, all.fs_base));
+        let seen =
+            tracee.registers().ok().map(|all| look(all.for_unwinding(), all.thread_pointer()));
         let _ = tracee.detach(stop);
         seen
     };

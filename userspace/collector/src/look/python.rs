@@ -12,6 +12,10 @@ use super::Subject;
 use crate::code::RawPythonFrame;
 
 const MAX_THREADS: usize = 4096;
+/// Of a string's state: where it gives the bytes of each character, and the bit for ASCII.
+const WIDTH_SHIFT: u32 = 2;
+const WIDTH_BITS: u64 = 7;
+const IS_ASCII: u64 = 1 << 6;
 
 impl Subject {
     fn copy(&self, place: &mut [u8], address: u64, count: u64) -> Option<u32> {
@@ -21,18 +25,20 @@ impl Subject {
     }
 
     fn string(&self, string: u64, layout: &PythonLayout) -> Option<Text> {
-        let (state, mut text) = (self.word(string, STRING_STATE)?, Text::zeroed());
-        let header = layout.string_headers[usize::from(state >> 6 & 1 == 0)];
-        text.width = (state >> 2 & 7) as u32;
+        let state = self.word(string, STRING_STATE)?;
+        let mut text = Text::zeroed();
+        let header = layout.string_headers[usize::from(state & IS_ASCII == 0)];
+        text.width = ((state >> WIDTH_SHIFT) & WIDTH_BITS) as u32;
         let count = self.word(string, OBJECT_LENGTH)?.checked_mul(text.width.into())?;
         text.length = self.copy(&mut text.bytes, string.wrapping_add(header.into()), count)?;
         Some(text)
     }
 
     fn code(&self, code: u64, layout: &PythonLayout) -> Option<CodeObject> {
-        let (mut record, lines) = (Code::zeroed(), self.word(code, layout.code_lines)?);
-        (record.minor, record.first_line) =
-            (layout.minor as u8, self.word(code, layout.code_first_line)? as u32);
+        let mut record = Code::zeroed();
+        let lines = self.word(code, layout.code_lines)?;
+        record.minor = layout.minor as u8;
+        record.first_line = self.word(code, layout.code_first_line)? as u32;
         record.name = self.string(self.word(code, layout.code_name)?, layout)?;
         record.file = self.string(self.word(code, layout.code_file)?, layout)?;
         let count = self.word(lines, OBJECT_LENGTH)?;
@@ -64,9 +70,10 @@ impl Subject {
             .space
             .modules
             .iter()
-            .filter(|it| python::may_be_interpreter(it.mapping.file_name()));
-        let (found, bias) =
-            candidates.take(4).find_map(|it| Some((python::recognize(&it.elf)?.ok()?, it.bias)))?;
+            .filter(|module| python::may_be_interpreter(module.mapping.file_name()));
+        let (found, bias) = candidates
+            .take(4)
+            .find_map(|module| Some((python::recognize(&module.elf)?.ok()?, module.bias)))?;
         Some((found.main.wrapping_add(bias), found.layout))
     }
 
@@ -76,15 +83,22 @@ impl Subject {
         thread_pointer: u64,
     ) -> Option<Vec<RawPythonFrame>> {
         let first = self.word(self.read(*main)?, layout.interpreter_threads);
-        let mut states = successors(first, |it| self.word(*it, THREAD_NEXT)).take(MAX_THREADS);
-        let state = states.find(|it| self.word(*it, layout.thread_id) == Some(thread_pointer))?;
+        let mut states =
+            successors(first, |state| self.word(*state, THREAD_NEXT)).take(MAX_THREADS);
+        let state =
+            states.find(|state| self.word(*state, layout.thread_id) == Some(thread_pointer))?;
         let pointer = self.word(state, layout.thread_frame)?;
         let innermost = match layout.minor {
             11 => self.word(pointer, 8u64),
             12 => self.read(pointer),
             _ => Some(pointer),
         };
-        let frames = successors(innermost, |it| self.word(*it, layout.frame_previous));
-        Some(frames.take(MAX_PYTHON_FRAMES).map_while(|it| self.python_frame(it, layout)).collect())
+        let frames = successors(innermost, |frame| self.word(*frame, layout.frame_previous));
+        Some(
+            frames
+                .take(MAX_PYTHON_FRAMES)
+                .map_while(|frame| self.python_frame(frame, layout))
+                .collect(),
+        )
     }
 }

@@ -23,11 +23,18 @@ const WRITE_INDEX: usize = 7;
 const READ_INDEX: usize = 16;
 const INACTIVE_SIGNAL: usize = 24;
 
+/// Words of an AQL packet. Its first byte is its type.
+type Packet = [u64; 8];
 const INVALID_PACKET: u8 = 1;
 const KERNEL_PACKET: u8 = 2;
 const KERNEL_OBJECT: usize = 4;
 const MAX_PACKETS: u64 = 1 << 17;
 const MAX_POINTERS: usize = 256;
+const USER_ADDRESSES: std::ops::Range<u64> = 1 << 16..1 << 47;
+
+fn type_of(packet: &Packet) -> u8 {
+    packet[0] as u8
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unfinished {
@@ -55,7 +62,7 @@ impl Subject {
         self.read::<[u64; WORDS]>(address)
             .into_iter()
             .flatten()
-            .filter(|it| it % 8 == 0 && (1 << 16..1 << 47).contains(it))
+            .filter(|pointer| pointer % 8 == 0 && USER_ADDRESSES.contains(pointer))
     }
 
     fn hardware_queue(&self, address: u64) -> Option<Descriptor> {
@@ -71,14 +78,14 @@ impl Subject {
     fn forwarded_to(&self, address: u64, own: &Descriptor) -> Option<Descriptor> {
         let objects =
             self.pointers_in::<480>(address.wrapping_add(size_of::<Descriptor>() as u64)).take(4);
-        let wrapped = objects.flat_map(|it| self.pointers_in::<16>(it));
+        let wrapped = objects.flat_map(|object| self.pointers_in::<16>(object));
         let mut descriptors = wrapped
-            .flat_map(|it| self.pointers_in::<8>(it))
+            .flat_map(|object| self.pointers_in::<8>(object))
             .take(MAX_POINTERS)
-            .filter_map(|it| self.read::<Descriptor>(it));
-        descriptors.find(|it| {
-            [ID, INACTIVE_SIGNAL].iter().all(|word| it[*word] == own[*word])
-                && it[RING] != own[RING]
+            .filter_map(|pointer| self.read::<Descriptor>(pointer));
+        descriptors.find(|descriptor| {
+            [ID, INACTIVE_SIGNAL].iter().all(|word| descriptor[*word] == own[*word])
+                && descriptor[RING] != own[RING]
         })
     }
 
@@ -89,25 +96,26 @@ impl Subject {
     ) -> Option<(Unfinished, u64)> {
         let size = u64::from(queue[SIZE] as u32);
         let slots = (queue[READ_INDEX]..queue[WRITE_INDEX]).take(size.min(MAX_PACKETS) as usize);
-        let packets = slots
-            .filter_map(|index| self.read::<[u64; 8]>(queue[RING].wrapping_add(index % size * 64)));
-        let mut packets = packets.filter(|it| it[0] as u8 != INVALID_PACKET);
+        let packets = slots.filter_map(|index| {
+            self.read::<Packet>(queue[RING].wrapping_add(index % size * size_of::<Packet>() as u64))
+        });
+        let mut packets = packets.filter(|packet| type_of(packet) != INVALID_PACKET);
         let oldest = match packets.next()? {
-            packet if packet[0] as u8 == KERNEL_PACKET => {
+            packet if type_of(&packet) == KERNEL_PACKET => {
                 Unfinished::Kernel(names.at(packet[KERNEL_OBJECT]).ok_or(packet[KERNEL_OBJECT]))
             }
             _ => Unfinished::Barrier,
         };
-        Some((oldest, packets.filter(|it| it[0] as u8 == KERNEL_PACKET).count() as u64))
+        Some((oldest, packets.filter(|packet| type_of(packet) == KERNEL_PACKET).count() as u64))
     }
 
     /// Those with work. `None` if the shim lists no queue.
     pub fn queues(&self) -> Option<Vec<Queue>> {
         let table = self
             .addresses_of(QUEUES_SYMBOL)
-            .filter_map(|it| self.read::<[[u64; MAX_QUEUES]; 3]>(it));
+            .filter_map(|address| self.read::<[[u64; MAX_QUEUES]; 3]>(address));
         let [addresses, numbers, gpus] =
-            table.into_iter().find(|it| it[0].iter().any(|it| *it != 0))?;
+            table.into_iter().find(|columns| columns[0].iter().any(|it| *it != 0))?;
         let mut names = KernelNames::of(self);
         let queues = (0..MAX_QUEUES)
             .filter(|place| ![0, QUEUE_BEING_DESTROYED].contains(&addresses[*place]))

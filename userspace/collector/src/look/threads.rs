@@ -46,17 +46,16 @@ impl Subject {
     }
 
     fn outermost_in_rocm(&self, stack: &RawStack) -> Option<usize> {
-        stack
-            .native
-            .iter()
-            .rposition(|it| self.space.module_at(it.wrapping_sub(1)).and_then(library_of).is_some())
+        stack.native.iter().rposition(|frame| {
+            self.space.module_at(frame.wrapping_sub(1)).and_then(library_of).is_some()
+        })
     }
 
     /// ROCm's own threads have nothing outside it but what starts a thread.
     fn is_rocms_own(&self, stack: &RawStack, outermost: usize) -> bool {
-        let is_start = |it: &u64| {
+        let is_start = |frame: &u64| {
             let name =
-                self.space.module_at(it.wrapping_sub(1)).map_or("", |it| it.mapping.file_name());
+                self.space.module_at(frame.wrapping_sub(1)).map_or("", |it| it.mapping.file_name());
             ["libc.so", "libc-2", "libpthread", "libstdc++"]
                 .iter()
                 .any(|start| name.starts_with(start))
@@ -73,13 +72,15 @@ impl Subject {
             [_, 0xe8] => {
                 let stub = relative(return_address)?;
                 // Its jump may follow an `endbr64` and a prefix.
-                let jump =
-                    self.read::<[u8; 7]>(stub)?.windows(2).position(|it| it == [0xff, 0x25])?;
+                let jump = self
+                    .read::<[u8; 7]>(stub)?
+                    .windows(2)
+                    .position(|opcode| opcode == [0xff, 0x25])?;
                 self.read(relative(stub.wrapping_add(jump as u64 + 6))?)?
             }
             _ => return None,
         };
-        let module = self.space.module_at(target).filter(|it| library_of(it).is_some())?;
+        let module = self.space.module_at(target).filter(|module| library_of(module).is_some())?;
         Some(
             Exports::of(&module.elf)
                 .ok()?
@@ -91,16 +92,18 @@ impl Subject {
     fn stack_of(&self, tid: u32, interpreter: Option<&(u64, PythonLayout)>) -> Option<RawStack> {
         let is_of_interest = |stack: &RawStack| {
             tid == self.pid
-                || self.outermost_in_rocm(stack).is_some_and(|it| !self.is_rocms_own(stack, it))
+                || self
+                    .outermost_in_rocm(stack)
+                    .is_some_and(|outermost| !self.is_rocms_own(stack, outermost))
         };
-        let mut best = pause::of_sleeper(tid).map(|it| self.unwind(tid, it));
+        let mut best = pause::of_sleeper(tid).map(|registers| self.unwind(tid, registers));
         let needs_pause = best
             .as_ref()
-            .is_none_or(|it| it.is_cut || (interpreter.is_some() && is_of_interest(it)));
+            .is_none_or(|stack| stack.is_cut || (interpreter.is_some() && is_of_interest(stack)));
         for _ in (0..ATTEMPTS).filter(|_| needs_pause) {
             let look = |registers, thread_pointer| RawStack {
                 python: interpreter
-                    .and_then(|it| self.python_frames(it, thread_pointer))
+                    .and_then(|interpreter| self.python_frames(interpreter, thread_pointer))
                     .unwrap_or_default(),
                 ..self.unwind(tid, registers)
             };
@@ -117,10 +120,12 @@ impl Subject {
 
     /// The first thread, and those that the application has in ROCm. Also, how many could not be seen.
     pub fn threads(&self, with_names: bool) -> io::Result<(Vec<Thread>, usize)> {
-        let (mut namer, interpreter, mut threads, mut unseen) =
-            (Namer::start()?, self.interpreter(), BTreeMap::new(), 0);
+        let mut namer = Namer::start()?;
+        let interpreter = self.interpreter();
+        let mut threads = BTreeMap::new();
+        let mut unseen = 0;
         for entry in std::fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten() {
-            let Some(tid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else {
+            let Some(tid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
             let Some(stack) = self.stack_of(tid, interpreter.as_ref()) else {
@@ -130,9 +135,10 @@ impl Subject {
                 continue;
             };
             let outermost = self.outermost_in_rocm(&stack);
-            let callers = stack.native[outermost.map_or(0, |it| it + 1)..].to_vec();
+            let callers = stack.native[outermost.map_or(0, |index| index + 1)..].to_vec();
             let call = outermost.and_then(|index| {
-                let (address, called) = (stack.native[index].wrapping_sub(1), callers.first());
+                let address = stack.native[index].wrapping_sub(1);
+                let called = callers.first();
                 let module = self.space.module_at(address)?;
                 let around = || {
                     Some(

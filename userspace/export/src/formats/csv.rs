@@ -1,19 +1,13 @@
 //! rocprofv3's CSV files: one for each kind of record that occurs.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-};
+use std::io;
 
-use rocprof_bpf_model::{AgentId, Domain, Event, Kernel};
+use rocprof_bpf_model::{AgentId, Domain, Kernel};
+use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
-use super::{BUFFER_BYTES, Exporter, agents};
-use crate::{
-    FileSet,
-    context::Context,
-    record::{Record, Remark, RemarkKind},
-};
+use super::{Exporter, agents};
+use crate::{FileSet, context::Context, record::Record, table::Table};
 
 const CALLS: &str =
     "Domain Function Process_Id Thread_Id Correlation_Id Start_Timestamp End_Timestamp";
@@ -32,61 +26,6 @@ const COVERAGE: &str = "Kind Description Process_Id Correlation_Id Start_Timesta
 /// What a family's files are called, before `_trace.csv` or `_stats.csv`.
 pub fn stem(domain: Domain) -> &'static str {
     if domain == Domain::Kernel { "kernel" } else { domain.category() }
-}
-
-/// Quotes all text and no number, as rocprofv3 does, whatever the text looks like.
-pub struct Table {
-    file: File,
-    /// Each cell is followed by a comma, until its row ends.
-    buffer: Vec<u8>,
-}
-
-impl Table {
-    pub fn new<'a>(file: File, columns: impl IntoIterator<Item = &'a str>) -> io::Result<Self> {
-        let mut table = Self { file, buffer: Vec::new() };
-        columns.into_iter().try_for_each(|column| table.text(column).map(drop))?;
-        table.end_row()?;
-        Ok(table)
-    }
-
-    /// A cell that a spreadsheet would run as a formula gets a leading `'`.
-    pub fn text(&mut self, text: &str) -> io::Result<&mut Self> {
-        let is_formula =
-            text.trim_start_matches([' ', '\n']).starts_with(['=', '+', '-', '@', '\t', '\r']);
-        self.buffer.write_all(if is_formula { b"\"'" } else { b"\"" })?;
-        for piece in text.split_inclusive('"') {
-            self.buffer.write_all(piece.as_bytes())?;
-            self.buffer.extend(piece.ends_with('"').then_some(b'"'));
-        }
-        self.number("\"")
-    }
-
-    #[inline]
-    pub fn number(&mut self, digits: &str) -> io::Result<&mut Self> {
-        self.buffer.write_all(digits.as_bytes())?;
-        self.buffer.push(b',');
-        Ok(self)
-    }
-
-    pub fn integers(&mut self, numbers: impl IntoIterator<Item = u64>) -> io::Result<&mut Self> {
-        let mut digits = itoa::Buffer::new();
-        numbers.into_iter().try_for_each(|number| self.number(digits.format(number)).map(drop))?;
-        Ok(self)
-    }
-
-    pub fn end_row(&mut self) -> io::Result<()> {
-        self.buffer.pop();
-        self.buffer.push(b'\n');
-        if self.buffer.len() > BUFFER_BYTES {
-            self.file.write_all(&self.buffer)?;
-            self.buffer.clear();
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> io::Result<()> {
-        self.file.write_all(&self.buffer)
-    }
 }
 
 /// Each agent's cell.
@@ -147,10 +86,8 @@ impl<'a> Csv<'a> {
 
     fn write_agents(&self) -> io::Result<()> {
         let file = self.context.files.create(&self.set.path("agent_info.csv"))?;
-        let (first, last) = (
-            ["Node_Id", "Logical_Node_Id", "Agent_Type"],
-            ["Name", "Vendor_Name", "Product_Name", "Model_Name"],
-        );
+        let first = ["Node_Id", "Logical_Node_Id", "Agent_Type"];
+        let last = ["Name", "Vendor_Name", "Product_Name", "Model_Name"];
         let mut table = Table::new(file, first.into_iter().chain(agents::columns()).chain(last))?;
         for agent in self.context.definitions.agents.values() {
             table.integers([agent.node.into(), self.context.logical_node(agent) as u64])?;
@@ -170,28 +107,30 @@ impl<'a> Csv<'a> {
 
 impl Exporter for Csv<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let (pid, tid) = (u64::from(record.process.pid.host), u64::from(record.thread.tid.host));
+        let pid = u64::from(record.process.pid.host);
+        let tid = u64::from(record.thread.tid.host);
         let id_and_times = [record.correlation, record.span.start.0, record.span.end().0];
         let [correlation, start, end] = id_and_times;
-        let columns = match record.domain {
-            Domain::Kernel => KERNELS,
-            Domain::Copy => COPIES,
-            Domain::Allocation => ALLOCATIONS,
-            Domain::Scratch => SCRATCH,
-            _ => CALLS,
+        let columns = match record.detail {
+            Detail::Call(..) | Detail::Marker(_) => CALLS,
+            Detail::Kernel(_) => KERNELS,
+            Detail::Copy(_) => COPIES,
+            Detail::Allocation(_) => ALLOCATIONS,
+            Detail::Scratch(_) => SCRATCH,
         };
-        let adds_pid = self.set.processes.len() > 1 && record.event.origin().is_some();
+        let adds_pid = self.set.processes.len() > 1 && record.origin().is_some();
         let index = self.open(
-            stem(record.domain),
+            stem(record.domain()),
             "_trace",
             &[columns, if adds_pid { "Process_Id" } else { "" }],
         )?;
-        let (table, agents) = (&mut self.tables[index].1, &self.agents);
+        let table = &mut self.tables[index].1;
+        let agents = &self.agents;
         table.text(record.domain_name(self.context))?;
-        match record.event {
-            Event::Dispatch(it) => {
+        match record.detail {
+            Detail::Kernel(dispatch) => {
                 let unknown = Kernel::default();
-                let kernel = it
+                let kernel = dispatch
                     .kernel
                     .and_then(|id| self.context.definitions.kernels.get(&id))
                     .unwrap_or(&unknown);
@@ -200,54 +139,59 @@ impl Exporter for Csv<'_> {
                     kernel.accumulation_registers,
                     kernel.scalar_registers,
                 ];
-                let sizes = [it.lds_bytes, it.scratch_bytes].into_iter().chain(registers);
-                let sizes = sizes.chain(it.workgroup.map(u32::from)).chain(it.grid);
+                let sizes =
+                    [dispatch.lds_bytes, dispatch.scratch_bytes].into_iter().chain(registers);
+                let sizes = sizes.chain(dispatch.workgroup.map(u32::from)).chain(dispatch.grid);
                 let ids = [
-                    it.queue.into(),
+                    dispatch.queue.into(),
                     record.stream().into(),
                     tid,
-                    it.number,
-                    self.context.kernel_number(it.kernel).into(),
+                    dispatch.number,
+                    self.context.kernel_number(dispatch.kernel).into(),
                 ];
-                agents.write(table, it.agent)?.integers(ids)?.text(&record.name)?;
+                agents.write(table, dispatch.agent)?.integers(ids)?.text(&record.name)?;
                 table.integers(id_and_times)?.integers(sizes.map(u64::from))?
             }
-            Event::Copy(it) => {
+            Detail::Copy(copy) => {
                 agents.write(
                     table.text(&record.name)?.integers([record.stream().into()])?,
-                    it.source,
+                    copy.source,
                 )?;
-                agents.write(table, it.destination)?.integers(id_and_times)?
+                agents.write(table, copy.destination)?.integers(id_and_times)?
             }
-            Event::Allocation(it) => {
-                agents.write(table.text(&record.name)?, it.agent)?.integers([it.bytes])?;
-                table.text(&format!("{:#018x}", it.address))?.integers(id_and_times)?
+            Detail::Allocation(allocation) => {
+                agents
+                    .write(table.text(&record.name)?, allocation.agent)?
+                    .integers([allocation.bytes])?;
+                table.text(&format!("{:#018x}", allocation.address))?.integers(id_and_times)?
             }
-            Event::Scratch(it) => {
-                agents.write(table.text(&record.name)?, it.agent)?;
-                table.integers([it.queue.into(), tid, it.flags.into(), start, end])?
+            Detail::Scratch(scratch) => {
+                agents.write(table.text(&record.name)?, scratch.agent)?;
+                table.integers([scratch.queue.into(), tid, scratch.flags.into(), start, end])?
             }
-            _ => table.text(&record.name)?.integers([pid, tid])?.integers(id_and_times)?,
+            Detail::Call(..) | Detail::Marker(_) => {
+                table.text(&record.name)?.integers([pid, tid])?.integers(id_and_times)?
+            }
         }
         .integers(adds_pid.then_some(pid))?
         .end_row()?;
-        let Some(caveat) = record.caveat else { return Ok(()) };
+        let Some(caveat) = record.caveat() else { return Ok(()) };
         self.shortfall(
-            record.domain.name(),
+            record.domain().name(),
             &format!("{}: {caveat}", record.name),
             [pid, correlation, start, end],
         )
     }
 
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
-        if remark.kind == RemarkKind::Coverage {
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        if remark.is_coverage() {
             return Ok(());
         }
         let process = remark.process.and_then(|id| self.context.definitions.processes.get(&id));
         let pid = process.map_or(0, |process| process.pid.host.into());
         self.shortfall(
-            remark.kind.name(),
-            &remark.text,
+            remark.kind(),
+            &remark.text(),
             [pid, 0, remark.span.start.0, remark.span.end().0],
         )
     }

@@ -2,13 +2,11 @@
 
 use std::io::{self, BufWriter, Stdout, Write};
 
-use rocprof_bpf_model::{Domain, Event, names::printable};
+use rocprof_bpf_model::{Domain, names::printable};
+use rocprof_bpf_view::{Detail, Remark};
 
-use super::Exporter;
-use crate::{
-    context::Context,
-    record::{Record, Remark},
-};
+use super::{Exporter, unless_reader_left};
+use crate::{context::Context, record::Record};
 
 pub struct LegacyText<'a> {
     context: &'a Context<'a>,
@@ -28,39 +26,42 @@ impl<'a> LegacyText<'a> {
         record: &Record<'_>,
         correlation: u64,
     ) -> io::Result<()> {
-        let (number, start, end) = (self.lines, record.span.start.0, record.span.end().0);
+        let number = self.lines;
+        let start = record.span.start.0;
+        let end = record.span.end().0;
         self.lines += 1;
-        writeln!(
+        unless_reader_left(writeln!(
             self.output,
             "Record({number}), Domain({domain}_DOMAIN), {subject}, Start_Timestamp({start}), \
              End_Timestamp({end}), Correlation_ID({correlation})"
-        )
+        ))
     }
 }
 
 impl Exporter for LegacyText<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let (wanted, name) = (self.context.options.legacy, printable(&record.name));
-        let outermost = record.event.origin().and_then(|origin| origin.root_cause);
+        let wanted = self.context.options.legacy;
+        let name = printable(&record.name);
+        let outermost = record.origin().and_then(|origin| origin.root_cause);
         let hip_id = outermost.map_or(record.correlation, |call| call.correlation.0);
-        let is_in = |domains: &[Domain]| domains.contains(&record.domain);
-        match record.event {
-            Event::Call(_) if wanted.hip_calls && is_in(&Domain::HIP) => {
+        let is_in = |domains: &[Domain]| domains.contains(&record.domain());
+        match record.detail {
+            Detail::Call(_, _) if wanted.hip_calls && is_in(&Domain::HIP) => {
                 self.line("HIP_API", &format!("Function({name})"), record, record.correlation)
             }
-            Event::Call(_) if wanted.hsa_calls && is_in(&Domain::HSA) => {
+            Detail::Call(_, _) if wanted.hsa_calls && is_in(&Domain::HSA) => {
                 self.line("HSA_API", &format!("Function({name})"), record, record.correlation)
             }
-            Event::Marker(_) if wanted.markers => {
+            Detail::Marker(_) if wanted.markers => {
                 self.line("ROCTX", &format!("ROCTX_Message({name})"), record, record.correlation)
             }
-            Event::Dispatch(_) if wanted.hip_activity => self.line(
+            Detail::Kernel(_) if wanted.hip_activity => self.line(
                 "HIP_OPS",
                 &format!("Operation_Name(DISPATCH), Kernel_Name({name})"),
                 record,
                 hip_id,
             ),
-            Event::Copy(_) => {
+            Detail::Copy(_) => {
                 let domains = [
                     (wanted.hsa_activity, "HSA_OPS", record.correlation),
                     (wanted.hip_activity, "HIP_OPS", hip_id),
@@ -70,15 +71,19 @@ impl Exporter for LegacyText<'_> {
                     self.line(domain, "Operation_Name(COPY)", record, id)
                 })
             }
-            _ => Ok(()),
+            Detail::Call(..)
+            | Detail::Marker(_)
+            | Detail::Kernel(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_) => Ok(()),
         }
     }
 
-    fn remark(&mut self, _: &Remark) -> io::Result<()> {
+    fn remark(&mut self, _: &Remark<'_>) -> io::Result<()> {
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        self.output.flush()
+        unless_reader_left(self.output.flush())
     }
 }

@@ -1,30 +1,39 @@
 //! An exporter for each format.
 
 mod agents;
-pub mod csv;
-mod findings;
+mod csv;
 mod flames;
 mod json;
 mod legacy;
+mod measurements;
 mod otf2;
 mod perfetto;
 mod rocpd;
 mod summary;
 mod tracks;
 
+use rocprof_bpf_view::Remark;
 use std::io;
 
 use crate::{
     FileSet, Format,
     context::Context,
-    record::{Record, Remark, Sampled},
+    record::{Record, Sampled},
 };
 
 const BUFFER_BYTES: usize = 128 << 10;
 
+/// A reader that has seen enough, as `head` does, is no error.
+fn unless_reader_left(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
 pub trait Exporter {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()>;
-    fn remark(&mut self, remark: &Remark) -> io::Result<()>;
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()>;
     fn sample(&mut self, _: &Sampled<'_>) -> io::Result<()> {
         Ok(())
     }
@@ -51,7 +60,7 @@ pub fn exporters<'a>(
         exporters.push(Box::new(summary::Summaries::new(context, set)));
     }
     if context.survey.inspection.is_some() {
-        exporters.push(Box::new(findings::Findings::new(context, set)));
+        exporters.push(Box::new(measurements::Measurements::new(context, set)));
     }
     if options.legacy.is_wanted() {
         exporters.push(Box::new(legacy::LegacyText::new(context)));

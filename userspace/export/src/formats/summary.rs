@@ -6,16 +6,15 @@ use std::{
 };
 
 use rocprof_bpf_model::{Domain, names::printable};
+use rocprof_bpf_view::Remark;
 
-use super::{
-    Exporter,
-    csv::{self, Table},
-};
+use super::{Exporter, csv, unless_reader_left};
 use crate::{
     Destination, FileSet, Unit,
     context::Context,
-    record::{Record, Remark},
+    record::Record,
     statistics::{Row, Statistics, scientific},
+    table::Table,
 };
 
 pub struct Summaries<'a> {
@@ -105,7 +104,8 @@ impl<'a> Summaries<'a> {
     fn write_csv(&self, stem: &str, rows: &[Row<'_>]) -> io::Result<()> {
         let file = self.context.files.create(&self.set.path(&format!("{stem}_stats.csv")))?;
         let columns = "Name Calls TotalDurationNs AverageNs Percentage MinNs MaxNs StdDev";
-        let (mut table, total) = (Table::new(file, columns.split(' '))?, total_of(rows));
+        let mut table = Table::new(file, columns.split(' '))?;
+        let total = total_of(rows);
         for Row { name, durations, .. } in rows {
             table
                 .text(name)?
@@ -146,7 +146,7 @@ impl Exporter for Summaries<'_> {
         Ok(())
     }
 
-    fn remark(&mut self, _: &Remark) -> io::Result<()> {
+    fn remark(&mut self, _: &Remark<'_>) -> io::Result<()> {
         Ok(())
     }
 
@@ -156,7 +156,7 @@ impl Exporter for Summaries<'_> {
             for domain in self
                 .statistics
                 .families()
-                .filter_map(|it| Domain::all().find(|domain| domain.family() == it))
+                .filter_map(|family| Domain::all().find(|domain| domain.family() == family))
             {
                 self.write_csv(csv::stem(domain), &self.statistics.by_name(&[domain.family()]))?;
             }
@@ -165,8 +165,8 @@ impl Exporter for Summaries<'_> {
         let text = self.tables();
         match &options.summary.destination {
             _ if !options.summary.is_wanted() => Ok(()),
-            Destination::Stderr => io::stderr().write_all(text.as_bytes()),
-            Destination::Stdout => io::stdout().write_all(text.as_bytes()),
+            Destination::Stderr => unless_reader_left(io::stderr().write_all(text.as_bytes())),
+            Destination::Stdout => unless_reader_left(io::stdout().write_all(text.as_bytes())),
             Destination::File(name) => {
                 let kind = format!("{}.txt", name.to_string_lossy().trim_end_matches(".txt"));
                 self.context.files.create(&self.set.path(&kind))?.write_all(text.as_bytes())

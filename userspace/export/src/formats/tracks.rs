@@ -1,6 +1,7 @@
 //! Which row of a timeline a record belongs on.
 
-use rocprof_bpf_model::{AgentId, Direction, Event, MarkerKind, ProcessId, ThreadId, Timing};
+use rocprof_bpf_model::{AgentId, Direction, MarkerKind, ProcessId, ThreadId};
+use rocprof_bpf_view::Detail;
 
 use crate::{context::Context, record::Record};
 
@@ -24,26 +25,21 @@ pub enum Track {
 
 impl Track {
     pub fn of(record: &Record<'_>, context: &Context<'_>) -> Self {
-        let (gpu, track) = match record.event {
-            Event::Marker(marker) if marker.kind == MarkerKind::Free => return Self::FreeRanges,
-            Event::Marker(_) => return Self::Ranges(record.thread.id),
-            Event::Allocation(_) => return Self::Allocations,
-            Event::Scratch(scratch) => return Self::Scratch(scratch.agent),
-            Event::Dispatch(it) if context.options.groups_by_stream => {
-                (it.agent, Self::Stream(it.agent, it.origin.stream))
+        match record.detail {
+            Detail::Call(..) => Self::Calls(record.thread.id),
+            Detail::Marker(marker) if marker.kind == MarkerKind::Free => Self::FreeRanges,
+            Detail::Marker(_) => Self::Ranges(record.thread.id),
+            Detail::Allocation(_) => Self::Allocations,
+            Detail::Scratch(scratch) => Self::Scratch(scratch.agent),
+            Detail::Kernel(_) | Detail::Copy(_) if record.duration().is_none() => {
+                Self::Untimed(record.agent())
             }
-            Event::Dispatch(it) => (it.agent, Self::Queue(it.agent, it.queue)),
-            Event::Copy(it) => {
-                let gpu = if it.direction == Direction::DeviceToHost {
-                    it.source
-                } else {
-                    it.destination
-                };
-                (gpu, Self::Copies(gpu, it.direction))
+            Detail::Kernel(dispatch) if context.options.groups_by_stream => {
+                Self::Stream(dispatch.agent, dispatch.origin.stream)
             }
-            _ => return Self::Calls(record.thread.id),
-        };
-        if matches!(record.timing(), Some(Timing::Ran(_))) { track } else { Self::Untimed(gpu) }
+            Detail::Kernel(dispatch) => Self::Queue(dispatch.agent, dispatch.queue),
+            Detail::Copy(copy) => Self::Copies(record.agent().or(copy.destination), copy.direction),
+        }
     }
 
     /// Whether its spans lie inside each other, where they overlap at all.
@@ -56,7 +52,9 @@ impl Track {
         let thread = |id| {
             let thread = context.definitions.threads.get(&id);
             thread
-                .map(|it| format!("{} {}", context.definitions.thread_name(it), it.tid.host))
+                .map(|thread| {
+                    format!("{} {}", context.definitions.thread_name(thread), thread.tid.host)
+                })
                 .unwrap_or_default()
         };
         match self {
@@ -66,9 +64,13 @@ impl Track {
             Self::Queue(agent, queue) => gpu(agent, &format!("queue {queue}")),
             Self::Stream(agent, stream) => gpu(agent, &context.stream_title(process, stream)),
             Self::Copies(agent, direction) => {
-                let way =
-                    ["copies", "host to host", "copies in", "copies out", "copies from a GPU"]
-                        [direction as usize];
+                let way = match direction {
+                    Direction::Unknown => "copies",
+                    Direction::HostToHost => "host to host",
+                    Direction::HostToDevice => "copies in",
+                    Direction::DeviceToHost => "copies out",
+                    Direction::DeviceToDevice => "copies from a GPU",
+                };
                 gpu(agent, way)
             }
             Self::Untimed(None) => "Submitted, no GPU times".into(),

@@ -1,32 +1,31 @@
 //! Saves code objects and raw thread traces.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufReader, Seek},
-    os::unix::fs::FileExt,
-    path::PathBuf,
+use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::PathBuf};
+
+use rocprof_bpf_model::{Blob, Event, Measured, Measurement, ProcessId};
+
+use crate::{
+    error::ExportError,
+    files::{FileSet, Files},
+    recording::Recording,
+    survey::Survey,
 };
-
-use rocprof_bpf_model::{Blob, Event, Finding, Found, ProcessId, recording::Reader};
-
-use crate::{ExportError, FileSet, Files, Survey};
 
 type Paths = BTreeMap<ProcessId, BTreeMap<Blob, PathBuf>>;
 
 fn path(process: ProcessId, blob: Blob, set: &FileSet, survey: &Survey) -> PathBuf {
-    let index = &survey.findings[&process];
+    let index = &survey.measurements[&process];
     set.path(&match blob {
         Blob::CodeObject(id) => {
             let owner =
-                survey.definitions.processes.get(&process).filter(|_| set.processes.len() > 1);
-            let pid = owner.map_or(String::new(), |it| format!("{}_", it.pid.host));
-            format!("{pid}{}_code_object_id_{id}.out", index.target_of(id, survey))
+                survey.definitions().processes.get(&process).filter(|_| set.processes.len() > 1);
+            let pid = owner.map_or(String::new(), |process| format!("{}_", process.pid.host));
+            format!("{pid}{}_code_object_id_{id}.out", index.target_of(id, survey.definitions()))
         }
         Blob::ThreadTrace { dispatch, engine } => {
             format!(
                 "{}_shader_engine_{engine}_{dispatch}.att",
-                index.agent_number(process, dispatch, survey)
+                index.agent_number(process, dispatch, survey.definitions())
             )
         }
     })
@@ -34,25 +33,26 @@ fn path(process: ProcessId, blob: Blob, set: &FileSet, survey: &Survey) -> PathB
 
 /// Each is saved up to its first missing piece.
 pub fn save(
-    mut recording: &File,
+    recording: Recording<'_>,
     survey: &Survey,
     sets: &[FileSet],
     files: &Files,
 ) -> Result<Paths, ExportError> {
     let mut paths = Paths::new();
-    if survey.findings.values().all(|it| it.blobs.is_empty()) {
+    if survey.measurements.values().all(|it| it.blobs.is_empty()) {
         return Ok(paths);
     }
-    recording.rewind()?;
     let mut open = BTreeMap::<(ProcessId, Blob), File>::new();
-    for event in Reader::new(BufReader::new(recording))? {
-        let Event::Finding(Finding { process, content: Found::Bytes { of, offset, bytes, .. } }) =
-            event?
+    for event in recording.events()? {
+        let Event::Measurement(Measurement {
+            process,
+            content: Measured::Bytes { of, offset, bytes, .. },
+        }) = event?
         else {
             continue;
         };
-        let (whole, _) = survey.findings[&process].blobs[&of];
-        let Some(set) = sets.iter().find(|it| it.processes.contains(&process) && offset < whole)
+        let (whole, _) = survey.measurements[&process].blobs[&of];
+        let Some(set) = sets.iter().find(|set| set.processes.contains(&process) && offset < whole)
         else {
             continue;
         };

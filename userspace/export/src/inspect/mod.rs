@@ -1,39 +1,26 @@
 //! What was found inside dispatches, on its way from raw bytes to instructions.
 //!
-//! - `index`: what the first reading notes of the findings.
-//! - `blobs`: code objects and raw thread traces, saved as files.
-//! - [`helper`]: the process that runs AMD's libraries, `comgr` and `decoder`, without root.
-//! - `listing`: the instructions that it names.
+//! - `blobs`: code objects and raw thread traces, saved as files for the decoder.
 //! - `viewer`: a dispatch's table of instructions, and its folder for ROCprof Compute Viewer.
-//! - `snapshot`: what a stochastic sample says of its wave.
 
 mod blobs;
-mod comgr;
-mod decoder;
-pub mod helper;
-mod index;
-mod listing;
-pub(crate) mod snapshot;
 mod viewer;
 
-use std::{collections::BTreeMap, fs::File, io, path::PathBuf};
+use std::{collections::BTreeMap, io, path::PathBuf};
 
+use rocprof_bpf_inspect::decoding::{
+    Listing, Tools,
+    helper::{self, Answer, Request},
+};
 use rocprof_bpf_model::{Blob, ProcessId};
 
-use crate::{ExportError, FileSet, Files, Survey};
-use helper::{Answer, Request};
-pub use index::{Chosen, Index};
-pub(crate) use listing::Listing;
+use crate::{
+    error::ExportError,
+    files::{FileSet, Files},
+    recording::Recording,
+    survey::Survey,
+};
 use viewer::Viewer;
-
-/// Where AMD's libraries are, and who runs them.
-#[derive(Clone, Debug, Default)]
-pub struct Tools {
-    pub decoder: Option<PathBuf>,
-    pub comgr: Option<PathBuf>,
-    /// The user and group that root gives way to. Otherwise it is nobody.
-    pub user: Option<(u32, u32)>,
-}
 
 /// Of one process.
 #[derive(Default)]
@@ -49,14 +36,16 @@ fn decode(
     tools: &Tools,
     files: &Files,
 ) -> io::Result<()> {
-    let index = &survey.findings[&process];
+    let index = &survey.measurements[&process];
     let mut request = Request { user: tools.user, ..Request::default() };
     let mut traces = Vec::new();
     for (blob, path) in &decoded.paths {
         match *blob {
-            Blob::CodeObject(id) => {
-                request.code_objects.push((id, index.target_of(id, survey), path.clone()))
-            }
+            Blob::CodeObject(id) => request.code_objects.push((
+                id,
+                index.target_of(id, survey.definitions()),
+                files.draft_of(path),
+            )),
             Blob::ThreadTrace { dispatch, engine } => traces.push((dispatch, engine, path.clone())),
         }
     }
@@ -66,10 +55,13 @@ fn decode(
     request.comgr = tools.comgr.clone().ok_or_else(|| missing("ROCm's libamd_comgr"))?;
     request.decoder = tools.decoder.clone().filter(|_| !traces.is_empty());
     let lacks_decoder = !traces.is_empty() && request.decoder.is_none();
-    request.traces = traces.iter().map(|it| it.2.clone()).filter(|_| !lacks_decoder).collect();
+    if !lacks_decoder {
+        request.traces = traces.iter().map(|(_, _, path)| files.draft_of(path)).collect();
+    }
     request.addresses = index.sampled.iter().copied().collect();
 
-    let (mut viewer, mut engine) = (None::<Viewer<'_>>, 0);
+    let mut viewer = None::<Viewer<'_>>;
+    let mut engine = 0;
     let listing = &mut decoded.listing;
     let outcome = helper::ask(&request, |answer| {
         match answer {
@@ -83,7 +75,7 @@ fn decode(
                     .transpose()?;
                 let name = format!(
                     "ui_output_agent_{}_dispatch_{dispatch}",
-                    index.agent_number(process, *dispatch, survey)
+                    index.agent_number(process, *dispatch, survey.definitions())
                 );
                 viewer.get_or_insert_with(|| {
                     Viewer::new(*dispatch, path.with_file_name(name), survey, files)
@@ -103,13 +95,14 @@ fn decode(
 
 /// Saves and decodes what it can. Beside that comes the first reason why something was not decoded.
 pub(crate) fn save_and_decode(
-    recording: &File,
+    recording: Recording<'_>,
     survey: &Survey,
     sets: &[FileSet],
     tools: &Tools,
     files: &Files,
 ) -> Result<(BTreeMap<ProcessId, Decoded>, io::Result<()>), ExportError> {
-    let (mut all, mut outcome) = (BTreeMap::new(), Ok(()));
+    let mut all = BTreeMap::new();
+    let mut outcome = Ok(());
     for (process, paths) in blobs::save(recording, survey, sets, files)? {
         let decoded = all.entry(process).or_insert(Decoded { paths, ..Decoded::default() });
         outcome = outcome.and(decode(process, decoded, survey, tools, files));

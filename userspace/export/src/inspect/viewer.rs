@@ -9,11 +9,11 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
+use crate::{files::Files, survey::Survey, table::Table};
+use rocprof_bpf_inspect::decoding::{
     decoder::{Record, Wave},
     listing::{Listing, Place},
 };
-use crate::{Files, Survey, formats::csv::Table};
 
 const VERSION: &str = "3.0.0";
 const HEADER: &str = "ISA, _, LineNumber, Source, Codeobj, Vaddr, Hit, Latency, Stall, Idle";
@@ -81,22 +81,22 @@ impl<'a> Viewer<'a> {
                 is_heading: true,
                 totals: [0; 4],
             });
-            self.lines.extend(
-                function
-                    .instructions
-                    .iter()
-                    .map(|it| Line { place: (place.0, it.address), ..Line::default() }),
-            );
+            self.lines.extend(function.instructions.iter().map(|instruction| Line {
+                place: (place.0, instruction.address),
+                ..Line::default()
+            }));
         }
         Some(heading + 1 + index)
     }
 
     fn wave(&mut self, engine: u32, wave: &Wave, listing: &Listing) -> io::Result<()> {
-        let ([unit, simd, slot, _], [begin, end]) = (wave.place, wave.times);
-        let (mut instructions, mut free_since) = (Vec::new(), begin);
+        let [unit, simd, slot, _] = wave.place;
+        let [begin, end] = wave.times;
+        let mut instructions = Vec::new();
+        let mut free_since = begin;
         for issue in &wave.issues {
-            let (category, stall) =
-                (issue.category_and_stall & 0xff, issue.category_and_stall >> 8);
+            let category = issue.category_and_stall & 0xff;
+            let stall = issue.category_and_stall >> 8;
             let idle = issue.time.saturating_sub(free_since).max(0);
             free_since = free_since.max(issue.time.saturating_add(issue.duration.into()));
             let Some(line) = self.line_of(issue.pc.place(), listing) else { continue };
@@ -131,9 +131,9 @@ impl<'a> Viewer<'a> {
                 log::warn!("dispatch {}, shader engine {engine}: {text}", self.dispatch)
             }
             Record::Counts(all) => {
-                self.counts.entry(engine).or_default().extend(all.iter().map(|it| {
-                    let [first, second, third, fourth] = it.events;
-                    json!([it.time, first, second, third, fourth, it.unit, it.bank])
+                self.counts.entry(engine).or_default().extend(all.iter().map(|reading| {
+                    let [first, second, third, fourth] = reading.events;
+                    json!([reading.time, first, second, third, fourth, reading.unit, reading.bank])
                 }))
             }
             Record::Occupancy(all) => {
@@ -160,14 +160,12 @@ impl<'a> Viewer<'a> {
 
     pub fn finish(self, listing: &Listing) -> io::Result<()> {
         let name = format!("stats_{}.csv", self.folder.file_name().unwrap_or_default().display());
-        let (mut table, mut code) = (
-            Table::new(self.files.create(&self.folder.with_file_name(name))?, COLUMNS)?,
-            Vec::new(),
-        );
+        let mut table = Table::new(self.files.create(&self.folder.with_file_name(name))?, COLUMNS)?;
+        let mut code = Vec::new();
         for (number, Line { place, is_heading, totals }) in self.lines.iter().enumerate() {
             let Some((function, index)) = listing.find(*place) else { continue };
-            let (heading, instruction) =
-                (format!("; {}", function.name), &function.instructions[index]);
+            let heading = format!("; {}", function.name);
+            let instruction = &function.instructions[index];
             let (text, source) = if *is_heading {
                 (&heading, &function.name)
             } else {
@@ -205,7 +203,7 @@ impl<'a> Viewer<'a> {
             "global_begin_time": 0, "gfxv": if self.generation > 9 { "navi" } else { "vega" }, "gfxip": self.generation,
             "version": VERSION, "counter_names": counter_names, "wave_filenames": self.waves,
         }))?;
-        self.files.note_created(self.folder.clone());
+        self.files.list(self.folder.clone());
         Ok(())
     }
 }

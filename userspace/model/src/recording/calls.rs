@@ -2,8 +2,9 @@
 
 use crate::{Call, Ending};
 
-/// Of `Event::Call`.
-const VARIANT: u64 = 9;
+/// The places of `Event::Call` and `Ending::Returned` in their enums.
+const CALL_VARIANT: u64 = 9;
+const RETURNED_VARIANT: u64 = 0;
 /// Room for every field at its longest, with no flows.
 const ROOM: usize = 256;
 
@@ -28,6 +29,14 @@ impl Numbers {
         }
         self.byte(rest as u8);
     }
+
+    #[inline(always)]
+    fn optional(&mut self, number: Option<u64>) {
+        self.byte(number.is_some().into());
+        if let Some(number) = number {
+            self.number(number);
+        }
+    }
 }
 
 /// Says whether the call was simple enough.
@@ -37,21 +46,20 @@ pub fn append(call: &Call, chunk: &mut Vec<u8>) -> bool {
         call;
     let (Ending::Returned(result), 0..=1) = (ending, flows.len()) else { return false };
     let mut out = Numbers { bytes: [0; ROOM], length: 0 };
-    let fixed = [
-        VARIANT,
-        thread.0.into(),
-        function.0.into(),
-        correlation.0,
-        span.start.0,
-        span.nanoseconds,
-    ];
-    fixed.into_iter().chain([0, *result, arguments.len() as u64]).for_each(|it| out.number(it));
+    out.number(CALL_VARIANT);
+    out.number(thread.0);
+    out.number(function.0);
+    out.number(correlation.0);
+    out.number(span.start.0);
+    out.number(span.nanoseconds);
+    out.number(RETURNED_VARIANT);
+    out.number(*result);
+    out.number(arguments.len() as u64);
     arguments.iter().for_each(|word| out.number(*word));
     out.byte(*unread);
-    for optional in [flows.first().map(|it| it.0), stack.map(|it| it.0.into())] {
-        out.byte(optional.is_some().into());
-        optional.into_iter().for_each(|it| out.number(it));
-    }
+    // A list of at most one is encoded as an option is.
+    out.optional(flows.first().map(|flow| flow.0));
+    out.optional(stack.map(|stack| stack.0.into()));
     chunk.extend_from_slice(&out.bytes[..out.length.into()]);
     true
 }

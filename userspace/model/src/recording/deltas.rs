@@ -10,14 +10,18 @@ pub struct Deltas {
     dispatch: u64,
 }
 
+/// The difference is zigzag-encoded: its sign goes in the lowest bit, so a small negative one is short.
 fn subtract(previous: &mut u64, value: &mut u64) {
     let difference = value.wrapping_sub(*previous) as i64;
     *previous = *value;
-    *value = (difference << 1 ^ difference >> 63) as u64;
+    let sign_in_every_bit = difference >> 63;
+    *value = ((difference << 1) ^ sign_in_every_bit) as u64;
 }
 
 fn add(previous: &mut u64, value: &mut u64) {
-    *previous = previous.wrapping_add(*value >> 1 ^ (*value & 1).wrapping_neg());
+    let sign_in_every_bit = (*value & 1).wrapping_neg();
+    let difference = (*value >> 1) ^ sign_in_every_bit;
+    *previous = previous.wrapping_add(difference);
     *value = *previous;
 }
 

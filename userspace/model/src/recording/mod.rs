@@ -1,11 +1,19 @@
 //! The `.rpb` file: eight bytes of magic and version, then chunks.
 //!
 //! A chunk is its length and CRC-32, as little-endian 32-bit numbers, and a Zstandard frame of
-//! [`Event`](crate::Event)s in postcard's encoding. It is readable without any later one, so a
-//! recording that was cut short still opens.
+//! events. It is readable without any later one, so a recording that was cut short still opens.
+//!
+//! Each event is its length, then the [`Event`](crate::Event) in postcard's encoding, and then its
+//! `extensions`. A reader skips an event that it cannot decode, and whatever follows the extensions
+//! that it knows. So a newer release may add kinds of events and fields without a new format. A
+//! new kind must take no part in `deltas`, since a reader that skips it could not follow them.
+//!
+//! Format 1 had neither lengths nor extensions. `format_1` supplies what it lacked.
 
 mod calls;
 mod deltas;
+mod extensions;
+pub mod format_1;
 mod reader;
 mod writer;
 
@@ -13,9 +21,7 @@ pub use reader::{ReadError, Reader};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 6] = b"RPBREC";
-const VERSION: u16 = 1;
-/// In place of an event's variant: what follows is what the next event, a dispatch, copied.
-const KERNEL_COPY_TAG: u8 = 0x7f;
+const VERSION: u16 = 2;
 /// A chunk is written once its events take this much.
 const CHUNK_BYTES: usize = 1 << 20;
 /// No chunk may be larger, packed or not.

@@ -1,5 +1,5 @@
 use super::{ReadError, Reader, Writer};
-use crate::{Call, Correlation, Ending, Event, FlowId, Span, Time};
+use crate::*;
 
 fn random_calls(count: usize) -> Vec<Event> {
     let mut random = fastrand::Rng::with_seed(1);
@@ -39,7 +39,8 @@ fn events_come_back_as_written() {
 #[test]
 fn a_cut_or_damaged_file_gives_its_whole_chunks() {
     let events = random_calls(12);
-    let (two_chunks, whole) = (record(&events[..8], 4).len(), record(&events, 4));
+    let two_chunks = record(&events[..8], 4).len();
+    let whole = record(&events, 4);
     for position in two_chunks + 1..whole.len() {
         assert_eq!(read(&whole[..position]), events[..8]);
         let mut flipped = whole.clone();
@@ -52,5 +53,60 @@ fn a_cut_or_damaged_file_gives_its_whole_chunks() {
 fn other_files_are_refused() {
     assert!(matches!(Reader::new(&b"{}"[..]), Err(ReadError::NotARecording)));
     let newer = Reader::new(&b"RPBREC\x09\x00"[..]).err().unwrap().to_string();
-    assert!(newer.contains("has format 9, and this release reads up to 1"), "{newer}");
+    assert!(newer.contains("has format 9, and this release reads up to 2"), "{newer}");
+}
+
+/// A recording of one chunk, with these bytes for its events.
+fn recording_of(events: &[Vec<u8>]) -> Vec<u8> {
+    let chunk: Vec<u8> =
+        events.iter().flat_map(|bytes| postcard::to_stdvec(bytes).unwrap()).collect();
+    let packed = zstd::bulk::compress(&chunk, 1).unwrap();
+    let header = [packed.len() as u32, crc32fast::hash(&packed)].map(u32::to_le_bytes);
+    [b"RPBREC\x02\x00", header.as_flattened(), &packed].concat()
+}
+
+#[test]
+fn what_a_newer_release_adds_is_skipped_and_counted() {
+    let encoded = |event: &Event| postcard::to_stdvec(event).unwrap();
+    let thread = Event::Thread(Thread::default());
+    let with_new_field = [encoded(&thread), vec![1, 2, 3]].concat();
+    let new_kind = vec![120; 300];
+    let gap = Gap { process: None, span: Span::default(), reason: GapReason::Paused };
+    let mut new_reason = encoded(&Event::Gap(gap));
+    *new_reason.last_mut().unwrap() = 120;
+    let untimed = Timing::Untimed(WhyUntimed::Newer(99));
+    let dispatch = Event::Dispatch(Dispatch::new(Origin::default(), untimed));
+    let end = Event::End(Time(9));
+
+    let stored = [new_kind, with_new_field, new_reason, encoded(&dispatch), encoded(&end)];
+    let skipped = Event::Gap(Gap {
+        process: None,
+        span: Span::between(Time(0), Time(9)),
+        reason: GapReason::UnknownEvents { count: 2 },
+    });
+    assert_eq!(read(&recording_of(&stored)), [thread, dispatch, skipped, end]);
+}
+
+#[test]
+fn extensions_come_back_as_written() {
+    let function = Function {
+        id: FunctionId(1),
+        domain: Domain::Rccl,
+        name: "long".repeat(100),
+        parameters: Vec::new(),
+        returns: None,
+        harmless_results: vec![7],
+        purpose: Purpose::Decode,
+    };
+    let mut dispatch = Dispatch::new(Origin::default(), Timing::Untimed(WhyUntimed::ReadBack));
+    dispatch.copy = Some(Box::new(KernelCopy {
+        direction: Direction::HostToDevice,
+        source: None,
+        destination: Some(AgentId(1)),
+        source_address: 2,
+        destination_address: 3,
+        bytes: 4,
+    }));
+    let events = [Event::Function(function), Event::Dispatch(dispatch)];
+    assert_eq!(read(&record(&events, 2)), events);
 }

@@ -2,8 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::{CHUNK_BYTES, KERNEL_COPY_TAG, MAGIC, VERSION, calls, deltas::Deltas};
-use crate::{Dispatch, Event};
+use super::{CHUNK_BYTES, MAGIC, VERSION, calls, deltas::Deltas, extensions};
+use crate::Event;
+
+/// A length below this takes one byte, as it does for nearly every event.
+const SHORT_LENGTH: usize = 0x80;
 
 pub struct Writer<W: Write> {
     output: W,
@@ -15,11 +18,16 @@ pub struct Writer<W: Write> {
 /// Not generic, so that it is compiled in this crate, in one piece with all that it calls.
 fn encode(event: &mut Event, deltas: &mut Deltas, chunk: &mut Vec<u8>) -> postcard::Result<()> {
     deltas.encode(event);
-    if let Event::Dispatch(Dispatch { copy: Some(copy), .. }) = event {
-        *chunk = postcard::to_extend(&(KERNEL_COPY_TAG, copy), std::mem::take(chunk))?;
-    }
+    let length_place = chunk.len();
+    chunk.push(0);
     if !matches!(event, Event::Call(call) if calls::append(call, chunk)) {
-        *chunk = postcard::to_extend(event, std::mem::take(chunk))?;
+        *chunk = extensions::append(event, postcard::to_extend(event, std::mem::take(chunk))?)?;
+    }
+    let length = chunk.len() - length_place - 1;
+    if length < SHORT_LENGTH {
+        chunk[length_place] = length as u8;
+    } else {
+        chunk.splice(length_place..=length_place, postcard::to_stdvec(&length)?);
     }
     Ok(())
 }
@@ -37,6 +45,10 @@ impl<W: Write> Writer<W> {
         if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.output
+    }
+
     /// Ends the chunk, so that all events so far survive whatever happens next.
     pub fn flush(&mut self) -> io::Result<()> {
         if self.chunk.is_empty() {
@@ -45,7 +57,8 @@ impl<W: Write> Writer<W> {
         let packed = self.compressor.compress(&self.chunk)?;
         self.chunk.clear();
         self.deltas = Deltas::default();
-        let (length, checksum) = (packed.len() as u32, crc32fast::hash(&packed));
+        let length = packed.len() as u32;
+        let checksum = crc32fast::hash(&packed);
         self.output
             .write_all(&[&length.to_le_bytes()[..], &checksum.to_le_bytes(), &packed].concat())?;
         self.output.flush()

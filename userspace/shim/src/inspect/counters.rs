@@ -43,8 +43,9 @@ fn block(
 ) -> Result<Block, String> {
     let lacks = format!("{target} cannot count {}", counter.name);
     let name = CString::new(counter.block.as_str()).map_err(|_| &lacks)?;
-    let (mut query, mut room, mut is_valid) =
-        (BlockQuery { name: name.as_ptr(), id: 0, instances: 0 }, 0u32, false);
+    let mut query = BlockQuery { name: name.as_ptr(), id: 0, instances: 0 };
+    let mut room = 0u32;
+    let mut is_valid = false;
     // SAFETY: each attribute gets a place of its own type, and all pointers outlive the calls.
     unsafe {
         let none = Profile { agent, items: std::ptr::null(), count: 0 };
@@ -75,26 +76,30 @@ impl Counters {
         shape: Shape,
         wanted: &[Counter],
     ) -> Result<Self, String> {
-        let (functions, name) = (library::load()?, CString::new(target).unwrap_or_default());
+        let functions = library::load()?;
+        let name = CString::new(target).unwrap_or_default();
         let Shape { dies, engines, compute_units, arrays_per_engine, .. } = shape;
-        let (info, mut agent) = (
-            AgentInfo { target: name.as_ptr(), dies, engines, compute_units, arrays_per_engine },
-            Handle::default(),
-        );
+        let info =
+            AgentInfo { target: name.as_ptr(), dies, engines, compute_units, arrays_per_engine };
+        let mut agent = Handle::default();
         // SAFETY: both pointers outlive the call.
         let status = unsafe { (functions.register_agent)(&mut agent, &info) };
         check(status, &format!("aqlprofile does not support {target}: install a newer one"))?;
 
-        let (mut events, mut each_instance, mut sharing) =
-            (Vec::new(), Vec::new(), BTreeMap::<u32, Vec<&Counter>>::new());
+        let mut events = Vec::new();
+        let mut each_instance = Vec::new();
+        let mut sharing = BTreeMap::<u32, Vec<&Counter>>::new();
         for counter in wanted {
             let Block { id, instances, room } = block(functions, agent, counter, target)?;
             let sharing = sharing.entry(id).or_default();
             sharing.push(counter);
             // An accumulation takes a register for its sum, and one for what it adds up.
-            if sharing.iter().map(|it| 1 + u32::from(it.accumulation != 0)).sum::<u32>() > room {
+            if sharing.iter().map(|counter| 1 + u32::from(counter.accumulation != 0)).sum::<u32>()
+                > room
+            {
                 let names: Vec<_> = sharing.iter().map(|it| it.name.as_str()).collect();
-                let (names, block) = (names.join(", "), &counter.block);
+                let names = names.join(", ");
+                let block = &counter.block;
                 return Err(format!(
                     "{names} do not fit one pass: {target} has {room} counters in {block}; split them over pmc: lines"
                 ));
@@ -104,7 +109,8 @@ impl Counters {
             events.push(event);
             each_instance.extend((0..instances).map(|instance| Event { instance, ..event }));
         }
-        let (mut handle, mut packets) = (Handle::default(), [Packet::default(); 3]);
+        let mut handle = Handle::default();
+        let mut packets = [Packet::default(); 3];
         let profile =
             Profile { agent, items: each_instance.as_ptr(), count: each_instance.len() as u32 };
         // SAFETY: aqlprofile copies the events, and the callbacks' data is no pointer.

@@ -17,7 +17,8 @@ const PAUSE: Duration = Duration::from_millis(4);
 pub fn send(what: u32, dispatch: u64, index: u32, whole: &[u8]) {
     let pieces = whole.chunks(MAX_PIECE_BYTES).chain(whole.is_empty().then_some(whole));
     for (number, bytes) in pieces.enumerate() {
-        let (offset, total) = ((number * MAX_PIECE_BYTES) as u64, whole.len() as u64);
+        let offset = (number * MAX_PIECE_BYTES) as u64;
+        let total = whole.len() as u64;
         let piece = Piece { dispatch, what, index, offset, total };
         let prefix =
             Prefix { kind: Piece::KIND, length: (size_of::<Piece>() + bytes.len()) as u16 };

@@ -37,10 +37,8 @@ fn shape(agent: Agent, node: u32) -> Shape {
 impl Gpu {
     pub fn set_up(agent: Agent, node: u32, order: &Order) -> Result<Arc<Self>, String> {
         let name: [u8; 64] = runtime::agent_info(agent, agent_info::NAME);
-        let (target, shape) = (
-            String::from_utf8_lossy(name.split(|it| *it == 0).next().unwrap_or_default()),
-            shape(agent, node),
-        );
+        let target = String::from_utf8_lossy(name.split(|it| *it == 0).next().unwrap_or_default());
+        let shape = shape(agent, node);
         let counters = order.counters.as_ref().map(|by_target| {
             let wanted = by_target.iter().find(|(name, _)| *name == target);
             let (_, wanted) = wanted.ok_or(format!("{}{target}", order::NO_COUNTERS_FOR))?;
@@ -50,16 +48,19 @@ impl Gpu {
         let thread_trace = order
             .thread_trace
             .as_ref()
-            .map(|it| ThreadTrace::set_up(agent, &target, it))
+            .map(|wanted| ThreadTrace::set_up(agent, &target, wanted))
             .transpose()?;
-        let sampling =
-            match order.sampling.map(|it| Sampling::start(agent, &target, it)).transpose() {
-                Err(reason) if counters.is_some() || thread_trace.is_some() => {
-                    findings::say(what::SHORTFALL, 0, &reason);
-                    None
-                }
-                outcome => outcome?,
-            };
+        let sampling = match order
+            .sampling
+            .map(|wanted| Sampling::start(agent, &target, wanted))
+            .transpose()
+        {
+            Err(reason) if counters.is_some() || thread_trace.is_some() => {
+                findings::say(what::SHORTFALL, 0, &reason);
+                None
+            }
+            outcome => outcome?,
+        };
         Ok(Arc::new(Self {
             agent,
             shape,

@@ -47,7 +47,10 @@ fn pool_with(flag: u32, is_owner: impl Fn(&runtime::KnownAgent) -> bool) -> Opti
     };
     let mut pools =
         runtime::get().agents.iter().filter(|it| is_owner(it)).flat_map(|it| &it.pools).copied();
-    pools.find(|it| info(*it, pool::MAY_ALLOCATE) != 0 && info(*it, pool::GLOBAL_FLAGS) & flag != 0)
+    pools.find(|candidate| {
+        info(*candidate, pool::MAY_ALLOCATE) != 0
+            && info(*candidate, pool::GLOBAL_FLAGS) & flag != 0
+    })
 }
 
 /// The data of these three callbacks is the GPU's handle. A pool's allocations begin on a page.
@@ -57,7 +60,8 @@ pub unsafe extern "C" fn allocate(
     flags: u32,
     gpu: *mut c_void,
 ) -> Status {
-    let (gpu, is_for_host) = (Agent(gpu as u64), flags & HOST_ACCESS != 0);
+    let gpu = Agent(gpu as u64);
+    let is_for_host = flags & HOST_ACCESS != 0;
     let of_host = |it: &runtime::KnownAgent| it.description.is_gpu == 0;
     let chosen = match is_for_host {
         true if flags >> HINT_SHIFT == HINT_UNCACHED => {

@@ -71,7 +71,8 @@ pub fn wrap(dispatch: &Dispatch<'_>) -> Option<Wrapping> {
     // After `exec`, the collector listens before it has written its order again.
     let serial = Some(order::serial()).filter(|it| *it != 0)?;
     if session.as_ref().is_none_or(|it| it.serial != serial) {
-        let chooser = or_report(Chooser::read().and_then(|it| worker::start().map(|()| it)));
+        let chooser =
+            or_report(Chooser::read().and_then(|chooser| worker::start().map(|()| chooser)));
         *session = Some(Session { serial, chooser, gpus: BTreeMap::new() });
     }
     let Session { chooser, gpus, .. } = session.as_mut()?;

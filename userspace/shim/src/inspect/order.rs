@@ -68,12 +68,15 @@ impl Chooser {
         let bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
         let order: Order =
             postcard::from_bytes(&bytes).map_err(|_| "the shim cannot read its order")?;
-        let regex = |it: &Option<String>| {
-            it.as_deref().map(Regex::new).transpose().map_err(|it| it.to_string())
+        let regex = |pattern: &Option<String>| {
+            pattern.as_deref().map(Regex::new).transpose().map_err(|it| it.to_string())
         };
-        let (include, exclude) = (regex(&order.include)?, regex(&order.exclude)?);
-        let traced_nodes =
-            order.thread_trace.as_ref().map_or(Ok(Vec::new()), |it| traced_nodes(&it.gpus))?;
+        let include = regex(&order.include)?;
+        let exclude = regex(&order.exclude)?;
+        let traced_nodes = order
+            .thread_trace
+            .as_ref()
+            .map_or(Ok(Vec::new()), |trace| traced_nodes(&trace.gpus))?;
         let (verdicts, places, runs, chosen) = Default::default();
         Ok(Self { order, include, exclude, traced_nodes, verdicts, places, runs, chosen })
     }
@@ -87,10 +90,9 @@ impl Chooser {
         let place = (*self.verdicts.entry(kernel.description.id).or_insert_with(|| {
             let name = demangled(&kernel.name);
             let is_in = |regex: &Option<Regex>| regex.as_ref().map(|it| it.is_match(&name));
-            let (is_wanted, next) = (
-                is_in(&self.include) != Some(false) && is_in(&self.exclude) != Some(true),
-                self.places.len(),
-            );
+            let is_wanted =
+                is_in(&self.include) != Some(false) && is_in(&self.exclude) != Some(true);
+            let next = self.places.len();
             is_wanted.then(|| *self.places.entry(name).or_insert(next))
         }))?;
         self.runs.resize(self.places.len(), 0);
@@ -105,19 +107,21 @@ impl Chooser {
         }
         let is_traced_gpu = self.traced_nodes.contains(&node);
         let Order { counters, sampling, .. } = &self.order;
-        let (counts, samples) = (counters.is_some(), sampling.is_some());
+        let counts = counters.is_some();
+        let samples = sampling.is_some();
         let run = (is_traced_gpu || counts || samples).then(|| self.count_run(kernel)).flatten();
         let Order { iterations, thread_trace, .. } = &self.order;
         let run = run.filter(|run| {
-            iterations.is_empty() || iterations.iter().any(|it| (it.0..=it.1).contains(run))
+            iterations.is_empty()
+                || iterations.iter().any(|range| (range.0..=range.1).contains(run))
         });
         let trace = thread_trace.as_ref().filter(|_| is_traced_gpu);
         let parts = run.map(|run| Parts {
             counts,
             samples,
-            traces: trace.is_some_and(|it| run == 1 || !it.is_once_a_kernel),
+            traces: trace.is_some_and(|trace| run == 1 || !trace.is_once_a_kernel),
         });
-        let parts = parts.filter(|it| *it != Parts::default());
+        let parts = parts.filter(|parts| *parts != Parts::default());
         self.chosen += u64::from(parts.is_some());
         parts.or(trace.is_some_and(|it| it.serializes_all).then(Parts::default))
     }

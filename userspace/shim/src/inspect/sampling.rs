@@ -80,7 +80,8 @@ fn check_offers(
                 .into(),
         );
     }
-    let offer = offers.iter().find(|it| (it.method, it.unit) == (wanted.method, wanted.unit));
+    let offer =
+        offers.iter().find(|offer| (offer.method, offer.unit) == (wanted.method, wanted.unit));
     let offer =
         offer.ok_or(format!("{target} does not offer that sampling method in that unit"))?;
     let needs_power = offer.flags & INTERVAL_IS_POWER_OF_2 != 0;
@@ -103,12 +104,23 @@ impl Sampling {
             std::mem::transmute::<[*mut c_void; 6], Sampler>(SAMPLER_NAMES.map(runtime::export))
         };
         check_offers(&functions, gpu, target, wanted)?;
-        let (arrivals, mut session) = (Box::<Mutex<Arrivals>>::default(), 0);
-        let (order::Sampling { method, unit, interval }, data) =
-            (wanted, (&raw const *arrivals).cast_mut().cast());
+        let arrivals = Box::<Mutex<Arrivals>>::default();
+        let mut session = 0;
+        let order::Sampling { method, unit, interval } = wanted;
+        let data = (&raw const *arrivals).cast_mut().cast();
         // SAFETY: `arrivals` lasts until the session is destroyed.
-        let create = functions.create.map(|it| unsafe {
-            it(gpu, method, unit, interval, LATENCY_US, BUFFER_BYTES, arrive, data, &mut session)
+        let create = functions.create.map(|create| unsafe {
+            create(
+                gpu,
+                method,
+                unit,
+                interval,
+                LATENCY_US,
+                BUFFER_BYTES,
+                arrive,
+                data,
+                &mut session,
+            )
         });
         check(
             create.unwrap_or(MISSING.into()),

@@ -50,7 +50,7 @@ fn time_of(flag: &Flag, gpu: &Gpu) -> Option<u64> {
 
 fn send_code(turn: &Turn) {
     if let Some((code, bytes)) =
-        turn.code.as_ref().and_then(|it| Some((it, lock(&it.bytes).take()?)))
+        turn.code.as_ref().and_then(|code| Some((code, lock(&code.bytes).take()?)))
     {
         match bytes.is_empty() {
             true => findings::say(
@@ -64,7 +64,8 @@ fn send_code(turn: &Turn) {
 }
 
 fn send_findings(Entry { turn, is_spoilt, .. }: &Entry) {
-    let (gpu, dispatch) = (&turn.gpu, turn.dispatch);
+    let gpu = &turn.gpu;
+    let dispatch = turn.dispatch;
     send_code(turn);
     let counters = gpu.counters.as_ref().filter(|_| turn.parts.counts);
     let trace = gpu.thread_trace.as_ref().filter(|_| turn.parts.traces);
@@ -184,11 +185,10 @@ impl Schedule {
                 );
             }
             let mut by_packet = BTreeMap::<u64, Vec<Sample>>::new();
-            arrivals
-                .samples
-                .into_iter()
-                .for_each(|it| by_packet.entry(it.packet & PACKET_MASK).or_default().push(it));
-            for turn in done.iter().chain(under_way()).filter(|it| Arc::ptr_eq(&it.gpu, gpu)) {
+            arrivals.samples.into_iter().for_each(|sample| {
+                by_packet.entry(sample.packet & PACKET_MASK).or_default().push(sample)
+            });
+            for turn in done.iter().chain(under_way()).filter(|turn| Arc::ptr_eq(&turn.gpu, gpu)) {
                 let candidates = by_packet.get(&turn.packet.load(Ordering::Acquire));
                 let (Some(candidates), Some(code), Some(first)) =
                     (candidates, &turn.code, time_of(&turn.reached, gpu))
@@ -198,12 +198,12 @@ impl Schedule {
                 let times = first..=time_of(&turn.done, gpu).unwrap_or(u64::MAX);
                 let own = candidates
                     .iter()
-                    .filter(|it| times.contains(&runtime::get().nanoseconds(it.time)));
+                    .filter(|sample| times.contains(&runtime::get().nanoseconds(sample.time)));
                 let own: Vec<_> = own
-                    .map(|it| Sample {
-                        pc: it.pc.wrapping_sub(code.delta),
-                        time: runtime::get().nanoseconds(it.time),
-                        ..*it
+                    .map(|sample| Sample {
+                        pc: sample.pc.wrapping_sub(code.delta),
+                        time: runtime::get().nanoseconds(sample.time),
+                        ..*sample
                     })
                     .collect();
                 send_code(turn);

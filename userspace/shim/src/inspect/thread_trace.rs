@@ -58,7 +58,8 @@ impl ThreadTrace {
             );
             parameters.push([parameter::COUNTER_PERIOD, period.saturating_sub(1)]);
         }
-        let (mut handle, mut packets) = (Handle::default(), [Packet::default(); 2]);
+        let mut handle = Handle::default();
+        let mut packets = [Packet::default(); 2];
         let profile =
             Profile { agent: gpu, items: parameters.as_ptr(), count: parameters.len() as u32 };
         // SAFETY: the parameters outlive the call, and the callbacks' data is no pointer.
@@ -89,7 +90,9 @@ impl ThreadTrace {
         if let Some((_, packet)) = markers.get(&code.id) {
             return Ok(*packet);
         }
-        let (id, address, bytes) = (code.id.into(), code.delta, code.loaded.end - code.delta);
+        let id = code.id.into();
+        let address = code.delta;
+        let bytes = code.loaded.end - code.delta;
         let data =
             aqlprofile::CodeObject { id, address, bytes, agent: self.gpu, flags: FROM_START };
         let (mut handle, mut packet) = Default::default();

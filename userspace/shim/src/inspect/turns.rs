@@ -101,11 +101,15 @@ pub fn take(
             .map(Flag)
             .ok_or(NO_ROOM)
     };
-    let (reached, gate, done, packet) = (flag()?, flag()?, flag()?, AtomicU64::new(NO_PACKET));
+    let reached = flag()?;
+    let gate = flag()?;
+    let done = flag()?;
+    let packet = AtomicU64::new(NO_PACKET);
     let turn = Arc::new(Turn { gpu, queue, dispatch, parts, code, reached, gate, done, packet });
 
     let none = Signal::default();
-    let (mut before, mut after) = (vec![Packet::barrier(turn.reached.0, none)], Vec::new());
+    let mut before = vec![Packet::barrier(turn.reached.0, none)];
+    let mut after = Vec::new();
     if turn.gpu.counters.is_some() || turn.gpu.thread_trace.is_some() {
         before.push(Packet::barrier(none, turn.gate.0));
     } else {

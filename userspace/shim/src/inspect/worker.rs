@@ -60,8 +60,9 @@ fn run(stops: &AtomicBool) {
             continue;
         }
         let mut session = lock(&SESSION);
-        let is_over = |it: &&mut super::Session| {
-            it.chooser.as_ref().is_some_and(|it| it.is_exhausted()) && it.serial != fulfilled
+        let is_over = |current: &&mut super::Session| {
+            current.chooser.as_ref().is_some_and(|it| it.is_exhausted())
+                && current.serial != fulfilled
         };
         if OUTSTANDING.load(Ordering::Acquire) == 0
             && let Some(session) = session.as_mut().filter(is_over)

@@ -71,18 +71,22 @@ impl CopyKernel {
         match self {
             Self::Linear => {
                 // From ROCm 6.1: the size, the bytes left over after whole elements, and their end.
-                let (bytes, left_over, end) = (third, low_half(fourth), fifth);
+                let bytes = third;
+                let left_over = low_half(fourth);
+                let end = fifth;
                 if destination.wrapping_add(bytes).wrapping_sub(left_over) == end {
                     return Some(Copied { source, destination, bytes });
                 }
                 // Before: two origins, one element more than there are words, and the rest.
-                let (elements, left_over) = (fifth, low_half(sixth));
+                let elements = fifth;
+                let left_over = low_half(sixth);
                 let bytes = elements.checked_sub(1)?.checked_mul(4)?.checked_add(left_over)?;
                 let is_sound = left_over < 4 && fills_the_grid(elements);
                 is_sound.then(|| from_origins([third, fourth], 1, bytes))
             }
             Self::Aligned => {
-                let (elements, element_bytes) = (fifth, low_half(sixth));
+                let elements = fifth;
+                let element_bytes = low_half(sixth);
                 let bytes = elements.checked_mul(element_bytes)?;
                 let is_sound = [4, 16].contains(&element_bytes) && fills_the_grid(elements);
                 is_sound.then(|| from_origins([third, fourth], element_bytes, bytes))
@@ -109,7 +113,7 @@ mod tests {
         let mut words = [0; MAX_WORDS];
         words[..given.len()].copy_from_slice(given);
         let kernel = CopyKernel::named(format!("__amd_rocclr_copyBuffer{name}.kd").as_bytes())?;
-        kernel.decode(&words, grid_items).map(|it| [it.source, it.destination, it.bytes])
+        kernel.decode(&words, grid_items).map(|copy| [copy.source, copy.destination, copy.bytes])
     }
 
     #[test]

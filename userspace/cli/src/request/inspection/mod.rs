@@ -1,52 +1,37 @@
 //! The flags that look inside dispatches become one plan.
 //!
-//! - `counters`, from [`definitions`] through `formulas`; `thread_trace`; and sampling, here.
+//! - `thread_trace` has `--att` and its options. Counters and sampling are here.
 //! - [`tools`]: the libraries that decode afterwards.
 
-mod counters;
-pub mod definitions;
-mod formulas;
+mod parsing;
 mod thread_trace;
 pub mod tools;
 
-use std::ops::RangeInclusive;
+use std::path::Path;
 
-use rocprof_bpf_collector::{Scope, inspection::Plan};
+use rocprof_bpf_collector::Scope;
+use rocprof_bpf_inspect::{
+    Plan,
+    counters::{Definitions, add_definitions},
+};
 use rocprof_bpf_records::order::{Order, STOCHASTIC, Sampling};
 
-use super::{
-    UsageError, library_folders,
-    settings::{Settings, among},
+use super::folders::library_folders;
+use crate::{
+    flags::{Key, Settings, among, table},
+    invoker::Invoker,
+    text_file,
+    usage::UsageError,
 };
-use crate::invoker::Invoker;
+use parsing::{number_in, words};
 
-const FILTERS: [&str; 4] =
-    ["kernel-include-regex", "kernel-exclude-regex", "kernel-iteration-range", "dispatch-count"];
-
-fn words<'a>(settings: &'a Settings, flag: &str) -> Vec<&'a str> {
-    let separates = |c: char| c.is_whitespace() || ",;[]".contains(c);
-    settings
-        .list(flag)
-        .iter()
-        .flat_map(|it| it.split(separates))
-        .filter(|it| !it.is_empty())
-        .collect()
-}
-
-/// A parser for decimal or hexadecimal.
-fn number_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> {
-    move |text| {
-        let number = text
-            .to_lowercase()
-            .strip_prefix("0x")
-            .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
-        number.ok().filter(|it| range.contains(it)).ok_or(format!(
-            "give a number from {} to {}",
-            range.start(),
-            range.end()
-        ))
-    }
-}
+const MAX_DEFINITIONS_MEBIBYTES: u64 = 16;
+const FILTERS: [Key; 4] = [
+    Key::KernelIncludeRegex,
+    Key::KernelExcludeRegex,
+    Key::KernelIterationRange,
+    Key::DispatchCount,
+];
 
 fn iterations(settings: &Settings) -> Result<Vec<(u64, u64)>, UsageError> {
     let range = |word: &str| {
@@ -60,29 +45,36 @@ fn iterations(settings: &Settings) -> Result<Vec<(u64, u64)>, UsageError> {
             "--kernel-iteration-range cannot hold '{word}': give runs from 1, such as [1, 5-8]"
         )))
     };
-    words(settings, "kernel-iteration-range").into_iter().map(range).collect()
+    words(settings, Key::KernelIterationRange).into_iter().map(range).collect()
 }
 
 fn sampling(settings: &Settings) -> Result<Option<Sampling>, UsageError> {
     let method = settings
-        .one("pc-sampling-method", among(&[("host_trap", 0), ("stochastic", STOCHASTIC)]))?;
+        .one(Key::PcSamplingMethod, among(&[("host_trap", 0), ("stochastic", STOCHASTIC)]))?;
     let unit = settings
-        .one("pc-sampling-unit", among(&[("time", 0), ("cycles", 1), ("instructions", 2)]))?;
-    match (method, unit, settings.one("pc-sampling-interval", number_in(1..=u32::MAX.into()))?) {
+        .one(Key::PcSamplingUnit, among(&[("time", 0), ("cycles", 1), ("instructions", 2)]))?;
+    match (method, unit, settings.one(Key::PcSamplingInterval, number_in(1..=u32::MAX.into()))?) {
         (None, None, None) => Ok(None),
-        (Some(method), Some(unit), Some(interval)) if settings.is_on("pc-sampling-beta-enabled") => Ok(Some(Sampling { method, unit, interval })),
+        (Some(method), Some(unit), Some(interval)) if settings.is_on(Key::PcSamplingBetaEnabled) => Ok(Some(Sampling { method, unit, interval })),
         _ => Err(UsageError("PC sampling needs all of --pc-sampling-beta-enabled, --pc-sampling-method, --pc-sampling-unit and --pc-sampling-interval".into())),
     }
 }
 
-pub fn defined_counters(
-    settings: &Settings,
-    invoker: &Invoker,
-) -> Result<definitions::Definitions, UsageError> {
-    definitions::load(
-        &library_folders(invoker, settings.text("rocm-root")),
-        settings.text("extra-counters"),
-    )
+/// Those of the first ROCm that has any, and over them the user's.
+pub fn defined_counters(settings: &Settings, invoker: &Invoker) -> Result<Definitions, UsageError> {
+    let folders = library_folders(invoker, settings.text(Key::RocmRoot));
+    let mut candidates =
+        folders.iter().map(|folder| folder.join("../share/rocprofiler-sdk/counter_defs.yaml"));
+    let installed = candidates.find(|path| path.is_file());
+    let mut all = Definitions::new();
+    for path in
+        installed.as_deref().into_iter().chain(settings.text(Key::ExtraCounters).map(Path::new))
+    {
+        add_definitions(&text_file::read(path, MAX_DEFINITIONS_MEBIBYTES)?, &mut all)
+            .map_err(|problem| UsageError(format!("{}: {problem}", path.display())))?;
+    }
+    let fix = "ROCm's counter_defs.yaml was not found: install rocprofiler-sdk, or give --rocm-root or --extra-counters";
+    if all.is_empty() { Err(UsageError(fix.into())) } else { Ok(all) }
 }
 
 pub fn plan(
@@ -91,11 +83,14 @@ pub fn plan(
     invoker: &Invoker,
 ) -> Result<Option<Plan>, UsageError> {
     thread_trace::check(settings)?;
-    let (names, traces, sampling) =
-        (words(settings, "pmc"), settings.is_on("att"), sampling(settings)?);
+    let names = words(settings, Key::Pmc);
+    let traces = settings.is_on(Key::Att);
+    let sampling = sampling(settings)?;
     let is_wanted = traces || sampling.is_some() || !names.is_empty();
     for (flag, setting) in &settings.0 {
-        if (flag.starts_with("att-") && !traces) || (FILTERS.contains(flag) && !is_wanted) {
+        if (table::name_of(*flag).starts_with("att-") && !traces)
+            || (FILTERS.contains(flag) && !is_wanted)
+        {
             let users =
                 if FILTERS.contains(flag) { "--pmc, --att or PC sampling" } else { "--att" };
             log::warn!("{} has no effect without {users}", setting.source);
@@ -107,20 +102,23 @@ pub fn plan(
     if *scope == Scope::Host {
         return Err(UsageError("--pmc, --att and PC sampling make kernels take turns: use them with -- APP, or with --pid on a process that has the shim or is given it by --inject".into()));
     }
-    let regex = |flag| settings.one(flag, |it| regex_lite::Regex::new(it).map(|_| it.to_owned()));
+    let regex = |flag| {
+        settings.one(flag, |pattern| regex_lite::Regex::new(pattern).map(|_| pattern.to_owned()))
+    };
     let usual_limit = (traces && matches!(scope, Scope::Processes(_))).then_some(1);
     let order = Order {
-        include: regex("kernel-include-regex")?,
-        exclude: regex("kernel-exclude-regex")?.filter(|it| !it.is_empty()),
+        include: regex(Key::KernelIncludeRegex)?,
+        exclude: regex(Key::KernelExcludeRegex)?.filter(|it| !it.is_empty()),
         iterations: iterations(settings)?,
-        limit: settings.one("dispatch-count", number_in(1..=u32::MAX.into()))?.or(usual_limit),
+        limit: settings.one(Key::DispatchCount, number_in(1..=u32::MAX.into()))?.or(usual_limit),
         sampling,
         ..Order::default()
     };
     let mut plan = Plan { order, ..Plan::default() };
     plan.description.is_stochastic = sampling.is_some_and(|it| it.method == STOCHASTIC);
     if !names.is_empty() {
-        counters::add_to(&mut plan, &names, &defined_counters(settings, invoker)?)?;
+        plan.add_counters(&names, &defined_counters(settings, invoker)?)
+            .map_err(UsageError::from_error)?;
     }
     if traces {
         thread_trace::add_to(&mut plan, settings, || defined_counters(settings, invoker))?;

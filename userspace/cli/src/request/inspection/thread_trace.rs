@@ -1,36 +1,32 @@
 //! `--att` and its options.
 
-use std::collections::BTreeMap;
+use rocprof_bpf_inspect::{Plan, counters::Definitions};
+use rocprof_bpf_records::order::ThreadTrace;
 
-use rocprof_bpf_collector::inspection::Plan;
-use rocprof_bpf_records::order::{ByTarget, ThreadTrace};
-
-use super::{
-    counters,
-    definitions::{Definition, Definitions},
-    number_in, words,
+use super::parsing::{number_in, words};
+use crate::{
+    flags::{Key, Settings, table},
+    usage::UsageError,
 };
-use crate::request::{UsageError, settings::Settings};
 
 const ACTIVITY: &str = "SQ_BUSY_CU_CYCLES SQ_VALU_MFMA_BUSY_CYCLES SQ_ACTIVE_INST_VALU SQ_ACTIVE_INST_LDS \
     SQ_ACTIVE_INST_VMEM SQ_ACTIVE_INST_FLAT SQ_ACTIVE_INST_SCA SQ_ACTIVE_INST_MISC";
-const MAX_COUNTERS: usize = 8;
 /// They need the same registers, or say the same thing.
-const CONFLICTS: [[&str; 2]; 5] = [
-    ["att-activity", "pmc"],
-    ["att-activity", "att-perfcounter-ctrl"],
-    ["att-activity", "att-perfcounters"],
-    ["att-perfcounters", "pmc"],
-    ["att-perfcounter-ctrl", "pmc"],
+const CONFLICTS: [[Key; 2]; 5] = [
+    [Key::AttActivity, Key::Pmc],
+    [Key::AttActivity, Key::AttPerfcounterCtrl],
+    [Key::AttActivity, Key::AttPerfcounters],
+    [Key::AttPerfcounters, Key::Pmc],
+    [Key::AttPerfcounterCtrl, Key::Pmc],
 ];
 
 pub fn check(settings: &Settings) -> Result<(), UsageError> {
-    let is_given = |flag: &str| !settings.list(flag).is_empty();
-    if let Some([one, other]) = CONFLICTS.iter().find(|pair| pair.iter().all(|flag| is_given(flag)))
-    {
+    let is_given = |flag| !settings.list(flag).is_empty();
+    if let Some(pair) = CONFLICTS.iter().find(|pair| pair.iter().all(|flag| is_given(*flag))) {
+        let [one, other] = pair.map(table::name_of);
         return Err(UsageError(format!("--{one} cannot be used with --{other}: remove one")));
     }
-    if is_given("att-perfcounters") != is_given("att-perfcounter-ctrl") {
+    if is_given(Key::AttPerfcounters) != is_given(Key::AttPerfcounterCtrl) {
         return Err(UsageError(
             "--att-perfcounters and --att-perfcounter-ctrl go together: give both".into(),
         ));
@@ -38,41 +34,13 @@ pub fn check(settings: &Settings) -> Result<(), UsageError> {
     Ok(())
 }
 
-/// For each target that has them all, their events and SIMD masks.
-fn events(
-    wanted: &[&str],
-    plan: &mut Plan,
-    all: &Definitions,
-) -> Result<ByTarget<(u32, u32)>, UsageError> {
-    if wanted.len() > MAX_COUNTERS {
-        return Err(UsageError(format!(
-            "--att-perfcounters takes at most {MAX_COUNTERS} counters"
-        )));
+/// `NAME` or `NAME:MASK`.
+fn with_simd_mask(word: &str) -> Result<(&str, u32), UsageError> {
+    let (name, simds) = word.split_once(':').unwrap_or((word, "0xF"));
+    match number_in(1..=15)(simds) {
+        Ok(mask) => Ok((name, mask as u32)),
+        Err(why) => Err(UsageError(format!("the SIMD mask of {word} is wrong: {why}"))),
     }
-    let mut by_target = BTreeMap::<String, Vec<_>>::new();
-    for word in wanted {
-        let (name, simds) = word.split_once(':').unwrap_or((word, "0xF"));
-        let simds = number_in(1..=15)(simds)
-            .map_err(|why| UsageError(format!("the SIMD mask of {word} is wrong: {why}")))?;
-        let (name, counter) = counters::find(name, all)?;
-        let of_sq = counter.by_target.iter().filter_map(|(target, definition)| match definition {
-            Definition::Basic { block, event } if block == "SQ" => Some((target, *event)),
-            _ => None,
-        });
-        if of_sq
-            .map(|(target, event)| {
-                by_target.entry(target.clone()).or_default().push((event, simds as u32))
-            })
-            .count()
-            == 0
-        {
-            return Err(UsageError(format!(
-                "a thread trace reads only the SQ block's own counters, and {name} is none"
-            )));
-        }
-        plan.description.trace_counters.push(name.clone());
-    }
-    Ok(by_target.into_iter().filter(|(_, events)| events.len() == wanted.len()).collect())
 }
 
 pub fn add_to(
@@ -82,29 +50,31 @@ pub fn add_to(
 ) -> Result<(), UsageError> {
     let number =
         |flag, range, usual| Ok(settings.one(flag, number_in(range))?.unwrap_or(usual) as u32);
-    let (activity, period) =
-        (number("att-activity", 1..=32, 0)?, number("att-perfcounter-ctrl", 1..=32, 0)?);
+    let activity = number(Key::AttActivity, 1..=32, 0)?;
+    let period = number(Key::AttPerfcounterCtrl, 1..=32, 0)?;
     let wanted = if activity > 0 {
         ACTIVITY.split_whitespace().collect()
     } else {
-        words(settings, "att-perfcounters")
+        words(settings, Key::AttPerfcounters)
     };
     let counters = if wanted.is_empty() {
         None
     } else {
-        Some((activity.max(period), events(&wanted, plan, &definitions()?)?))
+        let wanted = wanted.into_iter().map(with_simd_mask).collect::<Result<Vec<_>, _>>()?;
+        let events = plan.add_trace_counters(&wanted, &definitions()?);
+        Some((activity.max(period), events.map_err(UsageError::from_error)?))
     };
-    let gpus = words(settings, "att-gpu-index")
-        .into_iter()
-        .map(|it| it.parse().map_err(|_| UsageError(format!("Invalid GPU Device Index: {it}"))));
+    let gpus = words(settings, Key::AttGpuIndex).into_iter().map(|index| {
+        index.parse().map_err(|_| UsageError(format!("Invalid GPU Device Index: {index}")))
+    });
     plan.order.thread_trace = Some(ThreadTrace {
-        target_cu: number("att-target-cu", 0..=15, 1)?,
-        engine_mask: number("att-shader-engine-mask", 1..=u32::MAX.into(), 1)?,
-        simd_mask: number("att-simd-select", 0..=15, 15)?,
-        buffer_bytes: number("att-buffer-size", 1 << 20..=u32::MAX.into(), 256 << 20)?,
+        target_cu: number(Key::AttTargetCu, 0..=15, 1)?,
+        engine_mask: number(Key::AttShaderEngineMask, 1..=u32::MAX.into(), 1)?,
+        simd_mask: number(Key::AttSimdSelect, 0..=15, 15)?,
+        buffer_bytes: number(Key::AttBufferSize, 1 << 20..=u32::MAX.into(), 256 << 20)?,
         gpus: gpus.collect::<Result<_, _>>()?,
         is_once_a_kernel: plan.order.iterations.is_empty() && plan.order.limit.is_none(),
-        serializes_all: settings.is_on("att-serialize-all"),
+        serializes_all: settings.is_on(Key::AttSerializeAll),
         counters,
     });
     Ok(())

@@ -22,14 +22,15 @@ fn container_id(name: &str) -> Option<&str> {
 
 fn pod_uid(name: &str) -> Option<String> {
     let uid = name.split(':').next()?.trim_end_matches(".slice").rsplit_once("pod")?.1;
-    let is_uid = uid.bytes().all(|it| it.is_ascii_hexdigit() || b"-_".contains(&it));
+    let is_uid = uid.bytes().all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(&byte));
     // A static pod's is a hash, with no dashes.
     (is_uid && [32, 36].contains(&uid.len())).then(|| uid.replace('_', "-"))
 }
 
 /// The user whose session it is, as for a rootless container.
 pub fn owner(path: &str) -> Option<u32> {
-    path.split('/').find_map(|it| it.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok())
+    path.split('/')
+        .find_map(|name| name.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok())
 }
 
 pub fn labels(file: &str) -> Labels {
@@ -37,7 +38,7 @@ pub fn labels(file: &str) -> Labels {
     for path in paths(file) {
         let names = || path.split('/');
         // What lies inside a container's cgroup is the container's own choice, and could pose.
-        let outside = names().position(|name| container_id(name).is_some()).map(|it| it + 1);
+        let outside = names().position(|name| container_id(name).is_some()).map(|index| index + 1);
         let names = || names().take(outside.unwrap_or(usize::MAX));
         let is_unit = |name: &&str| name.ends_with(".service") || name.ends_with(".scope");
         let job = |name: &str| Some(name.strip_prefix("job_")?.parse::<u64>().ok()?.to_string());

@@ -79,11 +79,12 @@ fn of_podman(storage: &Path, id: &str) -> Option<Labels> {
 /// `home` is where a rootless engine would keep its files.
 pub fn of_engine(root: &Path, id: &str, home: Option<&str>) -> Option<Labels> {
     let rootless =
-        home.map(|it| format!("{}/.local/share/containers/storage", it.trim_matches('/')));
+        home.map(|home| format!("{}/.local/share/containers/storage", home.trim_matches('/')));
     let storages = || STORAGE.iter().copied().chain(rootless.as_deref()).map(|it| root.join(it));
-    let namespaces = CONTAINERD.iter().filter_map(|it| root.join(it).read_dir().ok()).flatten();
+    let namespaces =
+        CONTAINERD.iter().filter_map(|folder| root.join(folder).read_dir().ok()).flatten();
     let bundles = (namespaces.flatten().map(|namespace| namespace.path().join(id)))
-        .chain(storages().map(|it| it.join(format!("overlay-containers/{id}/userdata"))));
+        .chain(storages().map(|storage| storage.join(format!("overlay-containers/{id}/userdata"))));
     of_docker(root, id)
         .or_else(|| bundles.filter_map(of_bundle).find(|labels| !labels.is_empty()))
         .or_else(|| storages().find_map(|storage| of_podman(&storage, id)))
@@ -105,7 +106,7 @@ pub fn of_bare_runtime(root: &Path, id: Option<&str>, cgroups: &str) -> Option<L
         holds_process(cgroup).then_some(())?;
         let all = state["config"]["labels"].as_array()?;
         Some(annotated(|name| {
-            all.iter().find_map(|it| it.as_str()?.strip_prefix(name)?.strip_prefix('='))
+            all.iter().find_map(|variable| variable.as_str()?.strip_prefix(name)?.strip_prefix('='))
         }))
     };
     let of_crun = |folder: &Path| {

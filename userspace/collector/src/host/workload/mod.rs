@@ -41,8 +41,9 @@ const MAX_LABEL_BYTES: usize = 512;
 /// Only numbers are taken, so no other part of an environment can reach a trace.
 fn from_environment(environment: &str) -> Labels {
     let number = |name: &&str| {
-        let mut values =
-            environment.split('\0').filter_map(|it| it.strip_prefix(*name)?.strip_prefix('='));
+        let mut values = environment
+            .split('\0')
+            .filter_map(|variable| variable.strip_prefix(*name)?.strip_prefix('='));
         values.next()?.parse::<u64>().ok()
     };
     let keys = [(label::RANK, &RANK_VARIABLES[..]), (label::SLURM_JOB, &["SLURM_JOB_ID"])];
@@ -68,7 +69,9 @@ pub fn labels(pid: u32, uid: u32, roots: &[PathBuf]) -> Labels {
         labels.entry(key).or_insert(value);
     }
     labels.extend(users::account(uid, roots).map(|account| (label::USER, account.name)));
-    labels.values_mut().for_each(|it| it.truncate(it.floor_char_boundary(MAX_LABEL_BYTES)));
+    labels
+        .values_mut()
+        .for_each(|value| value.truncate(value.floor_char_boundary(MAX_LABEL_BYTES)));
     labels
 }
 

@@ -7,23 +7,14 @@ use std::{
     io::{self, BufWriter, Write},
 };
 
-use rocprof_bpf_model::{Frame, ProcessId, StackId, Timing, names::printable};
+use rocprof_bpf_model::{Frame, names::printable};
+use rocprof_bpf_view::{self as view, Remark, Weight, heading};
 use rustc_hash::FxHashMap;
 
 use super::Exporter;
-use crate::{
-    FileSet, Format,
-    context::Context,
-    record::{Record, Remark, RemarkKind},
-};
+use crate::{FileSet, Format, context::Context, record::Record};
 
 const MAX_REMARKS: usize = 64;
-
-#[derive(Clone, Copy, Default)]
-struct Weight {
-    nanoseconds: u64,
-    count: u64,
-}
 
 struct Sample {
     /// The innermost first: the kernel, then its callers, then the process.
@@ -35,21 +26,15 @@ pub struct Flames<'a> {
     context: &'a Context<'a>,
     set: &'a FileSet,
     format: Format,
-    weights: FxHashMap<(ProcessId, Option<StackId>), BTreeMap<String, Weight>>,
+    weights: view::Flames,
     remarks: Vec<String>,
-}
-
-fn heading(text: String) -> Frame {
-    Frame { function: text, ..Frame::default() }
 }
 
 fn write_folded(samples: &[Sample], output: impl Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, u64>::new();
     for Sample { frames, weight } in samples.iter().filter(|it| it.weight.nanoseconds > 0) {
-        let text =
-            |it: &Frame| if it.file.is_empty() { it.function.clone() } else { it.to_string() };
-        let names: Vec<_> =
-            frames.iter().rev().map(|it| printable(&text(it)).replace(';', ",")).collect();
+        let name = |frame: &Frame| printable(&frame.to_string()).replace(';', ",");
+        let names: Vec<_> = frames.iter().rev().map(name).collect();
         *lines.entry(names.join(";")).or_default() += weight.nanoseconds;
     }
     let mut output = BufWriter::new(output);
@@ -59,33 +44,24 @@ fn write_folded(samples: &[Sample], output: impl Write) -> io::Result<()> {
 
 impl<'a> Flames<'a> {
     pub fn new(context: &'a Context<'a>, set: &'a FileSet, format: Format) -> Self {
-        Self { context, set, format, weights: FxHashMap::default(), remarks: Vec::new() }
+        Self { context, set, format, weights: view::Flames::default(), remarks: Vec::new() }
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let (definitions, mut samples) = (self.context.definitions, Vec::new());
+        let mut samples = Vec::new();
         // Stacks that differ only in addresses, as in an unrolled loop, are one sample.
         let mut places = FxHashMap::default();
-        for ((process, stack), leaves) in self.weights.iter().collect::<BTreeMap<_, _>>() {
-            let stack = stack.and_then(|id| definitions.stacks.get(&id));
-            let mut callers = stack.map(|it| it.frames.clone()).unwrap_or_default();
-            match stack {
-                Some(stack) if stack.is_cut => {
-                    callers.push(heading("(outer frames not found)".into()))
+        for sample in self.weights.samples(self.context.view) {
+            let mut callers = sample.callers.unwrap_or_else(|| vec![heading("(no stack)")]);
+            callers.reverse();
+            callers.push(heading(&sample.process_title));
+            for (name, weight) in sample.leaves {
+                let frames = [&[heading(name)], &callers[..]].concat();
+                let place = *places.entry(frames.clone()).or_insert(samples.len());
+                match samples.get_mut(place) {
+                    Some(Sample { weight: sum, .. }) => sum.add(weight),
+                    None => samples.push(Sample { frames, weight }),
                 }
-                Some(_) => {}
-                None => callers.push(heading("(no stack)".into())),
-            }
-            callers.extend(definitions.processes.get(process).map(|it| heading(it.title())));
-            for (name, weight) in leaves {
-                let frames = [&[heading(name.clone())], &callers[..]].concat();
-                let place = *places.entry(frames.clone()).or_insert_with(|| {
-                    samples.push(Sample { frames, weight: Weight::default() });
-                    samples.len() - 1
-                });
-                let sum = &mut samples[place].weight;
-                sum.count += weight.count;
-                sum.nanoseconds = sum.nanoseconds.saturating_add(weight.nanoseconds);
             }
         }
         samples
@@ -94,38 +70,26 @@ impl<'a> Flames<'a> {
 
 impl Exporter for Flames<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let Some((timing, origin)) = record.timing().zip(record.event.origin()) else {
-            return Ok(());
-        };
-        let leaves = self.weights.entry((record.process.id, origin.stack)).or_default();
-        let weight = match leaves.get_mut(&*record.name) {
-            Some(weight) => weight,
-            None => leaves.entry(record.name.to_string()).or_default(),
-        };
-        weight.count += 1;
-        if let Timing::Ran(span) = timing {
-            weight.nanoseconds = weight.nanoseconds.saturating_add(span.nanoseconds);
-        }
+        self.weights.add(record, &record.name);
         Ok(())
     }
 
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
-        if remark.kind != RemarkKind::Coverage
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        if !remark.is_coverage()
             && self.remarks.len() < MAX_REMARKS
-            && !self.remarks.contains(&remark.text)
+            && !self.remarks.contains(&remark.text())
         {
-            self.remarks.push(remark.text.clone());
+            self.remarks.push(remark.text());
         }
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {
         let create = |kind| self.context.files.create(&self.set.path(kind));
-        match self.format {
-            Format::Folded => write_folded(&self.samples(), create("results.folded")?),
-            _ => {
-                pprof::write(&self.samples(), &self.remarks, self.context, create("results.pprof")?)
-            }
+        if self.format == Format::Folded {
+            write_folded(&self.samples(), create("results.folded")?)
+        } else {
+            pprof::write(&self.samples(), &self.remarks, self.context, create("results.pprof")?)
         }
     }
 }

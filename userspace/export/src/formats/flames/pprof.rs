@@ -89,7 +89,8 @@ impl<'a> Builder<'a> {
     }
 
     fn location(&mut self, frame: &'a Frame) -> u64 {
-        let (name, file) = (self.string(&frame.function), self.string(&frame.file));
+        let name = self.string(&frame.function);
+        let file = self.string(&frame.file);
         *self.locations.entry(frame).or_insert_with(|| {
             let id = self.profile.locations.len() as u64 + 1;
             self.profile.functions.push(Function { id, name, file });
@@ -123,8 +124,8 @@ pub fn write(
     }
     let comments = remarks.iter().map(|text| builder.string(text)).collect();
     let start = &context.definitions.start;
-    let (time_nanos, duration_nanos) =
-        (start.unix_nanoseconds, context.survey.end.since(start.time));
+    let time_nanos = start.unix_nanoseconds;
+    let duration_nanos = context.survey.end.since(start.time);
     let profile = Profile { time_nanos, duration_nanos, comments, ..builder.profile };
     let mut output = GzEncoder::new(output, Compression::fast());
     output.write_all(&profile.encode_to_vec())?;

@@ -1,16 +1,20 @@
-//! The small parts of a process's entry.
+//! The parts of a process's entry that are not records. The lists are written an element at a
+//! time, since a process may have a hundred thousand kernels and as many marker names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use rocprof_bpf_model::{Agent, Kernel, Process, names};
+use rocprof_bpf_view::Durations;
 use serde_json::{Value, json};
 
 use super::records::agent_handle;
-use crate::{
-    context::Context,
-    formats::agents,
-    statistics::{Durations, Statistics},
-};
+use crate::{context::Context, formats::agents, statistics::Statistics};
+
+/// A process can claim any id.
+const MAX_CODE_OBJECTS: u32 = 1 << 16;
 
 fn agent(agent: &Agent, context: &Context<'_>) -> Value {
     let mut object = json!({
@@ -47,42 +51,70 @@ fn kernel_symbol(kernel: &Kernel, context: &Context<'_>) -> Value {
         "sgpr_count": kernel.scalar_registers,
         "arch_vgpr_count": kernel.vector_registers,
         "accum_vgpr_count": kernel.accumulation_registers,
-        "formatted_kernel_name": if is_placeholder { "" } else { context.kernel_name(Some(kernel.id)) },
+        "formatted_kernel_name": if is_placeholder { "" } else { &context.view.kernel_name(Some(kernel.id))[..] },
         "demangled_kernel_name": names::demangled(&kernel.symbol),
         "truncated_kernel_name": names::truncated(&kernel.symbol),
     })
 }
 
-fn durations(it: Durations) -> Value {
+fn durations(times: Durations) -> Value {
     json!({
-        "count": it.count,
-        "sum": it.total,
-        "sqr": it.sum_of_squares as f64,
-        "min": it.min,
-        "max": it.max,
-        "mean": it.mean(),
-        "stddev": it.variance().sqrt(),
-        "variance": it.variance(),
+        "count": times.count,
+        "sum": times.total,
+        "sqr": times.sum_of_squares as f64,
+        "min": times.min,
+        "max": times.max,
+        "mean": times.mean(),
+        "stddev": times.variance().sqrt(),
+        "variance": times.variance(),
     })
 }
 
-fn summary(statistics: &Statistics) -> Value {
-    let families = statistics.by_family().into_iter().map(|family| {
-        let rows = statistics.by_name(&[family.name]).into_iter();
-        let mut stats = durations(family.durations);
-        stats["operations"] =
-            rows.map(|row| json!({"key": row.name, "value": durations(row.durations)})).collect();
-        json!({"domain": family.name, "stats": stats})
-    });
-    families.collect()
+fn write_list<W: Write, T>(
+    output: &mut W,
+    key: &str,
+    elements: impl IntoIterator<Item = T>,
+    write_element: impl Fn(&mut W, T) -> io::Result<()>,
+) -> io::Result<()> {
+    write!(output, "\"{key}\":[")?;
+    for (index, element) in elements.into_iter().enumerate() {
+        if index > 0 {
+            output.write_all(b",")?;
+        }
+        write_element(output, element)?;
+    }
+    output.write_all(b"],")
 }
 
-pub fn of(
+fn write_values(
+    output: &mut impl Write,
+    key: &str,
+    values: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    write_list(output, key, values, |output, value| Ok(serde_json::to_writer(output, &value)?))
+}
+
+fn write_summary(output: &mut impl Write, statistics: &Statistics) -> io::Result<()> {
+    write_list(output, "summary", statistics.by_family(), |output, family| {
+        write!(output, r#"{{"domain":"{}","stats":{{"#, family.name)?;
+        let rows = statistics.by_name(&[family.name]).into_iter();
+        let operations =
+            rows.map(|row| json!({"key": row.name, "value": durations(row.durations)}));
+        write_values(output, "operations", operations)?;
+        // The family's own numbers go on in the object that is open.
+        write!(output, "{}}}", durations(family.durations).to_string().trim_start_matches('{'))
+    })
+}
+
+/// Each key is followed by a comma.
+pub fn write(
+    output: &mut impl Write,
     process: &Process,
-    statistics: Option<&Statistics>,
+    statistics: &Statistics,
     context: &Context<'_>,
-) -> [(&'static str, Value); 6] {
-    let (definitions, survey) = (context.definitions, context.survey);
+) -> io::Result<()> {
+    let definitions = context.definitions;
+    let survey = context.survey;
     let metadata = json!({
         "pid": process.pid.host,
         "inner_pid": process.pid.inner,
@@ -92,24 +124,21 @@ pub fn of(
         "command": process.command,
         "labels": process.labels.iter().cloned().collect::<BTreeMap<_, _>>(),
     });
-    // Readers look a kernel up by taking its id as an index, so the list starts with a blank.
-    let own = context.kernels_of(process.id);
+    write!(
+        output,
+        r#""metadata":{metadata},"counters":{},"#,
+        super::measurements::definitions(context)
+    )?;
+    write_values(output, "agents", definitions.agents.values().map(|known| agent(known, context)))?;
+
+    // Readers look a kernel or a code object up by taking its id as an index.
+    let kernels = context.kernels_of(process.id);
+    let last_code_object = kernels.iter().map(|kernel| kernel.code_object).max().unwrap_or(0);
+    let code_objects =
+        (0..=last_code_object.min(MAX_CODE_OBJECTS)).map(|id| json!({"code_object_id": id}));
+    write_values(output, "code_objects", code_objects)?;
     let blank = Kernel::default();
-    let symbols = std::iter::once(&blank)
-        .chain(own.iter().copied())
-        .map(|kernel| kernel_symbol(kernel, context));
-    let code_objects: BTreeSet<_> = own.iter().map(|kernel| kernel.code_object).collect();
-    [
-        ("metadata", metadata),
-        ("agents", definitions.agents.values().map(|it| agent(it, context)).collect()),
-        ("counters", super::findings::definitions(context)),
-        (
-            "code_objects",
-            (0..=code_objects.last().map_or(0, |id| *id).min(1 << 16))
-                .map(|id| json!({"code_object_id": id}))
-                .collect(),
-        ),
-        ("kernel_symbols", symbols.collect()),
-        ("summary", statistics.map_or(json!([]), summary)),
-    ]
+    let symbols = std::iter::once(&blank).chain(kernels.iter().copied());
+    write_values(output, "kernel_symbols", symbols.map(|kernel| kernel_symbol(kernel, context)))?;
+    write_summary(output, statistics)
 }

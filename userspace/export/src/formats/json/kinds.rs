@@ -1,9 +1,7 @@
 //! The table of kinds and operations that JSON records index into.
 
-use rocprof_bpf_model::{
-    AllocationOperation, Domain, Event, FunctionId, MarkerKind, ScratchOperation,
-};
-use rocprof_bpf_symbols::{catalogue, library::LIBRARIES};
+use rocprof_bpf_model::{AllocationOperation, Domain, FunctionId, MarkerKind, ScratchOperation};
+use rocprof_bpf_view::Detail;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
@@ -21,6 +19,10 @@ const ROCJPEG: &str = "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestr
 const MARKER_CORE: &str =
     "roctxMarkA roctxRangePushA roctxRangePop roctxRangeStartA roctxRangeStop";
 const MARKER_RANGE: &str = "roctxMarkA roctxThreadRangeA roctxProcessRangeA";
+
+/// The places of `roctxRangeStartA` and `KERNEL_DISPATCH_COMPLETE` among their kinds' operations.
+const RANGE_START_OPERATION: usize = 3;
+const DISPATCH_COMPLETE_OPERATION: usize = 2;
 
 pub struct Kinds<'a> {
     table: Vec<(&'static str, Vec<&'a str>)>,
@@ -54,10 +56,8 @@ impl<'a> Kinds<'a> {
         ] {
             operations.into_iter().for_each(|operation| _ = kinds.intern(kind, operation));
         }
-        for name in catalogue::function_names() {
-            if let Some(domain) = LIBRARIES.iter().find_map(|library| library.domain_of(name)) {
-                kinds.intern(domain.name(), name);
-            }
+        for (domain, name) in &context.options.known_functions {
+            kinds.intern(domain.name(), name);
         }
         for function in context.definitions.functions.values() {
             let place = kinds.intern(function.domain.name(), &function.name);
@@ -81,25 +81,25 @@ impl<'a> Kinds<'a> {
 
     /// A record's kind and operation.
     pub fn of(&self, record: &Record<'_>) -> (usize, usize) {
-        let operation = match record.event {
-            Event::Call(call) => {
+        let operation = match record.detail {
+            Detail::Call(call, _) => {
                 return self.functions.get(&call.function).copied().unwrap_or_default();
             }
-            Event::Marker(marker) => {
+            Detail::Marker(marker) => {
                 let has_own_domain = self.marker_domain != Domain::MarkerCore.name();
                 let operation = if marker.kind == MarkerKind::Free && !has_own_domain {
-                    3
+                    RANGE_START_OPERATION
                 } else {
                     marker.kind as usize
                 };
                 return (self.kind(self.marker_domain), operation);
             }
-            Event::Copy(copy) => copy.direction as usize,
-            Event::Allocation(it) => 1 + it.operation as usize,
-            Event::Scratch(it) => 1 + it.operation as usize,
-            _ => 2,
+            Detail::Copy(copy) => copy.direction as usize,
+            Detail::Allocation(allocation) => 1 + allocation.operation as usize,
+            Detail::Scratch(scratch) => 1 + scratch.operation as usize,
+            Detail::Kernel(_) => DISPATCH_COMPLETE_OPERATION,
         };
-        (self.kind(record.domain.name()), operation)
+        (self.kind(record.domain().name()), operation)
     }
 
     pub fn to_json(&self) -> Value {

@@ -2,14 +2,15 @@
 //!
 //! The large arrays are gathered in a spool, and the rest is written around them at the end.
 
-mod findings;
 mod header;
 mod kinds;
+mod measurements;
 mod records;
 
 use std::io::{self, BufWriter, Write};
 
-use rocprof_bpf_model::{Domain, Event, Process, ProcessId};
+use rocprof_bpf_model::{Domain, Process, ProcessId};
+use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::json;
@@ -18,7 +19,7 @@ use super::{BUFFER_BYTES, Exporter};
 use crate::{
     FileSet,
     context::Context,
-    record::{Record, Remark, Sampled},
+    record::{Record, Sampled},
     spool::Spool,
     statistics::Statistics,
 };
@@ -79,14 +80,19 @@ impl<'a> Json<'a> {
 
     fn write_process(&self, output: &mut impl Write, process: &Process) -> io::Result<()> {
         output.write_all(b"{")?;
-        for (key, value) in header::of(process, self.statistics.get(&process.id), self.context) {
-            write!(output, "\"{key}\":{value},")?;
-        }
+        let none = Statistics::default();
+        header::write(
+            output,
+            process,
+            self.statistics.get(&process.id).unwrap_or(&none),
+            self.context,
+        )?;
         self.write_array(output, COVERAGE, process.id, COVERAGE)?;
         output.write_all(br#","callback_records":{"#)?;
         self.write_array(output, COUNTERS, process.id, COUNTERS)?;
         write!(output, "}},\"strings\":{{\"buffer_records\":{},", self.kinds.to_json())?;
-        let [traces, code] = findings::file_names(process.id, self.context).map(|it| json!(it));
+        let [traces, code] =
+            measurements::file_names(process.id, self.context).map(|name| json!(name));
         write!(output, "\"att_filenames\":{traces},\"code_object_snapshot_filenames\":{code},")?;
         for array in INSTRUCTIONS {
             self.write_array(output, array, process.id, array)?;
@@ -112,7 +118,7 @@ impl Exporter for Json<'_> {
         if self.context.options.statistics {
             self.statistics.entry(process).or_default().add(record);
         }
-        if let Event::Marker(_) = record.event {
+        if let Detail::Marker(_) = record.detail {
             self.append(
                 process,
                 MESSAGES,
@@ -120,31 +126,32 @@ impl Exporter for Json<'_> {
             )?;
         }
         let element = records::Element::of(record, self.kinds.of(record), self.context);
-        if let Some(counters) = findings::counters(record, &element, self.context) {
+        if let Some(counters) = measurements::counters(record, &element, self.context) {
             self.append(process, COUNTERS, &counters)?;
         }
-        self.append(process, record.domain.category(), &element)
+        self.append(process, record.domain().category(), &element)
     }
 
-    fn sample(&mut self, it: &Sampled<'_>) -> io::Result<()> {
-        let (process, known) = (it.process.id, self.instructions.entry(it.process.id).or_default());
+    fn sample(&mut self, sampled: &Sampled<'_>) -> io::Result<()> {
+        let process = sampled.process.id;
+        let known = self.instructions.entry(sampled.process.id).or_default();
         let next = known.len();
-        let index = *known.entry((it.code_object, it.sample.address)).or_insert(next);
+        let index = *known.entry((sampled.code_object, sampled.sample.address)).or_insert(next);
         if index == next {
-            self.append(process, INSTRUCTIONS[0], &it.instruction)?;
-            self.append(process, INSTRUCTIONS[1], &it.source)?;
+            self.append(process, INSTRUCTIONS[0], &sampled.instruction)?;
+            self.append(process, INSTRUCTIONS[1], &sampled.source)?;
         }
         self.append(
             process,
-            SAMPLES[usize::from(it.snapshot.is_some())],
-            &findings::sample(it, index),
+            SAMPLES[usize::from(sampled.snapshot.is_some())],
+            &measurements::sample(sampled, index),
         )
     }
 
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
         let element = json!({
-            "kind": remark.kind.name(),
-            "description": remark.text,
+            "kind": remark.kind(),
+            "description": remark.text(),
             "start_timestamp": remark.span.start,
             "end_timestamp": remark.span.end(),
         });

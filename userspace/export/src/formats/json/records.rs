@@ -1,6 +1,7 @@
 //! The elements of the arrays under `buffer_records`.
 
-use rocprof_bpf_model::{AgentId, Event, arguments};
+use rocprof_bpf_model::{AgentId, arguments};
+use rocprof_bpf_view::Detail;
 use serde::Serialize;
 
 use crate::{context::Context, record::Record};
@@ -91,65 +92,74 @@ impl<'a> Element<'a> {
         context: &Context<'a>,
     ) -> Self {
         let stream_id = handle(record.stream());
-        let (size, details) = match (record.event, record.function) {
-            (Event::Call(call), Some(function)) => {
+        let (size, details) = match record.detail {
+            Detail::Call(call, function) => {
                 let all = arguments::of(call, function, context.definitions);
                 let args =
                     all.map(|(name, value)| Argument { name, value: value.to_string() }).collect();
                 (64, Details::Call { args })
             }
-            (Event::Dispatch(it), _) => {
+            Detail::Kernel(dispatch) => {
                 let dispatch_info = DispatchInfo {
                     size: 128,
-                    agent_id: agent_handle(it.agent),
-                    queue_id: handle(it.queue),
-                    kernel_id: context.kernel_number(it.kernel),
-                    dispatch_id: it.number,
-                    private_segment_size: it.scratch_bytes,
-                    group_segment_size: it.lds_bytes,
-                    workgroup_size: dim3(it.workgroup.map(u32::from)),
-                    grid_size: dim3(it.grid),
+                    agent_id: agent_handle(dispatch.agent),
+                    queue_id: handle(dispatch.queue),
+                    kernel_id: context.kernel_number(dispatch.kernel),
+                    dispatch_id: dispatch.number,
+                    private_segment_size: dispatch.scratch_bytes,
+                    group_segment_size: dispatch.lds_bytes,
+                    workgroup_size: dim3(dispatch.workgroup.map(u32::from)),
+                    grid_size: dim3(dispatch.grid),
                 };
                 (184, Details::Dispatch { dispatch_info, stream_id })
             }
-            (Event::Copy(it), _) => {
-                let (dst_agent_id, src_agent_id) =
-                    (agent_handle(it.destination), agent_handle(it.source));
-                (96, Details::Copy { dst_agent_id, src_agent_id, bytes: it.bytes, stream_id })
+            Detail::Copy(copy) => {
+                let dst_agent_id = agent_handle(copy.destination);
+                let src_agent_id = agent_handle(copy.source);
+                (96, Details::Copy { dst_agent_id, src_agent_id, bytes: copy.bytes, stream_id })
             }
-            (Event::Allocation(it), _) => {
-                let (agent_id, address) = (agent_handle(it.agent), handle(it.address));
+            Detail::Allocation(allocation) => {
+                let agent_id = agent_handle(allocation.agent);
+                let address = handle(allocation.address);
                 (
                     80,
-                    Details::Allocation { agent_id, address, allocation_size: it.bytes, stream_id },
+                    Details::Allocation {
+                        agent_id,
+                        address,
+                        allocation_size: allocation.bytes,
+                        stream_id,
+                    },
                 )
             }
-            (Event::Scratch(it), _) => {
-                let (agent_id, queue_id) = (agent_handle(it.agent), handle(it.queue));
+            Detail::Scratch(scratch) => {
+                let agent_id = agent_handle(scratch.agent);
+                let queue_id = handle(scratch.queue);
                 (
                     88,
                     Details::Scratch {
                         agent_id,
                         queue_id,
-                        flags: it.flags,
-                        allocation_size: it.bytes,
+                        flags: scratch.flags,
+                        allocation_size: scratch.bytes,
                     },
                 )
             }
-            _ => (64, Details::Marker {}),
+            Detail::Marker(_) => (64, Details::Marker {}),
         };
-        let outermost = record.event.origin().and_then(|origin| origin.root_cause);
-        let ancestor = outermost.map_or(0, |call| call.correlation.0);
         Self {
             size,
             kind,
             operation,
-            correlation_id: CorrelationId { internal: record.correlation, external: 0, ancestor },
+            correlation_id: CorrelationId {
+                internal: record.correlation,
+                external: 0,
+                ancestor: record.ancestor(),
+            },
             thread_id: record.thread.tid.host,
             start_timestamp: record.span.start.0,
             end_timestamp: record.span.end().0,
             details,
-            caveat: record.caveat,
+            caveat: record.caveat(),
         }
     }
 }

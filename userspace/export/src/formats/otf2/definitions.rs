@@ -39,8 +39,11 @@ pub struct Definitions {
 
 impl Definitions {
     pub fn new(file: File, context: &Context<'_>, set: &FileSet) -> io::Result<Self> {
-        let (start, (known, groups)) = (&context.definitions.start, Default::default());
-        let (file, first, last) = (Chunked::new(file), start.time, context.survey.end);
+        let start = &context.definitions.start;
+        let (known, groups) = Default::default();
+        let file = Chunked::new(file);
+        let first = start.time;
+        let last = context.survey.end;
         let mut this =
             Self { file, known, remembered_bytes: 0, strings: 0, regions: 0, groups, first, last };
         let [_, category, host, class] =
@@ -69,7 +72,8 @@ impl Definitions {
     }
 
     pub fn cover(&mut self, span: Span) {
-        (self.first, self.last) = (self.first.min(span.start), self.last.max(span.end()));
+        self.first = self.first.min(span.start);
+        self.last = self.last.max(span.end());
     }
 
     pub fn string(&mut self, text: &str) -> io::Result<u64> {
@@ -90,10 +94,14 @@ impl Definitions {
         if let Some((_, Some(region))) = self.known.get(text) {
             return Ok(*region);
         }
-        let (name, region) = (self.string(text)?, self.regions);
+        let name = self.string(text)?;
+        let region = self.regions;
         self.regions += 1;
         self.known.insert(text.to_owned(), (name, Some(region)));
-        let (unknown_type, function_role, no_paradigm, no_source) = (0, 1, 22, [UNDEFINED, 0, 0]);
+        let unknown_type = 0;
+        let function_role = 1;
+        let no_paradigm = 22;
+        let no_source = [UNDEFINED, 0, 0];
         let start =
             Fields::default().numbers([region.into(), name, EMPTY_STRING]).raw(&[unknown_type]);
         self.define(
@@ -111,9 +119,10 @@ impl Definitions {
         is_thread: bool,
         events: u64,
     ) -> io::Result<()> {
-        let (thread, accelerator_stream) = (1, 2);
-        let (name, group) =
-            (self.string(title)?, self.groups.get(&process).copied().unwrap_or(UNDEFINED));
+        let thread = 1;
+        let accelerator_stream = 2;
+        let name = self.string(title)?;
+        let group = self.groups.get(&process).copied().unwrap_or(UNDEFINED);
         let start = Fields::default().numbers([number, name]).raw(&[if is_thread {
             thread
         } else {

@@ -92,8 +92,10 @@ impl Chunked {
 }
 
 pub fn anchor(locations: u64, definitions: u64, trace_id: u64) -> Fields {
-    let (anchor_and_trace_formats, library_version) = ([3, 2], [3, 0, 0]);
-    let (plain_files, uncompressed) = (1, 1);
+    let anchor_and_trace_formats = [3, 2];
+    let library_version = [3, 0, 0];
+    let plain_files = 1;
+    let uncompressed = 1;
     let chunk_bytes = (CHUNK_BYTES as u64).to_le_bytes();
     let start = Fields::default()
         .raw(&CHUNK_MAGIC)
@@ -102,7 +104,8 @@ pub fn anchor(locations: u64, definitions: u64, trace_id: u64) -> Fields {
         .raw(&library_version);
     let sizes = start.raw(&chunk_bytes).raw(&chunk_bytes).raw(&[plain_files, uncompressed]);
     let counts = sizes.raw(&locations.to_le_bytes()).raw(&definitions.to_le_bytes());
-    let (no_properties, no_snapshots_or_thumbnails) = ([0; 4], [0; 8]);
+    let no_properties = [0; 4];
+    let no_snapshots_or_thumbnails = [0; 8];
     let about = counts
         .text("")
         .text("rocprof-bpf")

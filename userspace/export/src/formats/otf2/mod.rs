@@ -9,15 +9,12 @@ mod sorter;
 
 use std::io::{self, Write};
 
-use rocprof_bpf_model::{Event, MarkerKind, ProcessId, Span};
+use rocprof_bpf_model::{MarkerKind, ProcessId, Span};
+use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
 use super::{Exporter, tracks::Track};
-use crate::{
-    FileSet,
-    context::Context,
-    record::{Record, Remark, RemarkKind},
-};
+use crate::{FileSet, context::Context, record::Record};
 use definitions::Definitions;
 use encoding::{Chunked, Fields};
 use sorter::{Sorter, Visit};
@@ -105,8 +102,8 @@ impl<'a> Otf2<'a> {
             self.tracks.push(key);
             self.tracks.len() as u64 - 1
         });
-        let (region, category) =
-            (self.definitions.region(name)?, self.definitions.string(category)? as u32);
+        let region = self.definitions.region(name)?;
+        let category = self.definitions.string(category)? as u32;
         self.definitions.cover(span);
         self.sorter.push(Visit {
             track,
@@ -120,17 +117,17 @@ impl<'a> Otf2<'a> {
 
 impl Exporter for Otf2<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
-        if matches!(record.event, Event::Marker(marker) if marker.kind == MarkerKind::Mark) {
+        if matches!(record.detail, Detail::Marker(marker) if marker.kind == MarkerKind::Mark) {
             return Ok(());
         }
         let track = Track::of(record, self.context);
-        self.add((record.process.id, track), record.span, &record.name, record.domain.category())
+        self.add((record.process.id, track), record.span, &record.name, record.domain().category())
     }
 
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
         match remark.process.or(self.set.processes.first().copied()) {
-            Some(process) if remark.kind != RemarkKind::Coverage => {
-                self.add((process, Track::Missing), remark.span, &remark.text, "coverage")
+            Some(process) if !remark.is_coverage() => {
+                self.add((process, Track::Missing), remark.span, &remark.text(), "coverage")
             }
             _ => Ok(()),
         }
@@ -156,11 +153,14 @@ impl Exporter for Otf2<'_> {
                 lane.events.finish()
             })
         };
-        let (mut lanes, mut locations, mut current) = (Vec::<Lane>::new(), 0, None);
+        let mut lanes = Vec::<Lane>::new();
+        let mut locations = 0;
+        let mut current = None;
         sorter.for_each_in_order(|visit| {
             let key = tracks[visit.track as usize];
-            if let Some(previous) =
-                current.replace(key).filter(|it| *it != key || lanes.len() == MAX_OPEN_LANES)
+            if let Some(previous) = current
+                .replace(key)
+                .filter(|previous| *previous != key || lanes.len() == MAX_OPEN_LANES)
             {
                 close(&mut lanes, previous)?;
             }

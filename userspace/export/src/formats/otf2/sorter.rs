@@ -45,8 +45,8 @@ impl Sorter {
 
     fn write_run(&mut self) -> io::Result<()> {
         self.pending.sort_unstable();
-        let (start, bytes) =
-            (self.runs.last().map_or(0, |run| run.end), bytemuck::cast_slice(&self.pending));
+        let start = self.runs.last().map_or(0, |run| run.end);
+        let bytes = bytemuck::cast_slice(&self.pending);
         self.file.write_all(bytes)?;
         self.runs.push(start..start + bytes.len() as u64);
         self.pending.clear();
@@ -62,7 +62,8 @@ impl Sorter {
         let run_count = self.runs.len();
         let mut buffers = vec![Vec::new(); run_count];
         let mut next_of = |index: usize| -> io::Result<Option<Reverse<(Visit, usize)>>> {
-            let (run, buffer) = (&mut self.runs[index], &mut buffers[index]);
+            let run = &mut self.runs[index];
+            let buffer = &mut buffers[index];
             if buffer.is_empty() {
                 buffer.resize(
                     batch.min((run.end - run.start) as usize / size_of::<Visit>()),

@@ -1,9 +1,10 @@
 //! What the viewer lists for a selected slice, and the slice's arrows.
 
 use rocprof_bpf_model::{
-    AgentId, Event, Named, Origin, Process, StackId,
+    AgentId, Named, Origin, Process, StackId,
     arguments::{self, Value},
 };
+use rocprof_bpf_view::Detail;
 
 use super::packets::Packets;
 use crate::{context::Context, record::Record};
@@ -47,7 +48,7 @@ fn of_origin<'a>(
     if let Some(range) = &origin.range {
         packets.text("range", range);
     }
-    if record.timing().is_some() && record.caveat.is_none() {
+    if record.timing().is_some() && record.caveat().is_none() {
         packets.number("waited_ns", record.span.start.since(origin.submitted));
     }
     stack(origin.stack, context, packets);
@@ -55,54 +56,55 @@ fn of_origin<'a>(
 
 pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
     packets.number("corr_id", record.correlation);
-    if let Some(caveat) = record.caveat {
+    if let Some(caveat) = record.caveat() {
         packets.text("caveat", caveat);
     }
-    if let Some(origin) = record.event.origin() {
+    if let Some(origin) = record.origin() {
         of_origin(origin, record, context, packets);
     }
-    match record.event {
-        Event::Call(call) => {
-            let Some(function) = context.definitions.functions.get(&call.function) else { return };
+    match record.detail {
+        Detail::Call(call, _) => {
+            // From the context, so that its names last as long as the export.
+            let function = &context.definitions.functions[&call.function];
             call.flows.iter().for_each(|flow| packets.start_flow(*flow));
             arguments::of(call, function, context.definitions)
                 .for_each(|(name, value)| packets.argument(name, value));
             stack(call.stack, context, packets);
         }
-        Event::Dispatch(it) => {
-            agent("agent", it.agent, context, packets);
-            packets.number("queue", it.queue);
-            packets.number("dispatch_id", it.number);
-            packets.argument("grid", Value::Dim3(it.grid));
-            packets.argument("workgroup", Value::Dim3(it.workgroup.map(u32::from)));
-            packets.number("scratch_bytes", it.scratch_bytes);
-            packets.number("lds_bytes", it.lds_bytes);
-            if let Some(copy) = &it.copy {
+        Detail::Kernel(dispatch) => {
+            agent("agent", dispatch.agent, context, packets);
+            packets.number("queue", dispatch.queue);
+            packets.number("dispatch_id", dispatch.number);
+            packets.argument("grid", Value::Dim3(dispatch.grid));
+            packets.argument("workgroup", Value::Dim3(dispatch.workgroup.map(u32::from)));
+            packets.number("scratch_bytes", dispatch.scratch_bytes);
+            packets.number("lds_bytes", dispatch.lds_bytes);
+            if let Some(copy) = &dispatch.copy {
                 packets.number("bytes", copy.bytes);
                 packets.text("direction", copy.direction.name());
             }
-            context.counters(record).for_each(|(name, value)| packets.real(name, value));
+            record.counters(context).for_each(|(name, value)| packets.real(name, value));
             if context.options.renames_kernels {
-                packets.text("kernel", context.kernel_name(it.kernel));
+                packets.text("kernel", context.view.kernel_name(dispatch.kernel));
             }
         }
-        Event::Copy(it) => {
-            packets.number("bytes", it.bytes);
-            agent("src_agent", it.source, context, packets);
-            agent("dst_agent", it.destination, context, packets);
-            packets.argument("src", Value::Address(it.source_address));
-            packets.argument("dst", Value::Address(it.destination_address));
+        Detail::Copy(copy) => {
+            packets.number("bytes", copy.bytes);
+            agent("src_agent", copy.source, context, packets);
+            agent("dst_agent", copy.destination, context, packets);
+            packets.argument("src", Value::Address(copy.source_address));
+            packets.argument("dst", Value::Address(copy.destination_address));
         }
-        Event::Allocation(it) => {
-            agent("agent", it.agent, context, packets);
-            packets.number("bytes", it.bytes);
-            packets.argument("address", Value::Address(it.address));
+        Detail::Allocation(allocation) => {
+            agent("agent", allocation.agent, context, packets);
+            packets.number("bytes", allocation.bytes);
+            packets.argument("address", Value::Address(allocation.address));
         }
-        Event::Scratch(it) => {
-            packets.number("queue", it.queue);
-            packets.number("bytes", it.bytes);
+        Detail::Scratch(scratch) => {
+            packets.number("queue", scratch.queue);
+            packets.number("bytes", scratch.bytes);
         }
-        _ => {}
+        Detail::Marker(_) => {}
     }
 }
 

@@ -46,7 +46,8 @@ impl<'a> Interner<'a> {
     /// The same, mostly without reading the text.
     #[inline]
     pub fn number_of_lasting(&mut self, text: &'a str) -> u64 {
-        let (address, length) = (text.as_ptr() as usize, text.len());
+        let address = text.as_ptr() as usize;
+        let length = text.len();
         let slot = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
         if (self.shortcuts[slot].0, self.shortcuts[slot].1) != (address, length) {
             self.shortcuts[slot] = (address, length, self.number(text));

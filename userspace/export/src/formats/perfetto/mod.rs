@@ -7,16 +7,12 @@ mod proto;
 
 use std::io;
 
-use rocprof_bpf_model::{Ending, Event, MarkerKind, ProcessId, Span, label};
+use rocprof_bpf_model::{ProcessId, Span, label};
+use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
 use super::{Exporter, tracks::Track};
-use crate::{
-    FileSet,
-    context::Context,
-    lanes::Lanes,
-    record::{Record, Remark, RemarkKind},
-};
+use crate::{FileSet, context::Context, lanes::Lanes, record::Record};
 use packets::Packets;
 use proto::{
     Clock, ClockSnapshot, CounterDescriptor, EventType, ProcessDescriptor, ThreadDescriptor,
@@ -48,8 +44,8 @@ impl<'a> Perfetto<'a> {
             (proto::CLOCK_REALTIME, start.unix_nanoseconds),
         ];
         let clocks = clocks.map(|(clock_id, timestamp)| Clock { clock_id, timestamp }).into();
-        let (clock_snapshot, sequence_flags) =
-            (Some(ClockSnapshot { clocks }), proto::SEQUENCE_STARTS);
+        let clock_snapshot = Some(ClockSnapshot { clocks });
+        let sequence_flags = proto::SEQUENCE_STARTS;
         this.packets.write(&mut TracePacket {
             clock_snapshot,
             sequence_flags,
@@ -93,6 +89,7 @@ impl<'a> Perfetto<'a> {
     ) -> io::Result<TrackDescriptor> {
         let definitions = self.context.definitions;
         let mut descriptor = TrackDescriptor::default();
+        #[expect(clippy::wildcard_enum_match_arm, reason = "any other track needs only its title")]
         match track {
             Track::Calls(id) => {
                 descriptor.thread = definitions.threads.get(&id).map(|thread| ThreadDescriptor {
@@ -146,21 +143,24 @@ impl<'a> Perfetto<'a> {
 
 impl Exporter for Perfetto<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let (context, process) = (self.context, Some(record.process.id));
+        let context = self.context;
+        let process = Some(record.process.id);
         let uuid = self.uuid(process, Track::of(record, context), record.span)?;
-        self.packets.name(record.domain.category(), &record.name);
+        self.packets.name(record.domain().category(), &record.name);
         arguments::of_record(record, context, &mut self.packets);
-        let outlives_trace = match record.event {
-            Event::Call(call) => call.ending == Ending::Unfinished,
-            Event::Marker(marker) => marker.kind != MarkerKind::Mark && record.caveat.is_some(),
-            _ => false,
-        } && record.span.end() >= context.survey.end;
-        if outlives_trace {
+        let has_no_end = match record.detail {
+            Detail::Call(..) => record.unfinished().is_some(),
+            Detail::Marker(_) => record.caveat().is_some(),
+            Detail::Kernel(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
+                false
+            }
+        };
+        if has_no_end && record.span.end() >= context.survey.end {
             // With no end, the viewer draws it as one that did not end.
             return self.packets.emit(EventType::Begin, uuid, record.span.start);
         }
         self.slice(uuid, record.span)?;
-        if let Event::Allocation(allocation) = record.event
+        if let Detail::Allocation(allocation) = record.detail
             && let Some(gpu) = context.agent(allocation.agent).filter(|agent| agent.is_gpu())
         {
             let uuid = self.uuid(process, Track::MemoryInUse(gpu.id), record.span)?;
@@ -170,14 +170,14 @@ impl Exporter for Perfetto<'_> {
         Ok(())
     }
 
-    fn remark(&mut self, remark: &Remark) -> io::Result<()> {
-        let is_coverage = remark.kind == RemarkKind::Coverage;
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        let is_coverage = remark.is_coverage();
         let uuid = self.uuid(
             remark.process,
             if is_coverage { Track::Coverage } else { Track::Missing },
             remark.span,
         )?;
-        self.packets.name("coverage", &remark.text);
+        self.packets.name("coverage", &remark.text());
         if let Some(process) = remark
             .process
             .and_then(|id| self.context.definitions.processes.get(&id))

@@ -48,9 +48,10 @@ impl Fields {
     #[inline(always)]
     fn add(&mut self, number: u32, wire: WireType, value: u64) {
         self.varint((number << 3 | wire as u32).into());
-        match wire {
-            WireType::SixtyFourBit => value.to_le_bytes().into_iter().for_each(|it| self.byte(it)),
-            _ => self.varint(value),
+        if wire == WireType::SixtyFourBit {
+            value.to_le_bytes().into_iter().for_each(|byte| self.byte(byte));
+        } else {
+            self.varint(value);
         }
     }
 
@@ -167,7 +168,8 @@ impl<'a> Packets<'a> {
 
     /// For text that does not last as long as the export.
     pub fn text(&mut self, name: &str, text: &str) {
-        let (name, text) = (self.interners[2].number(name), self.interners[3].number(text));
+        let name = self.interners[2].number(name);
+        let text = self.interners[3].number(text);
         self.annotate(name, annotation::TEXT, text);
     }
 

@@ -20,7 +20,8 @@ impl Database {
     /// `path` is an empty file.
     pub fn open(path: &Path, guid: &str) -> Result<Self> {
         // With no link left among its folders, SQLite can be told to refuse one in the file's place.
-        let folder = Path::new(".").join(path).parent().and_then(|it| it.canonicalize().ok());
+        let folder =
+            Path::new(".").join(path).parent().and_then(|parent| parent.canonicalize().ok());
         let connection = Connection::open_with_flags(
             folder.unwrap_or_default().join(path.file_name().unwrap_or_default()),
             OpenFlags::SQLITE_OPEN_NOFOLLOW
@@ -53,8 +54,8 @@ impl Database {
     pub fn insert(&mut self, target: &'static str, values: &[&dyn ToSql]) -> Result<i64> {
         let statement = self.statements.entry(target).or_insert_with(|| {
             let suffix = if target.starts_with("rocpd_") { &self.suffix[..] } else { "" };
-            let (target, marks) =
-                (target.replacen('(', &format!("{suffix}("), 1), vec!["?"; values.len()]);
+            let target = target.replacen('(', &format!("{suffix}("), 1);
+            let marks = vec!["?"; values.len()];
             format!("INSERT INTO {target} VALUES ({})", marks.join(","))
         });
         self.connection.prepare_cached(statement)?.insert(values)

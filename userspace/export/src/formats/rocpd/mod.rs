@@ -5,20 +5,17 @@ mod database;
 use std::io;
 
 use rocprof_bpf_model::{
-    AllocationOperation, Event, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, ThreadId,
+    AllocationOperation, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, ThreadId,
     arguments::{self, Value},
     names,
 };
+use rocprof_bpf_view::{Detail, Remark};
 use rusqlite::{Result, params};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::{Exporter, agents};
-use crate::{
-    FileSet,
-    context::Context,
-    record::{Record, Remark},
-};
+use crate::{FileSet, context::Context, record::Record};
 use database::Database;
 
 /// What has a row of its own, made when a record first refers to it.
@@ -44,29 +41,33 @@ fn signed(number: u64) -> i64 {
 
 impl<'a> Rocpd<'a> {
     pub fn new(context: &'a Context<'a>, set: &FileSet) -> io::Result<Self> {
-        let (path, start) = (set.path("results.db"), &context.definitions.start);
+        let path = set.path("results.db");
+        let start = &context.definitions.start;
         context.files.create(&path)?;
         // Files are merged by their guids, so each set of each trace of each host has its own.
         let place = crc32fast::hash(format!("{} {:?}", start.hostname, set.processes).as_bytes());
         let time = start.unix_nanoseconds;
         let guid =
             format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
-        let database = Database::open(&path, &guid).map_err(io::Error::other)?;
+        let database =
+            Database::open(&context.files.draft_of(&path), &guid).map_err(io::Error::other)?;
         let mut this = Self { context, database, rows: FxHashMap::default() };
         this.write_definitions(set).map_err(io::Error::other)?;
         Ok(this)
     }
 
     fn write_definitions(&mut self, set: &FileSet) -> Result<()> {
-        let (context, definitions) = (self.context, self.context.definitions);
-        let (host, first) = (&definitions.start.hostname, set.processes.first().map(|id| id.0));
+        let context = self.context;
+        let definitions = self.context.definitions;
+        let host = &definitions.start.hostname;
+        let first = set.processes.first().map(|id| id.0);
         let node = params![crc32fast::hash(host.as_bytes()), host, "Linux", host];
         self.database.insert("rocpd_info_node(hash, machine_id, system_name, hostname)", node)?;
         for agent in definitions.agents.values() {
             let numbers: serde_json::Map<_, _> =
                 agents::numbers(agent).map(|(name, it)| (name, it.into())).collect();
-            let (logical, ordinal) =
-                (context.logical_node(agent) as u32, definitions.ordinal(agent) as u32);
+            let logical = context.logical_node(agent) as u32;
+            let ordinal = definitions.ordinal(agent) as u32;
             self.database.insert(
                 "rocpd_info_agent(id, pid, type, absolute_index, logical_index, type_index, name, vendor_name, product_name, extdata)",
                 params![agent.id.0, first, Context::agent_kind(agent), agent.node, logical, ordinal, agent.name, agents::vendor(agent), agent.product, json!(numbers).to_string()],
@@ -84,7 +85,7 @@ impl<'a> Rocpd<'a> {
 
     fn write_process(&mut self, process: &Process) -> Result<i64> {
         let survey = self.context.survey;
-        let start = signed(process.started.max(survey.definitions.start.time).0);
+        let start = signed(process.started.max(survey.definitions().start.time).0);
         let end = signed(
             survey.processes.get(&process.id).and_then(|it| it.ended).unwrap_or(survey.end).0,
         );
@@ -106,20 +107,20 @@ impl<'a> Rocpd<'a> {
         )
     }
 
-    fn write_kernel(&mut self, it: &Kernel) -> Result<()> {
-        let code_object = self.row(it.process, Info::CodeObject(it.code_object))?;
+    fn write_kernel(&mut self, kernel: &Kernel) -> Result<()> {
+        let code_object = self.row(kernel.process, Info::CodeObject(kernel.code_object))?;
         let names = json!({
-            "demangled_kernel_name": names::demangled(&it.symbol),
-            "truncated_kernel_name": names::truncated(&it.symbol),
+            "demangled_kernel_name": names::demangled(&kernel.symbol),
+            "truncated_kernel_name": names::truncated(&kernel.symbol),
         });
-        let display_name = self.context.kernel_name(Some(it.id));
+        let display_name = &self.context.view.kernel_name(Some(kernel.id))[..];
         self.database.insert(
             "rocpd_info_kernel_symbol(id, pid, code_object_id, kernel_name, display_name, kernel_object, \
              kernarg_segment_size, group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, \
              accum_vgpr_count, extdata)",
             params![
-                it.id.0, it.process.0, code_object, it.symbol, display_name, signed(it.address), it.argument_bytes,
-                it.lds_bytes, it.scratch_bytes, it.scalar_registers, it.vector_registers, it.accumulation_registers,
+                kernel.id.0, kernel.process.0, code_object, kernel.symbol, display_name, signed(kernel.address), kernel.argument_bytes,
+                kernel.lds_bytes, kernel.scratch_bytes, kernel.scalar_registers, kernel.vector_registers, kernel.accumulation_registers,
                 names.to_string()
             ],
         )?;
@@ -130,7 +131,8 @@ impl<'a> Rocpd<'a> {
         if let Some(id) = self.rows.get(&(process, info)) {
             return Ok(*id);
         }
-        let (definitions, pid) = (self.context.definitions, process.0);
+        let definitions = self.context.definitions;
+        let pid = process.0;
         let id = match info {
             Info::Queue(queue) => self
                 .database
@@ -145,7 +147,7 @@ impl<'a> Rocpd<'a> {
             Info::Thread(id) => {
                 let thread = definitions.threads.get(&id);
                 let (tid, name) =
-                    thread.map(|it| (it.tid.host, definitions.thread_name(it))).unzip();
+                    thread.map(|thread| (thread.tid.host, definitions.thread_name(thread))).unzip();
                 self.database.insert("rocpd_info_thread(pid, tid, name)", params![pid, tid, name])
             }
             Info::Marks(id) => {
@@ -161,24 +163,19 @@ impl<'a> Rocpd<'a> {
     /// rocpd keeps what rocprofv3 calls the correlation id in `stack_id`.
     fn write_event(&mut self, record: &Record<'_>) -> Result<i64> {
         let category = self.database.string(record.domain_name(self.context))?;
-        let parent = record
-            .event
-            .origin()
-            .and_then(|origin| origin.root_cause)
-            .map_or(0, |call| call.correlation.0);
         let mut extra = json!({});
-        if let Event::Marker(_) = record.event {
+        if let Detail::Marker(_) = record.detail {
             extra["message"] = record.name.as_ref().into();
         }
-        if let Some(caveat) = record.caveat {
+        if let Some(caveat) = record.caveat() {
             extra["caveat"] = caveat.into();
         }
         let id = signed(record.correlation);
         let event = self.database.insert(
             "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata)",
-            params![category, id, signed(parent), id, extra.to_string()],
+            params![category, id, signed(record.ancestor()), id, extra.to_string()],
         )?;
-        if let (Event::Call(call), Some(function)) = (record.event, record.function) {
+        if let Detail::Call(call, function) = record.detail {
             for (position, (name, value)) in
                 (0u32..).zip(arguments::of(call, function, self.context.definitions))
             {
@@ -197,57 +194,63 @@ impl<'a> Rocpd<'a> {
     }
 
     fn write(&mut self, record: &Record<'_>) -> Result<i64> {
-        let (process, origin) = (record.process.id, record.event.origin());
-        let (pid, tid) = (process.0, self.row(process, Info::Thread(record.thread.id))?);
-        let (event, start, end) =
-            (self.write_event(record)?, signed(record.span.start.0), signed(record.span.end().0));
+        let process = record.process.id;
+        let origin = record.origin();
+        let pid = process.0;
+        let tid = self.row(process, Info::Thread(record.thread.id))?;
+        let event = self.write_event(record)?;
+        let start = signed(record.span.start.0);
+        let end = signed(record.span.end().0);
         let stream = origin
             .and_then(|it| it.stream)
-            .map(|it| self.row(process, Info::Stream(it)))
+            .map(|stream| self.row(process, Info::Stream(stream)))
             .transpose()?;
         let name = self.database.string(&record.name)?;
         const MEMORY: &str = "rocpd_memory_allocate(pid, tid, start, end, event_id, agent_id, type, level, address, size, queue_id, stream_id, extdata)";
-        match record.event {
-            Event::Marker(marker) if marker.kind == MarkerKind::Mark => {
+        match record.detail {
+            Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {
                 let track = self.row(process, Info::Marks(record.thread.id))?;
                 self.database.insert(
                     "rocpd_sample(track_id, timestamp, event_id)",
                     params![track, start, event],
                 )
             }
-            Event::Dispatch(it) => {
-                let (queue, [wx, wy, wz], [gx, gy, gz]) =
-                    (self.row(process, Info::Queue(it.queue))?, it.workgroup, it.grid);
-                let (agent, kernel) = (it.agent.map(|id| id.0), it.kernel.map(|id| id.0));
+            Detail::Kernel(dispatch) => {
+                let queue = self.row(process, Info::Queue(dispatch.queue))?;
+                let [wx, wy, wz] = dispatch.workgroup;
+                let [gx, gy, gz] = dispatch.grid;
+                let agent = dispatch.agent.map(|id| id.0);
+                let kernel = dispatch.kernel.map(|id| id.0);
                 self.database.insert(
                     "rocpd_kernel_dispatch(pid, tid, start, end, event_id, agent_id, kernel_id, dispatch_id, queue_id, \
                      stream_id, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
                      workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, region_name_id)",
                     params![
-                        pid, tid, start, end, event, agent, kernel, signed(it.number), queue, stream, it.scratch_bytes,
-                        it.lds_bytes, wx, wy, wz, gx, gy, gz, name
+                        pid, tid, start, end, event, agent, kernel, signed(dispatch.number), queue, stream, dispatch.scratch_bytes,
+                        dispatch.lds_bytes, wx, wy, wz, gx, gy, gz, name
                     ],
                 )
             }
-            Event::Copy(it) => {
-                let [to, from] = [it.destination, it.source].map(|agent| agent.map(|id| id.0));
+            Detail::Copy(copy) => {
+                let [to, from] = [copy.destination, copy.source].map(|agent| agent.map(|id| id.0));
                 let [to_address, from_address, bytes] =
-                    [it.destination_address, it.source_address, it.bytes].map(signed);
+                    [copy.destination_address, copy.source_address, copy.bytes].map(signed);
                 self.database.insert(
                     "rocpd_memory_copy(pid, tid, start, end, event_id, name_id, dst_agent_id, dst_address, \
                      src_agent_id, src_address, size, stream_id)",
                     params![pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
                 )
             }
-            Event::Allocation(it) => {
-                let (kind, level) = match it.operation {
+            Detail::Allocation(allocation) => {
+                let (kind, level) = match allocation.operation {
                     AllocationOperation::Allocate => ("ALLOC", "REAL"),
                     AllocationOperation::VirtualAllocate => ("ALLOC", "VIRTUAL"),
                     AllocationOperation::Free => ("FREE", "REAL"),
                     AllocationOperation::VirtualFree => ("FREE", "VIRTUAL"),
                 };
-                let (agent, address, bytes) =
-                    (it.agent.map(|id| id.0), signed(it.address), signed(it.bytes));
+                let agent = allocation.agent.map(|id| id.0);
+                let address = signed(allocation.address);
+                let bytes = signed(allocation.bytes);
                 self.database.insert(
                     MEMORY,
                     params![
@@ -267,15 +270,16 @@ impl<'a> Rocpd<'a> {
                     ],
                 )
             }
-            Event::Scratch(it) => {
-                let kind = match it.operation {
+            Detail::Scratch(scratch) => {
+                let kind = match scratch.operation {
                     ScratchOperation::Allocate => "ALLOC",
                     ScratchOperation::Free => "FREE",
                     ScratchOperation::Reclaim => "RECLAIM",
                 };
-                let (agent, queue) =
-                    (it.agent.map(|id| id.0), self.row(process, Info::Queue(it.queue))?);
-                let (bytes, flags) = (signed(it.bytes), json!({"flags": it.flags}).to_string());
+                let agent = scratch.agent.map(|id| id.0);
+                let queue = self.row(process, Info::Queue(scratch.queue))?;
+                let bytes = signed(scratch.bytes);
+                let flags = json!({"flags": scratch.flags}).to_string();
                 self.database.insert(
                     MEMORY,
                     params![
@@ -284,7 +288,7 @@ impl<'a> Rocpd<'a> {
                     ],
                 )
             }
-            _ => self.database.insert(
+            Detail::Call(..) | Detail::Marker(_) => self.database.insert(
                 "rocpd_region(pid, tid, start, end, event_id, name_id)",
                 params![pid, tid, start, end, event, name],
             ),
@@ -297,11 +301,13 @@ impl Exporter for Rocpd<'_> {
         self.write(record).map(drop).map_err(io::Error::other)
     }
 
-    fn remark(&mut self, Remark { process, kind, span, text }: &Remark) -> io::Result<()> {
+    fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        let Remark { process, span, .. } = remark;
         let pid = process
             .and_then(|id| self.context.definitions.processes.get(&id))
             .map(|it| it.pid.host);
-        let row = params![kind.name(), text, pid, signed(span.start.0), signed(span.end().0)];
+        let row =
+            params![remark.kind(), remark.text(), pid, signed(span.start.0), signed(span.end().0)];
         self.database
             .insert("coverage(kind, description, pid, start, end)", row)
             .map(drop)

@@ -1,0 +1,99 @@
+//! The last second of a running trace, by GPU, container and process.
+//!
+//! Events add to each process's `usage`. At each status, those are summed into a `snapshot`.
+
+mod snapshot;
+mod usage;
+
+use std::collections::BTreeMap;
+
+use rocprof_bpf_model::{Event, ProcessId, Status, Time};
+use rocprof_bpf_view::{Entry, Interval, View};
+
+use snapshot::Period;
+pub use snapshot::{Row, Share, Snapshot};
+use usage::{Unreported, Usage};
+
+/// Whatever began this long before a status has either ended or is among what it has open.
+const LAG_NS: u64 = 500_000_000;
+
+#[derive(Default)]
+pub struct Live {
+    view: View,
+    /// Under `None` there are only the host's notes.
+    usage: BTreeMap<Option<ProcessId>, Usage>,
+    last_status: Time,
+    /// Shares of time have been given up to here.
+    reported_until: Time,
+}
+
+impl Live {
+    pub fn observe(&mut self, event: &Event) {
+        self.view.observe(event);
+        self.count(event, None);
+    }
+
+    fn count(&mut self, event: &Event, open_until: Option<Time>) {
+        match self.view.entry(event) {
+            Entry::Start(start) => {
+                self.last_status = start.time;
+                self.reported_until = start.time;
+            }
+            Entry::Activity(activity) => {
+                let part = Unreported { since: self.reported_until, open_until };
+                let usage = self.usage.entry(Some(activity.process.id)).or_default();
+                usage.add_activity(&activity, part, &self.view);
+            }
+            Entry::Remark(remark) => {
+                self.usage.entry(remark.process).or_default().add_remark(&remark)
+            }
+            Entry::End(_)
+            | Entry::Process(_)
+            | Entry::Exit(_)
+            | Entry::Inspection(_)
+            | Entry::Measurement(_)
+            | Entry::Nothing => {}
+        }
+    }
+
+    fn note_memory(&mut self, status: &Status) {
+        for &(process, agent, bytes) in &status.memory {
+            if self.view.is_gpu(agent) && bytes > 0 {
+                let address = self.view.gpu_address(Some(agent)).clone();
+                let usage = self.usage.entry(Some(process)).or_default();
+                usage.gpus.entry(address).or_default().memory_bytes = Some(bytes);
+            }
+        }
+    }
+
+    fn snapshot(&self, settled: Interval, now: Time) -> Snapshot {
+        let processes = &self.view.definitions().processes;
+        let live = self.usage.iter().filter(|(_, usage)| usage.is_live);
+        let members: Vec<_> =
+            live.filter_map(|(id, usage)| Some((processes.get(&(*id)?)?, usage))).collect();
+        let host_notes = self.usage.get(&None).map(|host| host.notes.clone());
+        let period =
+            Period { view: &self.view, now, nanoseconds: now.since(self.last_status), settled };
+        period.snapshot(&members, host_notes.unwrap_or_default())
+    }
+
+    pub fn status(&mut self, status: &Status) -> Snapshot {
+        let until = status.time.minus(LAG_NS).max(self.reported_until);
+        let mut open: Vec<_> = status.open.iter().collect();
+        open.sort_by_key(|event| event.extent().map(|extent| extent.start));
+        for event in open {
+            self.count(event, Some(until));
+        }
+        self.note_memory(status);
+        let snapshot = self.snapshot(Interval::new(self.reported_until.0, until.0), status.time);
+
+        self.usage.retain(|owner, _| owner.is_some_and(|id| status.processes.contains(&id)));
+        for usage in self.usage.values_mut() {
+            usage.begin_next_snapshot(until, status.time);
+        }
+        self.last_status = status.time;
+        self.reported_until = until;
+        self.view.forget_all_but(status);
+        snapshot
+    }
+}

@@ -1,0 +1,156 @@
+//! The rows that `top` shows, each summed over some processes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocprof_bpf_model::{Process, Time};
+use rocprof_bpf_view::{Interval, Spans, View, Weight};
+use serde::Serialize;
+
+use super::usage::Usage;
+
+const MAX_LISTED: usize = 20;
+const NANOSECONDS_PER_SECOND: f64 = 1e9;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Share {
+    pub name: String,
+    pub per_second: f64,
+    /// Seconds in it, each second.
+    pub share: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub pids: Vec<u32>,
+    /// 1 is one GPU kept busy. `None` without GPU times.
+    pub busy: Option<f64>,
+    pub launches_per_second: f64,
+    pub copy_bytes_per_second: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    /// The share of time in which some thread was in a synchronization, as a mean of the processes.
+    pub blocked: f64,
+    pub kernels: Vec<Share>,
+    pub calls: Vec<Share>,
+    /// What these numbers lack.
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Snapshot {
+    pub host: String,
+    pub unix_ns: u64,
+    pub gpus: Vec<Row>,
+    pub containers: Vec<Row>,
+    pub processes: Vec<Row>,
+    pub notes: BTreeSet<String>,
+}
+
+pub(super) type Member<'a> = (&'a Process, &'a Usage);
+
+/// The time that a snapshot is of.
+pub(super) struct Period<'a> {
+    pub view: &'a View,
+    pub now: Time,
+    /// Counts are of the time since the last snapshot.
+    pub nanoseconds: u64,
+    /// Shares of time are of this, which lags behind so that all in it is known.
+    pub settled: Interval,
+}
+
+fn container_of(process: &Process) -> String {
+    let path: Vec<_> = process.container_path().collect();
+    if path.is_empty() { "(host)".into() } else { path.join("/") }
+}
+
+impl Period<'_> {
+    fn per_second(&self, amount: f64) -> f64 {
+        amount * NANOSECONDS_PER_SECOND / self.nanoseconds.max(1) as f64
+    }
+
+    fn share_covered(&self, intervals: Vec<Interval>) -> f64 {
+        Spans::of(intervals).covered(self.settled) as f64 / self.settled.length().max(1) as f64
+    }
+
+    fn heaviest(&self, weights: BTreeMap<&str, Weight>) -> Vec<Share> {
+        let mut weights = Vec::from_iter(weights);
+        weights.sort_by_key(|(_, weight)| std::cmp::Reverse((weight.nanoseconds, weight.count)));
+        let shares = weights.into_iter().take(MAX_LISTED).map(|(name, weight)| Share {
+            name: name.into(),
+            per_second: self.per_second(weight.count as f64),
+            share: self.per_second(weight.nanoseconds as f64 / NANOSECONDS_PER_SECOND),
+        });
+        shares.collect()
+    }
+
+    /// With `only_gpu`, their work on other GPUs is left out.
+    fn row(&self, name: String, members: &[Member<'_>], only_gpu: Option<&str>) -> Row {
+        let mut row = Row { name, ..Row::default() };
+        let mut busy_by_gpu = BTreeMap::<_, Vec<_>>::new();
+        let mut kernels = BTreeMap::<&str, Weight>::new();
+        let mut calls = BTreeMap::<&str, Weight>::new();
+        let mut copied_bytes = 0.0;
+        for (process, usage) in members {
+            row.pids.push(process.pid.host);
+            row.notes.extend(usage.notes.iter().cloned());
+            row.blocked += self.share_covered(usage.blocked.clone()) / members.len() as f64;
+            for (id, weight) in &usage.calls {
+                if let Some(function) = self.view.definitions().functions.get(id) {
+                    calls.entry(&function.name).or_default().add(*weight);
+                }
+            }
+            for (address, work) in &usage.gpus {
+                if only_gpu.is_some_and(|wanted| wanted != &address[..]) {
+                    continue;
+                }
+                busy_by_gpu.entry(address).or_default().extend(&work.busy);
+                for (kernel, weight) in &work.kernels {
+                    kernels.entry(self.view.kernel_name(*kernel)).or_default().add(*weight);
+                }
+                copied_bytes += work.copied_bytes as f64;
+                if let Some(bytes) = work.memory_bytes {
+                    row.memory_bytes = Some(row.memory_bytes.unwrap_or(0).saturating_add(bytes));
+                }
+            }
+        }
+        if members.is_empty() || members.iter().any(|(_, usage)| usage.has_gpu_times) {
+            let shares = busy_by_gpu.into_values().map(|busy| self.share_covered(busy));
+            // A sum of nothing would be -0.
+            row.busy = Some(shares.fold(0.0, |sum, share| sum + share));
+            row.copy_bytes_per_second = Some(self.per_second(copied_bytes));
+        }
+        let launches: u64 = kernels.values().map(|weight| weight.count).sum();
+        row.launches_per_second = self.per_second(launches as f64);
+        row.kernels = self.heaviest(kernels);
+        row.calls = self.heaviest(calls);
+        row
+    }
+
+    pub fn snapshot(&self, members: &[Member<'_>], host_notes: BTreeSet<String>) -> Snapshot {
+        let start = &self.view.definitions().start;
+        let mut snapshot = Snapshot {
+            host: start.hostname.clone(),
+            unix_ns: start.unix(self.now),
+            notes: host_notes,
+            ..Snapshot::default()
+        };
+        let mut containers = BTreeMap::<_, Vec<_>>::new();
+        for &(process, usage) in members {
+            snapshot.processes.push(self.row(process.title(), &[(process, usage)], None));
+            containers.entry(container_of(process)).or_default().push((process, usage));
+            if !usage.has_gpu_times {
+                let note = "some processes have no GPU times: GPUs may be busier than shown";
+                snapshot.notes.insert(note.into());
+            }
+        }
+        for (name, members) in containers {
+            snapshot.containers.push(self.row(name, &members, None));
+        }
+        for address in BTreeSet::from_iter(self.view.gpu_addresses()) {
+            let mut users = members.to_vec();
+            users.retain(|(_, usage)| usage.gpus.contains_key(address));
+            snapshot.gpus.push(self.row(address.to_string(), &users, Some(address)));
+        }
+        snapshot
+    }
+}

@@ -1,0 +1,116 @@
+//! What one process has done since the last snapshot.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rocprof_bpf_model::{Dispatch, FunctionId, KernelId, Level, Purpose, Span, Time};
+use rocprof_bpf_view::{Activity, Detail, Interval, Remark, Subject, View, Weight};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct OnGpu {
+    pub busy: Vec<Interval>,
+    pub kernels: FxHashMap<Option<KernelId>, Weight>,
+    pub copied_bytes: u64,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    /// By PCI address, which is empty where it is not known.
+    pub gpus: BTreeMap<Arc<str>, OnGpu>,
+    pub calls: FxHashMap<FunctionId, Weight>,
+    pub blocked: Vec<Interval>,
+    pub has_gpu_times: bool,
+    pub is_live: bool,
+    pub notes: BTreeSet<String>,
+}
+
+/// Which part of an activity is new to the snapshots.
+#[derive(Clone, Copy)]
+pub struct Unreported {
+    pub since: Time,
+    /// Set for an activity that is still open, and so will come again.
+    pub open_until: Option<Time>,
+}
+
+impl Unreported {
+    fn weight_of(self, span: Span) -> Weight {
+        let end = self.open_until.unwrap_or(span.end());
+        Weight {
+            count: self.open_until.is_none().into(),
+            nanoseconds: end.since(span.start.max(self.since)),
+        }
+    }
+}
+
+impl Usage {
+    pub fn add_remark(&mut self, remark: &Remark<'_>) {
+        match remark.subject {
+            Subject::Coverage(level) => {
+                self.has_gpu_times = level == Level::GpuTimes;
+                self.is_live = true;
+            }
+            Subject::Gap(reason) => drop(self.notes.insert(reason.to_string())),
+            Subject::Loss(_) => drop(self.notes.insert("events were lost".into())),
+        }
+    }
+
+    pub fn add_activity(&mut self, activity: &Activity<'_>, part: Unreported, view: &View) {
+        let is_open = part.open_until.is_some();
+        // One that has ended, and only waits to be written, is counted when it is.
+        if is_open && activity.unfinished().is_none() {
+            return;
+        }
+        match activity.detail {
+            Detail::Call(_, function) => {
+                self.calls.entry(function.id).or_default().add(part.weight_of(activity.span));
+                if function.purpose == Purpose::Synchronize {
+                    self.blocked.push(activity.span.into());
+                }
+            }
+            Detail::Kernel(dispatch) => {
+                self.gpu_of(activity, view).add_kernel(activity, dispatch, part)
+            }
+            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+        }
+        if !is_open && let Some(transfer) = activity.transfer() {
+            let gpu = self.gpu_of(activity, view);
+            gpu.copied_bytes = gpu.copied_bytes.saturating_add(transfer.bytes);
+        }
+    }
+
+    fn gpu_of(&mut self, activity: &Activity<'_>, view: &View) -> &mut OnGpu {
+        self.gpus.entry(view.gpu_address(activity.agent()).clone()).or_default()
+    }
+
+    /// Forgets all but what lies beyond `reported_until`. What was open at `now` will come again.
+    pub fn begin_next_snapshot(&mut self, reported_until: Time, now: Time) {
+        let is_kept =
+            |interval: &Interval| interval.end > reported_until.0 && interval.end != now.0;
+        let Self { gpus, mut blocked, .. } = std::mem::take(self);
+        blocked.retain(is_kept);
+        self.blocked = blocked;
+        for (address, OnGpu { mut busy, .. }) in gpus {
+            busy.retain(is_kept);
+            self.gpus.insert(address, OnGpu { busy, ..OnGpu::default() });
+        }
+    }
+}
+
+impl OnGpu {
+    fn add_kernel(&mut self, activity: &Activity<'_>, dispatch: &Dispatch, part: Unreported) {
+        let span = match part.open_until.and(activity.unfinished()) {
+            // The first is taken to be running, and the rest to be waiting for it.
+            Some(so_far) if self.busy.is_empty() => so_far,
+            Some(_) => return,
+            None => activity.busy_span().unwrap_or_default(),
+        };
+        if activity.transfer().is_none() {
+            self.kernels.entry(dispatch.kernel).or_default().add(part.weight_of(span));
+        }
+        self.busy.push(span.into());
+    }
+}

@@ -1,0 +1,219 @@
+//! What each kind of entry adds to a profile.
+
+use std::collections::BTreeMap;
+
+use rocprof_bpf_model::{
+    AgentId, Call, Dispatch, Domain, Function, FunctionId, GapReason, KernelId, MarkerKind,
+    ProcessId, Purpose, arguments,
+};
+use rocprof_bpf_view::{
+    Activity, Detail, Distribution, Flames, Interval, Remark, Subject, Transfer, View,
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    caveats::{self, Shortfalls},
+    host::{Host, Wait},
+    memory::Effect,
+};
+
+/// Past these, ranges with other names share one, and a kernel's other grids are not told apart.
+const MAX_RANGE_NAMES: usize = 4096;
+const MAX_GRIDS: usize = 8;
+const MAX_RANGE_NAME_CHARACTERS: usize = 200;
+
+/// `None` stands for all further grids.
+pub type Grid = Option<[u32; 3]>;
+
+/// One kernel's run.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub submitted: u64,
+    pub start: u64,
+    pub end: u64,
+    pub kernel: Option<KernelId>,
+}
+
+impl Run {
+    pub fn interval(&self) -> Interval {
+        Interval::new(self.start, self.end)
+    }
+}
+
+/// What one process ran on one GPU.
+#[derive(Default)]
+pub struct GpuWork {
+    pub runs: Vec<Run>,
+    /// Kernels that only carry out a copy, a fill or a decode.
+    pub helper_kernels: Vec<Interval>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CopySums {
+    pub count: u64,
+    pub bytes: u64,
+    pub nanoseconds: u64,
+}
+
+pub struct CallTimes {
+    pub durations: Distribution,
+    effect: Effect,
+}
+
+#[derive(Default)]
+pub struct Gathered {
+    pub hosts: FxHashMap<ProcessId, Host>,
+    pub gpu_work: FxHashMap<(ProcessId, AgentId), GpuWork>,
+    /// When the whole host was not traced.
+    pub unseen: Vec<Interval>,
+    pub kernels: FxHashMap<Option<KernelId>, Vec<(Grid, Distribution)>>,
+    pub calls: FxHashMap<FunctionId, CallTimes>,
+    /// By message, with `#` for each number in it.
+    pub ranges: FxHashMap<String, FxHashMap<ProcessId, Vec<Interval>>>,
+    /// By direction, and by the greatest power of four that their size reaches.
+    pub copies: BTreeMap<(&'static str, u64), CopySums>,
+    pub flames: Flames,
+    pub shortfalls: Shortfalls,
+}
+
+fn without_numbers(message: &str) -> String {
+    let mut name = String::new();
+    for character in message.chars().take(MAX_RANGE_NAME_CHARACTERS) {
+        let character = if character.is_ascii_digit() { '#' } else { character };
+        if character != '#' || !name.ends_with('#') {
+            name.push(character);
+        }
+    }
+    name
+}
+
+impl Gathered {
+    #[inline]
+    pub fn add_activity(&mut self, activity: &Activity<'_>, view: &View) {
+        match activity.detail {
+            Detail::Call(call, function) => self.add_call(activity, call, function, view),
+            Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {}
+            Detail::Marker(marker) => self.add_range(activity, &marker.message),
+            Detail::Kernel(dispatch) => self.add_kernel(activity, dispatch),
+            Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+        }
+        if activity.timing().is_some() && activity.duration().is_none() {
+            self.shortfalls.count_untimed(activity.process.id);
+        } else if let Some(transfer) = activity.transfer() {
+            self.add_copy(activity, transfer);
+        }
+    }
+
+    pub fn add_remark(&mut self, remark: &Remark<'_>) {
+        self.shortfalls.add_remark(remark);
+        match remark.subject {
+            Subject::Gap(reason) if caveats::hides_work(reason) => {
+                self.miss(remark.process, remark.span.into())
+            }
+            Subject::Loss(_) => self.miss(remark.process, remark.span.into()),
+            Subject::Gap(GapReason::OverBudget { .. } | GapReason::NewLibrary { .. }) => {
+                self.miss(remark.process, Interval::default());
+            }
+            Subject::Gap(_) | Subject::Coverage(_) => {}
+        }
+    }
+
+    /// Some allocation may have gone unseen, and within `unseen` any work.
+    fn miss(&mut self, process: Option<ProcessId>, unseen: Interval) {
+        if let Some(host) = process.and_then(|id| self.hosts.get_mut(&id)) {
+            host.memory.is_known_from_start = false;
+            host.waits[Wait::Unseen as usize].push(unseen);
+        } else {
+            for host in self.hosts.values_mut() {
+                host.memory.is_known_from_start = false;
+            }
+            self.unseen.push(unseen);
+        }
+    }
+
+    fn add_call(&mut self, activity: &Activity<'_>, call: &Call, function: &Function, view: &View) {
+        let host = self.hosts.entry(activity.process.id).or_default();
+        let mut costly = None;
+        if let Some(duration) = activity.duration() {
+            let new =
+                || CallTimes { durations: Distribution::default(), effect: Effect::of(function) };
+            let times = self.calls.entry(function.id).or_insert_with(new);
+            times.durations.add(duration);
+            // HIP tries things with HSA, and expects some to fail.
+            if activity.is_error() && !Domain::HSA.contains(&function.domain) {
+                if let Some((_, result)) = arguments::of(call, function, view.definitions()).last()
+                {
+                    let what = format!("{} returned {result}", function.name);
+                    host.errors.entry(what).or_default().push(call.span.into());
+                }
+                return;
+            }
+            costly = host.memory.observe(call, times.effect);
+        }
+        host.add_call(function.purpose, costly, call.span.into());
+    }
+
+    fn add_range(&mut self, activity: &Activity<'_>, message: &str) {
+        if activity.duration().is_none() {
+            return;
+        }
+        let mut name = without_numbers(message);
+        if self.ranges.len() >= MAX_RANGE_NAMES && !self.ranges.contains_key(&name) {
+            name = "(other)".into();
+        }
+        let by_process = self.ranges.entry(name).or_default();
+        by_process.entry(activity.process.id).or_default().push(activity.span.into());
+    }
+
+    fn times_of(&mut self, dispatch: &Dispatch) -> &mut Distribution {
+        let grids = self.kernels.entry(dispatch.kernel).or_default();
+        let known =
+            grids.iter().position(|(grid, _)| grid.is_none_or(|grid| grid == dispatch.grid));
+        let place = known.unwrap_or(grids.len());
+        if known.is_none() {
+            let grid = (grids.len() < MAX_GRIDS).then_some(dispatch.grid);
+            grids.push((grid, Distribution::default()));
+        }
+        &mut grids[place].1
+    }
+
+    fn add_kernel(&mut self, activity: &Activity<'_>, dispatch: &Dispatch) {
+        let process = activity.process.id;
+        let submitted = dispatch.origin.submitted.0;
+        let is_copy = activity.transfer().is_some();
+        if !is_copy {
+            let host = self.hosts.entry(process).or_default();
+            host.last_submission = host.last_submission.max(submitted);
+        }
+        let Some(span) = activity.busy_span() else { return };
+        if !is_copy {
+            self.times_of(dispatch).add(span.nanoseconds);
+            self.flames.add(activity, &activity.name());
+        }
+        let Some(gpu) = dispatch.agent else { return };
+        let work = self.gpu_work.entry((process, gpu)).or_default();
+        let purpose = activity.outermost_function().map(|function| function.purpose);
+        if is_copy || matches!(purpose, Some(Purpose::Copy | Purpose::Decode)) {
+            work.helper_kernels.push(span.into());
+        } else {
+            work.runs.push(Run {
+                submitted,
+                start: span.start.0,
+                end: span.end().0,
+                kernel: dispatch.kernel,
+            });
+        }
+    }
+
+    fn add_copy(&mut self, activity: &Activity<'_>, transfer: Transfer) {
+        let direction = transfer.direction.name();
+        let size_class = 4u64.pow(transfer.bytes.max(1).ilog(4));
+        let sums = self.copies.entry((direction, size_class)).or_default();
+        sums.count += 1;
+        sums.bytes = sums.bytes.saturating_add(transfer.bytes);
+        sums.nanoseconds = sums.nanoseconds.saturating_add(activity.span.nanoseconds);
+        let host = self.hosts.entry(activity.process.id).or_default();
+        host.waits[Wait::Copy as usize].push(activity.span.into());
+        self.flames.add(activity, &format!("copy {direction}"));
+    }
+}

@@ -1,0 +1,59 @@
+//! What one process's threads were in, on the host's side.
+
+use std::collections::BTreeMap;
+
+use rocprof_bpf_model::Purpose;
+use rocprof_bpf_view::Interval;
+
+use super::memory::{CostlyCopy, Memory};
+
+/// Where several hold at once, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Unseen,
+    Decode,
+    PageableCopy,
+    TinyCopy,
+    Copy,
+    Allocation,
+    Synchronization,
+    Launch,
+}
+
+pub const WAITS: usize = Wait::Launch as usize + 1;
+
+#[derive(Clone, Copy, Default)]
+pub struct CallCount {
+    pub calls: u64,
+    /// Only of copies that are tiny or pageable.
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub waits: [Vec<Interval>; WAITS],
+    pub counts: [CallCount; WAITS],
+    pub memory: Memory,
+    /// By what failed, and how.
+    pub errors: BTreeMap<String, Vec<Interval>>,
+    pub last_submission: u64,
+}
+
+impl Host {
+    pub fn add_call(&mut self, purpose: Purpose, costly: Option<CostlyCopy>, interval: Interval) {
+        let (wait, bytes) = match (purpose, costly) {
+            (Purpose::Copy, Some(CostlyCopy::Tiny(bytes))) => (Wait::TinyCopy, bytes),
+            (Purpose::Copy, Some(CostlyCopy::Pageable(bytes))) => (Wait::PageableCopy, bytes),
+            (Purpose::Copy, None) => (Wait::Copy, 0),
+            (Purpose::Launch | Purpose::Collective, _) => (Wait::Launch, 0),
+            (Purpose::Allocate, _) => (Wait::Allocation, 0),
+            (Purpose::Synchronize, _) => (Wait::Synchronization, 0),
+            (Purpose::Decode, _) => (Wait::Decode, 0),
+            (Purpose::Other, _) => return,
+        };
+        let count = &mut self.counts[wait as usize];
+        count.calls += 1;
+        count.bytes = count.bytes.saturating_add(bytes);
+        self.waits[wait as usize].push(interval);
+    }
+}

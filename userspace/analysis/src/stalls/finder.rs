@@ -1,0 +1,192 @@
+//! Finds what was unfinished at the end of each recording.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocprof_bpf_model::{self as model, Domain, Event, ProcessId, Purpose, label};
+use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Subject, View};
+
+use super::{Collective, Process, Queue, Rank, Stalls, Thread};
+
+/// Anything younger was merely under way when the trace ended.
+const MIN_AGE_NS: u64 = 500_000_000;
+const MAX_NOTES: usize = 8;
+/// Copies have no queue, and are listed under this one.
+const COPY_QUEUE: u32 = 0;
+
+/// What a recording says of one process.
+#[derive(Default)]
+struct Seen {
+    unfinished: Vec<Event>,
+    uses_rccl: bool,
+    has_ended: bool,
+    notes: BTreeSet<String>,
+}
+
+impl Seen {
+    fn add_remark(&mut self, remark: &Remark<'_>) {
+        match remark.subject {
+            Subject::Gap(reason) if self.notes.len() < MAX_NOTES => {
+                drop(self.notes.insert(reason.to_string()))
+            }
+            Subject::Loss(_) => drop(self.notes.insert("some of its events were lost".into())),
+            Subject::Gap(_) | Subject::Coverage(_) => {}
+        }
+    }
+}
+
+/// Reads one recording after another.
+#[derive(Default)]
+pub struct Finder {
+    view: View,
+    seen: BTreeMap<ProcessId, Seen>,
+    processes: Vec<Process>,
+    jobs: BTreeMap<String, Collective>,
+}
+
+fn age(activity: &Activity<'_>) -> u64 {
+    activity.unfinished().map_or(0, |span| span.nanoseconds)
+}
+
+fn collective_of(activity: &Activity<'_>) -> Option<String> {
+    match activity.outermost_function() {
+        Some(function) if function.purpose == Purpose::Collective => Some(function.name.clone()),
+        _ => activity.name().starts_with("nccl").then(|| "an RCCL kernel".into()),
+    }
+}
+
+fn stuck_thread(call: &Activity<'_>, view: &View) -> Thread {
+    let frames = call.stack().into_iter().flat_map(|stack| &stack.frames);
+    Thread {
+        tid: call.thread.tid.host,
+        name: view.definitions().thread_name(call.thread).into(),
+        call: Some(call.name().into()),
+        for_ns: Some(age(call)),
+        is_still: None,
+        stack: frames.map(ToString::to_string).collect(),
+    }
+}
+
+/// `unfinished` has the oldest first.
+fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) -> Process {
+    let mut threads = BTreeMap::new();
+    let mut queues = BTreeMap::<_, Queue>::new();
+    for activity in unfinished {
+        let (queue, what) = match activity.detail {
+            Detail::Kernel(dispatch) => (dispatch.queue, activity.name().into()),
+            Detail::Copy(copy) => {
+                (COPY_QUEUE, format!("a copy of {} bytes, {}", copy.bytes, activity.name()))
+            }
+            Detail::Call(..) => {
+                threads
+                    .entry(activity.thread.tid.host)
+                    .or_insert_with(|| stuck_thread(activity, view));
+                continue;
+            }
+            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => continue,
+        };
+        let gpu = view.gpu_address(activity.agent());
+        let oldest = Queue {
+            gpu: gpu.to_string(),
+            queue,
+            unfinished: what,
+            behind: 0,
+            for_ns: Some(age(activity)),
+            is_still: None,
+        };
+        queues.entry((gpu, queue)).and_modify(|known| known.behind += 1).or_insert(oldest);
+    }
+    Process {
+        pid: process.pid.host,
+        name: process.title(),
+        threads: threads.into_values().filter(|thread| thread.for_ns >= Some(MIN_AGE_NS)).collect(),
+        queues: queues.into_values().filter(|queue| queue.for_ns >= Some(MIN_AGE_NS)).collect(),
+        notes: BTreeSet::new(),
+    }
+}
+
+/// Also says whether the rank is in a collective.
+fn rank_of(
+    process: &model::Process,
+    seen: &Seen,
+    unfinished: &[Activity<'_>],
+    host: &str,
+) -> (Rank, bool) {
+    let old = || unfinished.iter().filter(|activity| age(activity) >= MIN_AGE_NS);
+    let in_collective = old().find_map(|activity| Some((collective_of(activity)?, activity)));
+    let has_reached = in_collective.is_some();
+    let waiting =
+        in_collective.or_else(|| old().next().map(|oldest| (oldest.name().into(), oldest)));
+    let (state, for_ns) = match waiting {
+        Some((what, activity)) => (format!("in {what}"), Some(age(activity))),
+        None if seen.has_ended => ("has ended".into(), None),
+        None => ("is not waiting in ROCm".into(), None),
+    };
+    let name = match process.label(label::HOST) {
+        Some(_) => process.title(),
+        None => format!("{host}/{}", process.title()),
+    };
+    (Rank { pid: process.pid.host, name, state, for_ns }, has_reached)
+}
+
+impl Finder {
+    pub fn observe(&mut self, event: &Event) {
+        if let Event::Start(_) = event {
+            self.end_recording();
+        }
+        self.view.observe(event);
+        match self.view.entry(event) {
+            Entry::Activity(activity) => {
+                let seen = self.seen.entry(activity.process.id).or_default();
+                seen.uses_rccl |= activity.domain() == Domain::Rccl;
+                if activity.unfinished().is_some() {
+                    seen.unfinished.push(event.clone());
+                }
+            }
+            Entry::Remark(remark) => {
+                if let Some(process) = remark.process {
+                    self.seen.entry(process).or_default().add_remark(&remark);
+                }
+            }
+            Entry::Exit(exit) => self.seen.entry(exit.process).or_default().has_ended = true,
+            Entry::Start(_)
+            | Entry::End(_)
+            | Entry::Process(_)
+            | Entry::Inspection(_)
+            | Entry::Measurement(_)
+            | Entry::Nothing => {}
+        }
+    }
+
+    fn end_recording(&mut self) {
+        let definitions = self.view.definitions();
+        for (id, seen) in std::mem::take(&mut self.seen) {
+            let Some(process) = definitions.processes.get(&id) else { continue };
+            let entries = seen.unfinished.iter().map(|event| self.view.entry(event));
+            let mut unfinished: Vec<_> = entries.filter_map(Entry::into_activity).collect();
+            unfinished.sort_by_key(|activity| activity.span.start);
+
+            let mut described = describe(process, &unfinished, &self.view);
+            described.notes.clone_from(&seen.notes);
+            if seen.has_ended {
+                described.notes.insert("it has ended".into());
+            }
+            self.processes.push(described);
+
+            let (rank, has_reached) =
+                rank_of(process, &seen, &unfinished, &definitions.start.hostname);
+            if has_reached {
+                self.jobs.entry(process.job()).or_default().reached.push(rank);
+            } else if seen.uses_rccl || process.label(label::RANK).is_some() {
+                self.jobs.entry(process.job()).or_default().missing.push(rank);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Stalls {
+        self.end_recording();
+        self.processes.retain(|process| !process.threads.is_empty() || !process.queues.is_empty());
+        self.jobs.retain(|_, collective| !collective.reached.is_empty());
+        let collectives = self.jobs.into_iter().map(|(job, ranks)| Collective { job, ..ranks });
+        Stalls { processes: self.processes, collectives: collectives.collect() }
+    }
+}

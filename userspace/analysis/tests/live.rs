@@ -1,0 +1,65 @@
+//! What `top` is told of a running trace.
+
+use rocprof_bpf_analysis::live::{Live, Snapshot};
+use rocprof_bpf_model::{Ending, GapReason, label};
+use stream_builder::{MS, SECOND, Stream};
+
+fn snapshot(live: &mut Live, stream: &mut Stream, now: u64) -> Snapshot {
+    let (events, status) = stream.until(now);
+    events.iter().for_each(|event| live.observe(event));
+    live.status(&status)
+}
+
+#[test]
+fn a_gpu_that_two_processes_use_at_once_is_busy_only_once() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    stream.gpu();
+    let first = stream.process("first", 1, &[(label::CONTAINER, "web")]);
+    let second = stream.process("second", 2, &[(label::CONTAINER, "web")]);
+    stream.kernel(first, gpu, "gemm", 0..500 * MS);
+    stream.kernel(second, gpu, "softmax", 250 * MS..750 * MS);
+    let seen = snapshot(&mut Live::default(), &mut stream, 1500 * MS);
+
+    let busy = |rows: &[rocprof_bpf_analysis::live::Row]| -> Vec<_> {
+        rows.iter().map(|row| row.busy.unwrap()).collect()
+    };
+    assert_eq!(busy(&seen.processes), [0.5, 0.5]);
+    assert_eq!(busy(&seen.containers), [0.75]);
+    assert_eq!(busy(&seen.gpus), [0.75, 0.0]);
+    assert_eq!(seen.gpus[0].pids, [1, 2]);
+}
+
+#[test]
+fn a_kernel_that_never_ends_keeps_its_gpu_busy_and_its_thread_blocked() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    let job = stream.process("job", 1, &[]);
+    let mut live = Live::default();
+    for now in [2 * SECOND, 3 * SECOND] {
+        stream.stuck_kernel(job, gpu, "hipLaunchKernel", "spin", 0..now);
+        stream.call(job, "hipStreamSynchronize", 0..now).ending = Ending::Unfinished;
+        let row = snapshot(&mut live, &mut stream, now).processes.remove(0);
+        assert_eq!((row.busy, row.blocked), (Some(1.0), 1.0));
+        assert_eq!((&row.kernels[0].name[..], row.launches_per_second), ("spin", 0.0));
+    }
+}
+
+#[test]
+fn counts_and_notes_are_of_the_last_second_alone() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    let job = stream.process("job", 1, &[]);
+    let mut live = Live::default();
+    stream.upload(job, gpu, 4096, 0..MS);
+    stream.kernel(job, gpu, "gemm", MS..2 * MS);
+    stream.gap(job, GapReason::Paused, 2 * MS..3 * MS);
+
+    let row = snapshot(&mut live, &mut stream, SECOND).processes.remove(0);
+    assert_eq!((row.copy_bytes_per_second, row.launches_per_second), (Some(4096.0), 1.0));
+    assert_eq!(Vec::from_iter(row.notes), ["paused through ROCTx"]);
+
+    let row = snapshot(&mut live, &mut stream, 2 * SECOND).processes.remove(0);
+    assert_eq!((row.copy_bytes_per_second, row.launches_per_second), (Some(0.0), 0.0));
+    assert!(row.notes.is_empty());
+}

@@ -1,0 +1,126 @@
+//! What to trace.
+
+use std::{path::PathBuf, time::Duration};
+
+use rocprof_bpf_collector::{Config, Period, Scope, Selection};
+use rocprof_bpf_model::Domain;
+
+use super::{
+    domains, inspection, selection,
+    values::{duration, unit},
+};
+use crate::{
+    embedded,
+    flags::{Key, Settings},
+    invoker::Invoker,
+    usage::UsageError,
+};
+
+/// The share of a thread's time that a trace of the whole host may take, if no flag says.
+const USUAL_OVERHEAD: f64 = 0.02;
+
+pub struct CollectRequest {
+    pub config: Config,
+    pub duration: Option<Duration>,
+}
+
+fn period(text: &str, unit_ns: u64) -> Result<Period, &'static str> {
+    const FORM: &str = "give DELAY:LENGTH:REPEAT, such as 10:5:3";
+    let [delay, length, repeat] = text.split(':').collect::<Vec<_>>()[..] else { return Err(FORM) };
+    let nanoseconds = |number: &str| {
+        let value = number.parse::<f64>().ok().filter(|value| value.is_finite() && *value >= 0.0);
+        value.map(|value| (value * unit_ns as f64) as u64).ok_or(FORM)
+    };
+    let period = Period {
+        delay_ns: nanoseconds(delay)?,
+        length_ns: nanoseconds(length)?,
+        repeat: repeat.parse().map_err(|_| FORM)?,
+    };
+    if period.length_ns < 1_000_000 {
+        Err("the shortest LENGTH is one millisecond")
+    } else {
+        Ok(period)
+    }
+}
+
+/// As a share. `None` is off.
+fn overhead(text: &str) -> Result<Option<f64>, &'static str> {
+    let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    match percent.filter(|percent| *percent > 0.0 && *percent <= 100.0) {
+        Some(percent) => Ok(Some(percent / 100.0)),
+        None if text.eq_ignore_ascii_case("off") => Ok(None),
+        None => Err("give a percentage such as 2%, or off"),
+    }
+}
+
+fn scope(settings: &Settings, selection: &Selection, launches: bool) -> Result<Scope, UsageError> {
+    let pids =
+        settings.each(Key::Pid, |text| text.parse::<u32>().map_err(|_| "give a process id"))?;
+    if !selection.is_empty() && (launches || !pids.is_empty()) {
+        let flags = "--container, --pod, --cgroup, --user, --comm and --slurm-job";
+        return Err(UsageError(format!(
+            "{flags} choose among the host's processes: remove --pid or -- APP"
+        )));
+    }
+    let is_host_wide = settings.is_on(Key::AllProcesses) || !selection.is_empty();
+    match (is_host_wide, !pids.is_empty(), launches) {
+        (true, false, false) => Ok(Scope::Host),
+        (false, true, false) => Ok(Scope::Processes(pids)),
+        (false, false, true) => Ok(Scope::LaunchedBy(std::process::id())),
+        (false, false, false) => Err(UsageError(
+            "nothing to trace: give --all-processes, --pid PID, or -- APP; see --help".into(),
+        )),
+        _ => Err(UsageError("give only one of --all-processes, --pid and -- APP".into())),
+    }
+}
+
+impl CollectRequest {
+    pub fn new(settings: &Settings, launches: bool, invoker: &Invoker) -> Result<Self, UsageError> {
+        let selection = selection::chosen(settings)?;
+        let scope = scope(settings, &selection, launches)?;
+        let inspection = inspection::plan(settings, &scope, invoker)?;
+        let (domains, is_default) = domains::chosen(settings, inspection.is_some());
+        if domains.is_empty() {
+            return Err(UsageError(
+                "every domain is switched off: add one, such as --kernel-trace".into(),
+            ));
+        }
+        if !launches
+            && !settings.list(Key::Preload).is_empty()
+            && settings.0[&Key::Preload].source.starts_with("--")
+        {
+            return Err(UsageError("--preload needs an application to launch: add -- APP".into()));
+        }
+        let injects = settings.is_on(Key::Inject);
+        if injects && (launches || !domains.contains_any(&[Domain::Kernel, Domain::Copy])) {
+            let fix = "--inject times the kernels and copies of running processes: use it with --pid or --all-processes, and trace one of those";
+            return Err(UsageError(fix.into()));
+        }
+        settings.one(Key::RocmRoot, |root| {
+            if PathBuf::from(root).is_dir() { Ok(()) } else { Err("there is no such folder") }
+        })?;
+        let unit_ns = unit(settings, Key::CollectionPeriodUnit)?
+            .map_or(1_000_000_000, |unit| unit.nanoseconds);
+        let usual_overhead = (scope == Scope::Host && is_default).then_some(USUAL_OVERHEAD);
+        let config = Config {
+            max_overhead: settings.one(Key::MaxOverhead, overhead)?.unwrap_or(usual_overhead),
+            scope,
+            selection,
+            domains,
+            inspection,
+            records_stacks: settings.is_on(Key::Stacks),
+            shim_to_inject: injects.then_some(embedded::SHIM),
+            omits_chatty_calls: is_default,
+            omits_registration: settings.is_on(Key::HipApi)
+                && ![Key::SysTrace, Key::HipTrace, Key::HipCompilerTrace]
+                    .iter()
+                    .any(|flag| settings.is_on(*flag)),
+            needs_ranges: settings.is_on(Key::KernelRename),
+            starts_paused: settings.is_on(Key::SelectedRegions),
+            periods: settings.each(Key::CollectionPeriod, |text| period(text, unit_ns))?,
+            ..Config::default()
+        };
+        let in_milliseconds = settings.number(Key::AttachDurationMsec)?.map(Duration::from_millis);
+        Ok(Self { config, duration: settings.one(Key::Duration, duration)?.or(in_milliseconds) })
+    }
+}

@@ -1,0 +1,128 @@
+//! What to write.
+
+use std::path::PathBuf;
+
+use regex::Regex;
+use rocprof_bpf_export::{
+    AgentIndex, Destination, Dialect, Format, KernelNames, Legacy, Options, Summary,
+};
+use rocprof_bpf_model::Domain;
+use rocprof_bpf_symbols::{catalogue, library::LIBRARIES};
+
+use super::{inspection, template::Template, values::unit};
+use crate::{
+    flags::{Key, Settings, among},
+    invoker::Invoker,
+    usage::UsageError,
+};
+
+pub struct OutputRequest {
+    pub options: Options,
+    /// `DIR/NAME`
+    pub template: Template,
+    pub keeps_recording: bool,
+    pub minimum_bytes: u64,
+    /// What to write as `NAME_config.json`.
+    pub settings: Option<Settings>,
+}
+
+fn known_functions() -> Vec<(Domain, &'static str)> {
+    let domain_of = |name| LIBRARIES.iter().find_map(|library| library.domain_of(name));
+    catalogue::function_names().filter_map(|name| Some((domain_of(name)?, name))).collect()
+}
+
+fn summary(settings: &Settings) -> Result<Summary, UsageError> {
+    let whole_name = |pattern: &str| {
+        Regex::new(&format!("^(?:{pattern})$")).map_err(|_| "it is not a regular expression")
+    };
+    Ok(Summary {
+        overall: settings.is_on(Key::Summary),
+        per_domain: settings.is_on(Key::SummaryPerDomain),
+        groups: settings.each(Key::SummaryGroups, whole_name)?,
+        unit: unit(settings, Key::SummaryUnits)?.unwrap_or_default(),
+        destination: match settings.text(Key::SummaryOutputFile) {
+            None | Some("stderr" | "STDERR") => Destination::Stderr,
+            Some("stdout" | "STDOUT") => Destination::Stdout,
+            Some(name) => Destination::File(name.into()),
+        },
+    })
+}
+
+impl OutputRequest {
+    /// `subfolder` goes between `DIR` and `NAME`.
+    pub fn new(
+        settings: &Settings,
+        default_name: &str,
+        subfolder: Option<String>,
+        invoker: &Invoker,
+    ) -> Result<Self, UsageError> {
+        use {AgentIndex::*, Format::*};
+        let legacy = Legacy {
+            hip_calls: settings.is_on(Key::HipApi),
+            hip_activity: settings.is_on(Key::HipActivity),
+            hsa_calls: settings.is_on(Key::HsaApi),
+            hsa_activity: settings.is_on(Key::HsaActivity),
+            markers: settings.is_on(Key::RoctxTrace),
+        };
+        let indices =
+            [("absolute", Absolute), ("relative", Relative), ("type-relative", TypeRelative)];
+        let agent_index = settings.one(Key::AgentIndex, among(&indices))?;
+        let named_dialect = settings
+            .one(Key::Dialect, among(&Dialect::ALL.map(|dialect| (dialect.name, dialect))))?;
+        let dialect = named_dialect.or(agent_index.map(|_| Dialect::V7_0));
+        if agent_index.is_some() && dialect.is_some_and(|dialect| !dialect.labels_agents) {
+            return Err(UsageError(
+                "--agent-index is part of --dialect 7.0: remove one of the two".into(),
+            ));
+        }
+        let names = [
+            ("pftrace", Some(Perfetto)),
+            ("csv", Some(Csv)),
+            ("json", Some(Json)),
+            ("otf2", Some(Otf2)),
+            ("rocpd", Some(Rocpd)),
+            ("folded", Some(Folded)),
+            ("pprof", Some(Pprof)),
+            ("rpb", None),
+        ];
+        let mut formats = settings.each(Key::OutputFormat, among(&names))?;
+        if formats.is_empty() && !legacy.is_wanted() {
+            formats.push(Some(dialect.map_or(Perfetto, |dialect| dialect.format)));
+        }
+        let options = Options {
+            formats: formats.iter().flatten().copied().collect(),
+            dialect: dialect.unwrap_or_default(),
+            agent_index: agent_index.unwrap_or_default(),
+            kernel_names: match (
+                settings.is_on(Key::TruncateKernels),
+                settings.is_on(Key::MangledKernels),
+            ) {
+                (true, _) => KernelNames::Truncated,
+                (_, true) => KernelNames::Mangled,
+                _ => KernelNames::Demangled,
+            },
+            renames_kernels: settings.is_on(Key::KernelRename),
+            groups_by_stream: settings.switch(Key::GroupByQueue) == Some(false),
+            statistics: settings.is_on(Key::Stats),
+            summary: summary(settings)?,
+            legacy,
+            tools: inspection::tools::find(settings, invoker)?,
+            known_functions: known_functions(),
+        };
+        let mut path = PathBuf::from(settings.text(Key::OutputDirectory).unwrap_or(""));
+        path.extend(subfolder);
+        path.push(
+            settings.text(Key::OutputFile).filter(|name| !name.is_empty()).unwrap_or(default_name),
+        );
+        Ok(Self {
+            options,
+            template: Template::parse(&path.to_string_lossy())?,
+            keeps_recording: formats.contains(&None),
+            minimum_bytes: settings
+                .number::<u64>(Key::MinimumOutputData)?
+                .unwrap_or(0)
+                .saturating_mul(1024),
+            settings: settings.is_on(Key::OutputConfig).then(|| settings.clone()),
+        })
+    }
+}

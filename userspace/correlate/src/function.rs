@@ -1,0 +1,48 @@
+//! A function whose calls are recorded. A record names it by its place in the source's list.
+
+use rocprof_bpf_model::{Domain, Function, FunctionId};
+use rocprof_bpf_symbols::{
+    actions::Action,
+    catalogue::{Role, Signature},
+};
+
+pub struct TracedFunction {
+    pub definition: Function,
+    pub signature: Signature,
+    /// In some file, the kernel single-steps its first instruction.
+    pub is_stepped: bool,
+}
+
+impl TracedFunction {
+    pub fn new(id: FunctionId, domain: Domain, name: &str) -> Self {
+        let signature = Signature::of(name);
+        let definition = Function {
+            id,
+            domain,
+            name: name.into(),
+            parameters: signature.parameters.clone(),
+            returns: signature.returns,
+            harmless_results: signature.harmless_result.into_iter().collect(),
+            purpose: Action::purpose(signature.action, domain),
+        };
+        Self { definition, signature, is_stepped: false }
+    }
+
+    /// Nothing else in the trace depends on seeing every call of it.
+    pub fn may_be_dropped(&self) -> bool {
+        use Action::{BeginCapture, EndCapture, GetFunction};
+        let keeps_state =
+            matches!(self.signature.action, Some(BeginCapture | EndCapture | GetFunction));
+        self.has_return_probe() && self.signature.role.is_none() && !keeps_state
+    }
+
+    /// A return probe replaces the return address, so no exception may unwind through one.
+    pub fn has_return_probe(&self) -> bool {
+        !self.signature.calls_back && !self.signature.role.is_some_and(Role::is_an_instant)
+    }
+
+    pub fn takes_text(&self) -> bool {
+        self.signature.role.is_some_and(Role::takes_text)
+            || self.signature.action == Some(Action::GetFunction)
+    }
+}

@@ -1,0 +1,28 @@
+//! Turns records into events. It knows no BPF, `/proc` or clock, so a stream of records replays.
+//!
+//! A source gives the [`Correlator`] records, in the layouts of `rocprof_bpf_records`. A call's
+//! record arrives when it returns, and the shim's word of what it submitted arrives before or after
+//! that. So calls are held until the shim has reported past their end, and a submission waits until
+//! its thread is known to be past it. The two are joined by thread and time.
+//!
+//! - `correlator`: finds each record's process. `process`: all that is about one.
+//! - `source`: what is asked of whoever feeds the records. [`TracedFunction`]: what they refer to.
+//! - `output`: the events, and the ids and settings that span processes.
+//! - [`Budget`]: which functions cost too much. `tallies`: calls that were only counted.
+
+mod budget;
+mod bytes;
+mod correlator;
+mod function;
+mod output;
+mod pauses;
+mod process;
+mod source;
+mod tallies;
+#[cfg(test)]
+mod tests;
+
+pub use budget::Budget;
+pub use correlator::Correlator;
+pub use function::TracedFunction;
+pub use source::{Description, Request, ShimKind, Source, Verdict};

@@ -1,0 +1,169 @@
+//! What is missing from a process's trace, and why.
+
+use rocprof_bpf_model::{Coverage, Domain, Event, GapReason, Level, Loss, ProcessId, Span, Time};
+use rocprof_bpf_records::ring::Losses;
+use rocprof_bpf_symbols::actions::Action;
+
+use crate::{function::TracedFunction, output::Output};
+
+const MAX_LASTING_GAPS: usize = 64;
+const NO_CHANCE_TO_INJECT: &str = "it made no HIP launch or copy early enough in the trace";
+
+/// The counts from which a process's gaps are worked out at its end.
+#[derive(Default)]
+pub struct Counts {
+    pub launch_calls: u64,
+    pub dispatches: u64,
+    /// Kernels that are known only from their launch calls.
+    pub described_launches: u64,
+    pub undescribed_launches: u64,
+    /// Graph launches and copies that HIP has yet to report. HIP 6.4 never reports some graphs.
+    pub unreported_calls: u64,
+    pub stacks_lost: u64,
+}
+
+pub struct Shortfalls {
+    process: ProcessId,
+    pub counts: Counts,
+    pub uses_runtime: bool,
+    pub has_had_shim: bool,
+    has_submitted: bool,
+    lasting_gaps: Vec<GapReason>,
+    /// The source's own totals, as far as they have been passed on.
+    source_losses: Losses,
+    /// Gathered between ticks, so that a flood makes few events.
+    unwritten_loss: Option<Loss>,
+}
+
+impl Shortfalls {
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            process,
+            counts: Counts::default(),
+            uses_runtime: false,
+            has_had_shim: false,
+            has_submitted: false,
+            lasting_gaps: Vec::new(),
+            source_losses: Losses::default(),
+            unwritten_loss: None,
+        }
+    }
+
+    #[inline]
+    pub fn note_call(&mut self, function: &TracedFunction, succeeded: bool) {
+        let domain = function.definition.domain;
+        self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
+        self.counts.launch_calls += u64::from(function.signature.launches && succeeded);
+        self.has_submitted |= function.signature.action.is_some_and(Action::submits);
+    }
+
+    pub fn has_submitted(&self) -> bool {
+        self.has_submitted
+    }
+
+    /// Counts a dispatch, and returns its number.
+    pub fn next_dispatch(&mut self) -> u64 {
+        self.counts.dispatches += 1;
+        self.counts.dispatches
+    }
+
+    /// A gap that lasts as long as the process.
+    pub fn add_lasting(&mut self, reason: GapReason) {
+        if !self.lasting_gaps.contains(&reason) && self.lasting_gaps.len() < MAX_LASTING_GAPS {
+            self.lasting_gaps.push(reason);
+        }
+    }
+
+    /// With no span, it is a lasting one.
+    pub fn add(&mut self, span: Option<Span>, reason: GapReason, output: &mut Output) {
+        match span {
+            Some(span) => output.gap(Some(self.process), span, reason),
+            None => self.add_lasting(reason),
+        }
+    }
+
+    /// `total` is all that the source has lost of this process so far.
+    pub fn note_source_losses(&mut self, total: Losses, span: Span, output: &mut Output) {
+        let calls = total.calls.saturating_sub(self.source_losses.calls);
+        let activities = total.activities.saturating_sub(self.source_losses.activities);
+        self.source_losses.calls += calls;
+        self.source_losses.activities += activities;
+        if calls > 0 || activities > 0 {
+            output.push(Event::Loss(Loss { process: Some(self.process), span, calls, activities }));
+        }
+    }
+
+    fn loss_at(&mut self, time: Time) -> &mut Loss {
+        let none =
+            Loss { process: Some(self.process), span: Span::at(time), calls: 0, activities: 0 };
+        let loss = self.unwritten_loss.get_or_insert(none);
+        loss.span = loss.span.hull(Span::at(time));
+        loss
+    }
+
+    pub fn lose_activities(&mut self, count: u64, time: Time) {
+        let loss = self.loss_at(time);
+        loss.activities = loss.activities.saturating_add(count);
+    }
+
+    pub fn lose_range(&mut self, limit: usize, time: Time) {
+        self.loss_at(time).calls += 1;
+        self.add_lasting(GapReason::TooManyRanges { limit: limit as u32 });
+    }
+
+    pub fn write_losses(&mut self, output: &mut Output) {
+        if let Some(loss) = self.unwritten_loss.take() {
+            output.push(Event::Loss(loss));
+        }
+    }
+
+    fn has_gpu_times(&self) -> bool {
+        use GapReason::{NewerShim, StoodDown, UnknownTable, UnsafeQueues};
+        let is_blind = |reason: &GapReason| {
+            matches!(
+                reason,
+                UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. } | StoodDown
+            )
+        };
+        self.has_had_shim && !self.lasting_gaps.iter().any(is_blind)
+    }
+
+    pub fn coverage(&self, span: Span) -> Coverage {
+        let level = if self.has_gpu_times() {
+            Level::GpuTimes
+        } else if self.counts.described_launches > 0 {
+            Level::Launches
+        } else {
+            Level::Calls
+        };
+        Coverage { process: self.process, span, level }
+    }
+
+    /// Every gap that lasts as long as the process.
+    pub fn reasons(&self, output: &Output) -> Vec<GapReason> {
+        let counts = &self.counts;
+        let mut reasons = self.lasting_gaps.clone();
+        let is_explained =
+            reasons.iter().any(|reason| matches!(reason, GapReason::NotInjected { .. }));
+        if output.traces_gpu() && !self.has_had_shim && self.uses_runtime && !is_explained {
+            reasons.push(match output.injects {
+                true => GapReason::NotInjected { reason: NO_CHANCE_TO_INJECT.into() },
+                false => GapReason::NoShim,
+            });
+        }
+        let expects_kernels = self.has_gpu_times() && output.domains.contains(Domain::Kernel);
+        if expects_kernels && counts.launch_calls > 0 && counts.dispatches == 0 {
+            reasons.push(GapReason::NoDispatches { launches: counts.launch_calls });
+        }
+        if counts.undescribed_launches > 0 {
+            reasons.push(GapReason::UndescribedLaunches { calls: counts.undescribed_launches });
+        }
+        if counts.unreported_calls > 0 {
+            reasons.push(GapReason::UnreportedCalls { calls: counts.unreported_calls });
+        }
+        if counts.stacks_lost > 0 {
+            reasons.push(GapReason::StacksLost { calls: counts.stacks_lost });
+        }
+        reasons
+    }
+}

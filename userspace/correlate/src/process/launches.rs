@@ -1,0 +1,158 @@
+//! Kernels as their launch calls describe them, for a process whose queues no shim watches.
+
+use rocprof_bpf_model::{
+    Call, Dispatch, Domain, Event, Kernel, KernelId, Process, Time, Timing, WhyUntimed, names,
+};
+use rocprof_bpf_symbols::actions::{Action, Launch, LaunchForm};
+use rustc_hash::FxHashMap;
+
+use super::{
+    captures::Captures,
+    shim::Shim,
+    timeline::{References, Submitter, Timeline},
+};
+use crate::{function::TracedFunction, output::Output, source::Request};
+
+const MAX_HANDLES: usize = 1 << 20;
+const INJECTION_RETRY_NS: u64 = 1_000_000_000;
+/// A launch takes its kernel's handle first, and `hipModuleGetFunction` gives it there.
+const HANDLE_WORD: usize = 0;
+
+/// A HIP call that succeeded.
+pub struct HipCall<'a> {
+    pub process: &'a Process,
+    pub tid: u32,
+    pub call: &'a Call,
+    pub function: &'a TracedFunction,
+    /// Its string argument.
+    pub text: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Launches {
+    /// By handle.
+    kernels: FxHashMap<u64, KernelId>,
+    captures: Captures,
+    next_injection: Time,
+}
+
+impl Launches {
+    /// The process's addresses may no longer mean what they did.
+    pub fn forget_handles(&mut self) {
+        self.kernels.clear();
+    }
+
+    pub fn observe(
+        &mut self,
+        hip: &HipCall<'_>,
+        shim: &mut Shim,
+        timeline: &mut Timeline,
+        output: &mut Output,
+    ) {
+        let Some(action) = hip.function.signature.action else { return };
+        let end = hip.call.span.end();
+        if !shim.state.is_present() && end >= self.next_injection {
+            self.next_injection = end.plus(INJECTION_RETRY_NS);
+            output.requests.push(Request::Shim { pid: hip.process.pid.host });
+        }
+        let is_captured =
+            self.captures.observe(hip.tid, hip.call, hip.function, &mut timeline.shortfalls);
+        if action.submits() && !is_captured {
+            self.submit(hip, action, shim, timeline, output);
+        } else if action == Action::GetFunction
+            && output.domains.contains(Domain::Kernel)
+            && let Some((handle, name)) = hip.call.word(HANDLE_WORD).zip(hip.text)
+        {
+            self.define_kernel(hip.process, handle, name.into(), output);
+        }
+    }
+
+    /// `None` if there are too many.
+    fn define_kernel(
+        &mut self,
+        process: &Process,
+        handle: u64,
+        symbol: String,
+        output: &mut Output,
+    ) -> Option<Kernel> {
+        if self.kernels.len() >= MAX_HANDLES {
+            return None;
+        }
+        let kernel = Kernel {
+            id: KernelId(output.next_id()),
+            process: process.id,
+            symbol,
+            ..Kernel::default()
+        };
+        self.kernels.insert(handle, kernel.id);
+        output.push(Event::Kernel(kernel.clone()));
+        Some(kernel)
+    }
+
+    fn kernel_of(
+        &mut self,
+        hip: &HipCall<'_>,
+        launch: Launch,
+        output: &mut Output,
+    ) -> Option<KernelId> {
+        let handle = hip.call.word(HANDLE_WORD)?;
+        if let Some(known) = self.kernels.get(&handle) {
+            return Some(*known);
+        }
+        let kernel = self.define_kernel(hip.process, handle, names::kernel_at(handle), output)?;
+        let id = kernel.id;
+        let is_compiled_in = launch.form == LaunchForm::Compiled;
+        output.requests.push(Request::KernelName {
+            pid: hip.process.pid.host,
+            handle,
+            is_compiled_in,
+            kernel,
+        });
+        Some(id)
+    }
+
+    fn submit(
+        &mut self,
+        hip: &HipCall<'_>,
+        action: Action,
+        shim: &mut Shim,
+        timeline: &mut Timeline,
+        output: &mut Output,
+    ) {
+        let start = hip.call.span.start;
+        // The shim stood down during this call, and had recorded its kernel by then.
+        if timeline.thread_mut(hip.tid).is_none_or(|thread| thread.last_dispatch >= start) {
+            return;
+        }
+        let from = Submitter { tid: hip.tid, time: start, is_certain: true };
+        let domain = if action == Action::Copy { Domain::Copy } else { Domain::Kernel };
+        let Some(origin) = timeline.origin(domain, from, output) else { return };
+        let will_be_reported = shim.state.hears_from_hip();
+        let why = if will_be_reported {
+            WhyUntimed::NotReported
+        } else if shim.state.has_stood_down() {
+            WhyUntimed::OtherTool
+        } else {
+            WhyUntimed::NoShim
+        };
+        let mut dispatch = Dispatch::new(origin, Timing::Untimed(why));
+        if let Action::Launch(launch) = action {
+            let Some(geometry) = launch.geometry(&hip.call.arguments) else { return };
+            dispatch.number = timeline.shortfalls.next_dispatch();
+            dispatch.grid = geometry.grid;
+            dispatch.workgroup = geometry.workgroup.map(|size| size as u16);
+            dispatch.lds_bytes = geometry.dynamic_lds_bytes;
+            dispatch.kernel = self.kernel_of(hip, launch, output);
+            timeline.shortfalls.counts.described_launches += 1;
+        } else if !will_be_reported {
+            timeline.shortfalls.counts.undescribed_launches += u64::from(action != Action::Copy);
+            return;
+        }
+        let event = Event::Dispatch(dispatch);
+        if !will_be_reported {
+            timeline.submit(event, References::NONE, None, from, output);
+        } else if let Some(key) = timeline.open(event, References::NONE, from, output) {
+            shim.hip_reports.await_for(hip.tid, key, hip.call, hip.function, timeline, output);
+        }
+    }
+}

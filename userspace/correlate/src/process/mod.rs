@@ -1,0 +1,426 @@
+//! One process, from first sight to its end. It hands each record to the part that it is for.
+//!
+//! - `timeline`: threads, and the joining of calls with what they submitted.
+//! - `shim`: the shim's batches. `launches` and `captures`: kernels without the shim.
+//! - `markers`: ROCTx. `streams`: HIP's streams. `coverage`: what is missing, and why.
+
+mod captures;
+mod coverage;
+mod launches;
+mod markers;
+mod shim;
+mod streams;
+mod timeline;
+
+use rocprof_bpf_model::{
+    Call, Correlation, Domain, Ending, Event, Gap, GapReason, Process, ProcessEnd, ProcessId, Span,
+    Status, SystemId, Thread, ThreadId, Time,
+};
+use rocprof_bpf_records::{
+    maps::ThreadState,
+    ring::{self, Ids, Losses, ThreadExit, ThreadSeen, call_flag},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    budget::Budget,
+    bytes::text_of,
+    function::TracedFunction,
+    output::Output,
+    source::{Description, Request, ShimKind, Source},
+};
+use launches::{HipCall, Launches};
+use markers::{Markers, RoctxCall, Text};
+use shim::{Receiver, Shim};
+use streams::Streams;
+use timeline::{HeldCall, Timeline};
+
+/// A probe that is dropped is gone within this long.
+const DROP_TAKES_NS: u64 = 1_000_000_000;
+/// Most of what is younger ends before anyone could ask, so a status leaves it out.
+const MIN_OPEN_AGE_NS: u64 = 500_000_000;
+
+pub struct ProcessTrace {
+    definition: Process,
+    /// By which the source finds its state.
+    key: u32,
+    /// It has called `exec`, and has not been described since.
+    has_new_program: bool,
+    /// From the source's serial of each thread to the id that the process itself sees.
+    tid_of_serial: FxHashMap<u32, u32>,
+    /// By serial: the string argument of the call whose record comes next.
+    texts: FxHashMap<u32, Text>,
+    timeline: Timeline,
+    shim: Shim,
+    launches: Launches,
+    markers: Markers,
+    streams: Streams,
+}
+
+fn system_id(ids: Ids) -> SystemId {
+    SystemId { host: ids.outer, inner: ids.inner }
+}
+
+fn ending_of(record: &ring::Call) -> Ending {
+    let has = |flag| record.flags & flag != 0;
+    if has(call_flag::ENTRY_ONLY) {
+        Ending::EntryOnly
+    } else if has(call_flag::UNFINISHED) {
+        Ending::Unfinished
+    } else if has(call_flag::ABANDONED) {
+        Ending::Abandoned
+    } else {
+        Ending::Returned(record.result)
+    }
+}
+
+#[inline(always)]
+fn call_of(
+    record: &ring::Call,
+    arguments: &[u8],
+    thread: ThreadId,
+    function: &TracedFunction,
+) -> Call {
+    let (words, _) = arguments.as_chunks();
+    let count = usize::from(record.argument_count).min(ring::MAX_ARGUMENTS);
+    Call {
+        thread,
+        function: function.definition.id,
+        correlation: Correlation(record.correlation),
+        span: Span::between(Time(record.start), Time(record.end)),
+        ending: ending_of(record),
+        arguments: words.iter().take(count).map(|word| u64::from_le_bytes(*word)).collect(),
+        unread: record.unread,
+        ..Call::default()
+    }
+}
+
+/// Such a call may well have returned, with no probe there to see it.
+fn has_lost_its_return_probe(call: &Call, output: &Output) -> bool {
+    matches!(call.ending, Ending::Abandoned | Ending::Unfinished)
+        && output
+            .drops
+            .get(&call.function)
+            .is_some_and(|dropped| call.span.start < dropped.plus(DROP_TAKES_NS))
+}
+
+impl ProcessTrace {
+    pub fn new(seen: &ThreadSeen, output: &mut Output) -> Self {
+        let definition = Process {
+            id: ProcessId(output.next_id()),
+            pid: system_id(seen.pid),
+            parent: system_id(seen.parent),
+            started: Time(seen.process_start),
+            ..Process::default()
+        };
+        let mut timeline = Timeline::new(definition.id);
+        timeline.set_paused(output.starts_paused, definition.started, output);
+        Self {
+            definition,
+            key: seen.process_key,
+            has_new_program: true,
+            tid_of_serial: FxHashMap::default(),
+            texts: FxHashMap::default(),
+            timeline,
+            shim: Shim::default(),
+            launches: Launches::default(),
+            markers: Markers::default(),
+            streams: Streams::default(),
+        }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.definition.id
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.definition.pid.host
+    }
+
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+
+    pub fn has_new_program(&self) -> bool {
+        self.has_new_program
+    }
+
+    pub fn begin_program(
+        &mut self,
+        seen: &ThreadSeen,
+        description: Description,
+        output: &mut Output,
+    ) {
+        self.has_new_program = false;
+        self.definition.uid = seen.uid;
+        self.definition.name = text_of(&seen.process_name);
+        self.definition.command = description.command;
+        self.definition.labels = description.labels;
+        self.timeline.begin_program(&self.definition.name, description.clock_offset);
+        self.shim.state.note_mapped(description.shim);
+        output.requests.push(Request::Mappings {
+            pid: self.pid(),
+            has_shim: self.shim.state.watches_queues(),
+        });
+        output.push(Event::Process(self.definition.clone()));
+    }
+
+    pub fn note_shim_mapped(&mut self, kind: ShimKind) {
+        self.shim.state.note_mapped(Some(kind));
+    }
+
+    pub fn note_remapped(&mut self) {
+        self.launches.forget_handles();
+    }
+
+    pub fn note_counted_calls(&mut self) {
+        self.timeline.shortfalls.uses_runtime = true;
+    }
+
+    /// With no span, it lasts as long as the process.
+    pub fn add_gap(&mut self, span: Option<Span>, reason: GapReason, output: &mut Output) {
+        self.timeline.shortfalls.add(span, reason, output);
+    }
+
+    pub fn note_losses(&mut self, total: Losses, span: Span, output: &mut Output) {
+        self.timeline.shortfalls.note_source_losses(total, span, output);
+    }
+
+    pub fn thread_seen(&mut self, seen: &ThreadSeen, output: &mut Output) {
+        let tid = seen.tid.inner;
+        let Some(thread) = self.timeline.thread_named(tid, output) else { return };
+        let definition = Thread {
+            tid: system_id(seen.tid),
+            name: text_of(&seen.thread_name),
+            ..*thread.definition()
+        };
+        thread.meet(definition, seen.thread_key);
+        self.tid_of_serial.insert(seen.thread, tid);
+        self.timeline.settle(tid, Time(seen.time), output);
+    }
+
+    pub fn thread_exit(&mut self, exit: &ThreadExit, output: &mut Output) {
+        self.texts.remove(&exit.thread);
+        let Some(tid) = self.tid_of_serial.remove(&exit.thread) else { return };
+        if let Some(thread) = self.timeline.thread_mut(tid) {
+            thread.end(text_of(&exit.thread_name), Time(exit.time), output);
+        }
+        self.timeline.settle(tid, Time(exit.time), output);
+    }
+
+    pub fn text(&mut self, header: &ring::Bytes, bytes: &[u8]) {
+        self.texts.insert(header.thread, Text::new((header.unreadable == 0).then_some(bytes)));
+    }
+
+    pub fn batch(&mut self, bytes: &[u8], arrived: Time, output: &mut Output) {
+        let mut receiver = Receiver { timeline: &mut self.timeline, output, arrived };
+        self.shim.read_batch(bytes, &self.definition, &mut receiver);
+    }
+
+    /// The program ended at `time`.
+    pub fn recover_unsent(&mut self, time: Time, source: &mut impl Source, output: &mut Output) {
+        let mut receiver = Receiver { timeline: &mut self.timeline, output, arrived: time };
+        self.shim.recover_unsent(&self.definition, source, &mut receiver);
+    }
+
+    pub fn call(
+        &mut self,
+        record: &ring::Call,
+        arguments: &[u8],
+        function: &TracedFunction,
+        output: &mut Output,
+    ) {
+        let has = |flag| record.flags & flag != 0;
+        let start = Time(record.start);
+        let stack = (record.stack != 0).then(|| output.stack_id(record.stack));
+        self.timeline.shortfalls.counts.stacks_lost += u64::from(has(call_flag::STACK_LOST));
+        let Some(&tid) = self.tid_of_serial.get(&record.thread) else { return };
+        let Some(thread) = self.timeline.thread_mut(tid) else { return };
+        thread.records_received += 1;
+        if has(call_flag::AFTER_LOSS) {
+            thread.ranges.abandon(start, output);
+        }
+        if start > output.stop {
+            return self.timeline.settle(tid, Time(record.end), output);
+        }
+        let mut call = call_of(record, arguments, thread.id(output), function);
+        call.stack = stack;
+        if output.budget.is_some() {
+            thread.spending.count(call.function, start);
+            if has_lost_its_return_probe(&call, output) {
+                call.span = Span::at(start);
+                call.ending = Ending::EntryOnly;
+            }
+        }
+        let text = if function.takes_text() { self.texts.remove(&record.thread) } else { None };
+        let is_quiet = has(call_flag::QUIET);
+        let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
+        let is_hip = function.definition.domain == Domain::HipRuntime;
+        if let Some(role) = function.signature.role {
+            let roctx =
+                RoctxCall { tid, role, call: &call, text: text.unwrap_or_default(), is_quiet };
+            self.markers.observe(&roctx, &mut self.timeline, &mut self.streams, output);
+            if role.is_marker() {
+                return;
+            }
+        } else if is_hip && succeeded && !self.shim.state.watches_queues() && output.traces_gpu() {
+            let text = text.as_ref().map(|text| &text.text[..]);
+            let hip = HipCall { process: &self.definition, tid, call: &call, function, text };
+            self.launches.observe(&hip, &mut self.shim, &mut self.timeline, output);
+        }
+        if !is_quiet {
+            output.define(&function.definition);
+        }
+        self.timeline.shortfalls.note_call(function, succeeded);
+        let horizon = self.shim.state.horizon(call.span.end());
+        let stream = self.streams.of_call(&call, function);
+        let held = HeldCall { call, stream, is_quiet, may_start_flow: !has(call_flag::INSIDE_HIP) };
+        self.timeline.add_call(tid, record.depth.into(), held, horizon, output);
+    }
+
+    /// The keys of threads that may or may not be inside the call that made a submission.
+    pub fn threads_to_peek(&self) -> impl Iterator<Item = u32> {
+        let threads = self.timeline.threads();
+        let waiting = threads.filter(|(tid, thread)| {
+            thread.waiting_count() > 0 || self.shim.hip_reports.has_early(*tid)
+        });
+        waiting.filter_map(|(_, thread)| thread.key())
+    }
+
+    /// `state` was read after `time`.
+    pub fn peeked(&mut self, state: &ThreadState, time: Time, output: &mut Output) {
+        let Some(&tid) = self.tid_of_serial.get(&state.serial) else { return };
+        // Otherwise a record of the thread's is still on its way.
+        if self.timeline.thread_mut(tid).is_some_and(|thread| thread.records_received >= state.sent)
+        {
+            let before_open_call = Time(state.frames[0].call.start).minus(1);
+            let settled = if state.depth == 0 { time } else { before_open_call.min(time) };
+            self.timeline.settle(tid, settled, output);
+        }
+    }
+
+    pub fn check_budget(
+        &mut self,
+        budget: &Budget,
+        functions: &[TracedFunction],
+        time: Time,
+        output: &mut Output,
+    ) {
+        let pid = self.pid();
+        for thread in self.timeline.threads_mut() {
+            let excess = thread.spending.excess(budget, functions, time);
+            output
+                .requests
+                .extend(excess.into_iter().map(|function| Request::Drop { pid, function }));
+        }
+    }
+
+    pub fn tick(&mut self, time: Time, output: &mut Output) {
+        let Shim { state, hip_reports, .. } = &mut self.shim;
+        hip_reports.tick(time, &mut self.timeline, output);
+        self.timeline.tick(time, state.horizon(time), |tid| hip_reports.needs_thread(tid), output);
+    }
+
+    pub fn awaits_shim(&self, output: &Output) -> bool {
+        let state = &self.shim.state;
+        state.may_yet_wake(output)
+            || state.unreported_since(output.stop).is_some()
+            || self.timeline.awaits_names()
+    }
+
+    /// The program ends here: by `exec`, by exit, or else with the trace.
+    pub fn end_program(&mut self, time: Time, has_ended: bool, output: &mut Output) {
+        self.shim.hip_reports.finish(&mut self.timeline, output);
+        self.timeline.end_program(time, output);
+        self.markers.abandon(time, output);
+        if let Some(since) = self.shim.state.unreported_since(time.min(output.stop)) {
+            // Their kernels may be in the part that was not reported.
+            self.timeline.shortfalls.counts.launch_calls = 0;
+            let reason = if has_ended { GapReason::NoGoodbye } else { GapReason::ShimBehind };
+            self.add_gap(Some(Span::between(since, time)), reason, output);
+        }
+        self.tid_of_serial.clear();
+        self.texts.clear();
+        self.streams.forget_handles();
+        self.launches.forget_handles();
+        self.shim = Shim::default();
+        self.has_new_program = true;
+    }
+
+    fn traced_span(&self, until: Time, output: &Output) -> Span {
+        Span::between(self.definition.started.max(output.start), until.min(output.stop))
+    }
+
+    /// `wait_status` is `None` if the process outlives the trace.
+    pub fn end(mut self, time: Time, wait_status: Option<u16>, output: &mut Output) {
+        self.end_program(time, wait_status.is_some(), output);
+        self.timeline.set_paused(false, time, output);
+        let span = self.traced_span(time, output);
+        output.push(Event::Coverage(self.timeline.shortfalls.coverage(span)));
+        for reason in self.timeline.shortfalls.reasons(output) {
+            self.add_gap(Some(span), reason, output);
+        }
+        if let Some(wait_status) = wait_status.filter(|_| time <= output.stop) {
+            output.push(Event::ProcessEnd(ProcessEnd { process: self.id(), time, wait_status }));
+        }
+    }
+
+    pub fn add_open_calls(
+        &mut self,
+        state: &ThreadState,
+        functions: &[TracedFunction],
+        output: &mut Output,
+        status: &mut Status,
+    ) {
+        let Some(&tid) = self.tid_of_serial.get(&state.serial) else { return };
+        let Some(thread) = self.timeline.thread_mut(tid) else { return };
+        for frame in state.frames.iter().take(state.depth.into()) {
+            let Some(function) = functions.get(usize::from(frame.call.function)) else { return };
+            let start = Time(frame.call.start);
+            let is_shown =
+                frame.call.flags & call_flag::QUIET == 0 && function.signature.role.is_none();
+            // Without its return probe, a call that has long returned stays open.
+            let is_dropped = output.drops.contains_key(&function.definition.id);
+            let has_ended_since = thread.settled() > start;
+            if is_shown
+                && !is_dropped
+                && !has_ended_since
+                && status.time.since(start) >= MIN_OPEN_AGE_NS
+            {
+                output.define(&function.definition);
+                let call = call_of(
+                    &frame.call,
+                    bytemuck::cast_slice(&frame.arguments),
+                    thread.id(output),
+                    function,
+                );
+                let span = Span::between(start, status.time);
+                status.open.push(Event::Call(Call { span, ending: Ending::Unfinished, ..call }));
+            }
+        }
+    }
+
+    pub fn add_to_status(&self, output: &Output, status: &mut Status) {
+        let process = self.id();
+        let time = status.time;
+        let until = time.minus(MIN_OPEN_AGE_NS);
+        status.processes.push(process);
+        status.memory.extend(self.shim.memory().map(|(agent, bytes)| (process, agent, bytes)));
+        self.timeline.add_to_status(until, output, status);
+        status
+            .open
+            .extend(self.markers.open_ranges().filter_map(|range| range.so_far(until, time)));
+        let span = self.traced_span(time, output);
+        for reason in self.timeline.shortfalls.reasons(output) {
+            // These may be true only for the moment, while a shim wakes.
+            let may_pass = match reason {
+                GapReason::NoShim | GapReason::NotInjected { .. } => self.shim.state.is_mapped(),
+                _ => matches!(reason, GapReason::NoDispatches { .. }),
+            };
+            if !may_pass {
+                status.open.push(Event::Gap(Gap { process: Some(process), span, reason }));
+            }
+        }
+        status.open.push(Event::Coverage(self.timeline.shortfalls.coverage(span)));
+    }
+}

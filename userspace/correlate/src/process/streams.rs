@@ -1,0 +1,47 @@
+//! Numbers a process's HIP streams.
+
+use rocprof_bpf_model::Call;
+use rustc_hash::FxHashMap;
+
+use crate::function::TracedFunction;
+
+const MAX_STREAMS: usize = 1 << 16;
+const NULL_STREAM: u32 = 0;
+
+#[derive(Default)]
+pub struct Streams {
+    by_handle: FxHashMap<u64, u32>,
+    last_number: u32,
+}
+
+impl Streams {
+    /// `None` if there are too many.
+    #[inline]
+    pub fn number(&mut self, handle: u64) -> Option<u32> {
+        if handle == 0 {
+            return Some(NULL_STREAM);
+        }
+        let known = self.by_handle.get(&handle).copied();
+        if known.is_some() || self.by_handle.len() >= MAX_STREAMS {
+            return known;
+        }
+        self.last_number += 1;
+        self.by_handle.insert(handle, self.last_number);
+        Some(self.last_number)
+    }
+
+    /// The stream that the call acts on.
+    #[inline]
+    pub fn of_call(&mut self, call: &Call, function: &TracedFunction) -> Option<u32> {
+        let handle = call.word(function.signature.stream_word?.into())?;
+        // A later stream may be given the same address.
+        if function.definition.name == "hipStreamDestroy" {
+            return self.by_handle.remove(&handle);
+        }
+        self.number(handle)
+    }
+
+    pub fn forget_handles(&mut self) {
+        self.by_handle.clear();
+    }
+}

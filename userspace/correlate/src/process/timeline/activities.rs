@@ -1,0 +1,244 @@
+//! Kernels, copies and memory events that wait for their call, their times or their names.
+
+use std::collections::{VecDeque, hash_map::Entry};
+
+use rocprof_bpf_model::{AgentId, Direction, Dispatch, Event, FlowId, MemoryCopy, Time, Timing};
+use rocprof_bpf_records::shim::REPEAT_NS;
+use rustc_hash::FxHashMap;
+
+use super::{
+    names::{References, ShimNames},
+    thread::{HeldCall, ThreadTrace},
+};
+use crate::output::Output;
+
+const MAX_OPEN: usize = 1 << 17;
+/// By then the shim has repeated its definitions several times.
+const LONGEST_WAIT_FOR_NAMES_NS: u64 = 4 * REPEAT_NS;
+
+#[derive(Clone)]
+struct Activity {
+    event: Event,
+    references: References,
+    awaits_call: bool,
+    awaits_times: bool,
+}
+
+impl Activity {
+    fn timing(&mut self) -> Option<(&mut Timing, Time)> {
+        match &mut self.event {
+            Event::Dispatch(Dispatch { timing, origin, .. })
+            | Event::Copy(MemoryCopy { timing, origin, .. }) => Some((timing, origin.submitted)),
+            _ => None,
+        }
+    }
+
+    fn explain(&mut self, key: u64, call: &mut HeldCall) {
+        let flow = self.timing().map(|_| FlowId(key));
+        if let Some(origin) = self.event.origin_mut() {
+            call.explain(origin, flow);
+        }
+    }
+
+    fn emit(self, names: &ShimNames, output: &mut Output) {
+        output.push(self.named(names, output));
+    }
+
+    fn last_seen_at(mut self, time: Time) -> Self {
+        if let Some((Timing::Unfinished(last_seen), _)) = self.timing() {
+            *last_seen = time;
+        }
+        self
+    }
+
+    fn named(mut self, names: &ShimNames, output: &Output) -> Event {
+        let agent_of = |node| names.agent(node);
+        let [source, destination] = self.references.ends.map(agent_of);
+        let is_gpu = |id: Option<AgentId>| Some(output.known_agent(id?)?.is_gpu());
+        let direction = || Some(Direction::between(is_gpu(source)?, is_gpu(destination)?));
+        match &mut self.event {
+            Event::Dispatch(dispatch) => {
+                dispatch.agent = agent_of(self.references.agent);
+                dispatch.kernel = names.kernel(self.references.kernel).or(dispatch.kernel);
+                if let Some(copy) = &mut dispatch.copy {
+                    copy.source = source;
+                    copy.destination = destination;
+                    copy.direction = direction().unwrap_or(Direction::Unknown);
+                }
+            }
+            Event::Copy(copy) => {
+                copy.source = source;
+                copy.destination = destination;
+                copy.direction = direction().unwrap_or(copy.direction);
+            }
+            Event::Allocation(allocation) => allocation.agent = agent_of(self.references.agent),
+            Event::Scratch(scratch) => scratch.agent = agent_of(self.references.agent),
+            _ => {}
+        }
+        self.event
+    }
+}
+
+#[derive(Default)]
+pub struct Activities {
+    open: FxHashMap<u64, Activity>,
+    key_of_shim_id: FxHashMap<u64, u64>,
+    /// Complete but for a definition that the shim sent before this collector listened.
+    unnamed: VecDeque<(Time, Activity)>,
+}
+
+impl Activities {
+    pub fn explain(&mut self, key: u64, call: &mut HeldCall) {
+        if let Some(activity) = self.open.get_mut(&key) {
+            activity.explain(key, call);
+        }
+    }
+
+    pub fn has_room(&self, thread: &ThreadTrace) -> bool {
+        thread.waiting_count().max(self.open.len()) + self.unnamed.len() < MAX_OPEN
+    }
+
+    /// It awaits its times. It is tied to the calls around it only if its thread `is_certain`.
+    pub fn open(
+        &mut self,
+        key: u64,
+        event: Event,
+        references: References,
+        thread: &mut ThreadTrace,
+        is_certain: bool,
+    ) {
+        let submitted = event.origin().map(|origin| origin.submitted).filter(|_| is_certain);
+        let mut activity = Activity { event, references, awaits_call: false, awaits_times: true };
+        if let Some(time) = submitted {
+            thread.calls_around(time).for_each(|held| activity.explain(key, held));
+            activity.awaits_call = thread.await_call(time, key);
+        }
+        self.open.insert(key, activity);
+    }
+
+    /// The shim will name it by `shim_id` when it has its times.
+    pub fn expect_times(&mut self, key: u64, shim_id: u64) {
+        self.key_of_shim_id.insert(shim_id, key);
+    }
+
+    fn update(
+        &mut self,
+        key: u64,
+        names: &ShimNames,
+        output: &mut Output,
+        change: impl FnOnce(&mut Activity),
+    ) {
+        let Entry::Occupied(mut entry) = self.open.entry(key) else { return };
+        change(entry.get_mut());
+        if entry.get().awaits_call || entry.get().awaits_times {
+            return;
+        }
+        let done = entry.remove();
+        if names.knows(done.references) {
+            done.emit(names, output);
+        } else {
+            self.unnamed.push_back((output.last_tick, done));
+        }
+    }
+
+    /// No further call encloses this submission.
+    pub fn explained(&mut self, key: u64, names: &ShimNames, output: &mut Output) {
+        self.update(key, names, output, |activity| activity.awaits_call = false);
+    }
+
+    /// With no timing, the runtime refused the work.
+    pub fn completed(
+        &mut self,
+        shim_id: u64,
+        timing: Option<Timing>,
+        names: &ShimNames,
+        output: &mut Output,
+    ) {
+        let Some(key) = self.key_of_shim_id.remove(&shim_id) else { return };
+        let Some(reported) = timing else { return self.forget(key) };
+        self.update(key, names, output, |activity| {
+            activity.awaits_times = false;
+            if let Some((timing, submitted)) = activity.timing() {
+                *timing = reported.after(submitted);
+            }
+        });
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn dispatch_mut(&mut self, key: u64) -> Option<&mut Dispatch> {
+        match &mut self.open.get_mut(&key)?.event {
+            Event::Dispatch(dispatch) => Some(dispatch),
+            _ => None,
+        }
+    }
+
+    /// No times will come for it. With nothing to replace it by, it is complete as it stands.
+    pub fn conclude(
+        &mut self,
+        key: u64,
+        replacement: Option<(Event, References)>,
+        names: &ShimNames,
+        output: &mut Output,
+    ) {
+        self.update(key, names, output, |activity| {
+            activity.awaits_times = false;
+            if let Some((event, references)) = replacement {
+                activity.event = event;
+                activity.references = references;
+            }
+        });
+    }
+
+    pub fn forget(&mut self, key: u64) {
+        self.open.remove(&key);
+    }
+
+    pub fn awaits_names(&self) -> bool {
+        !self.unnamed.is_empty()
+    }
+
+    pub fn retry_names(&mut self, names: &ShimNames, output: &mut Output) {
+        for (since, activity) in std::mem::take(&mut self.unnamed) {
+            match names.knows(activity.references) {
+                true => activity.emit(names, output),
+                false => self.unnamed.push_back((since, activity)),
+            }
+        }
+    }
+
+    pub fn give_up_on_names(&mut self, time: Time, names: &ShimNames, output: &mut Output) {
+        while let Some((_, activity)) =
+            self.unnamed.pop_front_if(|(since, _)| time.since(*since) > LONGEST_WAIT_FOR_NAMES_NS)
+        {
+            activity.emit(names, output);
+        }
+    }
+
+    pub fn finish_all(&mut self, time: Time, names: &ShimNames, output: &mut Output) {
+        let Self { open, unnamed, .. } = std::mem::take(self);
+        let mut open: Vec<_> = open.into_iter().collect();
+        open.sort_by_key(|(key, _)| *key);
+        let unnamed = unnamed.into_iter().map(|(_, activity)| activity);
+        for activity in unnamed.chain(open.into_iter().map(|(_, activity)| activity)) {
+            activity.last_seen_at(time).emit(names, output);
+        }
+    }
+
+    /// Those submitted before `until`, as they stand at `time`.
+    pub fn so_far(
+        &self,
+        until: Time,
+        time: Time,
+        names: &ShimNames,
+        output: &Output,
+    ) -> impl Iterator<Item = Event> {
+        let all = self.unnamed.iter().map(|it| &it.1).chain(self.open.values());
+        all.filter(move |pending| {
+            pending.event.origin().is_some_and(|origin| origin.submitted < until)
+        })
+        .map(move |pending| pending.clone().last_seen_at(time).named(names, output))
+    }
+}

@@ -1,0 +1,302 @@
+//! Joins a process's submissions with the calls around them, by thread and time.
+//!
+//! - `thread`: what waits on each thread, and `ranges`: its open ROCTx ranges.
+//! - `activities`: submissions that wait for their call, their times or their `names`.
+
+mod activities;
+mod names;
+mod ranges;
+mod thread;
+
+use rocprof_bpf_model::{
+    Dispatch, Domain, Ending, Event, GapReason, Origin, ProcessId, Status, SystemId, Thread,
+    ThreadId, Time, Timing,
+};
+use rocprof_bpf_records::shim;
+use rustc_hash::FxHashMap;
+
+use super::coverage::Shortfalls;
+use crate::{output::Output, pauses::Pauses};
+use activities::Activities;
+pub use names::{References, ShimNames};
+pub use ranges::{MAX_NESTED, OpenRange};
+pub use thread::{HeldCall, ThreadTrace};
+
+/// Bounds the threads that a process can make up by naming them in its batches.
+const MAX_THREADS: usize = 1 << 16;
+/// Past these, the oldest calls leave without waiting, and their kernels get no cause.
+const MAX_HELD_PER_PROCESS: usize = 1 << 17;
+const MAX_HELD: usize = 1 << 18;
+
+/// Who submitted something, and when.
+#[derive(Clone, Copy)]
+pub struct Submitter {
+    /// As the process itself sees it.
+    pub tid: u32,
+    pub time: Time,
+    /// Otherwise it may have been another thread, or another time.
+    pub is_certain: bool,
+}
+
+pub struct Timeline {
+    process: ProcessId,
+    /// What a thread is called until the source meets it.
+    process_name: String,
+    /// How far the process's clock is ahead of the host's.
+    clock_offset: i64,
+    /// By the ids that the process itself sees, which are what the shim reports.
+    threads: FxHashMap<u32, ThreadTrace>,
+    held_calls: usize,
+    activities: Activities,
+    pauses: Pauses,
+    pub names: ShimNames,
+    pub shortfalls: Shortfalls,
+}
+
+impl Timeline {
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            process,
+            process_name: String::new(),
+            clock_offset: 0,
+            threads: FxHashMap::default(),
+            held_calls: 0,
+            activities: Activities::default(),
+            pauses: Pauses::default(),
+            names: ShimNames::default(),
+            shortfalls: Shortfalls::new(process),
+        }
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.process
+    }
+
+    pub fn begin_program(&mut self, name: &str, clock_offset: i64) {
+        self.process_name = name.into();
+        self.clock_offset = clock_offset;
+    }
+
+    /// Of a time that the process read from its own clock.
+    pub fn host_time(&self, own: u64) -> Time {
+        Time(own.saturating_add_signed(self.clock_offset.saturating_neg()))
+    }
+
+    /// `arrived` is when the shim's message came, and so the latest that it can have happened.
+    pub fn submitter(&self, from: shim::Origin, arrived: Time) -> Submitter {
+        Submitter {
+            tid: from.tid,
+            time: self.host_time(from.time).min(arrived),
+            is_certain: from.is_certain != 0,
+        }
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool, time: Time, output: &mut Output) {
+        if let Some(span) = self.pauses.set(is_paused, time) {
+            output.gap(Some(self.process), span, GapReason::Paused);
+        }
+    }
+
+    #[inline]
+    pub fn thread_mut(&mut self, tid: u32) -> Option<&mut ThreadTrace> {
+        self.threads.get_mut(&tid)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (u32, &ThreadTrace)> {
+        self.threads.iter().map(|(tid, thread)| (*tid, thread))
+    }
+
+    pub fn threads_mut(&mut self) -> impl Iterator<Item = &mut ThreadTrace> {
+        self.threads.values_mut()
+    }
+
+    /// It is made if it is new. `None` if there are too many.
+    pub fn thread_named(&mut self, tid: u32, output: &mut Output) -> Option<&mut ThreadTrace> {
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&tid) {
+            return None;
+        }
+        Some(self.threads.entry(tid).or_insert_with(|| {
+            ThreadTrace::new(Thread {
+                id: ThreadId(output.next_id()),
+                process: self.process,
+                // Until the source meets the thread, its id on the host is not known.
+                tid: SystemId { host: tid, inner: tid },
+                name: self.process_name.clone(),
+            })
+        }))
+    }
+
+    /// Ties the call to the submissions inside it, and holds it for those that are yet to be
+    /// reported. The shim has nothing more to say of the time before `horizon`.
+    #[inline(always)]
+    pub fn add_call(
+        &mut self,
+        tid: u32,
+        depth: usize,
+        mut held: HeldCall,
+        horizon: Time,
+        output: &mut Output,
+    ) {
+        if !output.traces_gpu() || held.call.ending == Ending::EntryOnly {
+            return held.release(output);
+        }
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let span = held.call.span;
+        // The end of an abandoned call is only an upper bound, so nothing is put down to it.
+        if held.call.ending == Ending::Abandoned {
+            held.release(output);
+        } else {
+            for key in thread.waiting_within(span) {
+                self.activities.explain(key, &mut held);
+            }
+            let is_full = self.held_calls >= MAX_HELD_PER_PROCESS || output.held_calls >= MAX_HELD;
+            let released = thread.hold(held, depth, horizon, is_full, output);
+            self.held_calls = self.held_calls + 1 - released;
+            output.held_calls = output.held_calls + 1 - released;
+        }
+        if depth == 0 {
+            thread.settle(span.end(), |key| self.activities.explained(key, &self.names, output));
+        }
+    }
+
+    /// Every call of the thread that began before `time` has arrived.
+    pub fn settle(&mut self, tid: u32, time: Time, output: &mut Output) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.settle(time, |key| self.activities.explained(key, &self.names, output));
+        }
+    }
+
+    /// `None` if the submission is not wanted in the trace.
+    pub fn origin(
+        &mut self,
+        domain: Domain,
+        from: Submitter,
+        output: &mut Output,
+    ) -> Option<Origin> {
+        let submitted = from.time;
+        let is_hidden = self.pauses.cover(submitted) || output.suspensions.cover(submitted);
+        if is_hidden || !output.domains.contains(domain) || !output.is_within_trace(submitted) {
+            return None;
+        }
+        let Some(thread) = self.thread_named(from.tid, output) else {
+            self.shortfalls.lose_activities(1, submitted);
+            return None;
+        };
+        thread.last_heard = submitted.max(output.last_tick);
+        let range = thread.ranges.innermost_at(submitted).filter(|_| from.is_certain);
+        Some(Origin { thread: thread.id(output), submitted, range, ..Origin::default() })
+    }
+
+    /// It awaits its times until it is concluded. Returns its key, or `None` if it was lost.
+    pub fn open(
+        &mut self,
+        event: Event,
+        references: References,
+        from: Submitter,
+        output: &mut Output,
+    ) -> Option<u64> {
+        let thread = self.threads.get_mut(&from.tid)?;
+        if !self.activities.has_room(thread) {
+            self.shortfalls.lose_activities(1, from.time);
+            return None;
+        }
+        let key = output.next_activity();
+        self.activities.open(key, event, references, thread, from.is_certain);
+        Some(key)
+    }
+
+    /// `shim_id` is what the shim will name it by when it has its times. With none, no times will come.
+    pub fn submit(
+        &mut self,
+        event: Event,
+        references: References,
+        shim_id: Option<u64>,
+        from: Submitter,
+        output: &mut Output,
+    ) {
+        let Some(key) = self.open(event, references, from, output) else { return };
+        match shim_id {
+            Some(shim_id) => self.activities.expect_times(key, shim_id),
+            None => self.conclude(key, None, output),
+        }
+    }
+
+    pub fn conclude(
+        &mut self,
+        key: u64,
+        replacement: Option<(Event, References)>,
+        output: &mut Output,
+    ) {
+        self.activities.conclude(key, replacement, &self.names, output);
+    }
+
+    pub fn completed(&mut self, shim_id: u64, timing: Option<Timing>, output: &mut Output) {
+        self.activities.completed(shim_id, timing, &self.names, output);
+    }
+
+    pub fn forget(&mut self, key: u64) {
+        self.activities.forget(key);
+    }
+
+    pub fn open_dispatch(&mut self, key: u64) -> Option<&mut Dispatch> {
+        self.activities.dispatch_mut(key)
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.activities.open_count()
+    }
+
+    pub fn awaits_names(&self) -> bool {
+        self.activities.awaits_names()
+    }
+
+    pub fn retry_names(&mut self, output: &mut Output) {
+        self.activities.retry_names(&self.names, output);
+    }
+
+    fn release_calls(&mut self, horizon: Time, output: &mut Output) {
+        for thread in self.threads.values_mut() {
+            let released = thread.release_calls(horizon, output);
+            self.held_calls -= released;
+            output.held_calls -= released;
+        }
+    }
+
+    /// A thread that has ended is forgotten, unless `is_needed` says otherwise of its id.
+    pub fn tick(
+        &mut self,
+        time: Time,
+        horizon: Time,
+        is_needed: impl Fn(u32) -> bool,
+        output: &mut Output,
+    ) {
+        self.release_calls(horizon, output);
+        self.activities.give_up_on_names(time, &self.names, output);
+        self.threads.retain(|tid, thread| thread.is_in_use(time) || is_needed(*tid));
+        self.shortfalls.write_losses(output);
+    }
+
+    pub fn end_program(&mut self, time: Time, output: &mut Output) {
+        self.release_calls(Time(u64::MAX), output);
+        self.activities.finish_all(time.min(output.stop), &self.names, output);
+        for (_, mut thread) in self.threads.drain() {
+            thread.ranges.abandon(time, output);
+        }
+        self.names = ShimNames::default();
+        self.shortfalls.write_losses(output);
+    }
+
+    /// Adds its threads, and all that began before `until` and has not been written.
+    pub fn add_to_status(&self, until: Time, output: &Output, status: &mut Status) {
+        let time = status.time;
+        for thread in self.threads.values() {
+            status.threads.push(thread.definition().id);
+            let shown = thread.calls_ended_before(until).filter(|held| !held.is_quiet);
+            status.open.extend(shown.map(|held| Event::Call(held.call.clone())));
+            status
+                .open
+                .extend(thread.ranges.open().iter().filter_map(|range| range.so_far(until, time)));
+        }
+        status.open.extend(self.activities.so_far(until, time, &self.names, output));
+    }
+}

@@ -1,0 +1,107 @@
+//! The ROCTx ranges that are open on one thread.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use rocprof_bpf_model::{Event, Extent, Marker, Span, Time};
+
+use crate::output::Output;
+
+/// A range that is pushed beyond this depth is counted as lost.
+pub const MAX_NESTED: usize = 1024;
+const MAX_HISTORY: usize = 16384;
+
+pub struct OpenRange {
+    pub marker: Marker,
+    pub is_quiet: bool,
+}
+
+impl OpenRange {
+    /// As it stands at `time`, if it began before `until`.
+    pub fn so_far(&self, until: Time, time: Time) -> Option<Event> {
+        let span = Span::between(self.marker.span.start, time);
+        let is_shown = !self.is_quiet && span.start < until;
+        is_shown.then(|| {
+            Event::Marker(Marker { span, extent: Extent::EndUnseen, ..self.marker.clone() })
+        })
+    }
+
+    pub fn close(self, end: Time, extent: Extent, output: &mut Output) {
+        if !self.is_quiet {
+            let span = Span::between(self.marker.span.start, end.min(output.stop));
+            output.push(Event::Marker(Marker { span, extent, ..self.marker }));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct NestedRanges {
+    open: Vec<OpenRange>,
+    /// Pushes that found no room, and have not been popped.
+    too_deep: u64,
+    /// The innermost range from each time on, for submissions that are reported later.
+    history: VecDeque<(Time, Option<Arc<str>>)>,
+}
+
+impl NestedRanges {
+    fn note_innermost(&mut self, time: Time) {
+        if self.history.len() == MAX_HISTORY {
+            self.history.pop_front();
+        }
+        let innermost = self.open.last().map(|open| open.marker.message.clone());
+        self.history.push_back((time, innermost));
+    }
+
+    /// Says whether there was room.
+    pub fn push(&mut self, range: OpenRange) -> bool {
+        if self.open.len() == MAX_NESTED {
+            self.too_deep += 1;
+            return false;
+        }
+        let time = range.marker.span.start;
+        self.open.push(range);
+        self.note_innermost(time);
+        true
+    }
+
+    /// `unmatched` stands for the pop, in case its push was not seen.
+    pub fn pop(&mut self, unmatched: OpenRange, output: &mut Output) {
+        if self.too_deep > 0 {
+            self.too_deep -= 1;
+            return;
+        }
+        let time = unmatched.marker.span.start;
+        match self.open.pop() {
+            Some(open) => open.close(time, Extent::Whole, output),
+            None => unmatched.close(time, Extent::StartUnseen, output),
+        }
+        self.note_innermost(time);
+    }
+
+    pub fn open(&self) -> &[OpenRange] {
+        &self.open
+    }
+
+    pub fn innermost_at(&self, time: Time) -> Option<Arc<str>> {
+        let first_later = self.history.partition_point(|(since, _)| *since <= time);
+        let (_, innermost) = self.history.get(first_later.checked_sub(1)?)?;
+        innermost.clone()
+    }
+
+    pub fn forget_before(&mut self, time: Time) {
+        while self.history.get(1).is_some_and(|(since, _)| *since < time) {
+            self.history.pop_front();
+        }
+    }
+
+    /// After a lost record or the thread's end, no pop can be matched with these.
+    pub fn abandon(&mut self, time: Time, output: &mut Output) {
+        if self.open.is_empty() {
+            return;
+        }
+        for open in self.open.drain(..).rev() {
+            open.close(time, Extent::EndUnseen, output);
+        }
+        self.too_deep = 0;
+        self.note_innermost(time);
+    }
+}

@@ -1,0 +1,69 @@
+//! What correlating asks of the source of its records, which may do I/O.
+
+use rocprof_bpf_model::{FunctionId, Kernel};
+use rocprof_bpf_records::ring::ThreadSeen;
+use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME, Library};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShimKind {
+    OnQueues,
+    /// That of release 0.1.0, where it was injected. It passes on what HIP reports.
+    ThroughHip,
+}
+
+impl ShimKind {
+    /// `path` is as `/proc/PID/maps` gives it. `None` too for a shim that has been injected, since
+    /// being loaded does not put that one to work.
+    pub fn of_file(path: &str) -> Option<Self> {
+        Library::of_file(path.as_bytes()).filter(|library| library.is_shim())?;
+        match path.strip_prefix("/memfd:") {
+            Some(name) if name.starts_with(INJECTED_SHIM_NAME) => None,
+            Some(name) if name.starts_with(FIRST_INJECTED_SHIM_NAME) => Some(Self::ThroughHip),
+            _ => Some(Self::OnQueues),
+        }
+    }
+}
+
+/// What the probes cannot see of a process.
+#[derive(Clone, Default)]
+pub struct Description {
+    pub command: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    /// How far its `CLOCK_BOOTTIME` is ahead of the host's, in nanoseconds.
+    pub clock_offset: i64,
+    pub shim: Option<ShimKind>,
+}
+
+pub enum Verdict {
+    Wanted(Description),
+    Unwanted,
+    /// It ended before it could be described.
+    Gone {
+        is_wanted: bool,
+    },
+}
+
+pub trait Source {
+    fn describe(&mut self, seen: &ThreadSeen) -> Verdict;
+    /// Of a process that the probes have not met.
+    fn may_want(&self, pid: u32) -> bool;
+    /// What the shim had not sent when its program ended. The process may have gone on to another
+    /// program, so `has_ended` says whether a batch is that of one which has ended.
+    fn unsent_batch(&mut self, pid: u32, has_ended: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>>;
+}
+
+/// What the source should do when it next can.
+pub enum Request {
+    /// The probes should begin, or cease, to ignore the process with this serial.
+    Ignore(u32, bool),
+    /// The process's addresses may need names.
+    Mappings { pid: u32, has_shim: bool },
+    /// This definition has no name yet.
+    KernelName { pid: u32, handle: u64, is_compiled_in: bool, kernel: Kernel },
+    /// The process calls this too fast for the budget.
+    Drop { pid: u32, function: FunctionId },
+    /// The process uses HIP, and has no shim.
+    Shim { pid: u32 },
+    /// The process's shim has spoken for the first time, so its unsent batch can be found.
+    HoldUnsentBatch { pid: u32 },
+}

@@ -1,0 +1,14 @@
+//! Answers for a terminal or a log, a file each.
+
+mod columns;
+mod diff;
+mod hang;
+mod report;
+
+pub use {columns::table, diff::diff, hang::hang, report::report};
+
+use crate::words::shortened;
+
+fn notes<'a>(indent: &str, all: impl IntoIterator<Item = &'a String>) -> String {
+    all.into_iter().map(|note| format!("{indent}! {}\n", shortened(note, 300))).collect()
+}

@@ -1,0 +1,115 @@
+//! The live screen.
+//!
+//! - `keys`: what the user has chosen, and how keys change it. `draw`: how that looks.
+
+mod draw;
+mod keys;
+
+use std::{
+    io,
+    sync::mpsc::{self, RecvTimeoutError},
+    time::Duration,
+};
+
+pub use keys::Command;
+use keys::{Choices, View};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event},
+};
+use rocprof_bpf_analysis::live::{Row, Snapshot};
+
+use crate::{
+    text::table,
+    words::{bytes, percent, rate, shortened},
+};
+
+const HEADINGS: [&str; 5] = ["BUSY", "LAUNCH/s", "COPY/s", "MEMORY", "BLOCKED"];
+
+fn cells(row: &Row) -> [String; 5] {
+    let known = [
+        row.busy.map(percent),
+        Some(rate(row.launches_per_second)),
+        row.copy_bytes_per_second.map(bytes),
+        row.memory_bytes.map(|held| bytes(held as f64)),
+        Some(percent(row.blocked)),
+    ];
+    known.map(|cell| cell.unwrap_or("-".into()))
+}
+
+/// All three views, for `--once`.
+pub fn text(snapshot: &Snapshot) -> String {
+    let mut text = String::new();
+    for view in View::ALL {
+        let rows = Choices::of(view).rows(snapshot).into_iter().map(|row| {
+            let [busy, launches, copies, memory, blocked] = cells(row);
+            let kernel = row.kernels.first().map_or("-".into(), |it| it.name.clone());
+            [view.name_of(row), busy, launches, copies, memory, blocked, kernel]
+        });
+        let [busy, launches, copies, memory, blocked] = HEADINGS;
+        text +=
+            &(table([view.heading(), busy, launches, copies, memory, blocked, "TOP KERNEL"], rows)
+                + "\n");
+    }
+    let of_processes = snapshot
+        .processes
+        .iter()
+        .flat_map(|row| row.notes.iter().map(|note| format!("pid {}: {note}", row.pids[0])));
+    text.extend(
+        snapshot
+            .notes
+            .iter()
+            .cloned()
+            .chain(of_processes)
+            .map(|note| format!("! {}\n", shortened(&note, 300))),
+    );
+    text
+}
+
+/// Holds the terminal until it is dropped.
+pub struct Screen {
+    terminal: DefaultTerminal,
+    events: mpsc::Receiver<Event>,
+    choices: Choices,
+    /// Shown until the next key.
+    pub message: String,
+}
+
+impl Screen {
+    pub fn open() -> io::Result<Self> {
+        let terminal = ratatui::try_init()?;
+        let (sender, events) = mpsc::channel();
+        // In a thread, because reading never returns once the terminal has gone.
+        std::thread::spawn(
+            move || while event::read().is_ok_and(|input| sender.send(input).is_ok()) {},
+        );
+        Ok(Self { terminal, events, choices: Choices::of(View::Processes), message: String::new() })
+    }
+
+    /// Gives the terminal back meanwhile.
+    pub fn aside<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
+        ratatui::try_restore()?;
+        let result = work();
+        self.terminal = ratatui::try_init()?;
+        Ok(result)
+    }
+
+    /// Draws, and waits a little for a key.
+    pub fn turn(&mut self, snapshot: Option<&Snapshot>) -> io::Result<Option<Command>> {
+        self.terminal.draw(|frame| draw::screen(frame, &self.choices, snapshot, &self.message))?;
+        match self.events.recv_timeout(Duration::from_millis(200)) {
+            Err(RecvTimeoutError::Disconnected) => Ok(Some(Command::Quit)),
+            Ok(Event::Key(key)) => {
+                self.message.clear();
+                Ok(self.choices.press(key, snapshot.unwrap_or(&Snapshot::default())))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}

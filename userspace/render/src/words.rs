@@ -1,0 +1,128 @@
+//! Quantities and names, as people read them.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use rocprof_bpf_analysis::report::{Copies, Finding, Kind, Report, Steps, Use};
+use rocprof_bpf_model::names::printable;
+
+fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
+    match units.iter().find(|(size, _)| number.abs() >= *size) {
+        Some((size, unit)) => {
+            let number = number / size;
+            format!(
+                "{number:.*}{unit}",
+                2 - usize::from(number.abs() >= 9.995) - usize::from(number.abs() >= 99.95)
+            )
+        }
+        None => format!("{number:.0}{smallest}"),
+    }
+}
+
+pub fn time(nanoseconds: f64) -> String {
+    scaled(nanoseconds, &[(1e9, " s"), (1e6, " ms"), (1e3, " µs")], " ns")
+}
+
+pub fn duration(nanoseconds: u64) -> String {
+    time(nanoseconds as f64)
+}
+
+pub fn bytes(count: f64) -> String {
+    let units = [(4, " TiB"), (3, " GiB"), (2, " MiB"), (1, " KiB")];
+    scaled(count, &units.map(|(power, unit)| (1024f64.powi(power), unit)), " B")
+}
+
+pub fn rate(per_second: f64) -> String {
+    scaled(per_second, &[(1e6, "M"), (1e3, "k")], "")
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share > 0.0 && share < 0.0995), share * 100.0)
+}
+
+pub fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+pub fn date(unix_ns: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+/// Safe to show, and at most so many characters.
+pub fn shortened(text: &str, width: usize) -> String {
+    let text = printable(text);
+    match text.char_indices().nth(width).and(text.char_indices().nth(width.saturating_sub(1))) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    }
+}
+
+pub(crate) fn heading(report: &Report) -> String {
+    let Report { host, unix_ns, length_ns, processes, events, .. } = report;
+    let plural = if *processes == 1 { "" } else { "es" };
+    format!(
+        "{}, {} from {}: {processes} process{plural}, {events} events",
+        shortened(host, 80),
+        duration(*length_ns),
+        date(*unix_ns)
+    )
+}
+
+pub(crate) fn of_use(how: Use) -> &'static str {
+    match how {
+        Use::Running => "running its kernels",
+        Use::NothingLaunched => "idle: nothing launched",
+        Use::Launching => "idle: launch under way",
+        Use::Synchronization => "idle: host in a synchronization",
+        Use::Copy => "idle: copying",
+        Use::Allocation => "idle: host allocating",
+        Use::Decode => "idle: decoding input",
+        Use::Neighbour => "held by another process",
+        Use::Unseen => "not traced",
+    }
+}
+
+pub(crate) fn cost(finding: &Finding) -> String {
+    match finding.kind {
+        Kind::NeverFreed => bytes(finding.bytes as f64),
+        Kind::IgnoredErrors => format!("{} errors", finding.count),
+        _ => format!("{} ({})", duration(finding.cost_ns), percent(finding.share)),
+    }
+}
+
+pub(crate) fn sizes(copies: &Copies) -> String {
+    format!("{} to {}", bytes(copies.from_bytes as f64), bytes(copies.from_bytes as f64 * 4.0))
+}
+
+/// In bytes a second.
+pub(crate) fn bandwidth(copies: &Copies) -> f64 {
+    share(copies.bytes, copies.total_ns) * 1e9
+}
+
+pub(crate) fn direction(copies: &Copies) -> String {
+    copies.direction.to_lowercase().replace('_', " ")
+}
+
+pub(crate) fn outliers(steps: &Steps) -> String {
+    let named = steps
+        .outliers
+        .iter()
+        .map(|outlier| format!("no. {} ({})", outlier.number, duration(outlier.duration_ns)));
+    let more = steps.outlier_count - steps.outliers.len();
+    let all: Vec<_> = named.chain((more > 0).then(|| format!("and {more} more"))).collect();
+    if all.is_empty() { "none".into() } else { all.join(", ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_have_three_figures() {
+        assert_eq!(
+            [12.0, 1234.0, 9999.0, 123_456.0, -2e9].map(time),
+            ["12 ns", "1.23 µs", "10.0 µs", "123 µs", "-2.00 s"]
+        );
+        assert_eq!([0.0, 0.012, 0.5].map(percent), ["0%", "1.2%", "50%"]);
+        assert_eq!(shortened("\x1b[2Jé", 7), "\\u{1b}…");
+    }
+}

@@ -1,0 +1,106 @@
+//! Sorts each kind of event into one of the few shapes that readers know.
+
+use rocprof_bpf_model::{
+    Event, GapReason, Inspection, Level, Loss, Measurement, Process, ProcessEnd, ProcessId, Span,
+    Start, Time,
+};
+
+use crate::{Activity, Detail, View};
+
+pub enum Entry<'a> {
+    Start(&'a Start),
+    End(Time),
+    /// A process has been met, or described again after an `exec`.
+    Process(&'a Process),
+    Exit(&'a ProcessEnd),
+    Activity(Activity<'a>),
+    Remark(Remark<'a>),
+    Inspection(&'a Inspection),
+    Measurement(&'a Measurement),
+    /// It only defines something, or refers to something that was never defined.
+    Nothing,
+}
+
+/// A statement of what the trace covers or lacks.
+#[derive(Clone, Copy)]
+pub struct Remark<'a> {
+    /// `None` for the whole host.
+    pub process: Option<ProcessId>,
+    pub span: Span,
+    pub subject: Subject<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Coverage(Level),
+    Gap(&'a GapReason),
+    Loss(&'a Loss),
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub(crate) fn of(event: &'a Event, view: &'a View) -> Self {
+        let activity = |detail| Activity::new(detail, view).map_or(Self::Nothing, Self::Activity);
+        let remark = |process, span, subject| Self::Remark(Remark { process, span, subject });
+        match event {
+            Event::Call(call) => match view.definitions().functions.get(&call.function) {
+                Some(function) => activity(Detail::Call(call, function)),
+                None => Self::Nothing,
+            },
+            Event::Marker(marker) => activity(Detail::Marker(marker)),
+            Event::Dispatch(dispatch) => activity(Detail::Kernel(dispatch)),
+            Event::Copy(copy) => activity(Detail::Copy(copy)),
+            Event::Allocation(allocation) => activity(Detail::Allocation(allocation)),
+            Event::Scratch(scratch) => activity(Detail::Scratch(scratch)),
+            Event::Coverage(coverage) => {
+                remark(Some(coverage.process), coverage.span, Subject::Coverage(coverage.level))
+            }
+            Event::Gap(gap) => remark(gap.process, gap.span, Subject::Gap(&gap.reason)),
+            Event::Loss(loss) => remark(loss.process, loss.span, Subject::Loss(loss)),
+            Event::Start(start) => Self::Start(start),
+            Event::End(time) => Self::End(*time),
+            Event::Process(process) => Self::Process(process),
+            Event::ProcessEnd(end) => Self::Exit(end),
+            Event::Inspection(inspection) => Self::Inspection(inspection),
+            Event::Measurement(measurement) => Self::Measurement(measurement),
+            Event::Agent(_)
+            | Event::Enumeration(_)
+            | Event::Function(_)
+            | Event::Thread(_)
+            | Event::Kernel(_)
+            | Event::Stack(_)
+            | Event::Naming(_)
+            | Event::WallClock(_)
+            | Event::PartOf(_)
+            | Event::StillOpen => Self::Nothing,
+        }
+    }
+
+    pub fn into_activity(self) -> Option<Activity<'a>> {
+        if let Self::Activity(activity) = self { Some(activity) } else { None }
+    }
+}
+
+impl Remark<'_> {
+    pub fn is_coverage(&self) -> bool {
+        matches!(self.subject, Subject::Coverage(_))
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.subject {
+            Subject::Coverage(_) => "COVERAGE",
+            Subject::Gap(_) => "GAP",
+            Subject::Loss(_) => "LOSS",
+        }
+    }
+
+    pub fn text(&self) -> String {
+        match self.subject {
+            Subject::Coverage(level) => format!("traced with {level}"),
+            Subject::Gap(reason) => reason.to_string(),
+            Subject::Loss(Loss { calls, activities, .. }) => {
+                format!("lost {calls} calls and {activities} kernels, copies or memory events")
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Each kernel and copy on top of the stack that submitted it, weighted by GPU time.
+
+use std::collections::BTreeMap;
+
+use rocprof_bpf_model::{Frame, ProcessId, StackId};
+use rustc_hash::FxHashMap;
+
+use crate::{Activity, View};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub nanoseconds: u64,
+    pub count: u64,
+}
+
+impl Weight {
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+    }
+}
+
+pub struct FlameSample<'a> {
+    pub process_title: String,
+    /// The outermost first. `None` if no stack was recorded.
+    pub callers: Option<Vec<Frame>>,
+    /// The weight of each kernel or kind of copy that they submitted.
+    pub leaves: BTreeMap<&'a str, Weight>,
+}
+
+#[derive(Default)]
+pub struct Flames {
+    weights: FxHashMap<(ProcessId, Option<StackId>), FxHashMap<String, Weight>>,
+}
+
+/// A frame that is no function.
+pub fn heading(text: &str) -> Frame {
+    Frame { function: text.into(), ..Frame::default() }
+}
+
+impl Flames {
+    /// Anything but a kernel or a copy is passed over.
+    pub fn add(&mut self, activity: &Activity<'_>, name: &str) {
+        let (Some(_), Some(origin)) = (activity.timing(), activity.origin()) else { return };
+        let weight = Weight { nanoseconds: activity.duration().unwrap_or(0), count: 1 };
+        let leaves = self.weights.entry((activity.process.id, origin.stack)).or_default();
+        match leaves.get_mut(name) {
+            Some(sum) => sum.add(weight),
+            None => drop(leaves.insert(name.into(), weight)),
+        }
+    }
+
+    /// In the order of their processes and stacks.
+    pub fn samples<'a>(&'a self, view: &'a View) -> impl Iterator<Item = FlameSample<'a>> {
+        let definitions = view.definitions();
+        BTreeMap::from_iter(&self.weights).into_iter().map(|((process, stack), leaves)| {
+            let stack = stack.and_then(|id| definitions.stacks.get(&id));
+            let callers = stack.map(|stack| {
+                let missing = stack.is_cut.then(|| heading("(outer frames not found)"));
+                missing.into_iter().chain(stack.frames.iter().rev().cloned()).collect()
+            });
+            FlameSample {
+                process_title: definitions
+                    .processes
+                    .get(process)
+                    .map(|it| it.title())
+                    .unwrap_or_default(),
+                callers,
+                leaves: leaves.iter().map(|(name, weight)| (name.as_str(), *weight)).collect(),
+            }
+        })
+    }
+}

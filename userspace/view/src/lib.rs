@@ -1,0 +1,30 @@
+//! The one layer through which exporters, analyses and the agent read events.
+//!
+//! A [`View`] is shown each event in turn. It remembers the definitions, and gives back an
+//! [`Entry`]: the event with its process, name, span and caveat resolved.
+//!
+//! - `entry` and `activity`: what a reader is given.
+//! - [`Spans`] and [`BusyTime`]: the time that work covers, where some of it overlaps.
+//! - [`Durations`] and [`Distribution`]: the statistics of durations.
+//! - [`Flames`]: GPU time by calling stack.
+
+// A new kind of event must not pass through here unnoticed.
+#![deny(clippy::wildcard_enum_match_arm)]
+
+mod activity;
+mod busy;
+mod distribution;
+mod durations;
+mod entry;
+mod flames;
+mod spans;
+mod view;
+
+pub use activity::{Activity, Detail, Transfer};
+pub use busy::BusyTime;
+pub use distribution::{Distribution, Summary};
+pub use durations::Durations;
+pub use entry::{Entry, Remark, Subject};
+pub use flames::{FlameSample, Flames, Weight, heading};
+pub use spans::{Cursor, Interval, Spans};
+pub use view::{KernelNames, View};
