@@ -5,6 +5,7 @@
 #include "kernels.h"
 
 #include <array>
+#include <mutex>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -13,7 +14,23 @@
 constexpr size_t MAX_COPY_BYTES = 1 << 19;
 constexpr uint32_t STEPS_IN_EACH_HALF = 40;
 
+static int runtime_version() {
+    int version = 0;
+    CHECK(hipRuntimeGetVersion(&version));
+    return version;
+}
+
+// HIP numbers the nodes of all graphs from one counter that it does not lock, and leaves out a node
+// whose number it has seen already. So only one thread at a time makes nodes.
+static std::mutex making_nodes;
+
+// Before ROCm 6.3, an executable reads the graph that it was made from, and cannot be updated.
+static bool executables_stand_alone() {
+    return runtime_version() >= 60300000;
+}
+
 struct graph {
+    hipGraph_t captured;
     hipGraphExec_t executable;
     uint32_t kernels;
     uint64_t sum_of_tags;
@@ -89,10 +106,15 @@ class worker {
     }
 
     void add_a_graph() {
-        graph &made = graphs.emplace_back(graph{nullptr, 1 + below(60), 0, below(streams.size())});
-        hipGraph_t captured = capture(made);
-        CHECK(hipGraphInstantiate(&made.executable, captured, nullptr, nullptr, 0));
-        CHECK(hipGraphDestroy(captured));
+        const std::lock_guard<std::mutex> alone(making_nodes);
+        graph &made = graphs.emplace_back();
+        made.kernels = 1 + below(60);
+        made.last_stream = below(streams.size());
+        made.captured = capture(made);
+        CHECK(hipGraphInstantiate(&made.executable, made.captured, nullptr, nullptr, 0));
+        if (executables_stand_alone()) {
+            CHECK(hipGraphDestroy(made.captured));
+        }
     }
 
     graph &any_graph() {
@@ -112,8 +134,12 @@ class worker {
 
     // An update rewrites the arguments that earlier launches are still reading, so it waits.
     void update_a_graph() {
+        if (!executables_stand_alone()) {
+            return;
+        }
         graph &chosen = any_graph();
         CHECK(hipStreamSynchronize(streams[chosen.last_stream]));
+        const std::lock_guard<std::mutex> alone(making_nodes);
         hipGraph_t captured = capture(chosen);
         hipGraphNode_t refused = nullptr;
         hipGraphExecUpdateResult result{};
@@ -123,13 +149,14 @@ class worker {
 
     void destroy_a_graph() {
         std::swap(any_graph(), graphs.back());
-        int version = 0;
-        CHECK(hipRuntimeGetVersion(&version));
         // Only from ROCm 7 does HIP itself keep an executable until its launches have ended.
-        if (version < 70000000) {
+        if (runtime_version() < 70000000) {
             CHECK(hipStreamSynchronize(streams[graphs.back().last_stream]));
         }
         CHECK(hipGraphExecDestroy(graphs.back().executable));
+        if (!executables_stand_alone()) {
+            CHECK(hipGraphDestroy(graphs.back().captured));
+        }
         graphs.pop_back();
     }
 

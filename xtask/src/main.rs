@@ -41,7 +41,7 @@ enum Chore {
         /// Run the end-to-end tests whose names contain one of these instead
         names: Vec<String>,
     },
-    /// Test with Podman, Docker, a ClickHouse cluster, RCCL, torchrun and mpirun
+    /// Test with Podman, Docker, a ClickHouse cluster, RCCL, torchrun, mpirun and the first release
     TestSurroundings {
         /// Only the tests whose names contain one of these
         names: Vec<String>,

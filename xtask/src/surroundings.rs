@@ -2,12 +2,27 @@
 
 use anyhow::Result;
 use testbed::paths;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{
     debian_suites::{self, Packages},
     setup, test,
 };
+
+/// The commit of release 0.1.0.
+const FIRST_RELEASE: &str = "7499005";
+
+/// Builds that release from this repository's history.
+fn build_first_release(sh: &Shell) -> Result<()> {
+    let folder = sh.create_dir(paths::tools().join("released"))?;
+    if !folder.join("Cargo.toml").exists() {
+        let sources = cmd!(sh, "git archive {FIRST_RELEASE}").output()?.stdout;
+        cmd!(sh, "tar --extract --directory {folder}").stdin(sources).run()?;
+    }
+    let _inside = sh.push_dir(folder);
+    Ok(cmd!(sh, "cargo build --release --locked --package rocprof-bpf --target-dir target")
+        .run()?)
+}
 
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     test::make_ready(sh)?;
@@ -33,5 +48,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     };
     debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
     setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
+    build_first_release(sh)?;
     test::of_target(sh, "surroundings", names)
 }

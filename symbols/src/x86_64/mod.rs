@@ -17,4 +17,4 @@ pub mod sigreturn;
 mod stores;
 pub mod unwind;
 
-pub(crate) const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+pub(crate) const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;

@@ -1,7 +1,10 @@
 //! A running `rocprof-bpf agent`.
 
+use std::path::Path;
+
 use rustix::process::Signal;
 use serde_json::Value;
+use testbed::paths;
 
 use crate::{Running, Stage, servers};
 
@@ -17,10 +20,21 @@ impl Agent {
     }
 
     pub fn start_with(stage: &Stage, name: &str, config: &str, variables: &[(&str, &str)]) -> Self {
+        Self::start_program(stage, &paths::product(), name, config, variables)
+    }
+
+    pub fn start_program(
+        stage: &Stage,
+        program: &Path,
+        name: &str,
+        config: &str,
+        variables: &[(&str, &str)],
+    ) -> Self {
         std::fs::write(stage.path(format!("{name}.toml")), config).unwrap();
         let line =
             format!("agent --listen 0 --state-dir {name} --host-name {name} --config {name}.toml");
-        let mut command = stage.tracer(&line);
+        let mut command = stage.command(program);
+        command.args(stage.words(&line));
         // Or a job's first calls would race with the probing of a ROCm that it has never seen.
         command.env("ROCM_PATH", stage.rocm.prefix()).envs(variables.iter().copied());
         let running = Running::start(&mut command);

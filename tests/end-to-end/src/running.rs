@@ -102,8 +102,12 @@ impl Running {
         text_of(&self.stderr)
     }
 
+    pub fn type_in(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
     pub fn resume(&mut self) {
-        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.type_in("\n");
     }
 
     pub fn signal(&self, signal: Signal) {

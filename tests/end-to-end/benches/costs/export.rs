@@ -4,6 +4,7 @@ use std::{fs::File, time::Instant};
 
 use end_to_end::{Running, Stage};
 use rocprof_bpf_model::{Event, recording::Writer};
+use stream_builder::{Stream, US};
 
 use crate::{resources, samples::Samples, table::Table};
 
@@ -37,6 +38,20 @@ fn write_long_recording(stage: &Stage) {
     }
     writer.write(Event::End(end.plus(EVENTS / round.len() as u64 * length))).unwrap();
     writer.flush().unwrap();
+}
+
+/// Half are of kernels, and half of markers.
+fn write_recording_of_many_names(stage: &Stage) {
+    const EACH: u64 = 100_000;
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    let job = stream.process("job", 1, &[]);
+    for start in (0..EACH).map(|index| index * US) {
+        stream.kernel(job, gpu, &format!("kernel_{start}"), start..start + US);
+        stream.range(job, &format!("range_{start}"), start..start + US);
+    }
+    let bytes = stream_builder::recorded(stream.ended_at(EACH * US)).unwrap();
+    std::fs::write(stage.path("names.rpb"), bytes).unwrap();
 }
 
 pub fn report(stage: &Stage, table: &mut Table) {
@@ -79,4 +94,8 @@ pub fn run(stage: &Stage, table: &mut Table) {
         }
     }
     table.row("peak of any of those, for 10,000,000 events", "MiB", peak).at_most(200.0);
+    let mut peak = 0f64;
+    write_recording_of_many_names(stage);
+    watch(stage, "convert names.rpb -d out -f json --stats", &mut peak);
+    table.row("peak of `-f json --stats`, for 200,000 names", "MiB", peak).at_most(200.0);
 }

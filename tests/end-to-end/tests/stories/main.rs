@@ -1,6 +1,7 @@
 //! Each test is a user's story: start these workloads, run this command, expect this trace.
 
 mod agent;
+mod agent_faults;
 mod application_faults;
 mod applications;
 mod budget;
@@ -9,6 +10,7 @@ mod command_line;
 mod containers;
 mod deploying;
 mod dying;
+mod exporting;
 mod fleet;
 mod flight_recorder;
 mod formats;

@@ -4,6 +4,7 @@ mod cluster;
 mod engines;
 mod launchers;
 mod rccl;
+mod released;
 
 use end_to_end::{Rocm, Running, Stage};
 use rustix::thread::{UnshareFlags, unshare_unsafe};

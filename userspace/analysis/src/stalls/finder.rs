@@ -26,9 +26,11 @@ impl Seen {
     fn add_remark(&mut self, remark: &Remark<'_>) {
         match remark.subject {
             Subject::Gap(reason) if self.notes.len() < MAX_NOTES => {
-                drop(self.notes.insert(reason.to_string()))
+                self.notes.insert(reason.to_string());
             }
-            Subject::Loss(_) => drop(self.notes.insert("some of its events were lost".into())),
+            Subject::Loss(_) => {
+                self.notes.insert("some of its events were lost".into());
+            }
             Subject::Gap(_) | Subject::Coverage(_) => {}
         }
     }
