@@ -166,7 +166,7 @@ impl CodeObject {
         let mut end = 0;
         let mut line = self.first_line;
         for (bytes, step, has_line) in runs {
-            end = end + bytes;
+            end += bytes;
             line = line.wrapping_add_signed(step);
             if position < end {
                 return has_line.then_some(line);

@@ -21,7 +21,7 @@ pub fn described(id: FunctionId, name: &str) -> Function {
         "hipMalloc" => (Purpose::Allocate, &["*ptr", "size"]),
         "hipFree" => (Purpose::Allocate, &["ptr"]),
         "ncclAllReduce" => (Purpose::Collective, &[]),
-        "hipStreamQuery" => (Purpose::Other, &[]),
+        "hipSetDevice" | "hipStreamQuery" => (Purpose::Other, &[]),
         _ => panic!("add {name} to the builder's functions"),
     };
     let parameters = parameters.iter().zip(0..).map(|(name, word)| Parameter {

@@ -1,4 +1,6 @@
-//! All that this crate knows of x86-64 Linux: its registers, system calls and signal frames.
+//! All that this crate knows of x86-64 Linux: its registers, calls, system calls and signal frames.
+
+use std::{fs::File, os::unix::fs::FileExt};
 
 use libc::user_regs_struct;
 use rocprof_bpf_records::stacks;
@@ -94,4 +96,35 @@ impl Registers {
         ]
         .concat()
     }
+}
+
+fn read<const BYTES: usize>(memory: &File, address: u64) -> Option<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    memory.read_exact_at(&mut bytes, address).ok()?;
+    Some(bytes)
+}
+
+/// The function that the instruction before `return_address` called, through the GOT or the PLT.
+pub fn called_before(return_address: u64, memory: &File) -> Option<u64> {
+    const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
+    const JUMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
+    const DIRECT_CALL: u8 = 0xe8;
+    const THROUGH_SLOT_BYTES: u64 = 6;
+    // Each of these instructions ends with an offset from its own end.
+    let operand_before = |end: u64| {
+        let offset = i32::from_le_bytes(read(memory, end.wrapping_sub(4))?);
+        Some(end.wrapping_add_signed(offset.into()))
+    };
+    let slot = match read(memory, return_address.wrapping_sub(THROUGH_SLOT_BYTES))? {
+        CALL_THROUGH_SLOT => operand_before(return_address)?,
+        [_, DIRECT_CALL] => {
+            let stub = operand_before(return_address)?;
+            // Its jump may follow an `endbr64` and a prefix.
+            let beginning: [u8; 7] = read(memory, stub)?;
+            let jump = beginning.windows(2).position(|opcode| opcode == JUMP_THROUGH_SLOT)?;
+            operand_before(stub.wrapping_add(jump as u64 + THROUGH_SLOT_BYTES))?
+        }
+        _ => return None,
+    };
+    read(memory, slot).map(u64::from_le_bytes)
 }

@@ -53,7 +53,7 @@ impl Sink for Recorder {
             Event::Copy(_) => self.counts.copies += 1,
             Event::Loss(loss) => self.counts.lost = self.counts.lost.saturating_add(loss.total()),
             Event::Process(process) if process.id.0 > self.last_process => {
-                self.counts.processes = self.counts.processes + 1;
+                self.counts.processes += 1;
                 self.last_process = process.id.0;
             }
             _ => {}

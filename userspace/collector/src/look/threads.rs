@@ -10,6 +10,7 @@ use super::{Subject, library_of, pause};
 use crate::{
     code::{Namer, RawStack},
     host::process,
+    x86_64,
 };
 
 /// A thread that spins is often caught in code that has no rule for unwinding, such as the vDSO.
@@ -65,21 +66,7 @@ impl Subject {
 
     /// The function that was called, which may have jumped on and so be in no frame.
     fn export_called_from(&self, return_address: u64) -> Option<String> {
-        let relative =
-            |end: u64| Some(end.wrapping_add_signed(self.read::<i32>(end.wrapping_sub(4))?.into()));
-        let target = match self.read::<[u8; 2]>(return_address.wrapping_sub(6))? {
-            [0xff, 0x15] => self.read(relative(return_address)?)?,
-            [_, 0xe8] => {
-                let stub = relative(return_address)?;
-                // Its jump may follow an `endbr64` and a prefix.
-                let jump = self
-                    .read::<[u8; 7]>(stub)?
-                    .windows(2)
-                    .position(|opcode| opcode == [0xff, 0x25])?;
-                self.read(relative(stub.wrapping_add(jump as u64 + 6))?)?
-            }
-            _ => return None,
-        };
+        let target = x86_64::called_before(return_address, &self.memory)?;
         let module = self.space.module_at(target).filter(|module| library_of(module).is_some())?;
         Some(
             Exports::of(&module.elf)

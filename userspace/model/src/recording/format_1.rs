@@ -36,6 +36,8 @@ pub fn complete(function: &mut Function) {
     function.purpose = purpose(function);
     function.harmless_results = match function.domain {
         _ if !function.has_status() => Vec::new(),
+        // The runtime compiler has a kind of status of its own.
+        _ if function.name.starts_with("hiprtc") => Vec::new(),
         Domain::HipRuntime | Domain::HipCompiler => vec![HIP_ERROR_NOT_READY],
         Domain::Rccl => vec![NCCL_IN_PROGRESS],
         _ => Vec::new(),

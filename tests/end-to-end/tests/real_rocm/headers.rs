@@ -1,4 +1,4 @@
-//! Compares this crate with the headers of each installed ROCm, through the C++ compiler.
+//! Compares `hsa-sys` with the headers of each installed ROCm, through the C++ compiler.
 
 use std::{
     fmt::Write as _,

@@ -1,3 +1,5 @@
+//! Probe sites and unwinding rules in the real libraries, whole and damaged.
+
 use std::{collections::BTreeSet, fs::File, os::unix::fs::FileExt, path::Path};
 
 use rocprof_bpf_symbols::{
