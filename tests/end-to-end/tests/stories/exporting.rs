@@ -1,6 +1,6 @@
 //! Writing files: each appears whole or not at all, whatever interrupts it.
 
-use std::fs;
+use std::{ffi::OsStr, fs, process::Command};
 
 use end_to_end::{Rocm, Running, Stage};
 use rustix::process::Signal;
@@ -26,6 +26,13 @@ fn contents(stage: &Stage, folder: &str) -> Vec<(String, Vec<u8>)> {
     stage.list(folder).into_iter().map(read).collect()
 }
 
+/// A shell starts its background jobs with Ctrl-C ignored, and the tests may be one of those.
+fn heeding_ctrl_c(stage: &Stage, program: impl AsRef<OsStr>) -> Command {
+    let mut command = stage.command("env");
+    command.arg("--default-signal=INT").arg(program);
+    command
+}
+
 #[test]
 fn ctrl_c_during_convert_leaves_the_earlier_files() {
     let stage = Stage::new(Rocm::main());
@@ -35,7 +42,8 @@ fn ctrl_c_during_convert_leaves_the_earlier_files() {
     stage.run(&format!("convert short.rpb {flags}")).succeeded();
     let earlier = contents(&stage, "out");
 
-    let mut convert = Running::start(&mut stage.tracer(&format!("convert long.rpb {flags}")));
+    let mut command = heeding_ctrl_c(&stage, paths::product());
+    let mut convert = Running::start(command.args(stage.words(&format!("convert long.rpb {flags}"))));
     convert.wait_until("a draft", |_| stage.list("out").len() > earlier.len());
     convert.signal(Signal::INT);
     let said = convert.finish();
@@ -51,7 +59,7 @@ fn a_full_disk_during_convert_leaves_the_earlier_files() {
     write_recording(&stage, "long.rpb", 50_000);
     fs::create_dir(stage.path("small")).unwrap();
     for format in ["csv", "json", "rocpd", "pftrace", "otf2"] {
-        let convert = format!("{} convert -d small -o job -f {format}", paths::product().display());
+        let convert = format!("{} convert -f {format} -d small -o job", paths::product().display());
         let script = format!(
             "mount -t tmpfs -o size=400k none small; rm -rf before; {convert} short.rpb && \
              cp -r small before; {convert} long.rpb; echo $?; diff -r small before"
@@ -72,7 +80,7 @@ fn a_long_export_shows_its_progress_and_ctrl_c_keeps_the_recording() {
         paths::product().display(),
         stage.program("calls")
     );
-    let mut command = stage.command("script");
+    let mut command = heeding_ctrl_c(&stage, "script");
     command.args(["-qefc", &launch, "/dev/null"]).env("TERM", "xterm");
     let mut terminal = Running::start(command.envs(stage.device_variables()));
     terminal.wait_until("the bar", |terminal| terminal.stdout().contains("Ctrl-C stops it"));
