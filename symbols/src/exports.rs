@@ -33,6 +33,15 @@ pub struct Site {
     pub own_code: Option<(u64, u64)>,
 }
 
+/// One of a function's dynamic symbols.
+pub struct Export<'a> {
+    /// The same for every symbol at this address.
+    pub function: &'a str,
+    pub index: usize,
+    /// The file's own.
+    pub address: u64,
+}
+
 pub struct Exports<'a> {
     elf: &'a Elf,
     symbols: Vec<Symbol>,
@@ -94,12 +103,15 @@ impl<'a> Exports<'a> {
         })
     }
 
+    fn name_of(&self, symbol: &Symbol) -> Option<&str> {
+        let from_start = self.names.get(symbol.st_name(LE) as usize..)?;
+        let length = from_start.iter().take(MAX_NAME_BYTES).position(|byte| *byte == 0)?;
+        str::from_utf8(&from_start[..length]).ok()
+    }
+
     fn defined(&self) -> impl Iterator<Item = (&str, &Symbol)> {
-        self.symbols.iter().filter(|symbol| !symbol.is_undefined(LE)).filter_map(|symbol| {
-            let from_start = self.names.get(symbol.st_name(LE) as usize..)?;
-            let length = from_start.iter().take(MAX_NAME_BYTES).position(|byte| *byte == 0)?;
-            Some((str::from_utf8(&from_start[..length]).ok()?, symbol))
-        })
+        let symbols = self.symbols.iter().filter(|symbol| !symbol.is_undefined(LE));
+        symbols.filter_map(|symbol| Some((self.name_of(symbol)?, symbol)))
     }
 
     /// The file's own.
@@ -126,8 +138,11 @@ impl<'a> Exports<'a> {
         self.defined().find(|(_, symbol)| holds(symbol)).and_then(|(name, _)| plain_name(name))
     }
 
-    /// One site for each address: where several names share one, the shortest current one is kept.
-    pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
+    /// One for each address: where several names share one, the shortest current one is kept.
+    fn functions(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(&str, &Symbol)>, ElfError> {
         let is_identifier =
             |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
         let mut functions: Vec<_> = self
@@ -145,6 +160,27 @@ impl<'a> Exports<'a> {
         functions.sort_by_key(|(name, _)| (is_deprecated(name), name.len(), *name));
         let mut addresses = FxHashSet::default();
         functions.retain(|(_, symbol)| addresses.insert(symbol.st_value(LE)));
+        Ok(functions)
+    }
+
+    /// Every symbol of each wanted function, under whichever name or version.
+    pub fn exports(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Export<'_>>, ElfError> {
+        let functions = self.functions(is_wanted)?.into_iter();
+        let names: FxHashMap<_, _> =
+            functions.map(|(name, symbol)| (symbol.st_value(LE), name)).collect();
+        let symbols = self.symbols.iter().enumerate();
+        let defined = symbols
+            .filter(|(_, symbol)| !symbol.is_undefined(LE) && symbol.st_type() == elf::STT_FUNC);
+        let exports = defined.filter_map(|(index, symbol)| {
+            let address = symbol.st_value(LE);
+            Some(Export { function: names.get(&address)?, index, address })
+        });
+        Ok(exports.collect())
+    }
+
+    /// One for each wanted function.
+    pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
+        let functions = self.functions(is_wanted)?;
         let mut behind_stubs = self.sites_behind_stubs(&functions).unwrap_or_default();
         let mut site = |(name, symbol)| {
             behind_stubs.remove(name).map(Ok).or_else(|| self.site(name, symbol).transpose())

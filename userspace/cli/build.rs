@@ -12,7 +12,14 @@ fn main() {
     println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo did not set {name}"));
     let out = PathBuf::from(variable("OUT_DIR"));
-    for source in ["../shim", "../hsa-sys/src", "../hook/src", "../../ebpf/records/src"] {
+    for source in [
+        "../shim",
+        "../hsa-sys/src",
+        "../hook/src",
+        "../hook/build.rs",
+        "../hook/Cargo.toml",
+        "../../ebpf/records/src",
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
 
@@ -26,9 +33,13 @@ fn main() {
     let shim = nested.join("shim/librocprof_bpf_shim.so");
     std::fs::copy(&shim, out.join("shim.so")).expect("cargo left no shim");
 
-    run(Command::new(variable("RUSTC"))
-        .args(["../hook/src/lib.rs", "--crate-name=hook", "--crate-type=cdylib", "--edition=2024"])
-        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"])
-        .args(["-Clink-arg=-nostdlib", "-Clink-arg=-Wl,-z,defs", "-o"])
-        .arg(out.join("hook.so")));
+    // It is no member of the workspace, whose features would bring it the standard library.
+    run(Command::new(variable("CARGO"))
+        .args(["build", "--locked", "--release", "--manifest-path", "../hook/Cargo.toml"])
+        .arg("--target-dir")
+        .arg(nested.join("hook"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_BUILD_TARGET"));
+    std::fs::copy(nested.join("hook/release/libhook.so"), out.join("hook.so"))
+        .expect("cargo left no hook");
 }

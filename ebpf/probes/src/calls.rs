@@ -85,7 +85,8 @@ fn meet_other_generation(
     cookie: u64,
     stack_pointer: u64,
 ) -> Option<bool> {
-    let (frame, generation) = (innermost(thread)?, cookie >> cookie::GENERATION_SHIFT);
+    let frame = innermost(thread)?;
+    let generation = (cookie >> cookie::GENERATION_SHIFT) as u32;
     if generation == 0 || frame.generation == generation {
         return None;
     }
@@ -121,11 +122,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         if outer.call.library == spec.library {
             return None;
         }
-        let outer_spec = FUNCTIONS.get(outer.call.function.into())?;
-        let is_shown_hip =
-            outer_spec.flags & function_flag::HIP != 0 && outer.call.flags & call_flag::QUIET == 0;
-        flags = if is_shown_hip { call_flag::INSIDE_HIP } else { outer.call.flags };
-        flags &= call_flag::INSIDE_HIP;
+        flags = outer.flags_within();
     }
 
     let switches = spec.flags & (function_flag::PAUSES | function_flag::RESUMES) != 0;
@@ -160,7 +157,9 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         return None;
     }
     let frame = &mut thread.frames[depth];
-    (frame.stack_pointer, frame.generation) = (registers.rsp, cookie >> cookie::GENERATION_SHIFT);
+    frame.stack_pointer = registers.rsp;
+    frame.generation = (cookie >> cookie::GENERATION_SHIFT) as u32;
+    frame.function_flags = spec.flags.into();
     frame.call = Call {
         kind: kind::CALL,
         flags,

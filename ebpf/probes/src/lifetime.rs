@@ -34,7 +34,7 @@ fn end_thread(key: u32, process: &mut ProcessState) {
 fn change(kind: u8, process: &ProcessState) -> ProcessChange {
     let wait_status = Task::current().wait_status();
     let (lost, process) = (process.lost, process.serial);
-    ProcessChange { kind, padding: 0, wait_status, process, time: now(), lost }
+    ProcessChange { kind, is_status_unknown: 0, wait_status, process, time: now(), lost }
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exit")]

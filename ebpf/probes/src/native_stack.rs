@@ -15,10 +15,10 @@ use crate::{
     ring::kind,
     stacks::{
         MAX_NATIVE_FRAMES, MAX_PAGES, PAGE_BYTES, Page, Registers, Rule, RuleKey, Space, Stack,
-        StackHead, base, walk,
+        StackHead, base, mix, walk,
     },
     state,
-    user::{self, mix},
+    user,
 };
 
 #[map]

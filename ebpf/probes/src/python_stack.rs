@@ -7,31 +7,17 @@ use crate::{
     output::{self, RING, Share},
     repeat::repeat,
     ring::kind,
-    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Space, Stack, Text, cpython::*},
+    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Reader, Space, Stack, Text, cpython::*, mix},
     state::SENT,
     task::Task,
-    user::{self, mix},
+    user::{self, User},
 };
 
 const MAX_THREADS: usize = 256;
 
-/// Zero where it cannot be read.
 #[inline(always)]
 fn word(base: u64, offset: impl Into<u64>) -> u64 {
-    user::read(base.wrapping_add(offset.into())).unwrap_or(0)
-}
-
-#[inline(always)]
-fn frame_of(state: u64, layout: &PythonLayout, own_id: u64) -> u64 {
-    if word(state, layout.thread_id) != own_id {
-        return 0;
-    }
-    let pointer = word(state, layout.thread_frame);
-    match layout.minor {
-        11 => word(pointer, 8u16),
-        12 => word(pointer, 0u16),
-        _ => pointer,
-    }
+    User::word(base, offset)
 }
 
 /// Zero if the thread is not running Python. It need not hold the interpreter's lock.
@@ -40,7 +26,7 @@ pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
     // CPython knows a thread by `pthread_self`, which is its thread pointer.
     let (layout, own_id) = (&space.python, Task::current().thread_pointer());
     if thread.python_state != 0 {
-        let frame = frame_of(thread.python_state, layout, own_id);
+        let frame = layout.frame_of::<User>(thread.python_state, own_id);
         if frame != 0 {
             return frame;
         }
@@ -51,26 +37,13 @@ pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
             .then(|| state = word(state, THREAD_NEXT))
     });
     thread.python_state = state;
-    frame_of(state, layout, own_id)
+    layout.frame_of::<User>(state, own_id)
 }
 
 /// Returns the address of its code object.
 #[inline(never)]
 fn describe(space: &Space, frame: u64, described: &mut PythonFrame) -> u64 {
-    let layout = &space.python;
-    let kind = word(frame, layout.frame_kind) as u8;
-    if layout.minor > 11 && kind == OWNED_BY_C_STACK {
-        *described = PythonFrame { code: 0, position: 0, ends_run: 1 };
-        return 0;
-    }
-    let (code, position) = (word(frame, layout.frame_code), word(frame, layout.frame_position));
-    // Another code object may later have the same address, but hardly the same parts as well.
-    let parts: [u64; 4] = user::read(code + u64::from(layout.code_file)).unwrap_or_default();
-    let first_line = word(code, layout.code_first_line) as u32;
-    let place = mix(mix(space.id, code), first_line.into());
-    described.code = mix(mix(mix(place, parts[0]), parts[1]), parts[2] ^ parts[3].rotate_left(32));
-    (described.position, described.ends_run) = layout.place(code, position, kind);
-    code
+    space.describe::<User>(frame, described)
 }
 
 #[inline(never)]
@@ -105,12 +78,8 @@ pub fn write(space: &Space, mut frame: u64, record: &mut Stack) -> bool {
 
 #[inline(always)]
 fn copy_string(text: &mut Text, string: u64, layout: &PythonLayout) {
-    let state = word(string, STRING_STATE);
-    let [ascii, other] = layout.string_headers.map(u64::from);
-    let header = other - (state >> 6 & 1) * (other - ascii);
-    text.width = (state >> 2 & 7) as u32;
-    let bytes = word(string, OBJECT_LENGTH) * u64::from(text.width);
-    text.length = user::copy(&mut text.bytes, string + header, bytes);
+    let (address, bytes) = layout.characters_of::<User>(string, text);
+    text.length = user::copy(&mut text.bytes, address, bytes);
 }
 
 /// It is copied now, since the process may have ended by the time the collector could look.

@@ -19,9 +19,11 @@ pub fn copy<const N: usize>(to: &mut [u8; N], address: u64, bytes: u64) -> u32 {
     if failed == 0 { bytes } else { 0 }
 }
 
-/// One step of a hash of what was read.
-#[inline(always)]
-pub fn mix(hash: u64, word: u64) -> u64 {
-    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 32
+pub struct User;
+
+impl crate::stacks::Reader for User {
+    #[inline(always)]
+    fn read<T: Pod>(address: u64) -> Option<T> {
+        read(address)
+    }
 }

@@ -3,16 +3,24 @@
 //! - [`ring`]: the records that the probes put in the ring buffer.
 //! - [`maps`]: the probes' settings and state, which the collector fills or reads.
 //! - [`stacks`]: the rules for walking call stacks, and the records that hold them.
+//! - [`in_process`]: how a launched process writes those same records itself.
 //! - [`order`]: counters, thread trace and PC sampling.
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
 //!   meet here, so these layouts only ever grow at the end.
+//! - [`outbox`]: how those batches leave where there is no probe.
 
 #![no_std]
 
+#[cfg(feature = "shim")]
 extern crate alloc;
 
+pub mod in_process;
 pub mod maps;
+#[cfg(feature = "shim")]
 pub mod order;
+#[cfg(feature = "shim")]
+pub mod outbox;
 pub mod ring;
+#[cfg(feature = "shim")]
 pub mod shim;
 pub mod stacks;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ring::{Call, Losses, MAX_ARGUMENTS};
+use crate::ring::{Call, Losses, MAX_ARGUMENTS, call_flag};
 
 pub const MAX_FUNCTIONS: u32 = 8192;
 pub const MAX_THREADS: u32 = 16384;
@@ -104,7 +104,22 @@ pub struct Frame {
     pub arguments: [u64; MAX_ARGUMENTS],
     pub stack_pointer: u64,
     /// Of the link that saw it begin.
-    pub generation: u64,
+    pub generation: u32,
+    /// Those of its function's spec.
+    pub function_flags: u32,
+}
+
+impl Frame {
+    /// The flags of a call that is made inside this one.
+    #[inline(always)]
+    pub fn flags_within(&self) -> u8 {
+        let is_hip = self.function_flags as u8 & function_flag::HIP != 0;
+        if is_hip && self.call.flags & call_flag::QUIET == 0 {
+            call_flag::INSIDE_HIP
+        } else {
+            self.call.flags & call_flag::INSIDE_HIP
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

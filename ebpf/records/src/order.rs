@@ -3,6 +3,7 @@
 //! The collector writes the order into the shim's memory, as its length and then in postcard's
 //! encoding. It holds while the probe on a second emit point does, so it ends with its collector,
 //! and no other collector gets the answers. A different layout needs a new [`ORDER_SYMBOL`].
+//! A collector with no probes puts its order in the [`outbox`](crate::outbox) instead.
 
 use alloc::{string::String, vec::Vec};
 

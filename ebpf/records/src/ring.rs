@@ -114,7 +114,8 @@ pub struct ThreadExit {
 #[repr(C)]
 pub struct ProcessChange {
     pub kind: u8,
-    pub padding: u8,
+    /// Only a process's parent is sure to learn it, where there is no probe.
+    pub is_status_unknown: u8,
     /// As `wait` reports it.
     pub wait_status: u16,
     pub process: u32,

@@ -102,7 +102,75 @@ pub struct PythonLayout {
     pub string_headers: [u8; 2],
 }
 
+/// One step of a hash.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}
+
+/// A way to read the memory of the process whose stack is walked.
+pub trait Reader {
+    fn read<T: Pod>(address: u64) -> Option<T>;
+
+    /// Zero where it cannot be read.
+    #[inline(always)]
+    fn word(base: u64, offset: impl Into<u64>) -> u64 {
+        Self::read(base.wrapping_add(offset.into())).unwrap_or(0)
+    }
+}
+
+impl Space {
+    /// Describes a CPython frame, and returns the address of its code object, or zero.
+    #[inline(always)]
+    pub fn describe<R: Reader>(&self, frame: u64, described: &mut PythonFrame) -> u64 {
+        let layout = &self.python;
+        let kind = R::word(frame, layout.frame_kind) as u8;
+        if layout.minor > 11 && kind == cpython::OWNED_BY_C_STACK {
+            *described = PythonFrame { code: 0, position: 0, ends_run: 1 };
+            return 0;
+        }
+        let code = R::word(frame, layout.frame_code);
+        let position = R::word(frame, layout.frame_position);
+        // Another code object may later have the same address, but hardly the same parts as well.
+        let parts = R::read::<[u64; 4]>(code.wrapping_add(layout.code_file.into()));
+        let [first, second, third, fourth] = parts.unwrap_or_default();
+        let first_line = R::word(code, layout.code_first_line) as u32;
+        let place = mix(mix(self.id, code), first_line.into());
+        described.code = mix(mix(mix(place, first), second), third ^ fourth.rotate_left(32));
+        (described.position, described.ends_run) = layout.place(code, position, kind);
+        code
+    }
+}
+
 impl PythonLayout {
+    /// The innermost frame of a thread state, or zero if that is not the thread `own_id`'s.
+    #[inline(always)]
+    pub fn frame_of<R: Reader>(&self, state: u64, own_id: u64) -> u64 {
+        if R::word(state, self.thread_id) != own_id {
+            return 0;
+        }
+        // In these two versions, the thread state points at a structure that points at the frame.
+        let pointer = R::word(state, self.thread_frame);
+        match self.minor {
+            11 => R::word(pointer, 8u16),
+            12 => R::word(pointer, 0u16),
+            _ => pointer,
+        }
+    }
+
+    /// Sets the width of `text`, and returns the address and the size of a string's characters.
+    #[inline(always)]
+    pub fn characters_of<R: Reader>(&self, string: u64, text: &mut Text) -> (u64, u64) {
+        let state = R::word(string, cpython::STRING_STATE);
+        let is_ascii = state >> 6 & 1;
+        let [ascii_header, other_header] = self.string_headers.map(u64::from);
+        let header = other_header - is_ascii * (other_header - ascii_header);
+        text.width = (state >> 2 & 7) as u32;
+        let length = R::word(string, cpython::OBJECT_LENGTH);
+        (string.wrapping_add(header), length.wrapping_mul(text.width.into()))
+    }
+
     /// A frame's `position` and `ends_run`, from its fields as they lie.
     #[inline(always)]
     pub fn place(&self, code: u64, position: u64, kind: u8) -> (u32, u32) {

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rocprof_bpf_collector::host;
+use rocprof_bpf_records::in_process::HOOK_FILE_NAME;
 use rocprof_bpf_symbols::library::SHIM_FILE_NAME;
 use rustix::process::geteuid;
 
@@ -20,7 +21,6 @@ pub const INSTALLED_FOLDER: &str = "usr/local/lib/rocprof-bpf";
 
 pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
-const HOOK_FILE_NAME: &str = "librocprof-bpf-hook.so";
 const CACHE_VARIABLE: &str = "ROCPROF_BPF_CACHE_DIR";
 const SYSTEM_CACHE: &str = "/var/cache/rocprof-bpf";
 
@@ -111,7 +111,7 @@ pub fn unpack(invoker: &Invoker) -> Result<Libraries> {
 }
 
 /// `library`, then what `list` has already, less any other release's copy of it.
-pub fn put_first(library: &Path, list: Option<&str>, separator: &str) -> OsString {
+fn put_first(library: &Path, list: Option<&str>, separator: &str) -> OsString {
     let others = list.unwrap_or_default().split([' ', ':']).map(Path::new);
     let others = others
         .filter(|other| other.file_name().is_some_and(|name| Some(name) != library.file_name()));

@@ -11,6 +11,7 @@ use crate::{Error, Period, Selection, host::process};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Config {
     pub scope: Scope,
+    pub tracer: Tracer,
     /// Narrows [`Scope::Host`].
     pub selection: Selection,
     pub domains: Domains,
@@ -46,6 +47,14 @@ pub enum Scope {
     Processes(Vec<u32>),
     /// The descendants of this process. They announce themselves through the loader hook.
     LaunchedBy(u32),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tracer {
+    #[default]
+    Uprobes,
+    /// It needs no root. Of a process that it did not launch, it gets only what the shim sees.
+    InProcess,
 }
 
 impl Config {

@@ -2,6 +2,9 @@
 
 use std::io;
 
+pub(crate) const NO_SHIM: &str =
+    "it has no shim: start it with the variables from `rocprof-bpf shim-env`";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("tracing needs root: run this with sudo")]
@@ -17,6 +20,8 @@ pub enum Error {
     NotAProcess(u32, u32),
     #[error("cannot look inside the kernels of process {0}: {1}")]
     NotInspectable(u32, String),
+    #[error("cannot trace process {0} without root: {1}")]
+    NotReachable(u32, String),
     #[error("the kernel refused the probes: {0}")]
     Refused(String),
     #[error("cannot {0}: {1}")]

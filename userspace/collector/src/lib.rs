@@ -1,11 +1,14 @@
-//! The source that sees a whole host: it attaches the probes, and feeds their records to correlation.
+//! Gets records from processes, with probes or without, and feeds them to correlation.
 //!
+//! - [`Collector`]: the loop. It drives one `feed` of records, and the `pipeline` that takes them.
+//! - `probed`: the feed that can see a whole host, through [`kernel`], [`attach`] and `inject`.
+//! - `in_process`: the feed that needs no root, and reads what processes write into shared memory.
 //! - [`kernel`]: the BPF programs, their maps and links, and news of mapped files.
-//! - [`host`]: what `/proc` and `/sys` say about processes and GPUs.
 //! - [`attach`]: which files are probed, for whom, and since when.
-//! - [`code`]: what addresses mean, for call stacks and kernel names.
 //! - `inject`: loading the shim into running processes.
-//! - [`Collector`]: the loop that drives them all.
+//! - `functions`: which functions are wanted, and their numbers. `order`: what shims are asked.
+//! - [`host`]: what `/proc` and `/sys` say about processes and GPUs.
+//! - [`code`]: what addresses mean, for call stacks and kernel names.
 //! - [`look`]: where a process that is not traced is stuck.
 //! - `x86_64`: what is particular to the processor.
 
@@ -14,16 +17,24 @@ pub mod code;
 mod collector;
 mod config;
 mod error;
+mod feed;
+mod functions;
 pub mod host;
+mod in_process;
 mod inject;
 pub mod kernel;
 pub mod look;
+mod order;
 mod periods;
+mod pipeline;
+mod probed;
 mod selection;
 mod x86_64;
 
-pub use collector::{Collector, Sink};
-pub use config::{Config, Scope};
+pub use collector::Collector;
+pub use config::{Config, Scope, Tracer};
 pub use error::Error;
+pub use feed::Launcher;
 pub use periods::Period;
+pub use pipeline::Sink;
 pub use selection::Selection;

@@ -18,7 +18,7 @@ use crate::{
     bytes::split,
     function::TracedFunction,
     output::Output,
-    process::ProcessTrace,
+    process::{Fate, ProcessTrace},
     source::{Description, Request, ShimKind, Source, Verdict},
     tallies::Tallies,
 };
@@ -181,6 +181,13 @@ impl<S: Source> Correlator<S> {
         }
     }
 
+    /// From a source that does not know which of the process's threads sent it.
+    pub fn batch(&mut self, process: u32, batch: &[u8], time: Time) {
+        if let Some(process) = self.processes.get_mut(&process) {
+            process.batch(batch, time, &mut self.output);
+        }
+    }
+
     fn thread_exit(&mut self, exit: &ThreadExit) {
         if let Some((process, output)) = self.owner(exit.thread) {
             process.thread_exit(exit, output);
@@ -189,35 +196,39 @@ impl<S: Source> Correlator<S> {
     }
 
     fn thread_seen(&mut self, seen: &ThreadSeen) {
-        let process = match self.processes.entry(seen.process) {
-            Entry::Occupied(known) if !known.get().has_new_program() => known.into_mut(),
-            entry => {
-                let pid = seen.pid.outer;
-                let verdict = self.source.describe(seen);
-                if let Verdict::Gone { .. } = verdict {
-                    let span = Span::between(Time(seen.process_start), Time(seen.time).plus(1));
-                    self.output.gap(None, span, GapReason::Unidentified { pid });
-                }
-                let description = match verdict {
-                    Verdict::Wanted(description) => description,
-                    Verdict::Gone { is_wanted: true } => Description::default(),
-                    _ => {
-                        self.unclaimed.retain(|waiting| waiting.pid != Some(pid));
-                        return self.output.requests.push(Request::Ignore(seen.process, true));
-                    }
-                };
-                let process = entry.or_insert_with(|| ProcessTrace::new(seen, &mut self.output));
-                process.begin_program(seen, description, &mut self.output);
-                for claimed in
-                    self.unclaimed.extract_if(.., |waiting| waiting.pid == Some(seen.pid.outer))
-                {
-                    process.add_gap(claimed.span, claimed.reason, &mut self.output);
-                }
-                process
+        self.process_seen(seen);
+        if let Some(process) = self.processes.get_mut(&seen.process) {
+            process.thread_seen(seen, &mut self.output);
+            self.process_of_thread.insert(seen.thread, seen.process);
+        }
+    }
+
+    /// What `seen` says of a thread is passed over.
+    pub fn process_seen(&mut self, seen: &ThreadSeen) {
+        let entry = self.processes.entry(seen.process);
+        if matches!(&entry, Entry::Occupied(known) if !known.get().has_new_program()) {
+            return;
+        }
+        let pid = seen.pid.outer;
+        let verdict = self.source.describe(seen);
+        if let Verdict::Gone { .. } = verdict {
+            let span = Span::between(Time(seen.process_start), Time(seen.time).plus(1));
+            self.output.gap(None, span, GapReason::Unidentified { pid });
+        }
+        let description = match verdict {
+            Verdict::Wanted(description) => description,
+            Verdict::Gone { is_wanted: true } => Description::default(),
+            _ => {
+                self.unclaimed.retain(|waiting| waiting.pid != Some(pid));
+                return self.output.requests.push(Request::Ignore(seen.process, true));
             }
         };
-        process.thread_seen(seen, &mut self.output);
-        self.process_of_thread.insert(seen.thread, seen.process);
+        let process = entry.or_insert_with(|| ProcessTrace::new(seen, &mut self.output));
+        process.begin_program(seen, description, &mut self.output);
+        for claimed in self.unclaimed.extract_if(.., |waiting| waiting.pid == Some(seen.pid.outer))
+        {
+            process.add_gap(claimed.span, claimed.reason, &mut self.output);
+        }
     }
 
     fn process_change(&mut self, change: &ProcessChange) {
@@ -235,7 +246,8 @@ impl<S: Source> Correlator<S> {
         if let Some(ended) = &mut self.ended {
             ended.insert(change.process, process.get().id());
         }
-        process.remove().end(time, Some(change.wait_status), &mut self.output);
+        let wait_status = (change.is_status_unknown == 0).then_some(change.wait_status);
+        process.remove().end(time, Fate::Ended { wait_status }, &mut self.output);
     }
 
     /// With no pid it is the host's. With no span it lasts as long as the process or the trace.
@@ -394,7 +406,9 @@ impl<S: Source> Correlator<S> {
                 self.call(&call, bytemuck::cast_slice(&frame.arguments), functions);
             }
         }
-        self.processes.drain().for_each(|(_, process)| process.end(end, None, &mut self.output));
+        for (_, process) in self.processes.drain() {
+            process.end(end, Fate::OutlivesTrace, &mut self.output);
+        }
         self.suspend(false, end);
         self.give_up_on_unclaimed(end, |_| true);
         self.output.push(Event::End(end));

@@ -41,6 +41,11 @@ impl TracedFunction {
         !self.signature.calls_back && !self.signature.role.is_some_and(Role::is_an_instant)
     }
 
+    /// Whether `--stacks` records who called it.
+    pub fn has_stack(&self) -> bool {
+        !self.takes_text() && self.signature.action.is_some_and(Action::has_stack)
+    }
+
     pub fn takes_text(&self) -> bool {
         self.signature.role.is_some_and(Role::takes_text)
             || self.signature.action == Some(Action::GetFunction)

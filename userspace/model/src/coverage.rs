@@ -78,6 +78,9 @@ pub enum GapReason {
     UnknownEvents { count: u64 },
     TooManyRanges { limit: u32 },
     CutShort,
+    CallsNeedRoot,
+    NotWrapped { pid: u32, reason: String },
+    NotListening { pid: u32, reason: String },
 }
 
 impl GapReason {
@@ -165,6 +168,13 @@ impl fmt::Display for GapReason {
             ),
             Self::UnknownEvents { count } => {
                 write!(f, "{count} events of a newer release were skipped: upgrade rocprof-bpf to see them")
+            }
+            Self::CallsNeedRoot => f.write_str(
+                "without root, only the kernels, copies and memory of your own processes are traced, and no calls",
+            ),
+            Self::NotWrapped { pid, reason } => write!(f, "calls of process {pid} are missing: {reason}"),
+            Self::NotListening { pid, reason } => {
+                write!(f, "kernels and copies of process {pid} may be missing: {reason}")
             }
             Self::CutShort => f.write_str("the recording was cut short here, and the second before may be incomplete"),
             Self::TooManyRanges { limit } => {

@@ -33,10 +33,11 @@ static NEXT_REPEAT: Mutex<u64> = Mutex::new(0);
 fn round() -> bool {
     let mut next_repeat = lock(&NEXT_REPEAT);
     let now = process::now();
-    if !outlet::has_listener() {
-        definitions::note_that_nobody_listens();
+    if outlet::look_for_listeners() || !outlet::has_listener() {
+        definitions::expect_new_listener();
         *next_repeat = 0;
-    } else if now >= *next_repeat {
+    }
+    if outlet::has_listener() && now >= *next_repeat {
         definitions::repeat();
         *next_repeat = now + REPEAT_NS;
     }

@@ -43,7 +43,8 @@ fn ctrl_c_during_convert_leaves_the_earlier_files() {
     let earlier = contents(&stage, "out");
 
     let mut command = heeding_ctrl_c(&stage, paths::product());
-    let mut convert = Running::start(command.args(stage.words(&format!("convert long.rpb {flags}"))));
+    let mut convert =
+        Running::start(command.args(stage.words(&format!("convert long.rpb {flags}"))));
     convert.wait_until("a draft", |_| stage.list("out").len() > earlier.len());
     convert.signal(Signal::INT);
     let said = convert.finish();

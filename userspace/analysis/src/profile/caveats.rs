@@ -26,7 +26,7 @@ enum Affects {
 fn affects(reason: &GapReason) -> Affects {
     use GapReason::*;
     match reason {
-        NoReturnProbes | OverBudget { .. } | TooManyRanges { .. } => Affects::Calls,
+        NoReturnProbes | CallsNeedRoot | OverBudget { .. } | TooManyRanges { .. } => Affects::Calls,
         NoShim
         | UnknownTable { .. }
         | UnsafeQueues { .. }
@@ -43,6 +43,7 @@ fn affects(reason: &GapReason) -> Affects {
         | ThroughHip
         | BeforeHipReported
         | StoodDown
+        | NotListening { .. }
         | StacksLost { .. }
         | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
@@ -58,6 +59,7 @@ fn affects(reason: &GapReason) -> Affects {
         | NotKept { .. }
         | OlderThanKept
         | CutShort
+        | NotWrapped { .. }
         | UnknownEvents { .. } => Affects::Both,
     }
 }
@@ -75,6 +77,7 @@ pub fn hides_work(reason: &GapReason) -> bool {
             | BeforeInjection
             | BeforeHipReported
             | StoodDown
+            | NotListening { .. }
     )
 }
 

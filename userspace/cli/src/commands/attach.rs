@@ -3,7 +3,9 @@
 use std::{future::pending, time::Duration};
 
 use anyhow::Result;
-use rocprof_bpf_collector::{Collector, Config, Error, Scope, host::process, kernel::Capabilities};
+use rocprof_bpf_collector::{
+    Collector, Config, Error, Scope, Tracer, host::process, kernel::Capabilities,
+};
 use rocprof_bpf_export::Files;
 use tokio::time::sleep;
 
@@ -39,10 +41,11 @@ fn announce(request: &CollectRequest, libraries: usize) {
     let until = request.duration.map_or("until Ctrl-C".into(), |duration| {
         format!("for {}", humantime::format_duration(duration))
     });
-    say!(
-        "tracing {whom} {until} ({libraries} {} probed)",
-        if libraries == 1 { "library" } else { "libraries" }
-    );
+    match (request.config.tracer, libraries) {
+        (Tracer::InProcess, _) => say!("tracing {whom} {until} (through the shim alone)"),
+        (Tracer::Uprobes, 1) => say!("tracing {whom} {until} (1 library probed)"),
+        (Tracer::Uprobes, _) => say!("tracing {whom} {until} ({libraries} libraries probed)"),
+    }
 }
 
 /// The outer error is a failure to start. Inside are the libraries probed, or a failure later.
@@ -64,6 +67,7 @@ async fn collect(request: &CollectRequest, place: &Place) -> Result<Result<usize
 
 fn why_empty(config: &Config, libraries: usize) -> &'static str {
     match (&config.scope, libraries) {
+        _ if config.tracer == Tracer::InProcess => "the process ran no kernel or copy in that time",
         _ if !config.selection.is_empty() => {
             "no selected process made a traced call; --all-processes alone shows who uses ROCm"
         }
@@ -79,7 +83,9 @@ fn why_empty(config: &Config, libraries: usize) -> &'static str {
 }
 
 pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) -> Result<()> {
-    Capabilities::detect().check()?;
+    let may_probe = Capabilities::detect().is_privileged;
+    collect.config.tracer =
+        request::tracer::for_running(collect.asked_tracer, &collect.config, may_probe)?;
     collect.config.scope.check()?;
     collect.config.library_folders = request::folders_to_probe(invoker, &settings);
     let pid = if let Scope::Processes(pids) = &collect.config.scope {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
 use anyhow::Context;
 use rocprof_bpf_collector::{
-    Config, Error,
+    Config,
     host::{libraries, process, topology},
     kernel::{Capabilities, Probes},
 };
@@ -45,7 +45,10 @@ fn kernel(report: &mut Report) {
     let capabilities = Capabilities::detect();
     let release = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
     if !capabilities.is_privileged {
-        report.fail("privileges", &Error::NotPrivileged.to_string());
+        report.warn(
+            "privileges",
+            "without root, only what you launch is traced in full: for the whole host, use sudo",
+        );
         return report.warn(
             "kernel",
             &format!("{release} can be checked only as root: run sudo rocprof-bpf doctor"),

@@ -109,17 +109,18 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
 }
 
 fn on_this_host(agent: &StateDir, chosen: &[u32]) -> Result<Stalls> {
-    ensure!(
-        rustix::process::geteuid().is_root(),
-        "looking into processes needs root: use sudo, or name a recording"
-    );
+    if chosen.is_empty() && !rustix::process::geteuid().is_root() {
+        log::warn!("without root, only your own processes are looked at");
+    }
     Scope::Processes(chosen.into()).check()?;
     let mut subjects = Vec::new();
     for pid in if chosen.is_empty() { look::candidates().collect() } else { chosen.to_vec() } {
         match Subject::open(pid).and_then(|subject| Ok((look_at(&subject, false)?, subject))) {
             Ok(looked_at) => subjects.push(looked_at),
             Err(error) if !chosen.is_empty() => {
-                return Err(anyhow!("cannot look into process {pid}: {error}"));
+                let fix =
+                    if error.kind() == io::ErrorKind::PermissionDenied { ": use sudo" } else { "" };
+                return Err(anyhow!("cannot look into process {pid}: {error}{fix}"));
             }
             Err(error) => log::warn!("cannot look into process {pid}: {error}"),
         }

@@ -99,7 +99,7 @@ async fn collect(config: &Config, sink: ToTop, quit: oneshot::Receiver<()>) -> R
             _ = quit => {}
         }
     };
-    Ok(Collector::start(config, sink)?.run(stop, None).await.map(drop)?)
+    Ok(Collector::start(config, sink)?.run(stop, None).await?)
 }
 
 fn print(arguments: &Arguments, snapshots: &mpsc::Receiver<Snapshot>) -> Result<()> {
@@ -169,12 +169,13 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
         settings.turn_on(Key::AllProcesses);
     }
     let library_folders = request::folders_to_probe(invoker, &settings);
-    let config = Config {
+    let mut config = Config {
         reports_status: true,
         library_folders,
         ..CollectRequest::new(&settings, false, invoker)?.config
     };
-    Capabilities::detect().check()?;
+    config.tracer =
+        request::tracer::for_running(None, &config, Capabilities::detect().is_privileged)?;
     config.scope.check()?;
 
     let (sender, snapshots) = mpsc::channel();

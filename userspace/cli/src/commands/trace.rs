@@ -30,7 +30,8 @@ pub fn run(Arguments { application, flags }: &Arguments, mut invoker: Invoker) -
         return list_counters::run(&given.with_variables(&invoker)?, &invoker);
     }
     // Root is given up before anything that the user named is read or written.
-    let helper = (launches && invoker.through_sudo.is_some()).then(Helper::start).transpose()?;
+    let helper =
+        (launches && invoker.through_sudo.is_some()).then(|| Helper::start(None)).transpose()?;
     if launches {
         invoker.become_user()?;
     }

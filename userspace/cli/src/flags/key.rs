@@ -12,6 +12,7 @@ pub enum Key {
     User,
     Comm,
     SlurmJob,
+    Calls,
     Stacks,
     MaxOverhead,
     Inject,

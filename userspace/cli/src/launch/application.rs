@@ -2,17 +2,21 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    os::unix::process::CommandExt,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::{Child, Command},
     ptr::null_mut,
 };
 
 use anyhow::{Context, Result};
+use rocprof_bpf_collector::Tracer;
 use rocprof_bpf_model::names::printable;
+use rocprof_bpf_records::in_process::{COLLECTOR_VARIABLE, HOOK_FILE_NAME, PROBER_VARIABLE};
 use rustix::{
-    fs::{Access, access},
-    process::{DumpableBehavior, set_dumpable_behavior},
+    fs::{Access, access, getxattr},
+    process::{
+        DumpableBehavior, Pid, WaitId, WaitIdOptions, getgid, getuid, set_dumpable_behavior, waitid,
+    },
 };
 
 use crate::{
@@ -32,18 +36,26 @@ pub struct Application {
 pub fn environment(
     invoker: &Invoker,
     libraries: &Libraries,
-    hook_name: &str,
+    (tracer, socket_name): (Tracer, &str),
     settings: &Settings,
 ) -> Environment {
     // Last among the preloads: a sanitizer's runtime insists on being first.
     let mut preload: Vec<&OsStr> = settings.list(Key::Preload).iter().map(OsStr::new).collect();
-    preload.extend(invoker.variable("LD_PRELOAD").map(OsStr::new));
+    // One hook serves a launch inside a launch.
+    let inherited =
+        invoker.variable("LD_PRELOAD").into_iter().flat_map(|list| list.split([' ', ':']));
+    preload.extend(
+        inherited
+            .filter(|path| !path.is_empty() && !path.ends_with(HOOK_FILE_NAME))
+            .map(OsStr::new),
+    );
     preload.push(libraries.hook.as_os_str());
-    let for_hook = [
-        ("LD_PRELOAD", preload.join(OsStr::new(":"))),
-        ("LD_AUDIT", embedded::put_first(&libraries.hook, invoker.variable("LD_AUDIT"), ":")),
-        ("ROCPROF_BPF_HOOK", hook_name.into()),
-    ];
+    let socket_variable = match tracer {
+        Tracer::InProcess => COLLECTOR_VARIABLE,
+        Tracer::Uprobes => PROBER_VARIABLE,
+    };
+    let for_hook =
+        [("LD_PRELOAD", preload.join(OsStr::new(":"))), (socket_variable, socket_name.into())];
     let for_shim = embedded::shim_variables(&libraries.shim, invoker.variable("HSA_TOOLS_LIB"));
     let mut environment = invoker.environment.clone();
     for (key, value) in for_hook.into_iter().chain(for_shim) {
@@ -83,8 +95,18 @@ impl Application {
         printable(&self.words[0].to_string_lossy())
     }
 
-    /// Returns its id, and how it ended.
-    pub fn run(&self, environment: &Environment) -> Result<(u32, ExitStatus)> {
+    /// The loader preloads nothing into a program that changes its user or group, or gains powers.
+    pub fn refuses_preloads(&self) -> bool {
+        let Ok(about) = self.program.metadata() else { return false };
+        let changes_user = about.mode() & libc::S_ISUID != 0 && about.uid() != getuid().as_raw();
+        let changes_group = about.mode() & libc::S_ISGID != 0 && about.gid() != getgid().as_raw();
+        let has_capabilities =
+            getxattr(&self.program, "security.capability", &mut [0u8; 64]).is_ok();
+        changes_user || changes_group || (has_capabilities && !getuid().is_root())
+    }
+
+    /// Returns once it has ended. It is yet to be waited for, so the collector can see how it did.
+    pub fn run(&self, environment: &Environment) -> Result<Child> {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]).env_clear().envs(environment);
         // SAFETY: the set is written before it is read, and the child only unblocks it.
@@ -102,12 +124,12 @@ impl Application {
                 libc::sigprocmask(libc::SIG_UNBLOCK, &awaited, null_mut());
                 Ok(())
             });
-            let mut child =
-                command.spawn().with_context(|| format!("cannot run {}", self.title()))?;
+            let child = command.spawn().with_context(|| format!("cannot run {}", self.title()))?;
             loop {
-                if let Some(status) = child.try_wait()? {
+                let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+                if waitid(WaitId::Pid(Pid::from_child(&child)), options)?.is_some() {
                     // The signals stay blocked: whatever ended the application is not to cost its trace.
-                    return Ok((child.id(), status));
+                    return Ok(child);
                 }
                 let mut info: libc::siginfo_t = std::mem::zeroed();
                 let signal = libc::sigwaitinfo(&awaited, &mut info);

@@ -16,8 +16,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use rocprof_bpf_collector::{Collector, Config, Error, kernel::Capabilities};
+use anyhow::{Context, Result, bail, ensure};
+use rocprof_bpf_collector::{Collector, Config, Error, Launcher, kernel::Capabilities};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt::socket_peercred,
@@ -33,7 +33,8 @@ struct Order {
     config: Config,
     duration: Option<Duration>,
     log_level: String,
-    /// Whom the application runs as.
+    /// Of the process that launches the application.
+    pid: u32,
     uid: u32,
 }
 
@@ -58,7 +59,10 @@ fn listen() -> Result<(UnixListener, String)> {
     Ok((UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?, name))
 }
 
-pub struct Helper(UnixStream);
+pub struct Helper {
+    stream: UnixStream,
+    pub may_probe: bool,
+}
 
 /// A trace under way.
 pub struct Session<'a> {
@@ -70,13 +74,14 @@ pub struct Session<'a> {
 }
 
 impl Helper {
-    /// Through sudo, unless this process may load probes itself.
-    pub fn start() -> Result<Self> {
+    /// `needs_probes` says what for, if it does. Then it is started through sudo, unless this
+    /// process may load probes itself.
+    pub fn start(needs_probes: Option<&str>) -> Result<Self> {
         let (listener, name) = listen()?;
         let program = std::env::current_exe()?;
-        let is_privileged = Capabilities::detect().is_privileged;
         let own_uid = rustix::process::geteuid();
-        let needs_sudo = !is_privileged && !own_uid.is_root();
+        let needs_sudo =
+            needs_probes.is_some() && !own_uid.is_root() && !Capabilities::detect().is_privileged;
         let mut command = Command::new(if needs_sudo { "sudo".into() } else { program.clone() });
         if needs_sudo {
             command
@@ -89,15 +94,26 @@ impl Helper {
         }
         let output =
             command.args([COMMAND, &name]).stdin(Stdio::null()).stdout(Stdio::null()).output();
-        let output = output.map_err(|_| {
-            anyhow!("tracing needs root, and sudo is not installed: run this as root")
-        })?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let complaint = complaint.lines().last().unwrap_or("no reason given");
-        ensure!(
-            output.status.success(),
-            "tracing needs root, and the collector could not be started as root ({complaint}): run this with sudo"
-        );
+        let complaint = match output {
+            Ok(output) if output.status.success() => None,
+            Ok(output) => Some(
+                String::from_utf8_lossy(&output.stderr)
+                    .lines()
+                    .last()
+                    .unwrap_or("no reason given")
+                    .into(),
+            ),
+            Err(_) if needs_sudo => Some("sudo is not installed".into()),
+            Err(error) => Some(error.to_string()),
+        };
+        match (complaint, needs_probes.filter(|_| needs_sudo)) {
+            (Some(complaint), Some(what)) => {
+                bail!("{what} needs root ({complaint}): run this as root")
+            }
+            (Some(complaint), None) => bail!("the collector could not be started: {complaint}"),
+            (None, _) => {}
+        }
+        let may_probe = needs_probes.is_some() || own_uid.is_root();
         listener.set_nonblocking(true)?;
         // Any user can connect to an abstract socket.
         let is_ours = |stream: &UnixStream| {
@@ -107,15 +123,15 @@ impl Helper {
             .incoming()
             .map_while(Result::ok)
             .find(is_ours)
-            .map(Self)
+            .map(|stream| Self { stream, may_probe })
             .context("the collector did not start")
     }
 
     fn answer(&self) -> Result<()> {
-        receive::<Answer>(&self.0)?.map_err(anyhow::Error::msg)
+        receive::<Answer>(&self.stream)?.map_err(anyhow::Error::msg)
     }
 
-    /// Returns once the probes are loaded.
+    /// Returns once the trace has begun.
     pub fn begin(&self, request: &CollectRequest, recording: &File) -> Result<Session<'_>> {
         let (hook, hook_name) = listen()?;
         let (stopped, running) = std::io::pipe()?;
@@ -124,11 +140,14 @@ impl Helper {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        sendmsg(&self.0, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
+        sendmsg(&self.stream, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
         let config = request.config.clone();
         let log_level = log::max_level().to_string();
         let uid = rustix::process::geteuid().as_raw();
-        send(&self.0, &Order { config, duration: request.duration, log_level, uid })?;
+        send(
+            &self.stream,
+            &Order { config, duration: request.duration, log_level, pid: std::process::id(), uid },
+        )?;
         self.answer()?;
         Ok(Session { helper: self, hook_name, running })
     }
@@ -162,6 +181,7 @@ async fn collect(
     log::set_max_level(order.log_level.parse().unwrap_or(log::LevelFilter::Warn));
     let recorder = Recorder::new(recording.into(), false).map_err(Error::Output)?;
     let collector = Collector::start(&order.config, recorder)?;
+    let launcher = Launcher::new(hook.into(), order.pid, order.uid)?;
     let stopped = tokio::net::unix::pipe::Receiver::from_owned_fd(stopped)?;
     send(stream, &Answer::Ok(()))?;
     let stop = async {
@@ -170,7 +190,7 @@ async fn collect(
             () = waiting::elapsed(order.duration) => {}
         }
     };
-    collector.run(stop, Some((hook.into(), order.uid))).await?;
+    collector.run(stop, Some(launcher)).await?;
     Ok(())
 }
 

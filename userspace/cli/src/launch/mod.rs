@@ -1,4 +1,4 @@
-//! Running an application as its user, beside a collector that is root.
+//! Running an application as its user, beside a collector that may be root.
 //!
 //! This process is the user's: it starts the application, and writes the files. The collector is
 //! a [`helper`] process that is handed an open recording, and touches no path of the user's.
@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+use rocprof_bpf_collector::Tracer;
 use rocprof_bpf_export::Files;
 
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
         place::{self, Place},
         write::Writer,
     },
-    request::Job,
+    request::{CollectRequest, Job, tracer},
     say,
 };
 use application::Application;
@@ -30,6 +31,18 @@ use helper::Helper;
 
 const WHY_EMPTY: &str =
     "the application made no traced ROCm call; does it use the GPU, and link ROCm dynamically?";
+
+/// What the launch needs uprobes for, if it does.
+fn needs_probes(request: &CollectRequest, application: &Application) -> Option<&'static str> {
+    match request.asked_tracer {
+        Some(Tracer::Uprobes) => Some("--calls uprobes"),
+        Some(Tracer::InProcess) => None,
+        None if application.refuses_preloads() => {
+            Some("tracing a set-user-ID or privileged program")
+        }
+        None => tracer::needs_uprobes(&request.config),
+    }
+}
 
 /// The application's status, and whether its trace was written.
 fn run_job(
@@ -46,19 +59,24 @@ fn run_job(
         &files,
         invoker,
     )?;
+    let needs_probes = needs_probes(&job.collect, application);
+    job.collect.config.tracer =
+        if needs_probes.is_some() { Tracer::Uprobes } else { Tracer::InProcess };
+    helper.take_if(|helper| needs_probes.is_some() && !helper.may_probe);
     let helper = match helper {
         Some(helper) => helper,
-        None => helper.insert(Helper::start().inspect_err(|_| place.discard())?),
+        None => helper.insert(Helper::start(needs_probes).inspect_err(|_| place.discard())?),
     };
     let started = helper.begin(&job.collect, &place.file).and_then(|session| {
         say!("tracing {}", application.title());
-        let environment =
-            application::environment(invoker, &libraries, &session.hook_name, &job.settings);
+        let collector = (job.collect.config.tracer, session.hook_name.as_str());
+        let environment = application::environment(invoker, &libraries, collector, &job.settings);
         Ok((application.run(&environment)?, session))
     });
-    let ((pid, status), session) = started.inspect_err(|_| place.discard())?;
+    let (mut child, session) = started.inspect_err(|_| place.discard())?;
     let collected = session.end();
-    let run = place::run_as_process(pid, application.words());
+    let status = child.wait()?;
+    let run = place::run_as_process(child.id(), application.words());
     let written = Writer { request: &job.output, files: &files, invoker, run: &run }
         .finish(&place, WHY_EMPTY);
     Ok((status, collected.and(written)))

@@ -2,11 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use rocprof_bpf_collector::{Config, Period, Scope, Selection};
+use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer};
 use rocprof_bpf_model::Domain;
 
 use super::{
-    domains, inspection, selection,
+    domains, inspection, selection, tracer,
     values::{duration, unit},
 };
 use crate::{
@@ -20,7 +20,10 @@ use crate::{
 const USUAL_OVERHEAD: f64 = 0.02;
 
 pub struct CollectRequest {
+    /// Its tracer is yet to be chosen.
     pub config: Config,
+    /// `None` for `auto`.
+    pub asked_tracer: Option<Tracer>,
     pub duration: Option<Duration>,
 }
 
@@ -121,6 +124,7 @@ impl CollectRequest {
             ..Config::default()
         };
         let in_milliseconds = settings.number(Key::AttachDurationMsec)?.map(Duration::from_millis);
-        Ok(Self { config, duration: settings.one(Key::Duration, duration)?.or(in_milliseconds) })
+        let duration = settings.one(Key::Duration, duration)?.or(in_milliseconds);
+        Ok(Self { asked_tracer: tracer::asked(settings, &config)?, config, duration })
     }
 }

@@ -9,6 +9,7 @@ mod job;
 mod output;
 mod selection;
 pub mod template;
+pub mod tracer;
 mod values;
 pub mod window;
 

@@ -39,7 +39,8 @@ impl Attacher {
     pub fn drop_function(&mut self, function: FunctionId, pid: u32, probes: &mut Probes) -> bool {
         let since = now();
         let mapped = libraries::mapped_by(pid);
-        self.functions.note_dropped(function, probes);
+        self.functions.note_dropped(function);
+        let _ = probes.define_function(function.0, self.functions.spec(function));
         let files = self
             .files
             .iter_mut()

@@ -12,11 +12,11 @@ use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
 use rustc_hash::FxHashSet;
 
 use super::{
-    functions::Functions,
     identity::Identity,
     links::{self, Place, Probe},
 };
 use crate::{
+    functions::Functions,
     host::{
         libraries::{self, Found},
         process,
@@ -107,20 +107,23 @@ impl ProbedFile {
             for site in
                 elf.sites(|name| library.domain_of(name).is_some()).map_err(io::Error::other)?
             {
-                let Some(function) = functions.select(library, &site.function, kernel)? else {
+                let Some(function) = functions.select(library, &site.function)? else {
                     continue;
                 };
                 let entry_only = if function.has_return_probe() { 0 } else { cookie::ENTRY_ONLY };
                 function.is_stepped |= !site.is_fast;
-                let entry = match function.signature.action {
-                    _ if function.takes_text() => Program::TextEntry,
-                    Some(action) if records_stacks && action.has_stack() => Program::StackEntry,
-                    _ => Program::CallEntry,
+                let entry = if function.takes_text() {
+                    Program::TextEntry
+                } else if records_stacks && function.has_stack() {
+                    Program::StackEntry
+                } else {
+                    Program::CallEntry
                 };
-                let cookie =
-                    u64::from(function.definition.id.0) | entry_only | links::own_code_bits(&site);
+                let id = function.definition.id;
+                let cookie = u64::from(id.0) | entry_only | links::own_code_bits(&site);
                 let may_be_dropped = has_budget && function.may_be_dropped();
                 probes.push(Probe { offset: site.offset, cookie, entry, may_be_dropped });
+                kernel.define_function(id.0, functions.spec(id))?;
             }
         }
         Ok(Self {

@@ -1,6 +1,5 @@
 //! Which files are probed, for whom, and since when.
 //!
-//! - [`functions`]: which functions are wanted, and their numbers.
 //! - `file` and [`links`]: one library on disk, and its links.
 //! - `drops`: functions that are not probed for a while.
 //! - `orders`: what shims are asked to find out inside dispatches.
@@ -8,7 +7,6 @@
 
 mod drops;
 mod file;
-pub mod functions;
 mod identity;
 pub(crate) mod links;
 mod orders;
@@ -25,7 +23,8 @@ use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME}
 use rustc_hash::FxHashSet;
 
 use crate::{
-    Config, Error, Scope,
+    Config, Error, Scope, error,
+    functions::Functions,
     host::{
         self,
         libraries::{self, Found},
@@ -34,7 +33,6 @@ use crate::{
     kernel::{Capabilities, Mapped, Probes, now},
 };
 use file::{Audience, ProbedFile};
-use functions::Functions;
 use identity::Identity;
 use orders::Orders;
 
@@ -54,7 +52,7 @@ pub struct Attacher {
     scope: Scope,
     roots: Vec<PathBuf>,
     return_probes_trip_seccomp: bool,
-    pub functions: Functions,
+    pub(crate) functions: Functions,
     files: Vec<ProbedFile>,
     /// Processes and the inodes that they have announced, while news of those may still come.
     announced: FxHashSet<(u32, u64)>,
@@ -102,14 +100,11 @@ impl Attacher {
             Orders::new(order, !pids.is_empty()).map_err(Error::system("instruct the shim"))?;
         let orders = self.orders.insert(orders);
         pids.iter().try_for_each(|&pid| {
-            let is_usable =
-                |found: &Found| found.library.is_shim() && !found.path.contains(FIRST_INJECTED_SHIM_NAME);
-            let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
-            let no_shim = || {
-                io::Error::other(
-                    "it has no shim: start it with the variables from `rocprof-bpf shim-env`, or add --inject",
-                )
+            let is_usable = |found: &Found| {
+                found.library.is_shim() && !found.path.contains(FIRST_INJECTED_SHIM_NAME)
             };
+            let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
+            let no_shim = || io::Error::other(format!("{}, or add --inject", error::NO_SHIM));
             let outcome = shim.ok_or_else(no_shim).and_then(|shim| orders.give(pid, &shim, probes));
             outcome.map_err(|error| Error::NotInspectable(pid, error.to_string()))
         })

@@ -6,21 +6,18 @@ use std::{
     os::{fd::AsFd, unix::fs::FileExt},
 };
 
-use rocprof_bpf_records::order::{
-    EMIT_SYMBOL, MAX_ORDER_BYTES, ORDER_SYMBOL, Order, SEMAPHORE_SYMBOL,
-};
+use rocprof_bpf_records::order::{EMIT_SYMBOL, ORDER_SYMBOL, Order, SEMAPHORE_SYMBOL};
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 
 use super::file::Audience;
 use crate::{
-    host::{libraries::Found, maps},
-    kernel::{Link, Probes, Program, Target, now},
+    host::{libraries::Found, maps, unsent},
+    kernel::{Link, Probes, Program, Target},
+    order::{self, EncodedOrder},
 };
 
 pub struct Orders {
-    serial: u64,
-    /// Its length, and then the order.
-    bytes: Vec<u8>,
+    order: EncodedOrder,
     /// A launched process may have the semaphore from its parent, with no one else listening.
     checks_for_others: bool,
     pub links: Vec<(Audience, Link)>,
@@ -28,14 +25,7 @@ pub struct Orders {
 
 impl Orders {
     pub fn new(order: &Order, checks_for_others: bool) -> io::Result<Self> {
-        let encoded = postcard::to_stdvec(order).map_err(io::Error::other)?;
-        if encoded.len() + 16 > MAX_ORDER_BYTES {
-            return Err(io::Error::other(
-                "the counters and filters take over 128 KiB: ask for fewer",
-            ));
-        }
-        let bytes = [&(encoded.len() as u64).to_le_bytes()[..], &encoded].concat();
-        Ok(Self { serial: now().0, bytes, checks_for_others, links: Vec::new() })
+        Ok(Self { order: EncodedOrder::new(order)?, checks_for_others, links: Vec::new() })
     }
 
     pub fn has(&self, pid: u32) -> bool {
@@ -60,14 +50,13 @@ impl Orders {
         let mut listeners = [0; 2];
         let is_known = self.has(pid);
         memory.read_exact_at(&mut listeners, address(SEMAPHORE_SYMBOL)?)?;
-        if self.checks_for_others && !is_known && listeners != [0; 2] {
-            return Err(io::Error::other(
-                "another rocprof-bpf is looking inside its kernels: wait for it to end",
-            ));
+        let has_other_order = listeners != [0; 2] || unsent::has_order_by_mail(pid);
+        if self.checks_for_others && !is_known && has_other_order {
+            return Err(io::Error::other(order::SOMEONE_ELSES));
         }
         let mailbox = address(ORDER_SYMBOL)?;
-        memory.write_all_at(&self.bytes, mailbox.wrapping_add(8))?;
-        memory.write_all_at(&self.serial.to_le_bytes(), mailbox)?;
+        memory.write_all_at(&self.order.rest, mailbox.wrapping_add(8))?;
+        memory.write_all_at(&self.order.serial.to_le_bytes(), mailbox)?;
         if !is_known {
             let probes = &[(exports.offset_of(EMIT_SYMBOL).ok_or_else(too_old)?, 0)];
             let file = elf.file().as_fd();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rocprof_bpf_model::{Frame, Stack, StackId};
-use rocprof_bpf_records::stacks::PythonFrame;
+use rocprof_bpf_records::{in_process::HOOK_FILE_NAME, stacks::PythonFrame};
 use rocprof_bpf_symbols::python::{self, CodeObject};
 
 use super::spaces::{Module, Space};
@@ -52,6 +52,9 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
         };
         let own = call.wrapping_sub(module.bias);
         let library = module.mapping.file_name();
+        if library == HOOK_FILE_NAME {
+            continue;
+        }
         let mut named = source(space, module, own);
         // The interpreter's own frames say nothing that the Python frames do not.
         if !stack.python.is_empty() && python::may_be_interpreter(library) {

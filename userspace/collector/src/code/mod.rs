@@ -1,7 +1,7 @@
 //! What a process's addresses mean: its call stacks, and the names of its kernels.
 //!
 //! - `spaces`: the files that each process has mapped, held open so that they outlast it.
-//! - `stacks`: the probes' records become stacks of addresses, and rules for the probes.
+//! - `stacks`: records become stacks of addresses, and rules for the `walker` that sent them.
 //! - `naming`: a thread that turns addresses into names, and `frames`, how it names a stack.
 //! - [`helper`]: a process that reads debug information for that thread.
 
@@ -10,10 +10,12 @@ pub mod helper;
 mod naming;
 mod spaces;
 mod stacks;
+mod walker;
 
 pub(crate) use {
     frames::{RawPythonFrame, RawStack},
     naming::Namer,
     spaces::{Module, Space, Spaces},
     stacks::Stacks,
+    walker::{NoWalker, Walker},
 };

@@ -11,12 +11,13 @@ use rocprof_bpf_records::stacks::{self, Rule};
 use rocprof_bpf_symbols::{elf::Elf, files, python, x86_64::unwind};
 use rustc_hash::FxHashMap;
 
+use super::walker::Walker;
 use crate::{
     host::{
         maps::{self, Mapping},
         process,
     },
-    kernel::{Probes, now},
+    kernel::now,
 };
 
 const MAX_MODULES: usize = 4096;
@@ -117,7 +118,7 @@ impl Spaces {
     }
 
     /// Looks at the process's mappings again. `None` if it has gone.
-    pub fn look_at(&mut self, pid: u32, probes: &mut Probes) -> Option<News> {
+    pub fn look_at(&mut self, pid: u32, walker: &mut dyn Walker) -> Option<News> {
         let start_ticks = process::start_ticks(pid)?;
         let mappings: Vec<_> = maps::code_of(pid).take(MAX_MODULES).collect();
         let root = files::handle(format!("/proc/{pid}/root").as_ref()).ok();
@@ -167,19 +168,19 @@ impl Spaces {
                 Some((Err(version), _)) => news.unsupported_python = Some(version),
                 None => {}
             }
-            probes.set_space(pid, Some(told));
+            walker.set_space(pid, Some(told));
         }
         self.current.insert(pid, (Arc::new(space), told));
         Some(news)
     }
 
-    pub fn forget(&mut self, pid: u32, probes: &mut Probes) {
+    pub fn forget(&mut self, pid: u32, walker: &mut dyn Walker) {
         self.past.extend(self.current.remove(&pid).map(|(space, _)| (now(), space)));
-        probes.set_space(pid, None);
+        walker.set_space(pid, None);
     }
 
     /// Every record sent before `time` has been read. Returns the ids of the spaces let go.
-    pub fn tidy(&mut self, time: Time, probes: &mut Probes) -> Vec<u64> {
+    pub fn tidy(&mut self, time: Time, walker: &mut dyn Walker) -> Vec<u64> {
         let has_ended =
             |space: &&Arc<Space>| process::start_ticks(space.pid) != Some(space.start_ticks);
         let ended: Vec<_> = self
@@ -189,7 +190,7 @@ impl Spaces {
             .filter(has_ended)
             .map(|it| it.pid)
             .collect();
-        ended.into_iter().for_each(|pid| self.forget(pid, probes));
+        ended.into_iter().for_each(|pid| self.forget(pid, walker));
         let released = self.past.extract_if(.., |(since, _)| time.since(*since) > GRACE_NS);
         let released = released.map(|(_, space)| space.id).collect();
         self.files.retain(|_, file| file.strong_count() > 0);

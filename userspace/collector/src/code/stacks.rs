@@ -1,4 +1,4 @@
-//! The probes' records become stacks of addresses, and rules for the probes.
+//! Records become stacks of addresses, and rules for the walker that sent them.
 
 use std::{
     collections::{VecDeque, hash_map::Entry},
@@ -21,8 +21,9 @@ use super::{
     frames::{RawPythonFrame, RawStack},
     naming::Namer,
     spaces::{Space, Spaces},
+    walker::Walker,
 };
-use crate::kernel::{Probes, now};
+use crate::kernel::now;
 
 const MAX_CODE_BYTES: usize = 64 << 20;
 const MAX_LASTING_ALIASES: usize = 1 << 18;
@@ -69,7 +70,7 @@ impl Stacks {
         &mut self,
         record: &[u8],
         spaces: &mut Spaces,
-        probes: &mut Probes,
+        walker: &mut dyn Walker,
     ) -> Option<Sighting> {
         match *record.first()? {
             kind::STACK_PAGE => {
@@ -87,7 +88,7 @@ impl Stacks {
                 }
             }
             kind::STACK => {
-                return self.stack(bytemuck::try_from_bytes(record).ok()?, spaces, probes);
+                return self.stack(bytemuck::try_from_bytes(record).ok()?, spaces, walker);
             }
             _ => {}
         }
@@ -95,7 +96,13 @@ impl Stacks {
     }
 
     /// Adds to `stack` the frames beyond the last that the probes had a rule for.
-    fn unwind(&mut self, record: &Stack, space: &Space, stack: &mut RawStack, probes: &mut Probes) {
+    fn unwind(
+        &mut self,
+        record: &Stack,
+        space: &Space,
+        stack: &mut RawStack,
+        walker: &mut dyn Walker,
+    ) {
         let pages = self.pages.remove(&record.head.thread).unwrap_or_default();
         let read = |address: u64| {
             let page =
@@ -111,7 +118,7 @@ impl Stacks {
                 .entry((space.id, frame.pc))
                 .or_insert_with(|| space.rule_for(frame.pc).unwrap_or_default());
             // Even one that is known here: the probes forget, too.
-            probes.add_rule(RuleKey { space: space.id, pc: frame.pc }, rule);
+            walker.add_rule(RuleKey { space: space.id, pc: frame.pc }, rule);
             stack.is_cut = rule.base != base::OUTERMOST;
             let Some(caller) = rule.caller(frame, read) else { break };
             stack.native.push(caller.pc);
@@ -124,7 +131,7 @@ impl Stacks {
         &mut self,
         record: &Stack,
         spaces: &mut Spaces,
-        probes: &mut Probes,
+        walker: &mut dyn Walker,
     ) -> Option<Sighting> {
         let head = record.head;
         let python = record.python.get(..head.python_count as usize)?.to_vec();
@@ -136,7 +143,7 @@ impl Stacks {
             is_cut: head.outcome != walk::WHOLE,
         };
         if let Some(space) = stack.space.clone().filter(|_| head.outcome == walk::NEEDS_RULE) {
-            self.unwind(record, &space, &mut stack, probes);
+            self.unwind(record, &space, &mut stack, walker);
         }
         stack.is_cut |= head.python_is_cut != 0;
         let hash =

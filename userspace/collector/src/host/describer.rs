@@ -37,7 +37,7 @@ pub struct Procfs {
 }
 
 /// How far the process's `CLOCK_BOOTTIME` is ahead of the host's.
-fn clock_offset(pid: u32) -> Option<i64> {
+pub fn clock_offset(pid: u32) -> Option<i64> {
     let offsets = process::read(pid, "timens_offsets", 4096);
     let mut numbers =
         offsets.lines().find_map(|line| line.strip_prefix("boottime"))?.split_whitespace();
@@ -143,7 +143,7 @@ impl Source for Procfs {
         if pid == 0 {
             return Verdict::Unwanted;
         }
-        let ticks = seen.process_start / (1_000_000_000 / rustix::param::clock_ticks_per_second());
+        let ticks = seen.process_start / process::nanoseconds_per_tick();
         self.preview(pid);
         let own = self.remembered.get(&pid).filter(|it| it.start_ticks == ticks).cloned();
         // After an `exec` it would have loaded ROCm itself, and have a name of its own.

@@ -1,11 +1,14 @@
 //! The files that a process has mapped.
 
 use std::{
-    fs::File,
-    io::{BufRead, BufReader},
+    fs::{self, File},
+    io::{BufRead, BufReader, ErrorKind},
     ops::Range,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
 };
+
+const DELETED: &str = " (deleted)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
@@ -17,13 +20,27 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Leads to the very file that is mapped, whatever has become of its name.
+    /// Leads to the very file that is mapped, whatever has become of its name. That takes root.
+    /// Anyone else is led to a file of that name or inode, if the process still has one.
     pub fn location(&self, pid: u32) -> PathBuf {
-        format!("/proc/{pid}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end).into()
+        let Range { start, end } = self.addresses;
+        let exact = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
+        if !exact.metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+            return exact;
+        }
+        if !self.path.ends_with(DELETED) {
+            return format!("/proc/{pid}/root{}", self.path).into();
+        }
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let is_it = |link: &PathBuf| {
+            link.read_link().is_ok_and(|target| target.as_os_str() == &*self.path)
+                && link.metadata().is_ok_and(|about| about.ino() == self.inode)
+        };
+        descriptors.map(|entry| entry.path()).find(is_it).unwrap_or(exact)
     }
 
     pub fn file_name(&self) -> &str {
-        self.path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default()
+        self.path.trim_end_matches(DELETED).rsplit('/').next().unwrap_or_default()
     }
 }
 

@@ -8,7 +8,7 @@ pub mod maps;
 pub mod mounts;
 pub mod process;
 pub mod topology;
-mod unsent;
+pub(crate) mod unsent;
 pub mod workload;
 
 use std::{

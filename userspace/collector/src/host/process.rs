@@ -24,6 +24,25 @@ pub fn status(pid: u32, key: &str) -> Option<u32> {
     status_word(pid, key)?.parse().ok()
 }
 
+/// The last of a line such as `NSpid`: the id that the process or thread itself sees.
+pub fn innermost_id(pid: u32, key: &str) -> Option<u32> {
+    let status = read(pid, "status", 64 << 10);
+    let ids = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    ids.split_whitespace().next_back()?.parse().ok()
+}
+
+/// As `wait` will report it, of a process that has ended and has not been waited for.
+pub fn wait_status(pid: u32, start_ticks: u64) -> Option<u16> {
+    let stat = read(pid, "stat", 4096);
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let is_it = *fields.first()? == "Z" && fields.get(19)?.parse() == Ok(start_ticks);
+    fields.get(49).filter(|_| is_it)?.parse().ok()
+}
+
+pub fn nanoseconds_per_tick() -> u64 {
+    1_000_000_000 / rustix::param::clock_ticks_per_second()
+}
+
 /// In clock ticks. With its id, this tells a process from a later one. `None` once it has ended.
 pub fn start_ticks(pid: u32) -> Option<u64> {
     let stat = read(pid, "stat", 4096);
@@ -49,4 +68,19 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
 pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(pid), |pid| status(*pid, "PPid").filter(|parent| *parent != 0))
         .take(256)
+}
+
+/// Its children, theirs, and so on. One whose parent has ended is no longer among them.
+pub fn descendants(root: u32) -> Vec<u32> {
+    const MAX_DESCENDANTS: usize = 1 << 16;
+    let mut found = vec![root];
+    let mut visited = 0;
+    while let Some(&parent) = found.get(visited).filter(|_| found.len() < MAX_DESCENDANTS) {
+        for tid in threads(parent) {
+            let children = read(parent, &format!("task/{tid}/children"), 1 << 20);
+            found.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+        }
+        visited += 1;
+    }
+    found.split_off(1)
 }

@@ -2,7 +2,10 @@
 
 use std::{fs::File, os::unix::fs::FileExt};
 
-use rocprof_bpf_records::shim::{UNSENT_FILE_NAME, Unsent};
+use rocprof_bpf_records::{
+    outbox::{ANY_ORDER, ORDER_BY_PROBE, Outbox},
+    shim::{UNSENT_FILE_NAME, Unsent},
+};
 use rocprof_bpf_symbols::files;
 use rustc_hash::FxHashMap;
 use rustix::fs::SealFlags;
@@ -28,6 +31,16 @@ fn open(pid: u32, mapping: &Mapping) -> Option<File> {
     let file = files::open_regular(&mapping.location(pid)).ok()?;
     let seals = rustix::fs::fcntl_get_seals(&file).ok()?;
     seals.contains(SealFlags::SHRINK).then_some(file)
+}
+
+/// Whether a collector with no probes has given the process's shim an order.
+pub fn has_order_by_mail(pid: u32) -> bool {
+    let mut listeners = [0; 8];
+    if let Some(file) = mapping_in(pid).and_then(|mapping| open(pid, &mapping)) {
+        let _ =
+            file.read_exact_at(&mut listeners, std::mem::offset_of!(Outbox, mail.listeners) as u64);
+    }
+    u64::from_le_bytes(listeners) & ANY_ORDER & !ORDER_BY_PROBE != 0
 }
 
 fn read(file: &File) -> Option<Vec<u8>> {

@@ -40,6 +40,11 @@ const DROP_TAKES_NS: u64 = 1_000_000_000;
 /// Most of what is younger ends before anyone could ask, so a status leaves it out.
 const MIN_OPEN_AGE_NS: u64 = 500_000_000;
 
+pub enum Fate {
+    Ended { wait_status: Option<u16> },
+    OutlivesTrace,
+}
+
 pub struct ProcessTrace {
     definition: Process,
     /// By which the source finds its state.
@@ -351,16 +356,17 @@ impl ProcessTrace {
         Span::between(self.definition.started.max(output.start), until.min(output.stop))
     }
 
-    /// `wait_status` is `None` if the process outlives the trace.
-    pub fn end(mut self, time: Time, wait_status: Option<u16>, output: &mut Output) {
-        self.end_program(time, wait_status.is_some(), output);
+    pub fn end(mut self, time: Time, fate: Fate, output: &mut Output) {
+        self.end_program(time, matches!(fate, Fate::Ended { .. }), output);
         self.timeline.set_paused(false, time, output);
         let span = self.traced_span(time, output);
         output.push(Event::Coverage(self.timeline.shortfalls.coverage(span)));
         for reason in self.timeline.shortfalls.reasons(output) {
             self.add_gap(Some(span), reason, output);
         }
-        if let Some(wait_status) = wait_status.filter(|_| time <= output.stop) {
+        if let Fate::Ended { wait_status: Some(wait_status) } = fate
+            && time <= output.stop
+        {
             output.push(Event::ProcessEnd(ProcessEnd { process: self.id(), time, wait_status }));
         }
     }

@@ -110,7 +110,7 @@ fn forget_runtime() {
     watched::forget_all();
     signal_pool::forget_all();
     lock(&KERNELS).forget_all();
-    definitions::note_that_nobody_listens();
+    definitions::expect_new_listener();
 }
 
 /// ROCr calls it at the last `hsa_shut_down`, and then puts its own functions back in the table.

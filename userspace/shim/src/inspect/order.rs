@@ -1,26 +1,15 @@
 //! The collector's order, and which dispatches it chooses.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use regex_lite::Regex;
-use rocprof_bpf_records::order::{MAX_ORDER_BYTES, Order};
+use rocprof_bpf_records::order::Order;
 use rustc_hash::FxHashMap;
 
-use crate::{runtime, tracked::kernels::Kernel};
-
-/// In whole pages, so that the loader, which may still be at work, clears none of it afterwards.
-#[repr(C, align(4096))]
-pub struct Mailbox([AtomicU64; MAX_ORDER_BYTES / 8]);
-
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".probes")]
-#[allow(non_upper_case_globals)]
-pub static rocprof_bpf_order_1: Mailbox =
-    Mailbox([const { AtomicU64::new(0) }; MAX_ORDER_BYTES / 8]);
+use crate::{outlet, runtime, tracked::kernels::Kernel};
 
 pub fn serial() -> u64 {
-    let [serial, ..] = &rocprof_bpf_order_1.0;
-    serial.load(Ordering::Acquire)
+    outlet::order().first().map_or(0, |serial| serial.load(Ordering::Acquire))
 }
 
 /// What to do with a dispatch. With none of them, it only takes its turn.
@@ -63,7 +52,7 @@ fn demangled(symbol: &[u8]) -> String {
 
 impl Chooser {
     pub fn read() -> Result<Self, String> {
-        let words = rocprof_bpf_order_1.0.iter().map(|word| word.load(Ordering::Acquire));
+        let words = outlet::order().iter().map(|word| word.load(Ordering::Acquire));
         let length = words.clone().nth(1).unwrap_or(0) as usize;
         let bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
         let order: Order =

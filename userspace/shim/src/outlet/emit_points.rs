@@ -3,10 +3,9 @@
 //! The collector puts a uprobe on `rocprof_bpf_emit`, and while it is there the kernel keeps
 //! `rocprof_bpf_semaphore` above zero.
 
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 
-use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, VERSION, state};
+use rocprof_bpf_records::order::MAX_ORDER_BYTES;
 
 /// The kernel finds the semaphore by its offset in the file, in the first mapping that holds that
 /// page. A page of its own keeps it out of the read-only mapping that ends just before the data.
@@ -32,6 +31,20 @@ pub fn has_order() -> bool {
     rocprof_bpf_findings_semaphore.0.load(Ordering::Acquire) != 0
 }
 
+/// In whole pages, so that the loader, which may still be at work, clears none of it afterwards.
+#[repr(C, align(4096))]
+pub struct Mailbox([AtomicU64; MAX_ORDER_BYTES / 8]);
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".probes")]
+#[allow(non_upper_case_globals)]
+pub static rocprof_bpf_order_1: Mailbox =
+    Mailbox([const { AtomicU64::new(0) }; MAX_ORDER_BYTES / 8]);
+
+pub fn order() -> &'static [AtomicU64] {
+    &rocprof_bpf_order_1.0
+}
+
 /// Begins with a `push`, which the kernel emulates instead of single-stepping.
 ///
 /// Each emit point fills a page, because the first and last pages of code are mapped twice. There
@@ -53,8 +66,6 @@ pub fn emit(batch: &[u8], activities: usize) {
     rocprof_bpf_emit(batch.as_ptr(), batch.len(), activities);
 }
 
-pub fn emit_findings(message: &[&[u8]]) {
-    let header = BatchHeader { version: VERSION, state: state::FINDINGS, ..BatchHeader::default() };
-    let batch = [&[bytes_of(&header)], message].concat().concat();
+pub fn emit_findings(batch: &[u8]) {
     rocprof_bpf_emit_findings(batch.as_ptr(), batch.len(), 1);
 }

@@ -1,11 +1,14 @@
 //! How records leave the process.
 //!
 //! The thread that causes a record writes it into the `batch`, which lies in `shared_memory`. Full
-//! batches go out through the `emit_points`, and the background thread sends the others. If the
-//! process dies, the collector reads the last batch from where it lies.
+//! batches go out at once, and the background thread sends the others. They go through the
+//! `emit_points` to collectors with probes, and by `mail` to those without, such as a `launcher`.
+//! If the process dies, the collector reads the last batch from where it lies.
 
 mod batch;
 mod emit_points;
+mod launcher;
+mod mail;
 mod shared_memory;
 
 use std::{
@@ -17,15 +20,51 @@ use std::{
 };
 
 use batch::Batch;
-pub use emit_points::{emit_findings, has_listener, has_order};
-use rocprof_bpf_records::shim::{BatchHeader, Message, state};
+use bytemuck::bytes_of;
+use rocprof_bpf_records::shim::{BatchHeader, Message, VERSION, state};
 
 use crate::process::{self, lock};
 
 static BATCH: LazyLock<Mutex<Batch>> = LazyLock::new(|| {
-    Mutex::new(Batch::new(shared_memory::allocate(), process::now(), emit_points::emit))
+    let (unsent, mail) = shared_memory::allocate();
+    mail.inspect(|mail| mail::open(mail));
+    Mutex::new(Batch::new(unsent, process::now(), emit))
 });
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
+
+fn emit(batch: &[u8], activities: usize) {
+    emit_points::emit(batch, activities);
+    mail::post(batch, activities);
+}
+
+pub fn has_listener() -> bool {
+    emit_points::has_listener() || mail::has_listener()
+}
+
+/// Says whether a collector with no probe has begun to listen.
+pub fn look_for_listeners() -> bool {
+    mail::look(emit_points::has_order())
+}
+
+pub fn has_order() -> bool {
+    emit_points::has_order() || mail::has_order()
+}
+
+/// The mailbox of whoever has given one.
+pub fn order() -> &'static [AtomicU64] {
+    if emit_points::has_order() { emit_points::order() } else { mail::order() }
+}
+
+/// For whoever has given the order.
+pub fn emit_findings(message: &[&[u8]]) {
+    let header = BatchHeader { version: VERSION, state: state::FINDINGS, ..BatchHeader::default() };
+    let batch = [&[bytes_of(&header)], message].concat().concat();
+    if emit_points::has_order() {
+        emit_points::emit_findings(&batch)
+    } else {
+        mail::post(&batch, 1)
+    }
+}
 
 /// Whether to trace: the hooks are ready, and a collector listens.
 pub fn is_active() -> bool {
@@ -36,6 +75,8 @@ pub fn is_active() -> bool {
 /// collector stops describing kernels by their launch calls, and takes hold of the shared memory.
 pub fn announce(header: BatchHeader) {
     let mut batch = lock(&BATCH);
+    let _ = launcher::await_listening();
+    look_for_listeners();
     batch.change_header(|own| *own = header);
     batch.send();
 }

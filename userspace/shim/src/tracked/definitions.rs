@@ -13,7 +13,7 @@ use rocprof_bpf_records::shim::Holding;
 use super::{kernels::Kernel, memory::TALLY};
 use crate::{outlet, process::lock, runtime};
 
-/// Rises whenever nobody listens: the next collector has heard nothing.
+/// Rises whenever the next record may go to a collector that has heard nothing.
 static AUDIENCE: AtomicU64 = AtomicU64::new(1);
 static AGENTS_TOLD_TO: AtomicU64 = AtomicU64::new(0);
 /// Rises with each repetition.
@@ -64,6 +64,6 @@ pub fn repeat() {
     used.iter().for_each(|kernel| record_kernel(kernel));
 }
 
-pub fn note_that_nobody_listens() {
+pub fn expect_new_listener() {
     AUDIENCE.fetch_add(1, Ordering::Relaxed);
 }

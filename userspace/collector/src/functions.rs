@@ -12,9 +12,9 @@ use rocprof_bpf_symbols::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{Config, kernel::Probes};
+use crate::Config;
 
-/// What the probes need to know of a function.
+/// What the probes and the hook need to know of a function.
 fn spec_of(function: &TracedFunction, library: &Library, is_quiet: bool) -> FunctionSpec {
     let signature = &function.signature;
     let role = signature.role;
@@ -89,7 +89,6 @@ impl Functions {
         &mut self,
         library: &Library,
         name: &str,
-        probes: &mut Probes,
     ) -> io::Result<Option<&mut TracedFunction>> {
         if let Some(number) = self.numbers.get(name) {
             return Ok(self.traced.get_mut(*number));
@@ -114,17 +113,17 @@ impl Functions {
         if self.traced.len() >= MAX_FUNCTIONS as usize {
             return Err(io::Error::other(format!("{MAX_FUNCTIONS} functions are probed already")));
         }
-        let spec = spec_of(&function, library, !is_shown);
-        probes.define_function(function.definition.id.0, spec)?;
-        self.specs.push(spec);
+        self.specs.push(spec_of(&function, library, !is_shown));
         self.numbers.insert(name.into(), self.traced.len());
         self.traced.push(function);
         Ok(self.traced.last_mut())
     }
 
-    pub fn note_dropped(&mut self, function: FunctionId, probes: &mut Probes) {
-        let spec = &mut self.specs[function.0 as usize];
-        spec.flags |= function_flag::WAS_DROPPED;
-        let _ = probes.define_function(function.0, *spec);
+    pub fn spec(&self, function: FunctionId) -> FunctionSpec {
+        self.specs[function.0 as usize]
+    }
+
+    pub fn note_dropped(&mut self, function: FunctionId) {
+        self.specs[function.0 as usize].flags |= function_flag::WAS_DROPPED;
     }
 }

@@ -1,0 +1,63 @@
+//! How calls are to be traced: `--calls`.
+
+use rocprof_bpf_collector::{Config, Scope, Tracer};
+use rocprof_bpf_model::Domain;
+
+use crate::{
+    flags::{Key, Settings},
+    usage::UsageError,
+};
+
+/// `None` is `auto`.
+fn named(text: &str) -> Result<Option<Tracer>, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(None),
+        "in-process" => Ok(Some(Tracer::InProcess)),
+        "uprobes" => Ok(Some(Tracer::Uprobes)),
+        _ => Err("give auto, in-process or uprobes"),
+    }
+}
+
+/// What `config` asks for that only uprobes can give.
+pub fn needs_uprobes(config: &Config) -> Option<&'static str> {
+    let launches = matches!(config.scope, Scope::LaunchedBy(_));
+    if config.shim_to_inject.is_some() {
+        Some("--inject")
+    } else if config.scope == Scope::Host && !config.reports_status {
+        Some("tracing the whole host")
+    } else if launches {
+        config.max_overhead.map(|_| "--max-overhead")
+    } else if config.records_stacks {
+        Some("--stacks on a running process")
+    } else if !config.domains.contains_any(&Domain::GPU) {
+        Some("tracing the calls of a running process")
+    } else {
+        None
+    }
+}
+
+/// As the flag says, or `None` for `auto`.
+pub fn asked(settings: &Settings, config: &Config) -> Result<Option<Tracer>, UsageError> {
+    let asked = settings.one(Key::Calls, named)?.flatten();
+    match needs_uprobes(config).filter(|_| asked == Some(Tracer::InProcess)) {
+        Some(what) => Err(UsageError(format!("{what} needs uprobes: remove --calls in-process"))),
+        None => Ok(asked),
+    }
+}
+
+/// For running processes: uprobes, unless those may not be had and something is left without them.
+pub fn for_running(
+    asked: Option<Tracer>,
+    config: &Config,
+    may_probe: bool,
+) -> anyhow::Result<Tracer> {
+    match (asked, needs_uprobes(config)) {
+        (Some(Tracer::InProcess), _) => Ok(Tracer::InProcess),
+        _ if may_probe => Ok(Tracer::Uprobes),
+        (Some(Tracer::Uprobes), _) => {
+            anyhow::bail!("--calls uprobes needs root: run this with sudo")
+        }
+        (None, Some(what)) => anyhow::bail!("{what} needs root: run this with sudo"),
+        (None, None) => Ok(Tracer::InProcess),
+    }
+}

@@ -1,0 +1,178 @@
+//! From records to events: correlation, stacks, their names, and the sink.
+
+use std::io;
+
+use rocprof_bpf_correlate::{Correlator, Request, Source, TracedFunction};
+use rocprof_bpf_model::{Event, GapReason, Start, Status, Time};
+
+use crate::{
+    Config, Error,
+    code::{Namer, Spaces, Stacks, Walker},
+    host::{clock, describer::Procfs, topology},
+    kernel::now,
+};
+
+/// Where the events go.
+pub trait Sink {
+    fn write(&mut self, event: Event) -> io::Result<()>;
+    /// Called about once a second, and at the end.
+    fn flush(&mut self) -> io::Result<()>;
+    /// See [`Config::reports_status`].
+    fn status(&mut self, _: Status) {}
+}
+
+pub struct Pipeline<'a> {
+    pub config: Config,
+    pub correlator: Correlator<Procfs>,
+    pub spaces: Spaces,
+    pub sink: Box<dyn Sink + 'a>,
+    pub last_tick: Time,
+    /// Every record sent before this has been read.
+    read_until: Time,
+    stacks: Stacks,
+    namer: Namer,
+}
+
+fn start_event(config: &Config) -> Start {
+    let (time, unix_nanoseconds) = clock::both();
+    Start {
+        time,
+        unix_nanoseconds,
+        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        recorder_version: env!("CARGO_PKG_VERSION").into(),
+        domains: config.domains,
+        omits_chatty_calls: config.omits_chatty_calls,
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    /// The trace starts as this returns.
+    pub fn start(
+        config: &Config,
+        describer: Procfs,
+        spaces: Spaces,
+        sink: Box<dyn Sink + 'a>,
+    ) -> Result<Self, Error> {
+        let namer = Namer::start().map_err(Error::system("start a thread"))?;
+        let agents = topology::read();
+        let start = start_event(config);
+        let time = start.time;
+        let mut correlator = Correlator::new(start, config.starts_paused, agents, describer);
+        correlator.note(Event::WallClock(clock::quality()));
+        if config.reports_status {
+            correlator.take_ended();
+        }
+        if let Some(plan) = &config.inspection {
+            correlator.set_plan(plan.clone());
+        }
+        Ok(Self {
+            config: config.clone(),
+            correlator,
+            spaces,
+            sink,
+            last_tick: time,
+            read_until: time,
+            stacks: Stacks::default(),
+            namer,
+        })
+    }
+
+    #[inline]
+    pub fn record(
+        &mut self,
+        record: &[u8],
+        functions: &[TracedFunction],
+        walker: &mut dyn Walker,
+    ) -> Result<(), Error> {
+        if !Stacks::takes(record) {
+            self.correlator.record(record, functions);
+        } else if let Some(stack) = self.stacks.record(record, &mut self.spaces, walker) {
+            self.correlator.stack(stack.sent, stack.id, stack.lasts);
+        }
+        self.deliver()
+    }
+
+    pub fn deliver(&mut self) -> Result<(), Error> {
+        let mut events = self.correlator.take_events();
+        events.try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
+    }
+
+    /// A gap that lasts as long as the process.
+    pub fn shortfall(&mut self, pid: u32, reason: GapReason) {
+        self.correlator.shortfall(Some(pid), None, reason, now());
+    }
+
+    /// The process's mappings may have changed.
+    pub fn look_at(&mut self, pid: u32, walker: &mut dyn Walker) {
+        let Some(news) = self.spaces.look_at(pid, walker) else { return };
+        if news.is_remapped {
+            self.correlator.remapped(pid);
+        }
+        if let Some(version) = news.unsupported_python {
+            self.shortfall(pid, GapReason::UnsupportedPython { version });
+        }
+    }
+
+    /// The process has ROCm loaded. Its first call may be its last.
+    pub fn expect_calls(&mut self, pid: u32, walker: &mut dyn Walker) {
+        self.correlator.source.preview(pid);
+        if self.config.records_stacks && self.correlator.source.may_want(pid) {
+            self.look_at(pid, walker);
+        }
+    }
+
+    /// Does what correlating has asked. Returns the requests that only probes can fulfil.
+    pub fn fulfil_requests(&mut self, walker: &mut dyn Walker) -> Vec<Request> {
+        let mut for_probes = Vec::new();
+        for request in self.correlator.take_requests() {
+            match request {
+                Request::Mappings { pid, has_shim } => {
+                    if self.config.records_stacks || (!has_shim && self.config.names_launches()) {
+                        self.look_at(pid, walker);
+                    }
+                }
+                Request::KernelName { pid, handle, is_compiled_in: false, kernel } => {
+                    self.namer.name_module_kernel(kernel, pid, handle);
+                }
+                Request::KernelName { pid, handle, kernel, .. } => {
+                    if !self.spaces.follows(pid) {
+                        self.look_at(pid, walker);
+                    }
+                    if let Some(space) = self.spaces.find(pid, 0) {
+                        self.namer.name_compiled_kernel(kernel, space, handle);
+                    }
+                }
+                Request::HoldUnsentBatch { pid } => self.correlator.source.hold_unsent_batch(pid),
+                Request::Ignore(..) | Request::Drop { .. } | Request::Shim { .. } => {
+                    for_probes.push(request)
+                }
+            }
+        }
+        for_probes
+    }
+
+    /// A feed has read what was sent before `time`: all of it, if `is_complete`.
+    pub fn caught_up(&mut self, time: Time, is_complete: bool) -> Result<(), Error> {
+        self.stacks.pass_on(now(), &self.namer);
+        // With a backlog, the batches that would explain the held calls are yet to be read.
+        if is_complete {
+            self.correlator.tick(time);
+            self.read_until = time;
+        }
+        self.last_tick = time;
+        self.deliver()?;
+        self.namer.answers().try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
+    }
+
+    pub fn tidy(&mut self, walker: &mut dyn Walker) {
+        self.correlator.source.tidy(self.read_until);
+        self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, walker));
+    }
+
+    /// Waits for the names of the last stacks and kernels.
+    pub fn finish_naming(&mut self) -> Result<(), Error> {
+        self.stacks.pass_on(Time(u64::MAX), &self.namer);
+        let mut answers = self.namer.last_answers();
+        answers.try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
+    }
+}

@@ -1,0 +1,72 @@
+//! Programs ask `dladdr` about a ROCm function to find its library, and the files beside that. So
+//! the address of a wrapper is answered for as that of its function.
+
+use core::{
+    ffi::{c_char, c_int, c_void},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use crate::{objects, system::optional_function, wrappers};
+
+#[repr(C)]
+pub struct Description {
+    path: *const c_char,
+    base: u64,
+    symbol: *const c_char,
+    symbol_address: u64,
+}
+
+type Describe = unsafe extern "C" fn(u64, *mut Description, *mut c_void, c_int) -> c_int;
+
+/// The one of libc. With no flags it is `dladdr`.
+fn next_dladdr1() -> Option<Describe> {
+    type Lookup = unsafe extern "C" fn(isize, *const c_char) -> usize;
+    const RTLD_NEXT: isize = -1;
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
+    let dlsym = optional_function!("dlsym");
+    // SAFETY: these are libc's signatures. musl has only `dladdr`, which ignores the rest.
+    unsafe {
+        if FOUND.load(Relaxed) == 0 {
+            let dlsym = core::mem::transmute::<usize, Option<Lookup>>(dlsym)?;
+            let mut found =
+                [c"dladdr1", c"dladdr"].into_iter().map(|name| dlsym(RTLD_NEXT, name.as_ptr()));
+            FOUND.store(found.find(|address| *address != 0)?, Relaxed);
+        }
+        core::mem::transmute::<usize, Option<Describe>>(FOUND.load(Relaxed))
+    }
+}
+
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dladdr1(
+    address: u64,
+    description: *mut Description,
+    extra: *mut c_void,
+    flags: c_int,
+) -> c_int {
+    let Some(describe) = next_dladdr1() else { return 0 };
+    let wrapper = wrappers::at(address);
+    // SAFETY: by this function's contract. The symbol is one that was found when it was wrapped.
+    unsafe {
+        let is_found =
+            describe(wrapper.map_or(address, |wrapper| wrapper.address), description, extra, flags);
+        if let Some(wrapper) = wrapper.filter(|_| is_found != 0)
+            && let Some(library) = objects::find(|object| object.holds(wrapper.address))
+            && let Some(symbol) = library.symbol(wrapper.symbol)
+            && let Some(name) = library.string((*symbol).name.into())
+        {
+            (*description).symbol = name;
+            (*description).symbol_address = address;
+        }
+        is_found
+    }
+}
+
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dladdr(address: u64, description: *mut Description) -> c_int {
+    // SAFETY: by this function's contract.
+    unsafe { dladdr1(address, description, core::ptr::null_mut(), 0) }
+}
