@@ -12,6 +12,8 @@ use crate::installer::install;
 
 /// A package comes from the last of these that has it.
 pub const NEWEST: &[&str] = &["sid", "experimental"];
+pub const DEBIAN_11: &[&str] = &["bullseye"];
+pub const DEBIAN_12: &[&str] = &["bookworm"];
 pub const DEBIAN_13: &[&str] = &["trixie"];
 pub const DEBIAN_14: &[&str] = &["forky"];
 
@@ -69,6 +71,29 @@ fn download(sh: &Shell, packages: &Packages<'_>, scratch: &Path) -> Result<()> {
         install(cmd!(sh, "apt-get {options...} -t {preferred} download {alone...}"))?;
     }
     Ok(())
+}
+
+/// Unpacks the kernel that `newest` depends on, as it would lie under the root. Returns its release.
+pub fn unpack_kernel(sh: &Shell, root: &Path, suites: &[&str], newest: &str) -> Result<String> {
+    if !root.exists() {
+        let scratch = sh.create_temp_dir()?;
+        let options = &private_apt(sh, suites, scratch.path())?;
+        let _inside = sh.push_dir(scratch.path());
+        install(cmd!(sh, "apt-get {options...} update"))?;
+        let described = cmd!(sh, "apt-cache {options...} show {newest}").quiet().read()?;
+        let depends = described.lines().find_map(|line| line.strip_prefix("Depends: "));
+        let package = depends.and_then(|list| list.split(' ').next());
+        let package = package.with_context(|| format!("{suites:?} has no {newest}"))?;
+        install(cmd!(sh, "apt-get {options...} download {package}"))?;
+        let partial = root.with_added_extension("partial");
+        let files = paths::files_in(scratch.path(), &["deb"])?;
+        install(cmd!(sh, "dpkg-deb --extract {files...} {partial}"))?;
+        std::fs::rename(partial, root)?;
+    }
+    let modules = sh.read_dir(root.join("lib/modules"))?;
+    let release =
+        modules.first().and_then(|folder| folder.file_name()).context("it has no modules")?;
+    Ok(release.to_string_lossy().into_owned())
 }
 
 /// Some libraries look for theirs in `$ORIGIN/../lib`, so all go straight into `lib`. A link under

@@ -6,31 +6,27 @@ use anyhow::{Context, Result, ensure};
 use testbed::paths;
 use xshell::{Shell, cmd};
 
-use crate::{setup, test};
+use crate::{
+    debian_suites::{self, DEBIAN_11, DEBIAN_12},
+    setup, test,
+};
 
-/// Each depends on the current kernel of its series.
-const SERIES: [(&str, &str); 2] =
-    [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
+/// Each package depends on the current kernel of its series.
+const SERIES: [(&str, &[&str], &str); 3] = [
+    ("5.10", DEBIAN_11, "linux-image-amd64"),
+    ("6.1", DEBIAN_12, "linux-image-amd64"),
+    ("6.12", DEBIAN_12, "linux-image-6.12-amd64"),
+];
 const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
-const TESTS: [&str; 3] = [
+const TESTS: [&str; 4] = [
     "older_kernels",
     "only_the_chosen_process_is_traced::main_rocm",
     "kernels_can_be_named_after_their_range",
+    "a_user_without_root_gets_native_and_python_stacks",
 ];
-
-/// Unpacked and not installed, so that this machine boots as before. Returns its folder and release.
-fn fetch(sh: &Shell, series: &str, newest: &str) -> Result<(PathBuf, String)> {
-    let depends = cmd!(sh, "apt-cache depends {newest}").quiet().read()?;
-    let package = depends
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("Depends: "))
-        .with_context(|| format!("Debian has no Linux {series}"))?;
-    let folder = paths::tools().join(package);
-    let release = package.trim_start_matches("linux-image-");
-    setup::unpack(sh, &folder, &[package])?;
-    cmd!(sh, "/sbin/depmod --basedir {folder} {release}").quiet().run()?;
-    Ok((folder, release.into()))
-}
+/// It cannot be undone, so it comes last.
+const LOCK_DOWN: &str = "mount -t securityfs none /sys/kernel/security && echo confidentiality > /sys/kernel/security/lockdown";
+const UNDER_LOCKDOWN: &str = "probes_are_refused_in_one_line_only_under_lockdown";
 
 fn first_program(modules: &[String], tests: &str) -> String {
     let load: String =
@@ -91,16 +87,16 @@ pub fn run(sh: &Shell, only: Option<&str>, names: &[String]) -> Result<()> {
     let names = if names.is_empty() { TESTS.join(" ") } else { names.join(" ") };
     let product = paths::product_in("release");
     let stories = paths::root().join(stories);
-    let tests = format!(
-        "TEST_PRODUCT={} {} --test-threads=1 {names}",
-        product.display(),
-        stories.display()
-    );
+    let run = format!("TEST_PRODUCT={} {} --test-threads=1", product.display(), stories.display());
+    let tests = format!("{run} {names} && {LOCK_DOWN} && {run} {UNDER_LOCKDOWN}");
     let chosen: Vec<_> =
         SERIES.into_iter().filter(|series| only.is_none_or(|only| only == series.0)).collect();
-    ensure!(!chosen.is_empty(), "--linux takes 6.1 or 6.12");
-    for (series, newest) in chosen {
-        let (kernel, release) = fetch(sh, series, newest)?;
+    ensure!(!chosen.is_empty(), "--linux takes 5.10, 6.1 or 6.12");
+    for (series, suites, newest) in chosen {
+        // Unpacked and not installed, so that this machine boots as before.
+        let kernel = paths::tools().join(format!("linux-{series}"));
+        let release = debian_suites::unpack_kernel(sh, &kernel, suites, newest)?;
+        cmd!(sh, "/sbin/depmod --basedir {kernel} {release}").quiet().run()?;
         let initramfs = make_initramfs(sh, &kernel, &release, &tests)?;
         let log = paths::built().join(format!("linux-{series}.log"));
         let console = format!("stdio,id=console,logfile={}", log.display());

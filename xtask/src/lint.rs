@@ -34,7 +34,10 @@ fn rust_without_std(sh: &Shell) -> Result<()> {
         .args(["--target-dir", "target/hook"])
         .args(DENY)
         .run()?;
-    Ok(probes::cargo(sh, "clippy")?.args(["--quiet", "--locked"]).args(DENY).run()?)
+    for (_, features) in probes::OBJECTS {
+        probes::cargo(sh, "clippy", features)?.args(["--quiet", "--locked"]).args(DENY).run()?;
+    }
+    Ok(())
 }
 
 fn c_and_cpp(sh: &Shell) -> Result<()> {

@@ -1,9 +1,7 @@
-//! Builds the probes into `ebpf/probes.o`.
+//! Builds the probes into `ebpf/probes.o`, and for older kernels into `ebpf/probes-5.10.o`.
 //!
-//! That object is committed, so that building the product needs no eBPF toolchain.
-//! `ebpf/probes.stamp` names the sources and the compiler that made it.
-
-use std::path::PathBuf;
+//! Those are committed, so that building the product needs no eBPF toolchain.
+//! `ebpf/probes.stamp` names the sources and the compiler that made them.
 
 use anyhow::{Result, ensure};
 use object::{LittleEndian, Object, ObjectSection, read::elf::ElfFile64};
@@ -12,7 +10,9 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::setup;
 
-const OBJECT: &str = "ebpf/probes.o";
+/// Each with its features.
+pub const OBJECTS: [(&str, &str); 2] =
+    [("ebpf/probes.o", ""), ("ebpf/probes-5.10.o", "linux-5-10")];
 const STAMP: &str = "ebpf/probes.stamp";
 
 fn checksum_of_sources(sh: &Shell) -> Result<String> {
@@ -34,10 +34,10 @@ fn is_current(sh: &Shell) -> Result<bool> {
 }
 
 /// `cargo <verb>` on the probes' crate, for the BPF target.
-pub fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
+pub fn cargo<'a>(sh: &'a Shell, verb: &str, features: &str) -> Result<Cmd<'a>> {
     Ok(cmd!(sh, "cargo {verb} --release --manifest-path ebpf/probes/Cargo.toml")
         .args(["--target-dir", "target/probes", "--target", "bpfel-unknown-none"])
-        .arg("-Zbuild-std=core")
+        .args(["-Zbuild-std=core", "--features", features])
         .env("RUSTC_BOOTSTRAP", "1")
         // An incremental build gives other code.
         .env("CARGO_INCREMENTAL", "0")
@@ -45,16 +45,18 @@ pub fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
         .env("RUSTFLAGS", r#"--cfg bpf_target_arch="x86_64" -Ctarget-cpu=v3"#))
 }
 
-fn build(sh: &Shell) -> Result<PathBuf> {
+fn build(sh: &Shell, features: &str) -> Result<Vec<u8>> {
     let linker = setup::bpf_linker(sh)?;
-    cargo(sh, "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
-    Ok("target/probes/bpfel-unknown-none/release/probes".into())
+    cargo(sh, "build", features)?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
+    Ok(sh.read_binary_file("target/probes/bpfel-unknown-none/release/probes")?)
 }
 
-/// Rebuilds the committed object if its sources changed.
+/// Rebuilds the committed objects if their sources changed.
 pub fn refresh(sh: &Shell) -> Result<()> {
     if !is_current(sh)? {
-        sh.write_file(OBJECT, sh.read_binary_file(build(sh)?)?)?;
+        for (object, features) in OBJECTS {
+            sh.write_file(object, build(sh, features)?)?;
+        }
         sh.write_file(STAMP, stamp(sh)?)?;
     }
     Ok(())
@@ -71,14 +73,16 @@ fn contents(bytes: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
     Ok(sections)
 }
 
-/// Fails unless the committed object is what its sources give.
+/// Fails unless the committed objects are what their sources give.
 pub fn verify(sh: &Shell) -> Result<()> {
-    ensure!(is_current(sh)?, "{OBJECT} is older than its sources: run cargo xtask build");
-    let fresh = sh.read_binary_file(build(sh)?)?;
+    ensure!(is_current(sh)?, "the probes are older than their sources: run cargo xtask build");
     let same_compiler = sh.read_file(STAMP)? == stamp(sh)?;
-    ensure!(
-        !same_compiler || contents(&fresh)? == contents(&sh.read_binary_file(OBJECT)?)?,
-        "{OBJECT} differs from a fresh build: delete {STAMP} and run cargo xtask build"
-    );
+    for (object, features) in OBJECTS {
+        let fresh = build(sh, features)?;
+        ensure!(
+            !same_compiler || contents(&fresh)? == contents(&sh.read_binary_file(object)?)?,
+            "{object} differs from a fresh build: delete {STAMP} and run cargo xtask build"
+        );
+    }
     Ok(())
 }

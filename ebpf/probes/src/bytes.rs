@@ -2,21 +2,17 @@
 //!
 //! Room in the ring is reserved in sizes fixed at compile time, so each comes in a few.
 
-use aya_ebpf::{
-    helpers::{bpf_copy_from_user, generated},
-    macros::uprobe,
-    programs::ProbeContext,
-};
+use aya_ebpf::{helpers::generated, macros::uprobe, programs::ProbeContext};
 
 use crate::{
     maps::{ThreadState, counter},
+    numbers,
     output::{self, RING, Share},
     ring::{Bytes, MAX_TEXT_BYTES, kind},
     state::{self, Current},
     task::now,
 };
 
-const PAGE_BYTES: u64 = 4096;
 /// Room for the longest text, a byte to show that it was longer, and a terminator.
 const LONG_TEXT: usize = MAX_TEXT_BYTES + 8;
 
@@ -57,13 +53,37 @@ fn send<const N: usize>(
     Copied::Sent
 }
 
-/// Sleeps until the page is in memory. No entry may be reserved meanwhile: it would hold up the
-/// whole ring.
+/// For a text that is long, or is in a page that is not in memory. It sleeps until that is, and no
+/// entry may be reserved meanwhile: it would hold up the whole ring.
+#[cfg(not(feature = "linux-5-10"))]
 #[inline(always)]
-fn bring_in(address: u64) {
-    let mut byte = 0u8;
-    // SAFETY: one byte into one byte, and the helper checks the address.
-    unsafe { bpf_copy_from_user((&raw mut byte).cast(), 1, address as *const _) };
+fn send_with_effort(header: Bytes, address: u64) -> Copied {
+    const PAGE_BYTES: u64 = 4096;
+    let mut copied = Copied::Not;
+    // A page is touched only when the text is known to run into it.
+    for page in 0..3 {
+        if let Copied::Not = copied {
+            let mut byte = 0u8;
+            let place = (address + page * PAGE_BYTES) as *const _;
+            // SAFETY: one byte into one byte, and the helper checks the address.
+            unsafe { generated::bpf_copy_from_user((&raw mut byte).cast(), 1, place) };
+            copied = send_string::<LONG_TEXT>(header, address);
+        }
+    }
+    copied
+}
+
+/// Where a probe may not sleep, the collector fetches a text that is not in memory.
+#[cfg(feature = "linux-5-10")]
+#[inline(always)]
+fn send_with_effort(header: Bytes, address: u64) -> Copied {
+    let copied = send_string::<LONG_TEXT>(header, address);
+    let (Copied::Not, Some(process)) = (&copied, state::process(state::keys().1)) else {
+        return copied;
+    };
+    let header = Bytes { kind: kind::TEXT_PLACE, ..header };
+    let place = crate::ring::TextPlace { header, pid: process.pid.into(), address };
+    if output::send_now(&place) { Copied::Sent } else { Copied::NoRoom }
 }
 
 #[inline(always)]
@@ -83,12 +103,8 @@ pub fn send_text(thread: &ThreadState, address: u64) -> bool {
     }
     let header = Bytes { kind: kind::TEXT, thread: thread.serial, ..Bytes::default() };
     let mut copied = send_string::<112>(header, address);
-    // A page is touched only when the text is known to run into it.
-    for page in 0..3 {
-        if let Copied::Not = copied {
-            bring_in(address + page * PAGE_BYTES);
-            copied = send_string::<LONG_TEXT>(header, address);
-        }
+    if let Copied::Not = copied {
+        copied = send_with_effort(header, address);
     }
     if let Copied::Not = copied {
         copied = send::<0>(Share::Calls, Bytes { unreadable: 1, ..header }, |_| Some(0));
@@ -122,7 +138,7 @@ pub fn shim_emit(context: ProbeContext) -> u32 {
         _ => Copied::Not,
     };
     if !matches!(copied, Copied::Sent) {
-        state::add(&raw mut process.lost.activities, activities);
+        numbers::add(&raw mut process.lost.activities, activities);
         state::count(counter::LOSSES, 1);
     }
     0

@@ -4,18 +4,18 @@ use core::hint::black_box;
 
 use aya_ebpf::{
     bindings::pt_regs,
-    helpers::{bpf_get_attach_cookie, generated},
+    helpers::generated,
     macros::{uprobe, uretprobe},
     programs::{ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::debug;
 
 use crate::{
-    bytes,
+    bytes, cookies,
     maps::{
         ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, ThreadState, cookie, function_flag,
     },
-    native_stack,
+    numbers,
     output::{self, RING, Share},
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
     state::FUNCTIONS,
@@ -30,13 +30,14 @@ pub fn call_entry(context: ProbeContext) -> u32 {
     probe_entry::<false, false>(&context)
 }
 
+#[cfg(not(feature = "linux-5-10"))]
 #[uprobe]
 pub fn stack_entry(context: ProbeContext) -> u32 {
     probe_entry::<false, true>(&context)
 }
 
-/// For functions that take text. It may sleep, to bring the text's page in.
-#[uprobe(sleepable)]
+/// For functions that take text. The collector lets it sleep, where the kernel can.
+#[uprobe]
 pub fn text_entry(context: ProbeContext) -> u32 {
     probe_entry::<true, false>(&context)
 }
@@ -50,7 +51,7 @@ pub fn call_return(context: RetProbeContext) -> u32 {
 #[inline(always)]
 fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
     // SAFETY: this is the program's context, which for a uprobe is the thread's registers.
-    unsafe { (bpf_get_attach_cookie(context.cast()), &*context) }
+    (cookies::current(context), unsafe { &*context })
 }
 
 #[inline(always)]
@@ -137,7 +138,11 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
     if is_hidden || spec.flags & function_flag::QUIET != 0 {
         flags |= call_flag::QUIET;
     } else {
-        correlation = state::add(&raw mut process.last_correlation, 1);
+        let Some(next) = numbers::next(&raw mut process.last_correlation, process.serial) else {
+            state::lose_call(thread);
+            return None;
+        };
+        correlation = next;
     }
 
     let depth = usize::from(thread.depth);
@@ -173,9 +178,10 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
     };
     read_arguments(frame, spec, registers);
     // Inside another call, the way out is hidden behind that call's return probe.
+    #[cfg(not(feature = "linux-5-10"))]
     if HAS_STACK && depth == 0 && thread.announced != 0 {
         // This late, few paths through the code above still differ, and each is verified anew.
-        let stack = native_stack::identify(thread, process, registers.rsp, registers.rbp);
+        let stack = crate::native_stack::identify(thread, process, registers.rsp, registers.rbp);
         thread.frames[0].call.stack = stack;
         thread.frames[0].call.flags |= if stack == 0 { call_flag::STACK_LOST } else { 0 };
     }
@@ -192,14 +198,15 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
 
 #[inline(always)]
 fn read_arguments(frame: &mut Frame, spec: &FunctionSpec, r: &pt_regs) {
-    let in_registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
+    // In the frame, since Linux 5.10 refuses a variable index into the program's stack.
+    frame.registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
     let stack = r.rsp + 8;
     for index in 0..MAX_ARGUMENTS {
         if index >= spec.argument_count.into() {
             break;
         }
         let word = spec.arguments[index].word;
-        frame.arguments[index] = match in_registers.get(usize::from(word)) {
+        frame.arguments[index] = match frame.registers.get(usize::from(word)) {
             Some(value) => *value,
             None => {
                 let value = user::read(stack + 8 * u64::from(word - ARGUMENT_REGISTERS));

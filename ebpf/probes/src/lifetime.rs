@@ -7,7 +7,7 @@ use aya_log_ebpf::warn;
 use crate::{
     calls,
     maps::ProcessState,
-    output,
+    numbers, output,
     ring::{ProcessChange, ThreadExit, call_flag, kind},
     state::{self, IGNORED, PROCESSES, THREADS},
     task::{Task, now},
@@ -27,7 +27,7 @@ fn end_thread(key: u32, process: &mut ProcessState) {
         });
     }
     let _ = THREADS.remove(key);
-    state::add(&raw mut process.threads, 1u64.wrapping_neg());
+    numbers::add(&raw mut process.threads, 1u64.wrapping_neg());
 }
 
 #[inline(always)]
@@ -42,7 +42,9 @@ pub fn thread_exit(context: RawTracePointContext) -> u32 {
     let (thread_key, process_key) = state::keys();
     let Some(process) = state::process(process_key) else { return 0 };
     end_thread(thread_key, process);
-    if Task::current().process_is_dead() && state::add(&raw mut process.threads, 0) == 0 {
+    // SAFETY: it is a field of a live map value. The addition above has ordered the read.
+    let threads = unsafe { (&raw const process.threads).read_volatile() };
+    if threads == 0 && Task::current().process_is_dead() {
         let record = change(kind::PROCESS_EXIT, process);
         let _ = IGNORED.remove(record.process);
         // Two threads can get here together; only one removes the entry.

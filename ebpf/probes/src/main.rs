@@ -5,6 +5,7 @@
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`repeat`]: their long loops.
+//! - [`cookies`] and [`numbers`]: what older kernels cannot do in one step.
 //! - [`lifetime`]: the end of threads and processes.
 //! - [`state`], [`task`], [`user`] and [`output`]: the maps, the kernel's structures, the process's
 //!   memory and the ring buffer.
@@ -30,10 +31,15 @@ mod stacks;
 
 mod bytes;
 mod calls;
+mod cookies;
 mod lifetime;
+#[cfg(not(feature = "linux-5-10"))]
 mod native_stack;
+mod numbers;
 mod output;
+#[cfg(not(feature = "linux-5-10"))]
 mod python_stack;
+#[cfg(not(feature = "linux-5-10"))]
 mod repeat;
 mod state;
 mod tallies;

@@ -9,6 +9,7 @@ use core::ptr::null_mut;
 
 use crate::{
     maps::{MAX_PROCESSES, ProcessState, ThreadState, counter},
+    numbers,
     output::{self, RING, Share},
     python_stack,
     repeat::repeat,
@@ -17,8 +18,7 @@ use crate::{
         MAX_NATIVE_FRAMES, MAX_PAGES, PAGE_BYTES, Page, Registers, Rule, RuleKey, Space, Stack,
         StackHead, base, mix, walk,
     },
-    state,
-    user,
+    state, user,
 };
 
 #[map]
@@ -132,12 +132,12 @@ fn find_or_send(
     let window = WINDOW.get_ptr_mut(0)?;
     // SAFETY: it is a live map value, and only its one user writes to it.
     let mut hash = unsafe {
-        let is_free = state::add(&raw mut (*window).users, 1) == 1;
+        let is_free = numbers::next(&raw mut (*window).users, 0) == Some(1);
         if is_free {
             (*window).page = u64::MAX;
         }
         let hash = walk_native(&mut head, null_mut(), if is_free { window } else { null_mut() });
-        state::add(&raw mut (*window).users, 1u64.wrapping_neg());
+        numbers::add(&raw mut (*window).users, 1u64.wrapping_neg());
         hash
     };
     if let Some(space) = python {
@@ -155,7 +155,7 @@ fn find_or_send(
     let mut entry = RING.reserve::<Stack>(0)?;
     // SAFETY: the entry is reserved, and any bytes are a `Stack`.
     let record = unsafe { &mut *entry.as_mut_ptr() };
-    (head.id, head.last) = (state::count(counter::LAST_STACK, 1) as u32, caller);
+    (head.id, head.last) = (state::next_number(counter::LAST_STACK).unwrap_or(0), caller);
     walk_native(&mut head, record, null_mut());
     record.head = head;
     let is_described = python.is_none_or(|space| python_stack::write(space, frame, record));

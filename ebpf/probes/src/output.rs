@@ -20,6 +20,7 @@ const WAKE_SHIFT: u64 = 18;
 /// shim's batches, and what those leave is for the records that say who is who.
 #[derive(Clone, Copy)]
 pub enum Share {
+    #[cfg(not(feature = "linux-5-10"))]
     Stacks = 10,
     Calls = 14,
     Batches = 15,

@@ -7,7 +7,10 @@ use crate::{
     output::{self, RING, Share},
     repeat::repeat,
     ring::kind,
-    stacks::{Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Reader, Space, Stack, Text, cpython::*, mix},
+    stacks::{
+        Code, MAX_PYTHON_FRAMES, PythonFrame, PythonLayout, Reader, Space, Stack, Text, cpython::*,
+        mix,
+    },
     state::SENT,
     task::Task,
     user::{self, User},

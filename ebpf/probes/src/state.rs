@@ -1,26 +1,27 @@
 //! What the probes remember about each thread and process.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
-
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid},
     macros::map,
-    maps::{Array, HashMap, LruHashMap},
+    maps::{Array, HashMap},
 };
 
 use crate::{
     maps::{
         FunctionSpec, MAX_FUNCTIONS, MAX_PROCESSES, MAX_THREADS, ProcessState, ThreadState, counter,
     },
+    numbers::{self, add},
     output,
     ring::{ThreadSeen, kind},
     task::{Task, now, setting},
 };
 
+/// The flag of a map that takes memory as it fills. Older kernels warn of a probe that uses one.
+pub const GROWS: u32 = if cfg!(feature = "linux-5-10") { 0 } else { BPF_F_NO_PREALLOC };
+
 #[map]
-pub static THREADS: HashMap<u32, ThreadState> =
-    HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+pub static THREADS: HashMap<u32, ThreadState> = HashMap::with_max_entries(MAX_THREADS, GROWS);
 #[map]
 pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// The serials of processes that the collector does not want.
@@ -29,24 +30,27 @@ pub static IGNORED: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PROCESSES, 
 #[map]
 pub static FUNCTIONS: Array<FunctionSpec> = Array::with_max_entries(MAX_FUNCTIONS, 0);
 /// The ids of stacks by their hashes, and the keys of CPython's code objects.
+#[cfg(not(feature = "linux-5-10"))]
 #[map]
-pub static SENT: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
+pub static SENT: aya_ebpf::maps::LruHashMap<u64, u32> =
+    aya_ebpf::maps::LruHashMap::with_max_entries(1, 0);
 #[map]
 static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 /// A thread's state is too large to build on the BPF stack.
 #[map]
 static BLANK_THREAD: Array<ThreadState> = Array::with_max_entries(1, 0);
 
-/// Adds atomically, and returns the sum.
 #[inline(always)]
-pub fn add(value: *mut u64, amount: u64) -> u64 {
-    // SAFETY: every caller passes a field of a live map value.
-    unsafe { atomic_xadd::<_, _, { AtomicOrdering::SeqCst }>(value, amount) }.wrapping_add(amount)
+pub fn count(index: u32, amount: u64) {
+    if let Some(counter) = COUNTERS.get_ptr_mut(index) {
+        add(counter, amount);
+    }
 }
 
+/// The counters of processes are named by their serials, which these names are far from.
 #[inline(always)]
-pub fn count(index: u32, amount: u64) -> u64 {
-    COUNTERS.get_ptr_mut(index).map_or(0, |value| add(value, amount))
+pub fn next_number(index: u32) -> Option<u32> {
+    numbers::next(COUNTERS.get_ptr_mut(index)?, !index).map(|number| number as u32)
 }
 
 #[inline(always)]
@@ -113,7 +117,7 @@ pub fn lose_call(thread: &mut ThreadState) {
 
 #[inline(never)]
 fn remember(thread_key: u32, process_key: u32) -> bool {
-    let serial = count(counter::LAST_SERIAL, 1) as u32;
+    let Some(serial) = next_number(counter::LAST_SERIAL) else { return false };
     let paused = setting!(start_paused).into();
     let leader = Task::current().leader();
     let (pid, parent) = (leader.ids().outer, leader.parent().ids().outer);

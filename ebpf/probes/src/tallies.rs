@@ -1,20 +1,21 @@
 //! Counts calls by process, function and duration, in place of a record for each.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::BPF_NOEXIST,
     macros::map,
     maps::{Array, HashMap},
 };
 
 use crate::{
     maps::{LATENCY_BUCKETS, Tally, TallyKey},
+    numbers,
     ring::Call,
     state,
 };
 
 /// The collector sets the size.
 #[map]
-static TALLIES: HashMap<TallyKey, Tally> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+static TALLIES: HashMap<TallyKey, Tally> = HashMap::with_max_entries(1, state::GROWS);
 #[map]
 static BLANK_TALLY: Array<Tally> = Array::with_max_entries(1, 0);
 
@@ -36,11 +37,11 @@ pub fn count(call: &Call) -> bool {
     let is_over = |bucket: usize| (1024u64 << (2 * bucket)).wrapping_sub(nanoseconds) >> 63;
     let bucket: u64 = (0..LATENCY_BUCKETS - 1).map(|it| core::hint::black_box(is_over(it))).sum();
     let Some(bucket) = tally.by_latency.get_mut(bucket as usize) else { return false };
-    state::add(bucket, 1);
-    state::add(&raw mut tally.nanoseconds, nanoseconds);
+    numbers::add(bucket, 1);
+    numbers::add(&raw mut tally.nanoseconds, nanoseconds);
     let Some(spec) = state::FUNCTIONS.get(call.function.into()) else { return false };
     if ![0, u16::from_le_bytes(spec.harmless_result).into()].contains(&(call.result as u32)) {
-        state::add(&raw mut tally.nonzero, 1);
+        numbers::add(&raw mut tally.nonzero, 1);
     }
     true
 }

@@ -87,6 +87,7 @@ impl Task {
         field::<u32>(signal, setting!(offsets.signal_live)) == 0
     }
 
+    #[cfg(not(feature = "linux-5-10"))]
     #[inline(always)]
     pub fn thread_pointer(self) -> u64 {
         field(self.0, setting!(offsets.task_thread_pointer))

@@ -1,6 +1,6 @@
 //! Reads the traced process's memory.
 
-use aya_ebpf::helpers::{bpf_probe_read_user, generated};
+use aya_ebpf::helpers::bpf_probe_read_user;
 use bytemuck::Pod;
 
 #[inline(always)]
@@ -10,17 +10,25 @@ pub fn read<T: Pod>(address: u64) -> Option<T> {
 }
 
 /// Copies as many of `bytes` as fit, and returns how many. None if they cannot be read.
+#[cfg(not(feature = "linux-5-10"))]
 #[inline(always)]
 pub fn copy<const N: usize>(to: &mut [u8; N], address: u64, bytes: u64) -> u32 {
     let bytes = bytes.min(N as u64) as u32;
     // SAFETY: `to` has room, and the helper checks the address.
-    let failed =
-        unsafe { generated::bpf_probe_read_user(to.as_mut_ptr().cast(), bytes, address as _) };
+    let failed = unsafe {
+        aya_ebpf::helpers::generated::bpf_probe_read_user(
+            to.as_mut_ptr().cast(),
+            bytes,
+            address as _,
+        )
+    };
     if failed == 0 { bytes } else { 0 }
 }
 
+#[cfg(not(feature = "linux-5-10"))]
 pub struct User;
 
+#[cfg(not(feature = "linux-5-10"))]
 impl crate::stacks::Reader for User {
     #[inline(always)]
     fn read<T: Pod>(address: u64) -> Option<T> {

@@ -21,6 +21,10 @@ pub mod cookie {
     pub const PAGES_MASK: u64 = (1 << 14) - 1;
     /// Tells a link from the one that replaces it. Zero for one that is never replaced.
     pub const GENERATION_SHIFT: u32 = 46;
+
+    /// In the program that stands in for cookies: the cookie, and the index of the next program.
+    pub const PLACEHOLDER: u64 = 0x0c00_c1e5_0c00_c1e5;
+    pub const PROGRAM_PLACEHOLDER: u64 = 0x09e8_09e8_09e8_09e8;
 }
 
 /// Fixed when the probes are loaded.
@@ -107,6 +111,8 @@ pub struct Frame {
     pub generation: u32,
     /// Those of its function's spec.
     pub function_flags: u32,
+    /// Those that hold arguments, for a probe to choose among.
+    pub registers: [u64; ARGUMENT_REGISTERS as usize],
 }
 
 impl Frame {

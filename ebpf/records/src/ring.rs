@@ -16,6 +16,7 @@ pub mod kind {
     pub const STACK: u8 = 8;
     pub const STACK_PAGE: u8 = 9;
     pub const PYTHON_CODE: u8 = 10;
+    pub const TEXT_PLACE: u8 = 11;
 }
 
 pub mod call_flag {
@@ -68,6 +69,16 @@ pub struct Bytes {
     pub length: u16,
     pub thread: u32,
     pub time: u64,
+}
+
+/// In place of a text that was not in memory, from a probe that may not wait for it.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct TextPlace {
+    pub header: Bytes,
+    /// As the collector sees it.
+    pub pid: u64,
+    pub address: u64,
 }
 
 /// A process or thread id, as the collector sees it and as the process itself does.

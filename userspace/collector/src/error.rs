@@ -22,7 +22,11 @@ pub enum Error {
     NotInspectable(u32, String),
     #[error("cannot trace process {0} without root: {1}")]
     NotReachable(u32, String),
-    #[error("the kernel refused the probes: {0}")]
+    #[error("this kernel {0}, or launch the job with `rocprof-bpf -- APP`, which needs no probes")]
+    KernelLacks(&'static str),
+    #[error(
+        "the kernel refused the probes ({0}): launch the job with `rocprof-bpf -- APP`, which needs none, and report what --log-level trace says"
+    )]
     Refused(String),
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
@@ -38,6 +42,10 @@ impl Error {
     /// With every cause in the text, since aya keeps the useful part at the end of the chain.
     pub(crate) fn refused(error: impl std::error::Error) -> Self {
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        Self::Refused(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        let (reason, verifiers_words) =
+            text.split_once(". Verifier output:").unwrap_or((&text, ""));
+        verifiers_words.lines().for_each(|line| log::debug!("verifier: {line}"));
+        Self::Refused(reason.lines().next().unwrap_or_default().into())
     }
 }

@@ -81,6 +81,7 @@ pub enum GapReason {
     CallsNeedRoot,
     NotWrapped { pid: u32, reason: String },
     NotListening { pid: u32, reason: String },
+    ShadowStack,
 }
 
 impl GapReason {
@@ -176,6 +177,9 @@ impl fmt::Display for GapReason {
             Self::NotListening { pid, reason } => {
                 write!(f, "kernels and copies of process {pid} may be missing: {reason}")
             }
+            Self::ShadowStack => f.write_str(
+                "calls have no durations: on this kernel, return probes kill a process with a shadow stack; use Linux 6.11, or launch the job",
+            ),
             Self::CutShort => f.write_str("the recording was cut short here, and the second before may be incomplete"),
             Self::TooManyRanges { limit } => {
                 write!(f, "more than {limit} ROCTx ranges were open at once: the further ones are counted as lost")

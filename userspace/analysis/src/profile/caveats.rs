@@ -26,7 +26,9 @@ enum Affects {
 fn affects(reason: &GapReason) -> Affects {
     use GapReason::*;
     match reason {
-        NoReturnProbes | CallsNeedRoot | OverBudget { .. } | TooManyRanges { .. } => Affects::Calls,
+        NoReturnProbes | ShadowStack | CallsNeedRoot | OverBudget { .. } | TooManyRanges { .. } => {
+            Affects::Calls
+        }
         NoShim
         | UnknownTable { .. }
         | UnsafeQueues { .. }

@@ -55,13 +55,23 @@ fn kernel(report: &mut Report) {
         );
     }
     report.ok("privileges", "may load BPF programs");
-    match Probes::load(&Config { records_stacks: true, ..Config::default() }).map(drop) {
+    let config = Config { records_stacks: capabilities.has_sleepable_uprobes, ..Config::default() };
+    match capabilities.check().and_then(|()| Probes::load(&config).map(drop)) {
         Ok(()) => report.ok("kernel", &format!("{release} accepts the probes")),
         Err(error) => return report.fail("kernel", &error.to_string()),
     }
     if !capabilities.has_process_filter {
         let when = if capabilities.has_uprobe_multi { "with --pid or a launch, " } else { "" };
         report.warn("kernel", &format!("{when}it takes probes one by one, so a trace is slow to end: use Linux 6.10 or later"));
+    }
+    if !capabilities.has_sleepable_uprobes {
+        report.warn(
+            "kernel",
+            "--stacks works only in a launch: for running processes, use Linux 6.0 or later",
+        );
+    }
+    if capabilities.return_probes_trip_shadow_stacks {
+        report.warn("kernel", "return probes would kill a process with a shadow stack, so where there is one, calls get no durations: use Linux 6.11 or later");
     }
     if capabilities.return_probes_trip_seccomp {
         report.warn("kernel", "return probes would kill processes under seccomp, so calls get no durations: use Linux 6.12.14, 6.13.3 or later");

@@ -171,6 +171,16 @@ impl ProbedFile {
         }
     }
 
+    /// The return probes go first: calls that are left open harm nobody.
+    pub fn detach_if_with_returns(&mut self, audience: Audience) {
+        let is_it = |attachment: &mut Attachment| {
+            attachment.audience == audience && attachment.with_returns
+        };
+        for attachment in self.attachments.extract_if(.., is_it) {
+            links::close_side_by_side(attachment.into_links().into_iter().rev());
+        }
+    }
+
     /// Returns since when it has been attached.
     pub fn attach(
         &mut self,

@@ -2,17 +2,50 @@
 
 use std::{fs::File, io, os::fd::AsFd, sync::LazyLock};
 
-use super::uprobes::{self, Attaching, Target};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::{
+    instructions, perf_uprobes, shadow_stacks,
+    uprobes::{self, Attaching, Target},
+};
 use crate::{Error, Scope, x86_64::SYS_URETPROBE};
 
-#[derive(Clone, Copy, Debug)]
+// Helpers, as `linux/bpf.h` numbers them.
+const PROBE_READ_KERNEL: u32 = 113;
+/// It came with the ring buffer, in Linux 5.8.
+const KTIME_GET_BOOT_NS: u32 = 125;
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Capabilities {
     pub is_privileged: bool,
+    /// What keeps any probe from working, and how to get it.
+    pub lack: Option<&'static str>,
+    /// It came in Linux 6.0, after all else that the usual probes need. Stacks need those.
+    pub has_sleepable_uprobes: bool,
     pub has_uprobe_multi: bool,
     /// A link for one process covers all its threads.
     pub has_process_filter: bool,
     /// Linux 6.11 to 6.13 could catch returns with a system call that seccomp filters reject.
     pub return_probes_trip_seccomp: bool,
+    pub return_probes_trip_shadow_stacks: bool,
+}
+
+fn find_lack(has_programs: bool, has_uprobe_multi: bool) -> Option<&'static str> {
+    let lacks = |helper| {
+        uprobes::load_quietly("helper", &instructions::calling(helper), false, Attaching::OneByOne)
+            .is_err()
+    };
+    if !has_programs {
+        Some("has no BPF for tracing: use one with CONFIG_BPF_EVENTS and CONFIG_DEBUG_INFO_BTF")
+    } else if lacks(KTIME_GET_BOOT_NS) {
+        Some("has no BPF ring buffer: use Linux 5.10 or later")
+    } else if lacks(PROBE_READ_KERNEL) {
+        Some("is in lockdown, which keeps BPF from reading it: boot with lockdown=integrity")
+    } else if !has_uprobe_multi && !std::path::Path::new(perf_uprobes::KIND_FILE).exists() {
+        Some("shows no uprobes in /sys: mount that, and use a kernel with CONFIG_UPROBE_EVENTS")
+    } else {
+        None
+    }
 }
 
 impl Capabilities {
@@ -22,8 +55,14 @@ impl Capabilities {
     }
 
     fn try_each() -> Self {
+        // Before Linux 5.11, programs and maps count as locked memory.
+        let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
         let program = uprobes::load_empty(Attaching::InBulk);
-        let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        if program.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            return Self::default();
+        }
+        let sleeper =
+            uprobes::load_quietly("sleeper", &instructions::nothing(), true, Attaching::OneByOne);
         // A folder cannot be probed, and the error shows how far the kernel got.
         let error_for = |process| {
             let program = program.as_ref().ok()?;
@@ -32,9 +71,13 @@ impl Capabilities {
                 Target { file: folder.as_fd(), probes: &[(0, 0)], semaphore: None, process };
             uprobes::attach(program, target, false).err()?.raw_os_error()
         };
+        let has_uprobe_multi = error_for(None) == Some(libc::EBADF);
         Self {
-            is_privileged: !program.as_ref().is_err_and(is_denied),
-            has_uprobe_multi: error_for(None) == Some(libc::EBADF),
+            is_privileged: program.is_ok() || rustix::process::geteuid().is_root(),
+            lack: find_lack(program.is_ok(), has_uprobe_multi),
+            has_sleepable_uprobes: sleeper.is_ok(),
+            return_probes_trip_shadow_stacks: shadow_stacks::are_mishandled(),
+            has_uprobe_multi,
             // The fix for the filter also began to reject negative ids.
             has_process_filter: error_for(Some(u32::MAX)) == Some(libc::EINVAL),
             return_probes_trip_seccomp: return_call_fails_with(libc::EPERM, true)
@@ -43,13 +86,18 @@ impl Capabilities {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        if self.is_privileged { Ok(()) } else { Err(Error::NotPrivileged) }
+        match self.lack {
+            _ if !self.is_privileged => Err(Error::NotPrivileged),
+            Some(lack) => Err(Error::KernelLacks(lack)),
+            None => Ok(()),
+        }
     }
 
     pub fn attaching(&self, scope: &Scope) -> Attaching {
         match self.has_uprobe_multi && (self.has_process_filter || *scope == Scope::Host) {
             true => Attaching::InBulk,
-            false => Attaching::OneByOne,
+            false if self.has_sleepable_uprobes => Attaching::OneByOne,
+            false => Attaching::WithoutCookies,
         }
     }
 }
@@ -95,8 +143,8 @@ mod tests {
         let linux_6_8 = Capabilities {
             is_privileged: true,
             has_uprobe_multi: true,
-            has_process_filter: false,
-            return_probes_trip_seccomp: false,
+            has_sleepable_uprobes: true,
+            ..Capabilities::default()
         };
         let scopes = [Scope::Host, Scope::Processes(vec![1]), Scope::LaunchedBy(1)];
         assert_eq!(

@@ -2,17 +2,19 @@
 
 mod capabilities;
 mod functions;
+mod instructions;
 mod mappings;
 mod offsets;
 mod perf_uprobes;
 mod probes;
+pub(crate) mod shadow_stacks;
 pub(crate) mod trap_cost;
 mod types;
 pub mod uprobes;
 
 pub use capabilities::Capabilities;
 pub use mappings::{Mapped, MappingWatch};
-pub use probes::{Probes, Program};
+pub use probes::{Probes, Program, ring_bytes_for};
 pub use uprobes::{Link, Target};
 
 use rocprof_bpf_model::Time;

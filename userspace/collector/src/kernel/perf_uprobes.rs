@@ -3,19 +3,20 @@
 use std::{
     ffi::CStr,
     fs, io,
-    os::fd::{FromRawFd, OwnedFd},
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
 };
 
-use perf_event_open_sys::{bindings, perf_event_open};
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 
 use super::Target;
 
+pub const KIND_FILE: &str = "/sys/bus/event_source/devices/uprobe/type";
 const AT_RETURN: u64 = 1 << 0;
 const SEMAPHORE_SHIFT: u32 = 32;
 
 /// In the order of the target's probes.
 pub fn open(path: &CStr, target: Target<'_>, at_return: bool) -> io::Result<Vec<OwnedFd>> {
-    let kind = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
+    let kind = fs::read_to_string(KIND_FILE)
         .map_err(|error| io::Error::other(format!("this kernel has no uprobe events ({error})")))?;
     let mut attributes = bindings::perf_event_attr {
         type_: kind.trim().parse().map_err(io::Error::other)?,
@@ -44,4 +45,13 @@ pub fn open(path: &CStr, target: Target<'_>, at_return: bool) -> io::Result<Vec<
         }
     };
     target.probes.iter().map(open).collect()
+}
+
+/// The event keeps the program loaded.
+pub fn set_program(event: &OwnedFd, program: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the request takes a descriptor.
+    match unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

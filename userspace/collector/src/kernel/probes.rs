@@ -29,6 +29,12 @@ use super::{
 use crate::{Config, Error, Scope};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
+static OBJECT_WITHOUT_COOKIES: &[u8] =
+    aya::include_bytes_aligned!("../../../../ebpf/probes-5.10.o");
+
+fn object_for(attaching: Attaching) -> &'static [u8] {
+    if attaching == Attaching::WithoutCookies { OBJECT_WITHOUT_COOKIES } else { OBJECT }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Program {
@@ -59,18 +65,24 @@ pub struct Probes {
     threads: HashMap<MapData, u32, Plain<ThreadState>>,
     processes: HashMap<MapData, u32, Plain<ProcessState>>,
     ignored: HashMap<MapData, u32, u8>,
-    spaces: HashMap<MapData, u32, Plain<Space>>,
-    rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
+    /// `None` unless stacks are recorded.
+    spaces: Option<HashMap<MapData, u32, Plain<Space>>>,
+    rules: Option<HashMap<MapData, Plain<RuleKey>, Plain<Rule>>>,
     tallies: HashMap<MapData, Plain<TallyKey>, Plain<Tally>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Holds the tracepoints' links.
     _loaded: Ebpf,
 }
 
-/// Room for a few hundred milliseconds of every core calling flat out, within reason.
+/// The collector reads about five million records a second. The largest ring holds what it reads in
+/// a sixth of one. More cores get no more, since they would outrun it with any ring.
 fn ring_bytes() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores.next_power_of_two().clamp(8, 128) as u32) << 21
+    ring_bytes_for(cores)
+}
+
+pub fn ring_bytes_for(cores: usize) -> u32 {
+    (cores.next_power_of_two().clamp(8, 32) as u32) << 21
 }
 
 fn take<T: TryFrom<Map, Error: std::error::Error>>(
@@ -94,37 +106,53 @@ fn load_uprobes(
     with_stacks: bool,
     attaching: Attaching,
 ) -> Result<Vec<Loaded>, Error> {
-    let mut object = aya_obj::Object::parse(OBJECT).map_err(Error::refused)?;
+    let mut object = aya_obj::Object::parse(object_for(attaching)).map_err(Error::refused)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = loaded.maps().filter_map(|(name, map)| match map {
         Map::Array(data)
         | Map::HashMap(data)
         | Map::LruHashMap(data)
         | Map::PerCpuArray(data)
+        | Map::ProgramArray(data)
         | Map::RingBuf(data) => Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?)),
         _ => None,
     });
     let code_sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_maps(maps, &code_sections).map_err(Error::refused)?;
     object.relocate_calls(&code_sections).map_err(Error::refused)?;
+    let code = |name: &str| &object.functions[&object.programs[name].function_key()].instructions;
     let load = |name: &str| {
-        let code = &object.functions[&object.programs[name].function_key()].instructions;
-        uprobes::load(name, code, name == "text_entry", attaching).map_err(Error::refused)
+        let may_sleep = name == "text_entry" && attaching != Attaching::WithoutCookies;
+        uprobes::load(name, code(name), may_sleep, attaching).map_err(Error::refused)
     };
     let names = &PROGRAM_NAMES[..Program::StackEntry as usize + usize::from(with_stacks)];
-    std::thread::scope(|scope| {
+    let mut programs: Vec<_> = std::thread::scope(|scope| {
         let verifiers: Vec<_> = names.iter().map(|name| scope.spawn(|| load(name))).collect();
         verifiers
             .into_iter()
             .map(|verifier| {
                 verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })
-            .collect()
-    })
+            .collect::<Result<_, _>>()
+    })?;
+    if let Some(Map::ProgramArray(table)) = loaded.map("PROGRAMS") {
+        for (index, program) in (0..).zip(&mut programs) {
+            program
+                .reach_through(code("pass_cookie"), table.fd().as_fd(), index)
+                .map_err(Error::refused)?;
+        }
+    }
+    Ok(programs)
 }
 
 impl Probes {
     pub fn load(config: &Config) -> Result<(Self, RingBuf<MapData>), Error> {
+        let attaching = Capabilities::detect().attaching(&config.scope);
+        if config.records_stacks && attaching == Attaching::WithoutCookies {
+            return Err(Error::KernelLacks(
+                "cannot walk stacks in a probe: remove --stacks, use Linux 6.0 or later",
+            ));
+        }
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(Error::system("read /proc"))?;
 
@@ -145,13 +173,9 @@ impl Probes {
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("RING", ring_bytes())
-            .load(OBJECT)
+            .load(object_for(attaching))
             .map_err(Error::refused)?;
-        let programs = load_uprobes(
-            &loaded,
-            config.records_stacks,
-            Capabilities::detect().attaching(&config.scope),
-        )?;
+        let programs = load_uprobes(&loaded, config.records_stacks, attaching)?;
         for (name, event) in
             [("thread_exit", "sched_process_exit"), ("process_exec", "sched_process_exec")]
         {
@@ -167,8 +191,8 @@ impl Probes {
             threads: take(&mut loaded, "THREADS")?,
             processes: take(&mut loaded, "PROCESSES")?,
             ignored: take(&mut loaded, "IGNORED")?,
-            spaces: take(&mut loaded, "SPACES")?,
-            rules: take(&mut loaded, "RULES")?,
+            spaces: config.records_stacks.then(|| take(&mut loaded, "SPACES")).transpose()?,
+            rules: config.records_stacks.then(|| take(&mut loaded, "RULES")).transpose()?,
             tallies: take(&mut loaded, "TALLIES")?,
             logger: EbpfLogger::init(&mut loaded).map_err(Error::refused)?,
             _loaded: loaded,
@@ -211,11 +235,15 @@ impl Probes {
 
     /// If the map is full, the process's stacks are sent raw.
     pub fn set_space(&mut self, pid: u32, space: Option<Space>) {
-        put(&mut self.spaces, pid, space.map(Plain));
+        if let Some(spaces) = &mut self.spaces {
+            put(spaces, pid, space.map(Plain));
+        }
     }
 
     pub fn add_rule(&mut self, key: RuleKey, rule: Rule) {
-        put(&mut self.rules, Plain(key), Some(Plain(rule)));
+        if let Some(rules) = &mut self.rules {
+            put(rules, Plain(key), Some(Plain(rule)));
+        }
     }
 
     pub fn tallies(&self) -> Vec<(TallyKey, Tally)> {

@@ -8,13 +8,13 @@ use std::{
 
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 
-use super::{functions, perf_uprobes};
+use rocprof_bpf_records::maps::cookie;
+
+use super::{functions, instructions, perf_uprobes};
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 const SLEEPABLE: u32 = 1 << 4;
 const AT_RETURN: u32 = 1 << 0;
-const SET_RESULT_TO_ZERO: u8 = 0xb7;
-const EXIT: u8 = 0x95;
 
 /// The probes stay attached until this is dropped, or the collector dies.
 pub struct Link(Vec<OwnedFd>);
@@ -40,20 +40,71 @@ impl Drop for Link {
 pub enum Attaching {
     InBulk,
     OneByOne,
+    /// One by one, where a probe has no cookie.
+    WithoutCookies,
 }
 
-pub struct Loaded(OwnedFd, Attaching);
+pub struct Loaded {
+    program: OwnedFd,
+    attaching: Attaching,
+    /// The code of which each probe gets a copy, which passes on a cookie and jumps to `program`.
+    cookie_passer: Option<Vec<bpf_insn>>,
+}
+
+impl Loaded {
+    /// `passer` jumps through `programs`, in which this one takes the place `index`.
+    pub fn reach_through(
+        &mut self,
+        passer: &[bpf_insn],
+        programs: BorrowedFd<'_>,
+        index: u32,
+    ) -> io::Result<()> {
+        let program = self.program.as_raw_fd();
+        // SAFETY: `bpf_attr` is plain integers, and the addresses outlive the call.
+        unsafe {
+            let mut attributes: bpf_attr = std::mem::zeroed();
+            let update = &mut attributes.__bindgen_anon_2;
+            update.map_fd = programs.as_raw_fd() as u32;
+            update.key = &raw const index as u64;
+            update.__bindgen_anon_1.value = &raw const program as u64;
+            call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes)?;
+        }
+        self.cookie_passer =
+            Some(instructions::replaced(passer, cookie::PROGRAM_PLACEHOLDER, index.into()));
+        Ok(())
+    }
+
+    /// Returns what keeps the probe attached.
+    fn attach_to_event(&self, event: OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
+        if self.attaching != Attaching::WithoutCookies {
+            return link_event(&self.program, &event, cookie);
+        }
+        let own_copy = |passer| {
+            let code = instructions::replaced(passer, cookie::PLACEHOLDER, cookie);
+            load_quietly("pass_cookie", &code, false, self.attaching)
+        };
+        let passer = self.cookie_passer.as_deref().map(own_copy).transpose()?;
+        perf_uprobes::set_program(&event, &passer.as_ref().unwrap_or(self).program)?;
+        Ok(event)
+    }
+}
 
 /// # Safety
-/// Every address in `attributes` is valid for `command`, which returns a descriptor.
+/// Every address in `attributes` is valid for `command`.
+unsafe fn call(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<i32> {
+    // SAFETY: by this function's contract.
+    match unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) }
+    {
+        ..0 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}
+
+/// # Safety
+/// As for [`call`], and `command` returns a descriptor.
 unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<OwnedFd> {
     // SAFETY: by this function's contract.
-    unsafe {
-        match libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) {
-            ..0 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
-        }
-    }
+    unsafe { call(command, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
 }
 
 fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
@@ -98,35 +149,44 @@ fn load_with_log(
             load.log_buf = log.as_mut_ptr() as u64;
             load.log_size = log.len() as u32;
         }
-        bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|program| Loaded(program, attaching))
+        bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|program| Loaded {
+            program,
+            attaching,
+            cookie_passer: None,
+        })
     }
 }
 
-/// A refusal ends with the verifier's last words.
+pub fn load_quietly(
+    name: &str,
+    code: &[bpf_insn],
+    sleepable: bool,
+    attaching: Attaching,
+) -> io::Result<Loaded> {
+    load_with_log(name, code, sleepable, attaching, &mut [])
+}
+
+/// The verifier's last words on a refusal are logged, for those who ask.
 pub fn load(
     name: &str,
     code: &[bpf_insn],
     sleepable: bool,
     attaching: Attaching,
 ) -> io::Result<Loaded> {
-    load_with_log(name, code, sleepable, attaching, &mut []).map_err(|error| {
+    load_quietly(name, code, sleepable, attaching).map_err(|error| {
         // Before Linux 6.4, a log that is full keeps its beginning.
         let mut log = vec![0; 15 << 20];
         let _ = load_with_log(name, code, sleepable, attaching, &mut log);
         let log = &log[..log.iter().position(|it| *it == 0).unwrap_or(log.len())];
         let last_words = String::from_utf8_lossy(&log[log.len().saturating_sub(4096)..]);
-        io::Error::new(error.kind(), format!("{name}: {error}\n{last_words}"))
+        last_words.lines().for_each(|line| log::debug!("verifier: {line}"));
+        io::Error::new(error.kind(), format!("{name}: {error}"))
     })
-}
-
-fn instruction(code: u8) -> bpf_insn {
-    // SAFETY: an instruction is plain integers.
-    bpf_insn { code, ..unsafe { std::mem::zeroed() } }
 }
 
 /// A program that does nothing, for finding out what the kernel can do, and at what cost.
 pub fn load_empty(attaching: Attaching) -> io::Result<Loaded> {
-    load_with_log("empty", &[SET_RESULT_TO_ZERO, EXIT].map(instruction), false, attaching, &mut [])
+    load_quietly("empty", &instructions::nothing(), false, attaching)
 }
 
 #[derive(Clone, Copy)]
@@ -154,16 +214,12 @@ fn link_event(program: &OwnedFd, event: &OwnedFd, cookie: u64) -> io::Result<Own
     }
 }
 
-pub fn attach(
-    Loaded(program, attaching): &Loaded,
-    target: Target<'_>,
-    at_return: bool,
-) -> io::Result<Link> {
+pub fn attach(loaded: &Loaded, target: Target<'_>, at_return: bool) -> io::Result<Link> {
     let path = CString::new(format!("/proc/self/fd/{}", target.file.as_raw_fd()))?;
-    if *attaching == Attaching::OneByOne {
+    if loaded.attaching != Attaching::InBulk {
         let events = perf_uprobes::open(&path, target, at_return)?.into_iter().zip(target.probes);
         return events
-            .map(|(event, (_, cookie))| link_event(program, &event, *cookie))
+            .map(|(event, (_, cookie))| loaded.attach_to_event(event, *cookie))
             .collect::<io::Result<_>>()
             .map(Link);
     }
@@ -173,7 +229,7 @@ pub fn attach(
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let create = &mut attributes.link_create;
-        create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        create.__bindgen_anon_1.prog_fd = loaded.program.as_raw_fd() as u32;
         create.attach_type = ATTACH_TYPE;
         let multi = &mut create.__bindgen_anon_3.uprobe_multi;
         multi.path = path.as_ptr() as u64;

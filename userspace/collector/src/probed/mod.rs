@@ -1,5 +1,6 @@
 //! The feed of records from the probes' ring buffer.
 
+mod absent_text;
 mod processes;
 mod waiting;
 
@@ -75,7 +76,7 @@ impl Probed {
     ) -> Result<Self, Error> {
         let capabilities = Capabilities::detect();
         capabilities.check()?;
-        if capabilities.attaching(&config.scope) == Attaching::OneByOne {
+        if capabilities.attaching(&config.scope) != Attaching::InBulk {
             log::warn!(
                 "this kernel takes probes one by one, so ending the trace may take a minute: Linux 6.10 is quick"
             );
@@ -126,7 +127,12 @@ impl Probed {
     fn drain(&mut self, pipeline: &mut Pipeline<'_>) -> Result<bool, Error> {
         for _ in 0..RECORDS_PER_TURN {
             let Some(record) = self.ring.next() else { return Ok(true) };
-            pipeline.record(&record, &self.attacher.functions.traced, &mut self.probes)?;
+            let fetched = absent_text::fetch(&record);
+            pipeline.record(
+                fetched.as_deref().unwrap_or(&record),
+                &self.attacher.functions.traced,
+                &mut self.probes,
+            )?;
             drop(record);
             if pipeline.correlator.has_requests() {
                 self.fulfil_requests(pipeline);

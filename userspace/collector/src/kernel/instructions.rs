@@ -1,0 +1,40 @@
+//! Tiny programs that show what a kernel can do, and constants in compiled ones.
+
+use aya_obj::generated::bpf_insn;
+
+const SET_TO_CONSTANT: u8 = 0xb7;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const LOAD_64_BITS: u8 = 0x18;
+
+fn instruction(code: u8, register: u8, imm: i32) -> bpf_insn {
+    // SAFETY: an instruction is plain integers.
+    let mut instruction = bpf_insn { code, imm, ..unsafe { std::mem::zeroed() } };
+    instruction.set_dst_reg(register);
+    instruction
+}
+
+pub fn nothing() -> Vec<bpf_insn> {
+    vec![instruction(SET_TO_CONSTANT, 0, 0), instruction(EXIT, 0, 0)]
+}
+
+/// Calls a helper with zeros, which those that take a buffer and its size accept.
+pub fn calling(helper: u32) -> Vec<bpf_insn> {
+    let zeros = (1..=3).map(|register| instruction(SET_TO_CONSTANT, register, 0));
+    zeros.chain([instruction(CALL, 0, helper as i32)]).chain(nothing()).collect()
+}
+
+/// The same code, loading `value` wherever it loaded `placeholder`.
+pub fn replaced(code: &[bpf_insn], placeholder: u64, value: u64) -> Vec<bpf_insn> {
+    let halves = |word: u64| [word as i32, (word >> 32) as i32];
+    let mut code = code.to_vec();
+    for second in 1..code.len() {
+        let first = second - 1;
+        if code[first].code == LOAD_64_BITS
+            && [code[first].imm, code[second].imm] == halves(placeholder)
+        {
+            [code[first].imm, code[second].imm] = halves(value);
+        }
+    }
+    code
+}
