@@ -178,6 +178,12 @@ impl<'a> Exports<'a> {
         Ok(exports.collect())
     }
 
+    /// The file's own address of the word from which the loader learns where the export is.
+    pub fn place_of_value(&self, export: &Export<'_>) -> Option<u64> {
+        let offset = export.index * size_of::<Symbol>() + std::mem::offset_of!(Symbol, st_value);
+        self.elf.dynamic_value(elf::DT_SYMTAB)?.checked_add(offset as u64)
+    }
+
     /// One for each wanted function.
     pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
         let functions = self.functions(is_wanted)?;

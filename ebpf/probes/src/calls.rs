@@ -176,7 +176,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         correlation,
         ..Call::default()
     };
-    read_arguments(frame, spec, registers);
+    read_arguments(frame, &mut thread.registers, spec, registers);
     // Inside another call, the way out is hidden behind that call's return probe.
     #[cfg(not(feature = "linux-5-10"))]
     if HAS_STACK && depth == 0 && thread.announced != 0 {
@@ -197,16 +197,21 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
 }
 
 #[inline(always)]
-fn read_arguments(frame: &mut Frame, spec: &FunctionSpec, r: &pt_regs) {
-    // In the frame, since Linux 5.10 refuses a variable index into the program's stack.
-    frame.registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
+fn read_arguments(
+    frame: &mut Frame,
+    in_registers: &mut [u64; 6],
+    spec: &FunctionSpec,
+    r: &pt_regs,
+) {
+    // In a map, since Linux 5.10 refuses a variable index into the program's stack.
+    *in_registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
     let stack = r.rsp + 8;
     for index in 0..MAX_ARGUMENTS {
         if index >= spec.argument_count.into() {
             break;
         }
         let word = spec.arguments[index].word;
-        frame.arguments[index] = match frame.registers.get(usize::from(word)) {
+        frame.arguments[index] = match in_registers.get(usize::from(word)) {
             Some(value) => *value,
             None => {
                 let value = user::read(stack + 8 * u64::from(word - ARGUMENT_REGISTERS));

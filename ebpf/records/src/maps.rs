@@ -111,8 +111,6 @@ pub struct Frame {
     pub generation: u32,
     /// Those of its function's spec.
     pub function_flags: u32,
-    /// Those that hold arguments, for a probe to choose among.
-    pub registers: [u64; ARGUMENT_REGISTERS as usize],
 }
 
 impl Frame {
@@ -138,6 +136,8 @@ pub struct ThreadState {
     pub padding: u8,
     /// Where its CPython thread state was last found.
     pub python_state: u64,
+    /// Those that hold arguments, for a probe to choose among.
+    pub registers: [u64; ARGUMENT_REGISTERS as usize],
     /// The last is where a call with no return probe is put together.
     pub frames: [Frame; MAX_DEPTH + 1],
     /// Call records sent so far. It is last, so that a copy of this state never has an older count

@@ -12,10 +12,17 @@ use testbed::{Gpus, Rocm, applications::Application, device, paths, programs};
 
 use crate::{Finished, Recording, Running, kernel_log::KernelLog};
 
+const NOBODY: u32 = 65534;
+/// Shows the checkout, `$0`, to everyone, though it lies in a closed folder, `$1`.
+const OPEN_CHECKOUT: &str = r#"here=$PWD; cd "$0"; mount -t tmpfs none "$1"; mkdir -p "$0"
+    mount --no-canonicalize --rbind . "$0"; cd "$here"; shift; exec "$@""#;
+
 pub struct Stage {
     pub rocm: Rocm,
     pub gpus: Gpus,
     habits: &'static str,
+    /// What each workload and tracer is run through.
+    prefix: Vec<String>,
     folder: TempDir,
     kernel_log: KernelLog,
 }
@@ -36,13 +43,51 @@ impl Stage {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(folder.path().join("device")).unwrap();
-        Self { rocm, gpus: Gpus::Mi60(2), habits: "", folder, kernel_log: KernelLog::from_now() }
+        Self {
+            rocm,
+            gpus: Gpus::Mi60(2),
+            habits: "",
+            prefix: Vec::new(),
+            folder,
+            kernel_log: KernelLog::from_now(),
+        }
     }
 
     /// Its device waits for doorbells, frees slots late, and reads the profiling bit only once.
     pub fn awkward(mut self) -> Self {
         self.habits = device::AWKWARD;
         self
+    }
+
+    /// Workloads and the tracer run as nobody, with nothing on their path, and so with no sudo.
+    pub fn unprivileged(mut self) -> Self {
+        for folder in [".", "device"] {
+            std::os::unix::fs::chown(self.path(folder), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let root = paths::root();
+        let is_closed =
+            |folder: &&Path| folder.metadata().unwrap().permissions().mode() & 0o001 == 0;
+        if let Some(closed) = root.ancestors().filter(is_closed).last() {
+            let words = ["unshare", "--mount", "sh", "-ec", OPEN_CHECKOUT].map(String::from);
+            self.prefix.extend(words);
+            self.prefix.extend([&root, closed].map(|path| path.display().to_string()));
+        }
+        self.through(&format!(
+            "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env PATH=/nowhere"
+        ))
+    }
+
+    /// Workloads and the tracer run through this command, inside any earlier one.
+    pub fn through(mut self, line: &str) -> Self {
+        self.prefix.extend(self.words(line));
+        self
+    }
+
+    fn prefixed(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let Some((first, rest)) = self.prefix.split_first() else { return self.command(program) };
+        let mut command = self.command(first);
+        command.args(rest).arg(program);
+        command
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -116,7 +161,7 @@ impl Stage {
     /// A workload and its arguments, on the device, with no shim.
     pub fn workload(&self, line: &str) -> Command {
         let words = self.words(line);
-        let mut command = self.command(&words[0]);
+        let mut command = self.prefixed(&words[0]);
         command.args(&words[1..]).envs(self.device_variables());
         command
     }
@@ -153,7 +198,7 @@ impl Stage {
 
     /// The program under test. Only when it launches does it get the device, to pass on.
     pub fn tracer(&self, line: &str) -> Command {
-        let mut command = self.command(paths::product());
+        let mut command = self.prefixed(paths::product());
         let words = self.words(line);
         if words.iter().any(|word| word == "--") {
             command.envs(self.device_variables());

@@ -15,13 +15,15 @@ fn a_library_from_a_new_path_and_a_fork_lose_no_call(stage: Stage) {
     let copy = stage.path("libamdhip64.so.99");
     std::fs::copy(stage.rocm.libraries().join("libamdhip64.so"), &copy).unwrap();
     let script = format!("{} {}; exec true", stage.program("loads_late"), copy.display());
-    Running::start(stage.tracer("--hip-trace -f rpb -o late -- sh -c").arg(script))
-        .finish()
-        .succeeded();
-    let trace = stage.recording("late").complete();
-    let by_process =
-        counts(trace.calls_to("hipGetErrorName").iter().map(|call| trace.pid(call.thread)));
-    assert_eq!(counts(by_process.into_values()), [(1, 1), (2, 1)].into());
+    for way in ["in-process", "uprobes"] {
+        let mut tracer =
+            stage.tracer(&format!("--calls {way} --hip-trace -f rpb -o {way} -- sh -c"));
+        Running::start(tracer.arg(&script)).finish().succeeded();
+        let trace = stage.recording(way).complete();
+        let by_process =
+            counts(trace.calls_to("hipGetErrorName").iter().map(|call| trace.pid(call.thread)));
+        assert_eq!(counts(by_process.into_values()), [(1, 1), (2, 1)].into());
+    }
 }
 
 fn a_killed_application_leaves_every_call(stage: Stage) {
@@ -73,10 +75,10 @@ fn a_signal_to_the_tracer_reaches_the_application_and_the_trace_is_written() {
 }
 
 #[test]
-fn a_child_that_drops_the_hook_is_still_traced_and_marked() {
+fn with_uprobes_a_child_that_drops_the_hook_is_still_traced_and_marked() {
     let stage = Stage::new(Rocm::main());
     let mut tracer = stage
-        .tracer("--hip-runtime-trace -f rpb -o bare --log-level info -- env -u LD_AUDIT @calls 50");
+        .tracer("--calls uprobes --hip-runtime-trace -f rpb -o bare --log-level info -- env -u ROCPROF_BPF_HOOK @calls 50");
     let mut tracer = Running::paused_at(&mut tracer, "ready");
     tracer.wait_for_stderr("info: probed");
     tracer.finish().succeeded();
@@ -100,13 +102,13 @@ fn as_a_user_with_sudo(stage: &Stage, script: &str) -> end_to_end::Finished {
 
 #[test]
 fn the_application_is_the_users_own_with_sudo_or_without() {
-    for sudo in ["sudo", ""] {
+    for (sudo, way) in [("sudo", "auto"), ("sudo", "uprobes"), ("", "uprobes")] {
         let stage = Stage::new(Rocm::V5_2);
         std::fs::copy(stage.program("loads_late"), stage.path("loads_late")).unwrap();
         let application =
             "read word; echo $(id -u) $LD_LIBRARY_PATH $word; loads_late $LIBRARY; exit 3";
         let script = format!(
-            "echo typed | PATH=$PWD:$PATH LD_LIBRARY_PATH=/mine {sudo} ./rocprof-bpf --hip-trace -f csv -d out -o mine -- sh -c '{application}'"
+            "echo typed | PATH=$PWD:$PATH LD_LIBRARY_PATH=/mine {sudo} ./rocprof-bpf --calls {way} --hip-trace -f csv -d out -o mine -- sh -c '{application}'"
         );
         let run = as_a_user_with_sudo(&stage, &script);
         assert_eq!(

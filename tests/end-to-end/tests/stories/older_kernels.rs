@@ -17,7 +17,13 @@ fn the_main_job_runs_every_probe() {
         stage.python_line(&python::interpreter("3.12")),
     ];
     let mut jobs = lines.map(|it| Running::paused_at(&mut stage.workload_with_shim(&it), "ready"));
-    let tracer = stage.start_tracing("--all-processes --stacks --max-overhead off -o host -f rpb");
+    let has_stacks = linux_version() >= (6, 0);
+    if !has_stacks {
+        stage.run("--all-processes --stacks").refused(1, "Linux 6.0");
+    }
+    let stacks_flag = if has_stacks { "--stacks" } else { "" };
+    let tracer = stage
+        .start_tracing(&format!("--all-processes {stacks_flag} --max-overhead off -o host -f rpb"));
     // Python pauses again at its end.
     jobs[2].resume();
     let [streams, ..] = jobs.map(|mut it| {
@@ -27,9 +33,46 @@ fn the_main_job_runs_every_probe() {
     tracer.interrupt();
     let trace = stage.recording("host").complete();
     host_wide::compare_with_device(&stage, &trace, streams);
-    stacks::assert_native_paths(&trace);
-    let path = ["launch", "forward", "train forward"];
-    assert_eq!(stacks::kernels_through(&trace, "trains.py", &path), 100);
+    if has_stacks {
+        stacks::assert_native_paths(&trace);
+        let path = ["launch", "forward", "train forward"];
+        assert_eq!(stacks::kernels_through(&trace, "trains.py", &path), 100);
+    }
+}
+
+fn linux_version() -> (u32, u32) {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap())
+}
+
+#[test]
+fn threads_that_call_at_once_never_share_a_correlation_id() {
+    let stage = Stage::new(Rocm::main());
+    let job = Running::paused_at(&mut stage.workload("@calls 3000 4"), "ready");
+    let tracer =
+        stage.start_tracing(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));
+    job.finish().succeeded();
+    tracer.finish().succeeded();
+    let trace = stage.recording("it").complete();
+    assert!(
+        end_to_end::counts(trace.calls.iter().map(|call| call.correlation.0))
+            .into_keys()
+            .eq(1..=12_000)
+    );
+}
+
+#[test]
+fn probes_are_refused_in_one_line_only_under_lockdown() {
+    let stage = Stage::new(Rocm::main());
+    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    let host_wide = stage.run("--all-processes --memory-allocation-trace --duration 1ms -f rpb");
+    match lockdown.contains("[confidentiality]") {
+        true => host_wide.refused(1, "is in lockdown"),
+        false => drop(host_wide.succeeded()),
+    }
+    stage.run("-f rpb -o launched -- @hello").succeeded();
+    assert_eq!(stage.recording("launched").complete().dispatches.len(), 1);
 }
 
 const SYS_URETPROBE: u32 = 335;

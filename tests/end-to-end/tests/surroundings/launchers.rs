@@ -18,15 +18,32 @@ fn one_tracer_follows_every_rank_of_torchrun() {
 
 #[test]
 fn each_rank_of_mpirun_has_a_tracer_and_files_of_its_own() {
-    let stage = crate::secluded_stage(Rocm::main());
+    let stage = crate::secluded_stage(Rocm::main()).unprivileged();
     let tracer =
         format!("{} --kernel-trace -f csv -o rank%rank% -- @streams 2", paths::product().display());
     Running::start(
-        &mut stage.workload(&format!("mpirun --allow-run-as-root --oversubscribe -n 3 {tracer}")),
+        &mut stage
+            .workload(&format!("/usr/bin/mpirun --mca plm isolated --oversubscribe -n 3 {tracer}")),
     )
     .finish()
     .succeeded();
     for rank in 0..3 {
         assert_eq!(readers::csv(&stage, &format!("rank{rank}_kernel_trace.csv")).len(), 33);
+    }
+}
+
+#[test]
+fn the_scenarios_hold_under_mpirun_for_a_user_without_root() {
+    use crate::scenarios::*;
+    for scenario in [
+        csv_of_a_transpose,
+        markers_through_the_old_library,
+        rocjpeg_in_every_format,
+        a_decode_is_tied_to_its_gpu_work,
+        legacy_text_of_hip_calls,
+        legacy_text_of_hsa_copies,
+    ] {
+        let mpirun = "/usr/bin/mpirun --mca plm isolated --bind-to none -n 1";
+        scenario(crate::secluded_stage(Rocm::main()).unprivileged().through(mpirun));
     }
 }

@@ -5,6 +5,8 @@ mod engines;
 mod launchers;
 mod rccl;
 mod released;
+#[path = "../stories/scenarios/checks.rs"]
+mod scenarios;
 
 use end_to_end::{Rocm, Running, Stage};
 use rustix::thread::{UnshareFlags, unshare_unsafe};

@@ -79,7 +79,7 @@ pub static GROUPS: &[Group] = &[
         many(SlurmJob, "slurm-job", "ID", "Of these Slurm jobs"),
     ]),
     tracing("Detail and cost", &[
-        one(Calls, "calls", "HOW", "Trace calls in-process, which needs no root, or with uprobes [default: auto, which is in-process for -- APP]"),
+        one(Calls, "calls ROCPROF_BPF_CALLS", "HOW", "Trace calls in-process, which needs no root, or with uprobes [default: auto, which is in-process for -- APP]"),
         switch(Stacks, "stacks", "Record who called each launch, copy, allocation and synchronization"),
         one(MaxOverhead, "max-overhead", "PERCENT", "Stop probing, for a while, a function that costs a thread more; or off [default: 2% host-wide with no domain flag, else off]"),
         switch(Inject, "inject", "Load the shim into running processes that lack it, for GPU times"),

@@ -36,6 +36,7 @@ fn has_working_hook(pid: u32, socket_name: &str) -> bool {
 impl Strays {
     pub fn report(&mut self, pid: u32, pipeline: &mut Pipeline<'_>) {
         if self.reported.insert(pid) {
+            log::info!("process {pid} has lost the hook");
             pipeline.shortfall(pid, GapReason::NotWrapped { pid, reason: WHY.into() });
         }
     }

@@ -3,6 +3,8 @@
 use aya_obj::generated::bpf_insn;
 
 const SET_TO_CONSTANT: u8 = 0xb7;
+const SET_TO_REGISTER: u8 = 0xbf;
+const ADD_CONSTANT: u8 = 0x07;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const LOAD_64_BITS: u8 = 0x18;
@@ -18,10 +20,19 @@ pub fn nothing() -> Vec<bpf_insn> {
     vec![instruction(SET_TO_CONSTANT, 0, 0), instruction(EXIT, 0, 0)]
 }
 
-/// Calls a helper with zeros, which those that take a buffer and its size accept.
+/// Calls a helper with a buffer on the stack, its size, and a null address.
 pub fn calling(helper: u32) -> Vec<bpf_insn> {
-    let zeros = (1..=3).map(|register| instruction(SET_TO_CONSTANT, register, 0));
-    zeros.chain([instruction(CALL, 0, helper as i32)]).chain(nothing()).collect()
+    const FRAME_POINTER: u8 = 10;
+    let mut from_frame = instruction(SET_TO_REGISTER, 1, 0);
+    from_frame.set_src_reg(FRAME_POINTER);
+    let call = vec![
+        from_frame,
+        instruction(ADD_CONSTANT, 1, -8),
+        instruction(SET_TO_CONSTANT, 2, 8),
+        instruction(SET_TO_CONSTANT, 3, 0),
+        instruction(CALL, 0, helper as i32),
+    ];
+    [call, nothing()].concat()
 }
 
 /// The same code, loading `value` wherever it loaded `placeholder`.

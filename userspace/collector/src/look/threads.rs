@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, io};
 
 use rocprof_bpf_model::{Event, Stack, StackId};
-use rocprof_bpf_records::stacks::{MAX_NATIVE_FRAMES, PythonLayout, Registers, base};
-use rocprof_bpf_symbols::exports::Exports;
+use rocprof_bpf_records::{
+    in_process::HOOK_FILE_NAME,
+    stacks::{MAX_NATIVE_FRAMES, PythonLayout, Registers, base},
+};
+use rocprof_bpf_symbols::exports::{Export, Exports};
 
 use super::{Subject, library_of, pause};
 use crate::{
-    code::{Namer, RawStack},
+    code::{Module, Namer, RawStack},
     host::process,
     x86_64,
 };
@@ -64,9 +67,34 @@ impl Subject {
         !stack.is_cut && stack.native[outermost + 1..].iter().all(is_start)
     }
 
+    fn is_in_hook(&self, address: u64) -> bool {
+        self.space
+            .module_at(address)
+            .is_some_and(|module| module.mapping.file_name() == HOOK_FILE_NAME)
+    }
+
+    /// The hook has put each wrapper's address into its library's symbols.
+    fn export_wrapped_by(&self, wrapper: u64, module: &Module) -> Option<String> {
+        let library = library_of(module)?;
+        let exports = Exports::of(&module.elf).ok()?;
+        let leads_there = |export: &Export<'_>| {
+            let place = exports.place_of_value(export).map(|place| place.wrapping_add(module.bias));
+            place.and_then(|place| self.read(place)) == Some(wrapper.wrapping_sub(module.bias))
+        };
+        let all = exports.exports(|name| library.domain_of(name).is_some()).ok()?;
+        all.into_iter().find(leads_there).map(|export| export.function.into())
+    }
+
     /// The function that was called, which may have jumped on and so be in no frame.
     fn export_called_from(&self, return_address: u64) -> Option<String> {
         let target = x86_64::called_before(return_address, &self.memory)?;
+        if self.is_in_hook(target) {
+            return self
+                .space
+                .modules
+                .iter()
+                .find_map(|module| self.export_wrapped_by(target, module));
+        }
         let module = self.space.module_at(target).filter(|module| library_of(module).is_some())?;
         Some(
             Exports::of(&module.elf)
@@ -122,7 +150,8 @@ impl Subject {
                 continue;
             };
             let outermost = self.outermost_in_rocm(&stack);
-            let callers = stack.native[outermost.map_or(0, |index| index + 1)..].to_vec();
+            let mut callers = stack.native[outermost.map_or(0, |index| index + 1)..].to_vec();
+            callers.retain(|frame| !self.is_in_hook(*frame));
             let call = outermost.and_then(|index| {
                 let address = stack.native[index].wrapping_sub(1);
                 let called = callers.first();

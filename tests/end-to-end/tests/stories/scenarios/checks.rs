@@ -1,20 +1,13 @@
 //! What scripts written for rocprofv3 and rocprofv2 check.
 
-use end_to_end::{Rocm, Stage, counts, on_each_rocm, readers};
+use end_to_end::{Rocm, Stage, counts, readers};
 use serde_json::{Value, json};
-
-on_each_rocm!(
-    csv_of_a_transpose,
-    legacy_text_of_hip_calls,
-    legacy_text_of_hsa_copies,
-    a_decode_is_tied_to_its_gpu_work
-);
 
 fn number(row: &readers::Row, column: &str) -> u64 {
     row[column].parse().unwrap()
 }
 
-fn csv_of_a_transpose(stage: Stage) {
+pub fn csv_of_a_transpose(stage: Stage) {
     stage.run("--hsa-trace --kernel-trace --memory-copy-trace --marker-trace -f csv -o a -- @transpose").succeeded();
     let calls = readers::csv(&stage, "a_hsa_api_trace.csv");
     let ids = counts(calls.iter().map(|row| number(row, "Correlation_Id")));
@@ -80,9 +73,7 @@ fn formats_agree(stage: &Stage, name: &str, process: &Value) {
     assert!(readers::otf2(stage, name) == expected);
 }
 
-#[test]
-fn markers_through_the_old_library() {
-    let stage = Stage::new(Rocm::main());
+pub fn markers_through_the_old_library(stage: Stage) {
     let pid = stage
         .run("--marker-trace --memory-copy-trace -f json pftrace otf2 -o b -- @old_markers")
         .succeeded();
@@ -118,9 +109,7 @@ fn markers_through_the_old_library() {
     formats_agree(&stage, "b", process);
 }
 
-#[test]
-fn rocjpeg_in_every_format() {
-    let stage = Stage::new(Rocm::main());
+pub fn rocjpeg_in_every_format(stage: Stage) {
     stage.run("--rocjpeg-trace -f csv json pftrace otf2 -o c -- @decode").succeeded();
     let process = &readers::json(&stage, "c")[0];
     let kind = process["strings"]["buffer_records"]
@@ -148,7 +137,7 @@ fn rocjpeg_in_every_format() {
     formats_agree(&stage, "c", process);
 }
 
-fn a_decode_is_tied_to_its_gpu_work(stage: Stage) {
+pub fn a_decode_is_tied_to_its_gpu_work(stage: Stage) {
     stage
         .run("--runtime-trace --scratch-memory-trace false -f rpb -o more -- @decode more")
         .succeeded();
@@ -186,7 +175,7 @@ fn field<'a>(line: &'a str, name: &str) -> &'a str {
     line.split_once(&format!("{name}(")).map_or("", |(_, rest)| rest.split_once(')').unwrap().0)
 }
 
-fn legacy_text_of_hip_calls(stage: Stage) {
+pub fn legacy_text_of_hip_calls(stage: Stage) {
     let text = stage.run("--hip-api -- @hello").succeeded().stdout;
     let expected = "hipGetDeviceProperties hipMalloc hipMalloc hipMemcpy __hipPushCallConfiguration \
         __hipPopCallConfiguration hipLaunchKernel hipMemcpy hipFree hipFree";
@@ -200,7 +189,7 @@ fn legacy_text_of_hip_calls(stage: Stage) {
     assert_eq!(stage.list("."), ["cache", "device"]);
 }
 
-fn legacy_text_of_hsa_copies(stage: Stage) {
+pub fn legacy_text_of_hsa_copies(stage: Stage) {
     let mut tracer = stage.tracer("--hsa-api -- @plain_hsa");
     let text = end_to_end::Running::start(tracer.env("ROCPROFILER_HSA_ACTIVITY_TRACE", "1"))
         .finish()

@@ -1,0 +1,171 @@
+//! What a user gets who has no root, no sudo and no capability.
+
+use std::os::unix::fs::PermissionsExt;
+
+use end_to_end::{Rocm, Running, Stage, device_log};
+use rocprof_bpf_model::GapReason;
+use serde_json::Value;
+use testbed::{paths, python};
+
+use crate::stacks;
+
+fn stage() -> Stage {
+    Stage::new(Rocm::main()).unprivileged()
+}
+
+#[test]
+fn a_function_is_traced_however_it_is_reached_and_still_seems_to_be_in_its_library() {
+    let stage = stage();
+    let untraced = Running::start(&mut stage.workload("@reaches")).finish().succeeded();
+    let traced = stage.run("--hip-trace -f rpb -o it -- @reaches").succeeded();
+    assert!(untraced.stdout.starts_with("hipGetErrorName in /"), "{untraced:?}");
+    assert_eq!(traced.stdout, untraced.stdout);
+    assert_eq!(stage.recording("it").complete().calls_to("hipGetErrorName").len(), 6);
+}
+
+#[test]
+fn a_library_under_another_name_is_traced() {
+    let stage = stage();
+    let copy = stage.path("libvendored-1a2b.so");
+    std::fs::copy(stage.rocm.libraries().join("libamdhip64.so"), &copy).unwrap();
+    stage.run(&format!("--hip-trace -f rpb -o it -- @loads_late {}", copy.display())).succeeded();
+    assert_eq!(stage.recording("it").complete().calls_to("hipGetErrorName").len(), 3);
+}
+
+#[test]
+fn a_user_without_root_gets_native_and_python_stacks() {
+    let stage = stage();
+    stage.run("--stacks -f rpb -o native -- @call_paths").succeeded();
+    stacks::assert_native_paths(&stage.recording("native").complete());
+    let program = stage.python_line(&python::interpreter("3.12"));
+    stage.run(&format!("--stacks --kernel-trace -f rpb -o python -- {program}")).succeeded();
+    let trace = stage.recording("python").complete();
+    let path = ["launch", "forward", "train forward"];
+    assert_eq!(stacks::kernels_through(&trace, "trains.py", &path), 100);
+}
+
+#[test]
+fn a_running_job_with_the_shim_gives_its_kernels_and_copies() {
+    let stage = stage();
+    let job = Running::paused_at(&mut stage.workload_with_shim("@streams 3"), "ready");
+    let pid = job.pid();
+    let tracers = ["first", "second"]
+        .map(|name| stage.start_tracing(&format!("--pid {pid} -f rpb -o {name}")));
+    job.finish().succeeded();
+    for (tracer, name) in tracers.into_iter().zip(["first", "second"]) {
+        assert!(tracer.finish().succeeded().stderr.contains("without root"));
+        let trace = stage.recording(name);
+        assert_eq!((&trace.gaps[..], trace.lost), (&[GapReason::CallsNeedRoot][..], 0));
+        let (kernels, copies) = device_log::assert_equals(&stage, &trace, pid);
+        assert!(kernels > 30 && copies > 0);
+    }
+}
+
+#[test]
+fn top_shows_the_users_own_kernels() {
+    let stage = stage();
+    let job = Running::paused_at(&mut stage.workload_with_shim("@steady"), "running");
+    for flags in [String::new(), format!("--pid {}", job.pid())] {
+        let shown = stage.run(&format!("top --once --json {flags}")).succeeded().stdout;
+        let shown: Value = serde_json::from_str(&shown).unwrap();
+        let [process] = &shown["processes"].as_array().unwrap()[..] else { panic!("{shown:#}") };
+        assert_eq!(process["pid"], job.pid());
+        assert!(process["launches_per_second"].as_f64() > Some(0.0), "{shown:#}");
+    }
+}
+
+#[test]
+fn hang_and_a_debugger_see_through_the_wrappers() {
+    let stage = stage();
+    let mut tracer = Running::start(
+        &mut stage.tracer("--hip-trace --hsa-trace --kernel-trace -f rpb -o it -- @hangs"),
+    );
+    tracer.wait_for_stdout("waiting");
+    let seen: Value = serde_json::from_str(&stage.run("hang --json").succeeded().stdout).unwrap();
+    let [process] = &seen["processes"].as_array().unwrap()[..] else { panic!("{seen:#}") };
+    let thread = &process["threads"][0];
+    assert_eq!(thread["call"], "hipDeviceSynchronize", "{seen:#}");
+    let stack = thread["stack"].to_string();
+    assert!(stack.contains("hangs.cpp:11)") && !stack.contains("hook"), "{stack}");
+    assert_eq!(process["queues"][0]["unfinished"], "void model::gemm<double, 64>(job)");
+
+    let mut gdb = stage.command("gdb");
+    gdb.args(["-batch", "-ex", "backtrace", "-p", &process["pid"].to_string()]);
+    let backtrace = Running::start(&mut gdb).finish().succeeded().stdout;
+    assert!(backtrace.contains("hangs.cpp:11"), "{backtrace}");
+    tracer.signal(rustix::process::Signal::TERM);
+    tracer.finish();
+}
+
+#[test]
+fn what_needs_root_is_refused_in_one_line() {
+    let stage = stage();
+    let job = Running::paused_at(&mut stage.workload("@calls 1"), "ready");
+    let own = format!("--pid {}", job.pid());
+    for (line, status, words) in [
+        ("--all-processes".into(), 1, "tracing the whole host needs root"),
+        (
+            "--calls uprobes -- @hello".into(),
+            1,
+            "--calls uprobes needs root (sudo is not installed)",
+        ),
+        ("--max-overhead 5% -- @hello".into(), 1, "--max-overhead needs root"),
+        ("--calls in-process --max-overhead 5% -- @hello".into(), 2, "needs uprobes"),
+        ("--calls probes -- @hello".into(), 2, "give auto, in-process or uprobes"),
+        (format!("{own} --inject"), 1, "--inject needs root"),
+        (format!("{own} --hip-trace"), 1, "the calls of a running process needs root"),
+        (own, 1, "it has no shim"),
+        (format!("--pid {}", std::process::id()), 1, "it is not yours"),
+    ] {
+        stage.run(&line).refused(status, words);
+    }
+}
+
+fn is_not_wrapped(gaps: &[GapReason], words: &str) -> bool {
+    matches!(gaps, [GapReason::NotWrapped { reason, .. }] if reason.contains(words))
+}
+
+#[test]
+fn a_child_that_replaces_the_preloads_keeps_its_kernels_and_is_marked() {
+    let stage = stage();
+    let variables = stage.device_variables();
+    let (_, device) = variables.iter().find(|(name, _)| *name == "LD_PRELOAD").unwrap();
+    let mut tracer = stage.tracer("-f rpb -o it -- /usr/bin/env");
+    Running::start(tracer.arg(format!("LD_PRELOAD={device}")).arg(stage.program("hello")))
+        .finish()
+        .succeeded();
+    let trace = stage.recording("it");
+    assert!(is_not_wrapped(&trace.gaps, "LD_PRELOAD"), "{:?}", trace.gaps);
+    assert_eq!((trace.calls.len(), trace.dispatches.len()), (0, 1));
+}
+
+#[test]
+fn a_job_that_may_make_no_large_file_runs_on_and_the_trace_says_what_it_lacks() {
+    let stage = stage();
+    let limited = "/usr/bin/prlimit --fsize=100000000 @hello";
+    stage.run(&format!("-f rpb -o it -- {limited}")).succeeded();
+    let trace = stage.recording("it");
+    assert!(is_not_wrapped(&trace.gaps, "ulimit -f"), "{:?}", trace.gaps);
+    assert_eq!(trace.dispatches.len(), 1);
+}
+
+#[test]
+fn a_set_user_id_program_needs_uprobes() {
+    let stage = stage();
+    std::fs::copy("/bin/true", stage.path("raised")).unwrap();
+    std::fs::set_permissions(stage.path("raised"), std::fs::Permissions::from_mode(0o4755))
+        .unwrap();
+    stage.run("-- ./raised").refused(1, "set-user-ID or privileged program needs root");
+}
+
+#[test]
+fn a_launch_inside_a_launch_has_the_calls_and_the_outer_one_says_so() {
+    let stage = stage();
+    let inner = format!("{} -f rpb -o inner -- @calls 9", paths::product().display());
+    let mut outer = stage.tracer(&format!("--log-level info -f rpb -o outer -- {inner}"));
+    let mut outer = Running::paused_at(&mut outer, "ready");
+    outer.wait_for_stderr("info: process");
+    let outer = outer.finish().succeeded();
+    assert!(outer.stderr.contains("calls of process"), "{outer:?}");
+    assert!(!stage.recording("inner").complete().calls.is_empty());
+}
