@@ -8,6 +8,7 @@
 #include <hsa/hsa.h>
 #include <iostream>
 #include <string>
+#include <unistd.h>
 
 extern "C" int rocDecPushFirst();
 extern "C" int rocDecEndbrFirst();
@@ -61,6 +62,21 @@ static int launch(uint64_t kernel_ns) {
     return 0;
 }
 
+// A graph of a hundred kernels, one after another.
+static hipGraphExec_t make_graph() {
+    hipStream_t stream = nullptr;
+    CHECK(hipStreamCreate(&stream));
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    for (int i = 0; i < 100; i++) {
+        model::softmax<<<1, 1, 0, stream>>>(job_of(0, 1, nullptr), 1.0F);
+    }
+    hipGraph_t graph = nullptr;
+    CHECK(hipStreamEndCapture(stream, &graph));
+    hipGraphExec_t ready = nullptr;
+    CHECK(hipGraphInstantiate(&ready, graph, nullptr, nullptr, 0));
+    return ready;
+}
+
 int main() {
     // With main and libc's three, a stack of 30 frames.
     const int depth = 26;
@@ -87,6 +103,12 @@ int main() {
                     [&] { return hsa_system_get_info(HSA_SYSTEM_INFO_VERSION_MAJOR, &version); });
         } else if (what == "push" || what == "endbr") {
             measure(count, what == "push" ? rocDecPushFirst : rocDecEndbrFirst);
+        } else if (what == "graph") {
+            static hipGraphExec_t graph = make_graph();
+            measure(count, [] { return hipGraphLaunch(graph, nullptr); });
+        } else if (what == "pid") {
+            printf("%d 0\n", getpid());
+            (void)fflush(stdout);
         } else if (what == "deep") {
             free_at_depth(count, depth);
         } else {

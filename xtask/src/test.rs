@@ -115,11 +115,8 @@ pub fn bench(sh: &Shell, parts: &[String], peer_shim: Option<PathBuf>) -> Result
         .map(|path| path.canonicalize().context("there is no such --peer-shim"))
         .transpose()?;
     setup::debian(sh, &["bpftrace", "ltrace", "strace", "uftrace"])?;
-    setup::rocm(sh, Rocm::main())?;
-    setup::servers(sh)?;
+    prepare(sh)?;
     crate::build(sh)?;
-    programs::build_all(Rocm::main())?;
-    device::environment(Rocm::main(), Gpus::Mi60(2))?;
     let bench = cmd!(sh, "cargo bench --locked --workspace --bench costs -- {parts...}");
     Ok(bench.envs(peer_shim.map(|path| ("BENCH_PEER_SHIM", path))).envs(as_root()).run()?)
 }

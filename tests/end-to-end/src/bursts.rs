@@ -8,6 +8,8 @@ use std::{
 pub struct Bursts {
     child: Child,
     answers: BufReader<ChildStdout>,
+    /// The workload's own, which is not the child's if that launches it.
+    pid: u32,
 }
 
 impl Bursts {
@@ -19,12 +21,17 @@ impl Bursts {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut bursts = Self { answers: BufReader::new(child.stdout.take().unwrap()), child };
+        let mut bursts = Self { answers: BufReader::new(child.stdout.take().unwrap()), child, pid: 0 };
+        bursts.pid = bursts.measure("pid", 0).0 as u32;
         bursts.nanoseconds("launch", 1);
         bursts
     }
 
     pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn launcher_pid(&self) -> u32 {
         self.child.id()
     }
 

@@ -21,6 +21,7 @@ pub struct Stage {
     pub rocm: Rocm,
     pub gpus: Gpus,
     habits: &'static str,
+    logs: bool,
     /// What each workload and tracer is run through.
     prefix: Vec<String>,
     folder: TempDir,
@@ -46,7 +47,7 @@ impl Stage {
         Self {
             rocm,
             gpus: Gpus::Mi60(2),
-            habits: "",
+            habits: "", logs: true,
             prefix: Vec::new(),
             folder,
             kernel_log: KernelLog::from_now(),
@@ -88,6 +89,12 @@ impl Stage {
         let mut command = self.command(first);
         command.args(rest).arg(program);
         command
+    }
+
+    /// Its device writes no log, which would take a share of the time that a benchmark measures.
+    pub fn without_log(mut self) -> Self {
+        self.logs = false;
+        self
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -132,10 +139,10 @@ impl Stage {
         [
             device::environment(self.rocm, self.gpus).unwrap(),
             vec![
-                log,
                 ("SIM_DEVICE_SKEW_PPM", "80".into()),
                 ("SIM_DEVICE_HABITS", self.habits.into()),
             ],
+            Vec::from_iter(self.logs.then_some(log)),
         ]
         .concat()
     }

@@ -171,7 +171,7 @@ impl fmt::Display for GapReason {
                 write!(f, "{count} events of a newer release were skipped: upgrade rocprof-bpf to see them")
             }
             Self::CallsNeedRoot => f.write_str(
-                "without root, only the kernels, copies and memory of your own processes are traced, and no calls",
+                "no calls are traced: those of a running process need uprobes, and without root only your own processes are seen",
             ),
             Self::NotWrapped { pid, reason } => write!(f, "calls of process {pid} are missing: {reason}"),
             Self::NotListening { pid, reason } => {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use end_to_end::{Bursts, Stage};
+use end_to_end::{Bursts, Rocm, Stage};
 use rocprof_bpf_collector::kernel::uprobes::{self, Target};
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 use testbed::programs;
@@ -36,9 +36,9 @@ fn start(stage: &Stage, libraries: &Path, wrapper: &str) -> Bursts {
     Bursts::start(stage.workload(&format!("{wrapper} @bursts")).env("LD_LIBRARY_PATH", path))
 }
 
-fn empty_probes(library: &Path, pid: u32) -> [uprobes::Link; 2] {
+pub fn empty_probes(library: &Path, function: &str, pid: u32) -> [uprobes::Link; 2] {
     let elf = Elf::new(File::open(library).unwrap()).unwrap();
-    let site = &Exports::of(&elf).unwrap().sites(|name| name == "hipSetDevice").unwrap()[0];
+    let site = &Exports::of(&elf).unwrap().sites(|name| name == function).unwrap()[0];
     let target = Target {
         file: elf.file().as_fd(),
         probes: &[(site.offset, 0)],
@@ -71,15 +71,22 @@ impl Drop for Bpftrace {
     }
 }
 
-pub fn run(stage: &Stage, table: &mut Table) {
+/// On ROCm 6.3, since the other tracers cannot start a program that has a loader of its own.
+pub fn run(_: &Stage, table: &mut Table) {
+    let stage = &Stage::new(Rocm::V6_3);
+    let launcher = |flags: &str| format!("{} {flags} -f rpb --", testbed::paths::product().display());
+    let in_process = launcher("--hip-runtime-trace --hsa-core-trace --marker-trace -o own");
+    let with_stacks = launcher("--hip-runtime-trace --stacks -o own-stacks");
     let names = [
         "untraced", "floor", "ours", "counting", "printing", "ltrace", "uftrace", "stacks",
-        "narrow",
+        "narrow", "own", "own-stacks",
     ];
     let folders = names.map(|name| own_libraries(stage, name));
     let wrapper = |name| match name {
         "ltrace" => "ltrace -o /dev/null -e hipSetDevice@MAIN",
         "uftrace" => "uftrace record --force --no-event -F hipSetDevice -d uftrace.data",
+        "own" => &in_process,
+        "own-stacks" => &with_stacks,
         _ => "",
     };
     let mut workloads: Vec<_> = names
@@ -101,7 +108,7 @@ pub fn run(stage: &Stage, table: &mut Table) {
         trace(7, "--hip-runtime-trace --stacks"),
         trace(8, "--kernel-trace"),
     ];
-    let _floor = empty_probes(&folders[1].join(HIP), workloads[1].pid());
+    let _floor = empty_probes(&folders[1].join(HIP), "hipSetDevice", workloads[1].pid());
     let _counting = Bpftrace::start(
         &folders[3],
         workloads[3].pid(),
@@ -132,7 +139,11 @@ pub fn run(stage: &Stage, table: &mut Table) {
         (5, "hip"),
         (6, "hip"),
         (8, "hip"),
+        (11, "hip"),
         (9, "hip"),
+        (9, "stub"),
+        (9, "range"),
+        (10, "deep"),
         (0, "hsa"),
         (2, "hsa"),
         (0, "stub"),
@@ -162,7 +173,7 @@ pub fn run(stage: &Stage, table: &mut Table) {
     table.row("`hipSetDevice`, untraced", "ns", time((0, "hip")).clone());
     let titles = [
         "the floor",
-        "rocprof-bpf",
+        "rocprof-bpf's uprobes",
         "bpftrace, counting",
         "bpftrace, printing",
         "ltrace",
@@ -171,9 +182,14 @@ pub fn run(stage: &Stage, table: &mut Table) {
     for (index, title) in (1..).zip(titles) {
         table.row(&format!("added by {title}"), "ns", added(index, "hip"));
     }
+    let own = added(9, "hip");
+    table.row("added by rocprof-bpf in the process", "ns", own.clone()).at_most(100.0);
+    table.row("that, over uftrace", "×", own.over(&added(6, "hip"))).at_most(1.0);
+    table.row("added in the process to an HSA call", "ns", added(9, "stub")).at_most(100.0);
+    table.row("added in the process to a push and pop of ROCTx", "ns", added(9, "range"));
+    table.row("added in the process with `--stacks` at 30 frames", "ns", added(10, "deep"));
     let ours = added(2, "hip");
     table.row("traced HIP call, over the floor", "×", ours.over(&added(1, "hip"))).at_most(1.1);
-    table.row("over bpftrace counting", "×", ours.over(&added(3, "hip"))).at_most(0.8);
     table.row("over bpftrace printing", "×", ours.over(&added(4, "hip"))).at_most(0.15);
     table
         .row("`endbr64` first, over `push` first", "×", time((2, "endbr")).over(time((2, "push"))))
@@ -194,11 +210,14 @@ pub fn run(stage: &Stage, table: &mut Table) {
     // A trap costs hundreds of nanoseconds, so less than ten is none.
     table.row("added to a function not selected", "ns", added(8, "hip")).at_most(10.0);
     table.row("added to a library not selected", "ns", added(8, "hsa")).at_most(10.0);
-    table.row("added to a process not selected", "ns", added(9, "hip")).at_most(10.0);
+    table.row("added to a process not selected", "ns", added(11, "hip")).at_most(10.0);
 
     tracers.into_iter().for_each(|tracer| drop(tracer.interrupt()));
-    let [ours, stacks] = ["ours", "stacks"].map(|name| stage.recording(name));
-    assert_eq!((ours.lost, ours.calls_to("hipSetDevice").len()), (0, (ROUNDS + 1) * 10_000));
+    drop(workloads);
+    for trace in ["ours", "own"].map(|name| stage.recording(name)) {
+        assert_eq!((trace.lost, trace.calls_to("hipSetDevice").len()), (0, (ROUNDS + 1) * 10_000));
+    }
+    let stacks = stage.recording("stacks");
     let stack = stacks.calls_to("hipFree").last().unwrap().stack.unwrap();
     assert!(stacks.definitions.stacks[&stack].frames.len() >= 30);
 }

@@ -156,6 +156,16 @@ fn idle(stage: &Stage, table: &mut Table) {
         .row("idle collector, with its BPF maps", "MiB", resources::memory_mib(tracer.pid()))
         .at_most(50.0);
     tracer.interrupt();
+
+    let agent = end_to_end::Agent::start(stage, "idle", "");
+    std::thread::sleep(Duration::from_secs(3));
+    let ring_mib = |cores| f64::from(rocprof_bpf_collector::kernel::ring_bytes_for(cores) >> 20);
+    let own_ring = ring_mib(std::thread::available_parallelism().unwrap().get());
+    let held = resources::memory_mib(agent.running.pid());
+    table.row("idle agent", "MiB", held);
+    // Each core also has 68 KiB for news of mappings.
+    let on_paper = held - own_ring + ring_mib(256) + 256.0 * 68.0 / 1024.0;
+    table.row("the same with the rings of 256 cores, on paper", "MiB", on_paper).at_most(100.0);
 }
 
 pub fn run(stage: &Stage, table: &mut Table) {

@@ -78,10 +78,10 @@ fn watch(stage: &Stage, line: &str, peak: &mut f64) -> f64 {
 pub fn run(stage: &Stage, table: &mut Table) {
     write_long_recording(stage);
     let mut peak = 0f64;
-    for (format, has_target) in
-        [("csv", true), ("pftrace", true), ("json", false), ("otf2", false), ("rocpd", false)]
+    for (format, target) in
+        [("csv", Some(1.0)), ("pftrace", Some(1.0)), ("json", Some(1.0)), ("otf2", None), ("rocpd", Some(0.5))]
     {
-        let rates = Samples::of(if has_target { 3 } else { 1 }, || {
+        let rates = Samples::of(if target.is_some() { 3 } else { 1 }, || {
             let rate = EVENTS as f64
                 / watch(stage, &format!("convert long.rpb -d out -f {format}"), &mut peak)
                 / 1e6;
@@ -89,8 +89,8 @@ pub fn run(stage: &Stage, table: &mut Table) {
             rate
         });
         table.row(&format!("events a second, `convert` to {format}"), "million", rates);
-        if has_target {
-            table.at_least(1.0);
+        if let Some(target) = target {
+            table.at_least(target);
         }
     }
     table.row("peak of any of those, for 10,000,000 events", "MiB", peak).at_most(200.0);

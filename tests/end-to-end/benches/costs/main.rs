@@ -6,6 +6,7 @@ mod dispatches;
 mod export;
 mod fleet;
 mod lifetime;
+mod llama;
 mod resources;
 mod samples;
 mod table;
@@ -15,8 +16,10 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 11] = [
     ("calls", calls::run),
+    ("launches", dispatches::launches),
+    ("llama", llama::run),
     ("dispatches", dispatches::run),
     ("collector", collector::run),
     ("lifetime", lifetime::run),
@@ -37,7 +40,7 @@ fn main() {
     for (name, part) in PARTS {
         if chosen.iter().any(|it| it == name) || (chosen.is_empty() && !name.ends_with("soak")) {
             eprintln!("measuring {name}");
-            part(&Stage::new(Rocm::main()), &mut table);
+            part(&Stage::new(Rocm::main()).without_log(), &mut table);
         }
     }
     table.print();

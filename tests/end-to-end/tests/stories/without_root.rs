@@ -69,7 +69,7 @@ fn top_shows_the_users_own_kernels() {
         let shown = stage.run(&format!("top --once --json {flags}")).succeeded().stdout;
         let shown: Value = serde_json::from_str(&shown).unwrap();
         let [process] = &shown["processes"].as_array().unwrap()[..] else { panic!("{shown:#}") };
-        assert_eq!(process["pid"], job.pid());
+        assert_eq!(process["pids"][0], job.pid());
         assert!(process["launches_per_second"].as_f64() > Some(0.0), "{shown:#}");
     }
 }

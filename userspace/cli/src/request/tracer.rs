@@ -23,8 +23,6 @@ pub fn needs_uprobes(config: &Config) -> Option<&'static str> {
     let launches = matches!(config.scope, Scope::LaunchedBy(_));
     if config.shim_to_inject.is_some() {
         Some("--inject")
-    } else if config.scope == Scope::Host && !config.reports_status {
-        Some("tracing the whole host")
     } else if launches {
         config.max_overhead.map(|_| "--max-overhead")
     } else if config.records_stacks {
@@ -51,7 +49,10 @@ pub fn for_running(
     config: &Config,
     may_probe: bool,
 ) -> anyhow::Result<Tracer> {
+    // `top` says that it shows only the user's own processes. A trace would seem to be the host's.
+    let is_whole_host = config.scope == Scope::Host && !config.reports_status;
     match (asked, needs_uprobes(config)) {
+        _ if is_whole_host && !may_probe => anyhow::bail!("tracing the whole host needs root: run this with sudo"),
         (Some(Tracer::InProcess), _) => Ok(Tracer::InProcess),
         _ if may_probe => Ok(Tracer::Uprobes),
         (Some(Tracer::Uprobes), _) => {

@@ -75,14 +75,14 @@ pub struct Probes {
 }
 
 /// The collector reads about five million records a second. The largest ring holds what it reads in
-/// a sixth of one. More cores get no more, since they would outrun it with any ring.
+/// a tenth of one. More cores get no more, since they would outrun it with any ring.
 fn ring_bytes() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     ring_bytes_for(cores)
 }
 
 pub fn ring_bytes_for(cores: usize) -> u32 {
-    (cores.next_power_of_two().clamp(8, 32) as u32) << 21
+    (cores.next_power_of_two().clamp(8, 16) as u32) << 21
 }
 
 fn take<T: TryFrom<Map, Error: std::error::Error>>(

@@ -42,7 +42,12 @@ struct CorrelationId {
 #[derive(Serialize)]
 struct Argument<'a> {
     name: &'a str,
-    value: String,
+    #[serde(serialize_with = "as_text")]
+    value: arguments::Value<'a>,
+}
+
+fn as_text<S: serde::Serializer>(value: &arguments::Value<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
 }
 
 #[derive(Serialize)]
@@ -96,7 +101,7 @@ impl<'a> Element<'a> {
             Detail::Call(call, function) => {
                 let all = arguments::of(call, function, context.definitions);
                 let args =
-                    all.map(|(name, value)| Argument { name, value: value.to_string() }).collect();
+                    all.map(|(name, value)| Argument { name, value }).collect();
                 (64, Details::Call { args })
             }
             Detail::Kernel(dispatch) => {

@@ -5,13 +5,16 @@ use std::path::Path;
 use rusqlite::{Connection, OpenFlags, Result, ToSql};
 use rustc_hash::FxHashMap;
 
+use super::pending::PendingRows;
+
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 
 pub struct Database {
     connection: Connection,
     /// What each table's name ends with. A view by the plain name stands for it.
     suffix: String,
-    statements: FxHashMap<&'static str, String>,
+    /// Few enough to be searched in turn.
+    pending: Vec<PendingRows>,
     strings: FxHashMap<String, i64>,
     remembered_bytes: usize,
 }
@@ -29,7 +32,7 @@ impl Database {
                 | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.set_prepared_statement_cache_capacity(32);
-        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA page_size = 16384; BEGIN")?;
         let suffix = format!("_{}", guid.replace('-', "_"));
         let tables = include_str!("tables.sql")
             .replace("{id}", "id INTEGER PRIMARY KEY, guid TEXT NOT NULL DEFAULT '{guid}'")
@@ -46,19 +49,20 @@ impl Database {
                 .execute_batch(&format!("CREATE VIEW {name} AS SELECT * FROM {name}{suffix}"))?;
         }
         connection.execute_batch(include_str!("views.sql"))?;
-        let (statements, strings) = Default::default();
-        Ok(Self { connection, suffix, statements, strings, remembered_bytes: 0 })
+        let (pending, strings) = Default::default();
+        Ok(Self { connection, suffix, pending, strings, remembered_bytes: 0 })
     }
 
-    /// `target` is `table(column, ...)`. Returns the row's id.
+    /// `target` is `table(column, ...)`, and no other target names that table. Returns how many
+    /// rows the table then has, which is this one's id unless it is given one.
     pub fn insert(&mut self, target: &'static str, values: &[&dyn ToSql]) -> Result<i64> {
-        let statement = self.statements.entry(target).or_insert_with(|| {
+        let is_it = |rows: &PendingRows| rows.target.len() == target.len() && rows.target == target;
+        let index = self.pending.iter().position(is_it).unwrap_or_else(|| {
             let suffix = if target.starts_with("rocpd_") { &self.suffix[..] } else { "" };
-            let target = target.replacen('(', &format!("{suffix}("), 1);
-            let marks = vec!["?"; values.len()];
-            format!("INSERT INTO {target} VALUES ({})", marks.join(","))
+            self.pending.push(PendingRows::new(target, suffix, values.len()));
+            self.pending.len() - 1
         });
-        self.connection.prepare_cached(statement)?.insert(values)
+        self.pending[index].add(values, &self.connection)
     }
 
     pub fn string(&mut self, text: &str) -> Result<i64> {
@@ -78,7 +82,8 @@ impl Database {
         Ok(id)
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        self.pending.iter_mut().try_for_each(|rows| rows.write(&self.connection))?;
         self.connection.execute_batch("COMMIT")
     }
 }

@@ -1,8 +1,9 @@
 //! rocpd, rocprofv3's SQLite format, in schema version 3.
 
 mod database;
+mod pending;
 
-use std::io;
+use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
     AllocationOperation, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, ThreadId,
@@ -32,6 +33,7 @@ pub struct Rocpd<'a> {
     context: &'a Context<'a>,
     database: Database,
     rows: FxHashMap<(ProcessId, Info), i64>,
+    argument_text: String,
 }
 
 /// SQLite's integers are signed. An address in the upper half keeps its bits.
@@ -51,7 +53,7 @@ impl<'a> Rocpd<'a> {
             format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
         let database =
             Database::open(&context.files.draft_of(&path), &guid).map_err(io::Error::other)?;
-        let mut this = Self { context, database, rows: FxHashMap::default() };
+        let mut this = Self { context, database, rows: FxHashMap::default(), argument_text: String::new() };
         this.write_definitions(set).map_err(io::Error::other)?;
         Ok(this)
     }
@@ -163,17 +165,14 @@ impl<'a> Rocpd<'a> {
     /// rocpd keeps what rocprofv3 calls the correlation id in `stack_id`.
     fn write_event(&mut self, record: &Record<'_>) -> Result<i64> {
         let category = self.database.string(record.domain_name(self.context))?;
-        let mut extra = json!({});
-        if let Detail::Marker(_) = record.detail {
-            extra["message"] = record.name.as_ref().into();
-        }
-        if let Some(caveat) = record.caveat() {
-            extra["caveat"] = caveat.into();
-        }
+        let message = matches!(record.detail, Detail::Marker(_)).then_some(("message", &record.name[..]));
+        let notes = message.into_iter().chain(record.caveat().map(|caveat| ("caveat", caveat)));
+        let notes: BTreeMap<_, _> = notes.collect();
+        let extra = if notes.is_empty() { Cow::from("{}") } else { json!(notes).to_string().into() };
         let id = signed(record.correlation);
         let event = self.database.insert(
             "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata)",
-            params![category, id, signed(record.ancestor()), id, extra.to_string()],
+            params![category, id, signed(record.ancestor()), id, &extra[..]],
         )?;
         if let Detail::Call(call, function) = record.detail {
             for (position, (name, value)) in
@@ -185,7 +184,9 @@ impl<'a> Rocpd<'a> {
                     Value::Dim3(_) => "dim3",
                     Value::Text(_) => "enum",
                 };
-                let argument = params![event, position, kind, name, value.to_string()];
+                self.argument_text.clear();
+                let _ = write!(self.argument_text, "{value}");
+                let argument = params![event, position, kind, name, self.argument_text];
                 self.database
                     .insert("rocpd_arg(event_id, position, type, name, value)", argument)?;
             }
