@@ -45,7 +45,7 @@ template <typename Fault> static void steps_with(Fault fault) {
 static void launch_bound() {
     for (int i = 0; i < (is_repaired ? STEPS : 5000); i++) {
         compute(is_repaired ? 3 * MILLISECOND : 1000);
-        for (const uint64_t start = now(); now() < start + 20000;) {
+        for (const uint64_t start = now(); now() < start + 40000;) {
         }
     }
 }

@@ -21,7 +21,8 @@ impl Bursts {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut bursts = Self { answers: BufReader::new(child.stdout.take().unwrap()), child, pid: 0 };
+        let mut bursts =
+            Self { answers: BufReader::new(child.stdout.take().unwrap()), child, pid: 0 };
         bursts.pid = bursts.measure("pid", 0).0 as u32;
         bursts.nanoseconds("launch", 1);
         bursts

@@ -47,7 +47,8 @@ impl Stage {
         Self {
             rocm,
             gpus: Gpus::Mi60(2),
-            habits: "", logs: true,
+            habits: "",
+            logs: true,
             prefix: Vec::new(),
             folder,
             kernel_log: KernelLog::from_now(),
@@ -71,7 +72,7 @@ impl Stage {
         if let Some(closed) = root.ancestors().filter(is_closed).last() {
             let words = ["unshare", "--mount", "sh", "-ec", OPEN_CHECKOUT].map(String::from);
             self.prefix.extend(words);
-            self.prefix.extend([&root, closed].map(|path| path.display().to_string()));
+            self.prefix.extend([root, closed].map(|path| path.display().to_string()));
         }
         self.through(&format!(
             "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env PATH=/nowhere"
@@ -138,10 +139,7 @@ impl Stage {
         let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
         [
             device::environment(self.rocm, self.gpus).unwrap(),
-            vec![
-                ("SIM_DEVICE_SKEW_PPM", "80".into()),
-                ("SIM_DEVICE_HABITS", self.habits.into()),
-            ],
+            vec![("SIM_DEVICE_SKEW_PPM", "80".into()), ("SIM_DEVICE_HABITS", self.habits.into())],
             Vec::from_iter(self.logs.then_some(log)),
         ]
         .concat()

@@ -74,12 +74,22 @@ impl Drop for Bpftrace {
 /// On ROCm 6.3, since the other tracers cannot start a program that has a loader of its own.
 pub fn run(_: &Stage, table: &mut Table) {
     let stage = &Stage::new(Rocm::V6_3);
-    let launcher = |flags: &str| format!("{} {flags} -f rpb --", testbed::paths::product().display());
+    let launcher =
+        |flags: &str| format!("{} {flags} -f rpb --", testbed::paths::product().display());
     let in_process = launcher("--hip-runtime-trace --hsa-core-trace --marker-trace -o own");
     let with_stacks = launcher("--hip-runtime-trace --stacks -o own-stacks");
     let names = [
-        "untraced", "floor", "ours", "counting", "printing", "ltrace", "uftrace", "stacks",
-        "narrow", "own", "own-stacks",
+        "untraced",
+        "floor",
+        "ours",
+        "counting",
+        "printing",
+        "ltrace",
+        "uftrace",
+        "stacks",
+        "narrow",
+        "own",
+        "own-stacks",
     ];
     let folders = names.map(|name| own_libraries(stage, name));
     let wrapper = |name| match name {

@@ -43,7 +43,12 @@ fn system_calls_per_launch(stage: &Stage, workload: &mut Bursts) -> f64 {
 }
 
 /// Each launching thread has a core to itself, as on a host with cores to spare.
-fn burst_times(workloads: &mut [Bursts], collectors: &[u32], what: &str, count: u64) -> Vec<Samples> {
+fn burst_times(
+    workloads: &mut [Bursts],
+    collectors: &[u32],
+    what: &str,
+    count: u64,
+) -> Vec<Samples> {
     let launchers = Vec::from_iter(workloads.iter().map(Bursts::pid));
     resources::set_apart(&[&launchers, collectors].concat(), |tid, _| launchers.contains(&tid));
     interleave(ROUNDS, workloads.len(), |index| {
@@ -69,7 +74,9 @@ mod contender {
 fn time_on_other_cores(workload: &mut Bursts, collector: u32) -> Samples {
     const BURSTS: u64 = 500;
     let pid = workload.pid();
-    let spent = || resources::cpu_seconds(collector) + resources::cpu_seconds_of_threads(pid, "rocprof-bpf");
+    let spent = || {
+        resources::cpu_seconds(collector) + resources::cpu_seconds_of_threads(pid, "rocprof-bpf")
+    };
     Samples::of(7, || {
         let before = spent();
         (0..BURSTS).for_each(|_| _ = workload.nanoseconds("launch", BURST));
@@ -81,7 +88,8 @@ fn time_on_other_cores(workload: &mut Bursts, collector: u32) -> Samples {
 pub fn launches(stage: &Stage, table: &mut Table) {
     use contender::*;
     let with_shim = || Bursts::start(&mut stage.workload_with_shim("@bursts"));
-    let launched = |flags: &str| Bursts::start(&mut stage.tracer(&format!("{flags} -f rpb -- @bursts")));
+    let launched =
+        |flags: &str| Bursts::start(&mut stage.tracer(&format!("{flags} -f rpb -- @bursts")));
     let mut workloads = vec![
         with_tool(stage, ""),
         with_shim(),
@@ -93,15 +101,19 @@ pub fn launches(stage: &Stage, table: &mut Table) {
         with_tool(stage, ""),
     ];
     workloads.extend(std::env::var("BENCH_PEER_SHIM").map(|peer| with_tool(stage, &peer)));
-    let attached = [(PROBED, ""), (PROBED_KERNELS, "--kernel-trace"), (SHIM_ALONE, "--kernel-trace --calls in-process")];
+    let attached = [
+        (PROBED, ""),
+        (PROBED_KERNELS, "--kernel-trace"),
+        (SHIM_ALONE, "--kernel-trace --calls in-process"),
+    ];
     let tracers = attached.map(|(place, flags)| {
         stage.start_tracing(&format!("--pid {} {flags} -f rpb -o {place}", workloads[place].pid()))
     });
     let hip = stage.rocm.libraries().join("libamdhip64.so");
     let _floor = calls::empty_probes(&hip, "hipLaunchKernel", workloads[FLOOR].pid());
     let mut collectors = Vec::from_iter(tracers.iter().map(Running::pid));
-    let [of_launched, of_kernels] =
-        [LAUNCHED, LAUNCHED_KERNELS].map(|place| resources::collector_of(workloads[place].launcher_pid()));
+    let [of_launched, of_kernels] = [LAUNCHED, LAUNCHED_KERNELS]
+        .map(|place| resources::collector_of(workloads[place].launcher_pid()));
     collectors.extend([of_launched, of_kernels]);
 
     let times = burst_times(&mut workloads, &collectors, "launch", BURST);
@@ -111,12 +123,20 @@ pub fn launches(stage: &Stage, table: &mut Table) {
     table.row("added in a launch, default domains", "ns", added(LAUNCHED)).at_most(400.0);
     table.row("added in a launch, `--kernel-trace`", "ns", added(LAUNCHED_KERNELS)).at_most(250.0);
     table.row("added by one pair of empty probes", "ns", added(FLOOR));
-    table.row("added beyond those by uprobes, default domains", "ns", times[PROBED].minus(&times[FLOOR])).at_most(300.0);
+    table
+        .row(
+            "added beyond those by uprobes, default domains",
+            "ns",
+            times[PROBED].minus(&times[FLOOR]),
+        )
+        .at_most(300.0);
     table.row("added by uprobes, `--kernel-trace`", "ns", added(PROBED_KERNELS)).at_most(250.0);
     table.row("added by the shim alone, with no probe", "ns", added(SHIM_ALONE)).at_most(250.0);
     if times.len() > PEER {
         table.row("added by the peer's shim", "ns", added(PEER));
-        table.row("added in a launch, less the peer's", "ns", times[LAUNCHED].minus(&times[PEER])).at_most(0.0);
+        table
+            .row("added in a launch, less the peer's", "ns", times[LAUNCHED].minus(&times[PEER]))
+            .at_most(0.0);
     }
     let graphs = burst_times(&mut workloads[..=LAUNCHED], &collectors, "graph", 2);
     let each = graphs[LAUNCHED].minus(&graphs[PLAIN]).map(|time| time / KERNELS_IN_GRAPH);
@@ -124,7 +144,8 @@ pub fn launches(stage: &Stage, table: &mut Table) {
     let elsewhere = time_on_other_cores(&mut workloads[LAUNCHED], of_launched);
     table.row("a launch's time in the collector and the shim's thread", "ns", elsewhere);
 
-    let allocations = |workload: &mut Bursts| Samples::of(21, || workload.measure("launch", BURST).1);
+    let allocations =
+        |workload: &mut Bursts| Samples::of(21, || workload.measure("launch", BURST).1);
     let added = allocations(&mut workloads[LAUNCHED]).minus(&allocations(&mut workloads[PLAIN]));
     table.row("allocations added to a launch", "", added).at_most(0.0);
     let added = Samples::of(3, || {

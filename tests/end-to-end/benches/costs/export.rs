@@ -78,9 +78,13 @@ fn watch(stage: &Stage, line: &str, peak: &mut f64) -> f64 {
 pub fn run(stage: &Stage, table: &mut Table) {
     write_long_recording(stage);
     let mut peak = 0f64;
-    for (format, target) in
-        [("csv", Some(1.0)), ("pftrace", Some(1.0)), ("json", Some(1.0)), ("otf2", None), ("rocpd", Some(0.5))]
-    {
+    for (format, target) in [
+        ("csv", Some(1.0)),
+        ("pftrace", Some(1.0)),
+        ("json", Some(1.0)),
+        ("otf2", None),
+        ("rocpd", Some(0.5)),
+    ] {
         let rates = Samples::of(if target.is_some() { 3 } else { 1 }, || {
             let rate = EVENTS as f64
                 / watch(stage, &format!("convert long.rpb -d out -f {format}"), &mut peak)

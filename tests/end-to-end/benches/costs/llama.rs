@@ -35,7 +35,10 @@ fn measure(stage: &Stage, bench: &Application, way: Way) -> f64 {
         Way::Launched => tokens_a_second(stage.launcher("-f rpb -o launched", bench, ARGUMENTS)),
         Way::HostWide => {
             let root = LLAMA_ROCM.prefix();
-            let tracer = stage.start_tracing(&format!("--all-processes -f rpb -o host --rocm-root {}", root.display()));
+            let tracer = stage.start_tracing(&format!(
+                "--all-processes -f rpb -o host --rocm-root {}",
+                root.display()
+            ));
             let rate = tokens_a_second(with_shim);
             tracer.interrupt();
             rate
@@ -55,7 +58,8 @@ pub fn run(_: &Stage, table: &mut Table) {
         bench.variables.extend(variable.map(|name| (name, "1".into())));
         let rates = interleave(ROUNDS, ways.len(), |index| measure(&stage, &bench, ways[index]));
         table.row(&format!("llama.cpp {kind}, untraced"), "tokens/s", rates[0].clone());
-        let targets = [("launched", 95.0), ("under `--all-processes`", 85.0), ("under the agent", 85.0)];
+        let targets =
+            [("launched", 95.0), ("under `--all-processes`", 85.0), ("under the agent", 85.0)];
         for (traced, (how, target)) in rates[1..].iter().zip(targets) {
             let share = traced.over(&rates[0]).map(|ratio| 100.0 * ratio);
             table.row(&format!("of that, {how}"), "%", share).at_least(target);

@@ -63,7 +63,9 @@ pub fn cpu_seconds_of_threads(pid: u32, name: &str) -> f64 {
 /// It is no child of the launcher, but names it in its command.
 pub fn collector_of(launcher: u32) -> u32 {
     let socket = format!("rocprof-bpf-{launcher}-");
-    let is_it = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&socket));
+    let is_it = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&socket))
+    };
     rocprof_bpf_collector::host::process::all().find(is_it).unwrap()
 }
 

@@ -52,7 +52,9 @@ pub fn for_running(
     // `top` says that it shows only the user's own processes. A trace would seem to be the host's.
     let is_whole_host = config.scope == Scope::Host && !config.reports_status;
     match (asked, needs_uprobes(config)) {
-        _ if is_whole_host && !may_probe => anyhow::bail!("tracing the whole host needs root: run this with sudo"),
+        _ if is_whole_host && !may_probe => {
+            anyhow::bail!("tracing the whole host needs root: run this with sudo")
+        }
         (Some(Tracer::InProcess), _) => Ok(Tracer::InProcess),
         _ if may_probe => Ok(Tracer::Uprobes),
         (Some(Tracer::Uprobes), _) => {

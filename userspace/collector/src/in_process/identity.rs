@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use rocprof_bpf_model::Time;
 use rocprof_bpf_records::ring::{Ids, ThreadSeen, kind};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -14,7 +15,8 @@ pub struct Identity {
     pub pid: Ids,
     parent: Ids,
     uid: u32,
-    pub start_ticks: u64,
+    start_ticks: u64,
+    started: u64,
     name: [u8; 16],
     /// `None` where the kernel or a sandbox has none.
     pidfd: Option<OwnedFd>,
@@ -50,15 +52,18 @@ fn status_kept_in(pidfd: &OwnedFd) -> Option<u16> {
 }
 
 impl Identity {
-    /// `None` if it has ended.
-    pub fn of(pid: u32) -> Option<Self> {
+    /// `None` if it has ended. `/proc` gives its start only to 10 ms, which `not_before` may better.
+    pub fn of(pid: u32, not_before: Time) -> Option<Self> {
+        let start_ticks = process::start_ticks(pid)?;
+        let tick = process::nanoseconds_per_tick();
         Some(Self {
+            started: not_before.0.clamp(start_ticks * tick, (start_ticks + 1) * tick - 1),
             pidfd: pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok(),
             pid: ids_of(pid),
             parent: ids_of(process::status(pid, "PPid")?),
             uid: process::status(pid, "Uid")?,
             name: name_of(pid)?,
-            start_ticks: process::start_ticks(pid)?,
+            start_ticks,
         })
     }
 
@@ -99,7 +104,7 @@ impl Identity {
             uid: self.uid,
             pid: self.pid,
             parent: self.parent,
-            process_start: self.start_ticks * process::nanoseconds_per_tick(),
+            process_start: self.started,
             process_name: name_of(self.pid.outer).unwrap_or(self.name),
             time,
             ..ThreadSeen::default()

@@ -68,6 +68,8 @@ pub struct InProcess {
     inbox: UnboundedReceiver<Asked>,
     next_poll: Instant,
     last_search: Time,
+    /// No launched process is older. It is zero for running ones.
+    launched_since: Time,
 }
 
 impl InProcess {
@@ -90,6 +92,7 @@ impl InProcess {
             inbox,
             next_poll: Instant::now(),
             last_search: now(),
+            launched_since: Time(0),
         };
         feed.wake_running()?;
         Ok(feed)
@@ -98,7 +101,7 @@ impl InProcess {
     /// Makes it a client, unless it is one or has ended.
     fn admit(&mut self, pid: u32, program: u32) {
         if !self.clients.contains_key(&pid)
-            && let Some(identity) = Identity::of(pid)
+            && let Some(identity) = Identity::of(pid, self.launched_since)
         {
             self.clients.insert(pid, Client::new(identity, program, self.numbers.next_serial()));
         }
@@ -181,6 +184,9 @@ impl Feed for InProcess {
     }
 
     fn begin(&mut self, pipeline: &mut Pipeline<'_>) -> Result<(), Error> {
+        if let Scope::LaunchedBy(_) = self.scope {
+            self.launched_since = pipeline.last_tick;
+        }
         for pid in self.clients.keys() {
             self.give_order(*pid)
                 .map_err(|error| Error::NotInspectable(*pid, error.to_string()))?;

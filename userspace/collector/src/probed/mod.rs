@@ -97,7 +97,9 @@ impl Probed {
         probes.suspend(true).map_err(Error::system("set up the probes"))?;
         for pid in attacher.scan(&mut probes) {
             describer.preview(pid);
-            if config.records_stacks && describer.may_want(pid) {
+            // Even a shim may stand down, and the process end before its launches are named.
+            let may_need_names = config.names_launches() && config.scope != Scope::Host;
+            if (config.records_stacks || may_need_names) && describer.may_want(pid) {
                 spaces.look_at(pid, &mut probes);
             }
         }

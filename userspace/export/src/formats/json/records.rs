@@ -46,7 +46,10 @@ struct Argument<'a> {
     value: arguments::Value<'a>,
 }
 
-fn as_text<S: serde::Serializer>(value: &arguments::Value<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_text<S: serde::Serializer>(
+    value: &arguments::Value<'_>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
 }
 
@@ -100,8 +103,7 @@ impl<'a> Element<'a> {
         let (size, details) = match record.detail {
             Detail::Call(call, function) => {
                 let all = arguments::of(call, function, context.definitions);
-                let args =
-                    all.map(|(name, value)| Argument { name, value }).collect();
+                let args = all.map(|(name, value)| Argument { name, value }).collect();
                 (64, Details::Call { args })
             }
             Detail::Kernel(dispatch) => {

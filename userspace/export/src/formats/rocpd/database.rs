@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags, Result, ToSql};
+use rusqlite::{Connection, OpenFlags, Result};
 use rustc_hash::FxHashMap;
 
-use super::pending::PendingRows;
+use super::pending::{Column, PendingRows};
 
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 
@@ -32,7 +32,9 @@ impl Database {
                 | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.set_prepared_statement_cache_capacity(32);
-        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA page_size = 16384; BEGIN")?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA page_size = 16384; BEGIN",
+        )?;
         let suffix = format!("_{}", guid.replace('-', "_"));
         let tables = include_str!("tables.sql")
             .replace("{id}", "id INTEGER PRIMARY KEY, guid TEXT NOT NULL DEFAULT '{guid}'")
@@ -55,7 +57,7 @@ impl Database {
 
     /// `target` is `table(column, ...)`, and no other target names that table. Returns how many
     /// rows the table then has, which is this one's id unless it is given one.
-    pub fn insert(&mut self, target: &'static str, values: &[&dyn ToSql]) -> Result<i64> {
+    pub fn insert(&mut self, target: &'static str, values: &[&dyn Column]) -> Result<i64> {
         let is_it = |rows: &PendingRows| rows.target.len() == target.len() && rows.target == target;
         let index = self.pending.iter().position(is_it).unwrap_or_else(|| {
             let suffix = if target.starts_with("rocpd_") { &self.suffix[..] } else { "" };

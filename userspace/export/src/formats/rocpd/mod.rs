@@ -11,13 +11,14 @@ use rocprof_bpf_model::{
     names,
 };
 use rocprof_bpf_view::{Detail, Remark};
-use rusqlite::{Result, params};
+use rusqlite::Result;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::{Exporter, agents};
 use crate::{FileSet, context::Context, record::Record};
 use database::Database;
+use pending::row;
 
 /// What has a row of its own, made when a record first refers to it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,7 +54,8 @@ impl<'a> Rocpd<'a> {
             format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
         let database =
             Database::open(&context.files.draft_of(&path), &guid).map_err(io::Error::other)?;
-        let mut this = Self { context, database, rows: FxHashMap::default(), argument_text: String::new() };
+        let mut this =
+            Self { context, database, rows: FxHashMap::default(), argument_text: String::new() };
         this.write_definitions(set).map_err(io::Error::other)?;
         Ok(this)
     }
@@ -61,9 +63,9 @@ impl<'a> Rocpd<'a> {
     fn write_definitions(&mut self, set: &FileSet) -> Result<()> {
         let context = self.context;
         let definitions = self.context.definitions;
-        let host = &definitions.start.hostname;
+        let host = definitions.start.hostname.as_str();
         let first = set.processes.first().map(|id| id.0);
-        let node = params![crc32fast::hash(host.as_bytes()), host, "Linux", host];
+        let node = row![crc32fast::hash(host.as_bytes()), host, "Linux", host];
         self.database.insert("rocpd_info_node(hash, machine_id, system_name, hostname)", node)?;
         for agent in definitions.agents.values() {
             let numbers: serde_json::Map<_, _> =
@@ -72,7 +74,7 @@ impl<'a> Rocpd<'a> {
             let ordinal = definitions.ordinal(agent) as u32;
             self.database.insert(
                 "rocpd_info_agent(id, pid, type, absolute_index, logical_index, type_index, name, vendor_name, product_name, extdata)",
-                params![agent.id.0, first, Context::agent_kind(agent), agent.node, logical, ordinal, agent.name, agents::vendor(agent), agent.product, json!(numbers).to_string()],
+                row![agent.id.0, first, Context::agent_kind(agent), agent.node, logical, ordinal, agent.name, agents::vendor(agent), agent.product, json!(numbers).to_string()],
             )?;
         }
         for process in set.processes.iter().filter_map(|id| definitions.processes.get(id)) {
@@ -95,7 +97,7 @@ impl<'a> Rocpd<'a> {
             process.labels.iter().map(|(key, it)| (key.clone(), json!(it))).collect();
         self.database.insert(
             "rocpd_info_process(id, ppid, pid, init, fini, start, end, command, extdata)",
-            params![
+            row![
                 process.id.0,
                 process.parent.host,
                 process.pid.host,
@@ -120,7 +122,7 @@ impl<'a> Rocpd<'a> {
             "rocpd_info_kernel_symbol(id, pid, code_object_id, kernel_name, display_name, kernel_object, \
              kernarg_segment_size, group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, \
              accum_vgpr_count, extdata)",
-            params![
+            row![
                 kernel.id.0, kernel.process.0, code_object, kernel.symbol, display_name, signed(kernel.address), kernel.argument_bytes,
                 kernel.lds_bytes, kernel.scratch_bytes, kernel.scalar_registers, kernel.vector_registers, kernel.accumulation_registers,
                 names.to_string()
@@ -138,24 +140,22 @@ impl<'a> Rocpd<'a> {
         let id = match info {
             Info::Queue(queue) => self
                 .database
-                .insert("rocpd_info_queue(pid, name)", params![pid, format!("Queue {queue}")]),
+                .insert("rocpd_info_queue(pid, name)", row![pid, format!("Queue {queue}")]),
             Info::Stream(stream) => {
                 let name = self.context.stream_title(process, Some(stream));
-                self.database.insert("rocpd_info_stream(pid, name)", params![pid, name])
+                self.database.insert("rocpd_info_stream(pid, name)", row![pid, name])
             }
-            Info::CodeObject(_) => {
-                self.database.insert("rocpd_info_code_object(pid)", params![pid])
-            }
+            Info::CodeObject(_) => self.database.insert("rocpd_info_code_object(pid)", row![pid]),
             Info::Thread(id) => {
                 let thread = definitions.threads.get(&id);
                 let (tid, name) =
                     thread.map(|thread| (thread.tid.host, definitions.thread_name(thread))).unzip();
-                self.database.insert("rocpd_info_thread(pid, tid, name)", params![pid, tid, name])
+                self.database.insert("rocpd_info_thread(pid, tid, name)", row![pid, tid, name])
             }
             Info::Marks(id) => {
                 let thread = self.row(process, Info::Thread(id))?;
                 let name = self.database.string(self.context.options.dialect.marker_domain)?;
-                self.database.insert("rocpd_track(pid, tid, name_id)", params![pid, thread, name])
+                self.database.insert("rocpd_track(pid, tid, name_id)", row![pid, thread, name])
             }
         }?;
         self.rows.insert((process, info), id);
@@ -165,14 +165,16 @@ impl<'a> Rocpd<'a> {
     /// rocpd keeps what rocprofv3 calls the correlation id in `stack_id`.
     fn write_event(&mut self, record: &Record<'_>) -> Result<i64> {
         let category = self.database.string(record.domain_name(self.context))?;
-        let message = matches!(record.detail, Detail::Marker(_)).then_some(("message", &record.name[..]));
+        let message =
+            matches!(record.detail, Detail::Marker(_)).then_some(("message", &record.name[..]));
         let notes = message.into_iter().chain(record.caveat().map(|caveat| ("caveat", caveat)));
         let notes: BTreeMap<_, _> = notes.collect();
-        let extra = if notes.is_empty() { Cow::from("{}") } else { json!(notes).to_string().into() };
+        let extra =
+            if notes.is_empty() { Cow::from("{}") } else { json!(notes).to_string().into() };
         let id = signed(record.correlation);
         let event = self.database.insert(
             "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata)",
-            params![category, id, signed(record.ancestor()), id, &extra[..]],
+            row![category, id, signed(record.ancestor()), id, &extra[..]],
         )?;
         if let Detail::Call(call, function) = record.detail {
             for (position, (name, value)) in
@@ -186,7 +188,7 @@ impl<'a> Rocpd<'a> {
                 };
                 self.argument_text.clear();
                 let _ = write!(self.argument_text, "{value}");
-                let argument = params![event, position, kind, name, self.argument_text];
+                let argument = row![event, position, kind, name, self.argument_text];
                 self.database
                     .insert("rocpd_arg(event_id, position, type, name, value)", argument)?;
             }
@@ -213,7 +215,7 @@ impl<'a> Rocpd<'a> {
                 let track = self.row(process, Info::Marks(record.thread.id))?;
                 self.database.insert(
                     "rocpd_sample(track_id, timestamp, event_id)",
-                    params![track, start, event],
+                    row![track, start, event],
                 )
             }
             Detail::Kernel(dispatch) => {
@@ -226,7 +228,7 @@ impl<'a> Rocpd<'a> {
                     "rocpd_kernel_dispatch(pid, tid, start, end, event_id, agent_id, kernel_id, dispatch_id, queue_id, \
                      stream_id, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
                      workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, region_name_id)",
-                    params![
+                    row![
                         pid, tid, start, end, event, agent, kernel, signed(dispatch.number), queue, stream, dispatch.scratch_bytes,
                         dispatch.lds_bytes, wx, wy, wz, gx, gy, gz, name
                     ],
@@ -239,7 +241,7 @@ impl<'a> Rocpd<'a> {
                 self.database.insert(
                     "rocpd_memory_copy(pid, tid, start, end, event_id, name_id, dst_agent_id, dst_address, \
                      src_agent_id, src_address, size, stream_id)",
-                    params![pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
+                    row![pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
                 )
             }
             Detail::Allocation(allocation) => {
@@ -254,7 +256,7 @@ impl<'a> Rocpd<'a> {
                 let bytes = signed(allocation.bytes);
                 self.database.insert(
                     MEMORY,
-                    params![
+                    row![
                         pid,
                         tid,
                         start,
@@ -283,7 +285,7 @@ impl<'a> Rocpd<'a> {
                 let flags = json!({"flags": scratch.flags}).to_string();
                 self.database.insert(
                     MEMORY,
-                    params![
+                    row![
                         pid, tid, start, end, event, agent, kind, "SCRATCH", 0, bytes, queue,
                         stream, flags
                     ],
@@ -291,7 +293,7 @@ impl<'a> Rocpd<'a> {
             }
             Detail::Call(..) | Detail::Marker(_) => self.database.insert(
                 "rocpd_region(pid, tid, start, end, event_id, name_id)",
-                params![pid, tid, start, end, event, name],
+                row![pid, tid, start, end, event, name],
             ),
         }
     }
@@ -308,7 +310,7 @@ impl Exporter for Rocpd<'_> {
             .and_then(|id| self.context.definitions.processes.get(&id))
             .map(|it| it.pid.host);
         let row =
-            params![remark.kind(), remark.text(), pid, signed(span.start.0), signed(span.end().0)];
+            row![remark.kind(), remark.text(), pid, signed(span.start.0), signed(span.end().0)];
         self.database
             .insert("coverage(kind, description, pid, start, end)", row)
             .map(drop)

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use rusqlite::{
-    Connection, Result, ToSql,
-    types::{ToSqlOutput, Value, ValueRef},
-};
+use rusqlite::{Connection, Result, types::ValueRef};
 
 const ROWS_PER_STATEMENT: usize = 128;
 
@@ -14,8 +11,56 @@ enum Cell {
     Integer(i64),
     /// In the rows' text.
     Text(Range<usize>),
-    Other(Value),
 }
+
+/// What a column can hold.
+pub trait Column {
+    fn value(&self) -> Value<'_>;
+}
+
+pub enum Value<'a> {
+    Null,
+    Integer(i64),
+    Text(&'a str),
+}
+
+macro_rules! integers {
+    ($($kind:ty)*) => {$(
+        impl Column for $kind {
+            fn value(&self) -> Value<'_> {
+                Value::Integer((*self).into())
+            }
+        }
+    )*};
+}
+
+integers!(u16 u32 i32 i64);
+
+impl Column for &str {
+    fn value(&self) -> Value<'_> {
+        Value::Text(self)
+    }
+}
+
+impl Column for String {
+    fn value(&self) -> Value<'_> {
+        Value::Text(self)
+    }
+}
+
+impl<T: Column> Column for Option<T> {
+    fn value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::Null, T::value)
+    }
+}
+
+/// The values of one row.
+macro_rules! row {
+    ($($value:expr),+ $(,)?) => {
+        &[$(&$value as &dyn $crate::formats::rocpd::pending::Column),+]
+    };
+}
+pub(super) use row;
 
 pub struct PendingRows {
     pub target: &'static str,
@@ -37,24 +82,32 @@ impl PendingRows {
     /// `suffix` ends the table's real name.
     pub fn new(target: &'static str, suffix: &str, columns: usize) -> Self {
         // With FAIL, SQLite keeps no journal by which to undo the statement's earlier rows.
-        let beginning = format!("INSERT OR FAIL INTO {} VALUES ", target.replacen('(', &format!("{suffix}("), 1));
+        let beginning = format!(
+            "INSERT OR FAIL INTO {} VALUES ",
+            target.replacen('(', &format!("{suffix}("), 1)
+        );
         let full_statement = statement(&beginning, columns, ROWS_PER_STATEMENT);
-        Self { target, beginning, columns, full_statement, cells: Vec::new(), text: Vec::new(), rows_so_far: 0 }
+        Self {
+            target,
+            beginning,
+            columns,
+            full_statement,
+            cells: Vec::new(),
+            text: Vec::new(),
+            rows_so_far: 0,
+        }
     }
 
     /// Returns how many rows have been added so far.
-    pub fn add(&mut self, values: &[&dyn ToSql], connection: &Connection) -> Result<i64> {
+    pub fn add(&mut self, values: &[&dyn Column], connection: &Connection) -> Result<i64> {
         for value in values {
-            let cell = match value.to_sql()? {
-                ToSqlOutput::Owned(Value::Integer(number)) => Cell::Integer(number),
-                ToSqlOutput::Borrowed(ValueRef::Text(text)) => {
-                    self.text.extend_from_slice(text);
+            let cell = match value.value() {
+                Value::Null => Cell::Null,
+                Value::Integer(number) => Cell::Integer(number),
+                Value::Text(text) => {
+                    self.text.extend_from_slice(text.as_bytes());
                     Cell::Text(self.text.len() - text.len()..self.text.len())
                 }
-                ToSqlOutput::Owned(Value::Null) => Cell::Null,
-                ToSqlOutput::Owned(other) => Cell::Other(other),
-                #[expect(clippy::wildcard_enum_match_arm, reason = "the library's list is open")]
-                _ => return Err(rusqlite::Error::InvalidQuery),
             };
             self.cells.push(cell);
         }
@@ -76,9 +129,8 @@ impl PendingRows {
                 Cell::Null => ValueRef::Null,
                 Cell::Integer(number) => ValueRef::Integer(*number),
                 Cell::Text(range) => ValueRef::Text(&self.text[range.clone()]),
-                Cell::Other(value) => value.into(),
             };
-            statement.raw_bind_parameter(place, ToSqlOutput::Borrowed(value))?;
+            statement.raw_bind_parameter(place, value)?;
         }
         self.text.clear();
         statement.raw_execute().map(drop)
