@@ -66,6 +66,8 @@ pub mod wrapper_flag {
     pub const ENTRY_ONLY: u8 = 1 << 0;
     pub const TAKES_TEXT: u8 = 1 << 1;
     pub const HAS_STACK: u8 = 1 << 2;
+    /// Some argument is read through its pointer at the return.
+    pub const HAS_POINTEES: u8 = 1 << 3;
 }
 
 /// A function to wrap.

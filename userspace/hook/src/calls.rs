@@ -244,7 +244,7 @@ pub fn enter(frame: &mut Frame, wrapper: &Wrapper) -> bool {
     true
 }
 
-#[inline(always)]
+#[inline(never)]
 fn read_pointees(open: &mut maps::Frame, spec: &FunctionSpec) {
     let has_failed = open.call.result as u32 != 0;
     let sources = spec.arguments.iter().take(spec.argument_count.into());
@@ -269,7 +269,9 @@ pub fn leave(frame: &Frame, wrapper: &Wrapper) {
     // Otherwise a coroutine has moved to another thread or stack, and the call has been abandoned.
     if open.stack_pointer == frame.stack_pointer() {
         open.call.result = frame.rax;
-        read_pointees(open, &wrapper.spec);
+        if wrapper.flags & wrapper_flag::HAS_POINTEES != 0 {
+            read_pointees(open, &wrapper.spec);
+        }
         send(&mut thread, depth, end, 0);
     }
 }

@@ -183,6 +183,8 @@ impl Stream {
             }
             let length = (*chunk).length.load(Relaxed) as usize;
             let place = (&raw mut (*chunk).bytes).cast::<u8>().add(length);
+            // The collector's core has read these lines. Fetching them now spares a later call the wait.
+            asm!("prefetchw [{0} + 256]", "prefetchw [{0} + 320]", in(reg) place, options(nostack, preserves_flags));
             let bytes = fill(&mut *place.cast()).min(size_of::<T>()).next_multiple_of(8);
             (*chunk).length.store((length + bytes) as u32, Release);
         }

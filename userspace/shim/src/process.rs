@@ -65,3 +65,12 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
         spawned.ok()
     }
 }
+
+/// Asks for the cache line at this address, to write to. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: u64) {
+    // SAFETY: it is only a hint, and never faults.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags))
+    };
+}

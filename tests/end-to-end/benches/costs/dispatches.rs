@@ -138,7 +138,7 @@ pub fn launches(stage: &Stage, table: &mut Table) {
             .row("added in a launch, less the peer's", "ns", times[LAUNCHED].minus(&times[PEER]))
             .at_most(0.0);
     }
-    let graphs = burst_times(&mut workloads[..=LAUNCHED], &collectors, "graph", 2);
+    let graphs = burst_times(&mut workloads[..=LAUNCHED], &collectors, "graph", 1);
     let each = graphs[LAUNCHED].minus(&graphs[PLAIN]).map(|time| time / KERNELS_IN_GRAPH);
     table.row("added in a launch to each kernel of a graph", "ns", each).at_most(100.0);
     let elsewhere = time_on_other_cores(&mut workloads[LAUNCHED], of_launched);

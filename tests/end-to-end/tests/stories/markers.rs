@@ -28,7 +28,7 @@ fn odd_markers_and_kernel_names_survive_every_format() {
     let tracks = "select name from thread where name like 'named%' union all select name from track where name like '%named%'";
     let [in_perfetto, tracks] =
         readers::perfetto(&stage, "odd", [readers::PERFETTO_SLICES, tracks]);
-    assert!(readers::sorted_slices(in_perfetto) == slices);
+    assert_eq!(readers::sorted_slices(in_perfetto), slices);
     let gpu = tracks[1][0].as_str().unwrap();
     assert!(
         tracks[0] == json!(["named thread"])

@@ -266,7 +266,8 @@ impl Feed for InProcess {
 
     async fn wind_down(&mut self, end: Time, pipeline: &mut Pipeline<'_>) -> Result<(), Error> {
         self.set_stage(stage::OVER);
-        self.end_ended(end, pipeline)?;
+        // The application has ended before the trace, though it is found out only now.
+        self.end_ended(end.minus(1), pipeline)?;
         // Those that are still waiting for an answer go on untraced.
         self.inbox.close();
         while self.inbox.try_recv().is_ok() {}

@@ -33,6 +33,10 @@ fn plan(elf: &Elf, library: &Library, functions: &mut Functions) -> io::Result<V
             (!function.has_return_probe(), wrapper_flag::ENTRY_ONLY),
             (function.takes_text(), wrapper_flag::TAKES_TEXT),
             (records_stacks && function.has_stack(), wrapper_flag::HAS_STACK),
+            (
+                function.signature.sources.iter().any(|source| source.pointee_bytes != 0),
+                wrapper_flag::HAS_POINTEES,
+            ),
         ];
         let id = function.definition.id;
         wrappers.push(Wrapper {

@@ -55,7 +55,7 @@ unsafe fn record((to, from): (End, End), bytes: u64, signal: Signal) -> (u64, bo
         TIMING.store(true, Ordering::Release);
     }
     watched::settle(signal, Some(outcome::SHARED_SIGNAL));
-    let id = outlet::next_id();
+    let id = outlet::next_ids(1).start;
     definitions::use_agents();
     outlet::record(&shim::Copy {
         id,

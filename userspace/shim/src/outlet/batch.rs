@@ -88,6 +88,8 @@ impl Batch {
             self.send();
         }
         self.append(self.length(), message, rest);
+        // The thread that sent the last batch may have taken these lines to another core.
+        crate::process::prefetch(self.memory.batch.as_ptr() as u64 + self.length() as u64 + 128);
         self.activities += usize::from(M::IS_ACTIVITY);
     }
 

@@ -103,6 +103,11 @@ pub fn record_with<M: Message>(message: &M, rest: &[u8]) {
     change_batch(|batch| batch.push(message, rest));
 }
 
+/// Each with what follows it.
+pub fn record_all<'a, M: Message>(messages: impl Iterator<Item = (&'a M, &'a [u8])>) {
+    change_batch(|batch| messages.for_each(|(message, rest)| batch.push(message, rest)));
+}
+
 /// Counts activities that passed unrecorded.
 pub fn lose(count: u64) {
     change_batch(|batch| batch.change_header(|header| header.lost += count));
@@ -139,10 +144,11 @@ pub fn say_goodbye() {
     change_batch(|batch| batch.change_header(|header| header.goodbye = 1));
 }
 
-/// For a dispatch or a copy.
-pub fn next_id() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
+/// For dispatches and copies.
+pub fn next_ids(count: u64) -> std::ops::Range<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    let first = NEXT.fetch_add(count, Ordering::Relaxed);
+    first..first + count
 }
 
 /// Runs the shim's own bookkeeping. If that panics, the job goes on, and a loss is counted.

@@ -9,16 +9,20 @@ use std::{
 };
 
 use hsa_sys::types::{Agent, Signal};
-use rocprof_bpf_records::shim::outcome;
+use rocprof_bpf_records::shim::{Completed, outcome};
 
 use crate::{
-    process::lock,
+    outlet,
+    process::{self, lock},
     runtime::{self, Work},
     tracked::{signal_pool, watched},
 };
 
 /// Kernels of one queue finish almost in order, so polling stops after this many that have not.
 const LOOK_AHEAD: usize = 64;
+const HANDED_ON_AT_ONCE: usize = 64;
+/// The signals of so many further kernels are fetched while one is read.
+const FETCHED_AHEAD: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Completion {
@@ -37,20 +41,40 @@ pub struct Running {
     pub waits_for_earlier: bool,
 }
 
-impl Running {
-    /// Records its times if it has finished, and says whether it has.
-    fn finish(&self) -> bool {
-        match self.completion {
-            Completion::Jobs(signal) => watched::poll(signal, self.id),
-            // SAFETY: the signal is from the pool, and goes back only once the GPU has set it.
-            Completion::Shims(signal) => unsafe {
-                let is_done = runtime::is_done(signal);
-                if is_done {
-                    watched::record_times(self.id, Work::Kernel(self.gpu), signal, 0);
-                    signal_pool::give_back(signal);
-                }
-                is_done
-            },
+/// Kernels that have finished, whose records and signals are handed on together.
+#[derive(Default)]
+struct Finished {
+    records: Vec<Completed>,
+    signals: Vec<Signal>,
+}
+
+impl Finished {
+    /// Says whether the kernel has finished.
+    fn take(&mut self, kernel: &Running) -> bool {
+        let signal = match kernel.completion {
+            Completion::Jobs(signal) => return watched::poll(signal, kernel.id),
+            Completion::Shims(signal) => signal,
+        };
+        // SAFETY: the signal is from the pool, and is reset only once the GPU has set it.
+        unsafe {
+            if !runtime::is_done(signal) {
+                return false;
+            }
+            self.records.push(watched::completion(kernel.id, Work::Kernel(kernel.gpu), signal, 0));
+            signal_pool::reset(signal);
+        }
+        self.signals.push(signal);
+        if self.signals.len() == HANDED_ON_AT_ONCE {
+            self.hand_on();
+        }
+        true
+    }
+
+    fn hand_on(&mut self) {
+        if !self.signals.is_empty() {
+            outlet::record_all(self.records.iter().map(|record| (record, &[][..])));
+            self.records.clear();
+            signal_pool::give_back(&mut self.signals);
         }
     }
 }
@@ -62,6 +86,10 @@ fn remove_finished(kernels: &mut VecDeque<Running>, mut finish: impl FnMut(&Runn
         if unfinished == LOOK_AHEAD || (unfinished > 0 && kernel.waits_for_earlier) {
             return;
         }
+        if let Some(Completion::Shims(signal)) = kernels.get(FETCHED_AHEAD).map(|it| it.completion)
+        {
+            process::prefetch(signal.0);
+        }
         if finish(kernel) {
             kernels.remove(unfinished);
         } else {
@@ -71,16 +99,30 @@ fn remove_finished(kernels: &mut VecDeque<Running>, mut finish: impl FnMut(&Runn
 }
 
 #[derive(Default)]
+struct Followed {
+    kernels: VecDeque<Running>,
+    finished: Finished,
+}
+
+/// In cache lines of its own, since other threads than the producers use it.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+#[derive(Default)]
 pub struct Flight {
-    kernels: Mutex<VecDeque<Running>>,
+    /// A producer waits only for this, and never for the reading of times.
+    newest: Mutex<Vec<Running>>,
     has_any: AtomicBool,
     is_held_back: AtomicBool,
+    followed: Apart<Mutex<Followed>>,
 }
 
 impl Flight {
-    pub fn add(&self, kernel: Running) {
-        let mut kernels = lock(&self.kernels);
-        kernels.push_back(kernel);
+    pub fn add(&self, kernels: &mut Vec<Running>) {
+        let mut newest = lock(&self.newest);
+        newest.append(kernels);
+        process::prefetch(newest.as_ptr_range().end as u64 + 64);
         self.has_any.store(true, Ordering::Release);
     }
 
@@ -89,13 +131,20 @@ impl Flight {
         if !self.has_any.load(Ordering::Acquire) {
             return false;
         }
-        let mut kernels = lock(&self.kernels);
-        if self.is_held_back.load(Ordering::Acquire) {
+        let Followed { kernels, finished } = &mut *lock(&self.followed.0);
+        let mut newest = lock(&self.newest);
+        if !self.is_held_back.load(Ordering::Acquire) {
+            kernels.extend(newest.drain(..));
+        }
+        drop(newest);
+        remove_finished(kernels, |kernel| finished.take(kernel));
+        finished.hand_on();
+        if !kernels.is_empty() {
             return true;
         }
-        remove_finished(&mut kernels, Running::finish);
-        self.has_any.store(!kernels.is_empty(), Ordering::Release);
-        !kernels.is_empty()
+        let newest = lock(&self.newest);
+        self.has_any.store(!newest.is_empty(), Ordering::Release);
+        !newest.is_empty()
     }
 
     /// Runs `action`, before whose end it is not known whether the newest kernels' times are true.
@@ -107,17 +156,21 @@ impl Flight {
 
     /// The queue has been destroyed. The signals of what was cut short are not used again.
     pub fn end(&self) {
-        for kernel in lock(&self.kernels).drain(..).filter(|kernel| !kernel.finish()) {
+        let Followed { kernels, finished } = &mut *lock(&self.followed.0);
+        kernels.extend(lock(&self.newest).drain(..));
+        for kernel in kernels.drain(..).filter(|kernel| !finished.take(kernel)) {
             match kernel.completion {
                 Completion::Shims(_) => watched::record_untimed(kernel.id, outcome::DESTROYED),
                 Completion::Jobs(signal) => watched::settle(signal, Some(outcome::DESTROYED)),
             }
         }
+        finished.hand_on();
     }
 
     /// The runtime has shut down, and its signals have gone with it.
     pub fn forget_all(&self) {
-        lock(&self.kernels).clear();
+        lock(&self.followed.0).kernels.clear();
+        lock(&self.newest).clear();
     }
 }
 

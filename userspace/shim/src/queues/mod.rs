@@ -3,7 +3,7 @@
 //! - [`registry`]: which queues there are.
 //! - `queue`: one of them, and when its packets are held back.
 //! - `ring`: its slots, indices and doorbell.
-//! - `rewrite`: what happens to the packets that were held back.
+//! - `rewrite`: what happens to the packets that were held back, with the queue's `supplies`.
 //! - `flight`: its kernels that have not finished.
 //! - [`other_tools`]: when to keep out of another tool's way.
 //! - `intercepted`: whether another tool has changed a kernel's packet after the shim.
@@ -15,6 +15,7 @@ mod queue;
 pub mod registry;
 mod rewrite;
 mod ring;
+mod supplies;
 
 use crate::tracked::watched;
 pub use queue::Queue;

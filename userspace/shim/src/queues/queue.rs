@@ -32,6 +32,7 @@ const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 #[derive(Default)]
 struct Producers {
     publisher: Publisher,
+    workshop: rewrite::Workshop,
     /// The end of the slots that were reserved by calls which the shim passed on.
     reserved_until: u64,
     has_asked_for_hardware: bool,
@@ -208,6 +209,7 @@ impl Queue {
                 let origin = process::here_and_now();
                 let first = producers.publisher.reserve(&ring, count, spare, origin);
                 self.note_reservations(&producers);
+                ring.prefetch(first.wrapping_add(count));
                 return first;
             }
             producers.publisher.release_unannounced(&ring);
@@ -247,12 +249,13 @@ impl Queue {
             }
             return false;
         }
+        let Producers { publisher, workshop, .. } = &mut *producers;
         let mut publish = || {
-            producers.publisher.ring(&ring, process::thread_id(), value, |submission, output| {
+            publisher.ring(&ring, process::thread_id(), value, |submission, output| {
                 // SAFETY: the packets are the job's own, and it has just submitted them.
-                unsafe { rewrite::submission(self, &ring, &submission, output) };
+                unsafe { rewrite::submission(self, &ring, &submission, workshop, output) };
             });
-            producers.publisher.published()
+            publisher.published()
         };
         if self.is_intercepted() {
             // SAFETY: by this function's contract.
@@ -291,8 +294,14 @@ impl Queue {
         }
     }
 
+    /// The runtime has shut down, and its signals have gone with it.
+    pub fn forget_supplies(&self) {
+        lock(&self.producers).workshop = rewrite::Workshop::default();
+    }
+
     pub fn forget_reservations(&self) {
         let mut producers = lock(&self.producers);
+        producers.workshop.supplies.give_back();
         producers.publisher.forget_reservations();
         self.note_reservations(&producers);
     }

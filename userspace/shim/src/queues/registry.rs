@@ -150,6 +150,7 @@ pub fn remove<T>(queue: &Queue, destroy: impl FnOnce() -> T) -> T {
 pub fn forget_all() {
     for queue in all() {
         queue.flight.forget_all();
+        queue.forget_supplies();
         remove(queue, || ());
     }
 }

@@ -11,18 +11,14 @@ use super::{
     Queue,
     flight::{Completion, Running},
     ring::HsaRing,
+    supplies::{KnownKernels, Supplies},
 };
 use crate::{
     inspect::{self, Wrapping},
     outlet,
-    process::lock,
     publisher::Submission,
     runtime::{self, Work},
-    tracked::{
-        definitions,
-        kernels::{KERNELS, Kernel},
-        signal_pool, watched,
-    },
+    tracked::{definitions, kernels::Kernel, watched},
 };
 
 /// Around one kernel: those for counters and thread trace, a barrier for a shared signal, and one
@@ -83,8 +79,40 @@ unsafe fn copy_by(kernel: &Kernel, packet: &Packet) -> Option<shim::KernelCopy> 
     })
 }
 
+/// What the kernels of a submission leave, which is handed on once for all of them.
+#[derive(Default)]
+struct Pending {
+    records: Vec<(shim::Dispatch, Option<shim::KernelCopy>)>,
+    running: Vec<Running>,
+}
+
+impl Pending {
+    fn hand_on(&mut self, queue: &Queue) {
+        if !self.records.is_empty() {
+            let records = self.records.iter();
+            outlet::record_all(
+                records.map(|(dispatch, copy)| (dispatch, copy.as_ref().map_or(&[][..], bytes_of))),
+            );
+            self.records.clear();
+        }
+        if !self.running.is_empty() {
+            queue.flight.add(&mut self.running);
+        }
+    }
+}
+
+/// What a queue keeps from one submission to the next.
+#[derive(Default)]
+pub struct Workshop {
+    kernels: KnownKernels,
+    pub supplies: Supplies,
+    pending: Pending,
+}
+
 struct Rewriter<'a> {
     queue: &'a Queue,
+    supplies: &'a mut Supplies,
+    pending: &'a mut Pending,
     ring: &'a HsaRing<'a>,
     origin: Origin,
     /// The slot of the first packet of `output`.
@@ -117,7 +145,7 @@ impl Rewriter<'_> {
     /// # Safety
     /// The job has just submitted the packet.
     unsafe fn record(
-        &self,
+        &mut self,
         packet: &Packet,
         dispatch: shim::Dispatch,
         kernel: Option<&Arc<Kernel>>,
@@ -136,7 +164,7 @@ impl Rewriter<'_> {
         };
         // SAFETY: by this function's contract.
         let copy = kernel.and_then(|kernel| unsafe { copy_by(kernel, packet) });
-        outlet::record_with(&dispatch, copy.as_ref().map_or(&[], bytes_of));
+        self.pending.records.push((dispatch, copy));
     }
 
     /// Returns the packet as the GPU is to run it, and any barrier that must follow it.
@@ -144,15 +172,21 @@ impl Rewriter<'_> {
     /// # Safety
     /// The job has just submitted the packet.
     unsafe fn arrange_timing(
-        &self,
+        &mut self,
         packet: &Packet,
         id: u64,
         gpu: Agent,
         plan: Plan,
     ) -> (Packet, Option<Packet>) {
-        let follow = |completion| {
+        let takes_signal = matches!(plan, Plan::AddSignal | Plan::MoveJobsSignal);
+        let own_signal = takes_signal.then(|| self.supplies.take_signal()).flatten();
+        if own_signal.is_none() {
+            // Its end may be recorded at any moment from here on, and must follow its beginning.
+            self.pending.hand_on(self.queue);
+        }
+        let mut follow = |completion| {
             let waits_for_earlier = packet.header & packet::BARRIER_BIT != 0;
-            self.queue.flight.add(Running { id, gpu, completion, waits_for_earlier });
+            self.pending.running.push(Running { id, gpu, completion, waits_for_earlier });
         };
         match plan {
             Plan::Untimed(outcome) => watched::record_untimed(id, outcome),
@@ -161,7 +195,7 @@ impl Rewriter<'_> {
                 unsafe { watched::watch(packet.completion, id, Work::Kernel(gpu)) };
                 follow(Completion::Jobs(packet.completion));
             }
-            Plan::AddSignal | Plan::MoveJobsSignal => match signal_pool::take() {
+            Plan::AddSignal | Plan::MoveJobsSignal => match own_signal {
                 Some(completion) => {
                     follow(Completion::Shims(completion));
                     let barrier = (plan == Plan::MoveJobsSignal)
@@ -176,11 +210,15 @@ impl Rewriter<'_> {
 
     /// # Safety
     /// The job has just submitted the packet.
-    unsafe fn kernel(&mut self, packet: &Packet, ends_reservation: bool) {
-        let id = outlet::next_id();
-        let kernel = lock(&KERNELS).find(packet.kernel_object).cloned();
-        let gpu = self.gpu(kernel.as_ref());
-        let wrapping = match (gpu, &kernel) {
+    unsafe fn kernel(
+        &mut self,
+        packet: &Packet,
+        kernel: Option<&Arc<Kernel>>,
+        ends_reservation: bool,
+    ) {
+        let id = self.supplies.next_id();
+        let gpu = self.gpu(kernel);
+        let wrapping = match (gpu, kernel) {
             (Some(gpu), Some(kernel)) if inspect::may_choose() => self.wrapping(id, gpu, kernel),
             _ => None,
         };
@@ -191,7 +229,7 @@ impl Rewriter<'_> {
             ..shim::Dispatch::default()
         };
         // SAFETY: by this function's contract.
-        unsafe { self.record(packet, dispatch, kernel.as_ref()) };
+        unsafe { self.record(packet, dispatch, kernel) };
 
         let has_signal = packet.completion != Signal::default();
         // SAFETY: the signal of a packet that has just been submitted is live.
@@ -230,14 +268,21 @@ impl Rewriter<'_> {
 
     /// # Safety
     /// The job has just submitted the packet.
-    unsafe fn packet(&mut self, packet: &Packet, ends_reservation: bool) {
+    unsafe fn packet(
+        &mut self,
+        packet: &Packet,
+        kernels: &mut KnownKernels,
+        ends_reservation: bool,
+    ) {
         // A signal holds one pair of times, so work that already has this one cannot be timed.
         if packet.completion != Signal::default() {
             watched::settle(packet.completion, Some(outcome::SHARED_SIGNAL));
         }
         if packet.kind() == packet::KERNEL_DISPATCH {
             // SAFETY: by this function's contract.
-            return unsafe { self.kernel(packet, ends_reservation) };
+            return unsafe {
+                self.kernel(packet, kernels.find(packet.kernel_object), ends_reservation)
+            };
         }
         if packet.is_cluster_dispatch() {
             outlet::lose(1);
@@ -254,20 +299,24 @@ pub unsafe fn submission(
     queue: &Queue,
     ring: &HsaRing<'_>,
     submission: &Submission<'_>,
+    Workshop { kernels, supplies, pending }: &mut Workshop,
     output: &mut Vec<Packet>,
 ) {
     if !outlet::is_active() {
         return;
     }
     let Submission { packets, origin, first_index, room, ends_reservation } = *submission;
-    let mut rewriter = Rewriter { queue, ring, origin, first_index, room, output };
+    let mut rewriter =
+        Rewriter { queue, supplies, pending, ring, origin, first_index, room, output };
     let finished = outlet::contain(|| {
         for (count, packet) in (1..).zip(packets) {
             // SAFETY: by this function's contract.
-            unsafe { rewriter.packet(packet, ends_reservation && count == packets.len()) };
+            unsafe { rewriter.packet(packet, kernels, ends_reservation && count == packets.len()) };
         }
+        rewriter.pending.hand_on(queue);
     });
     if finished.is_none() {
+        *pending = Pending::default();
         output.clear();
     }
 }

@@ -32,6 +32,11 @@ impl HsaRing<'_> {
         unsafe { self.slot(index).read_volatile() }
     }
 
+    /// The slot is about to be written. That would otherwise hold up the next lock.
+    pub fn prefetch(&self, index: u64) {
+        crate::process::prefetch(self.slot(index) as u64);
+    }
+
     fn slot(&self, index: u64) -> *mut Packet {
         // A queue's size is a power of two.
         let position = index & self.size().wrapping_sub(1);

@@ -5,7 +5,10 @@
 
 use std::{
     ffi::c_void,
-    sync::{Arc, LazyLock, Mutex, atomic::AtomicU64},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use hsa_sys::{
@@ -55,6 +58,13 @@ pub struct Kernels {
 
 pub static KERNELS: LazyLock<Mutex<Kernels>> = LazyLock::new(Mutex::default);
 
+static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+/// It rises whenever an address may come to mean another kernel.
+pub fn unloads() -> u64 {
+    UNLOADS.load(Ordering::Acquire)
+}
+
 fn info<T: bytemuck::Pod>(symbol: Symbol, attribute: u32) -> T {
     let mut value = T::zeroed();
     // SAFETY: the symbol's executable is loaded, and each use names its attribute's type.
@@ -90,6 +100,7 @@ impl Kernels {
 
     pub fn unloading(&mut self, executable: Executable) {
         if self.code_objects.remove(&executable).is_some_and(|removed| removed.is_read) {
+            UNLOADS.fetch_add(1, Ordering::AcqRel);
             self.by_address.retain(|_, entry| entry.executable != executable);
         }
     }
@@ -97,6 +108,7 @@ impl Kernels {
     pub fn forget_all(&mut self) {
         self.code_objects.clear();
         self.by_address.clear();
+        UNLOADS.fetch_add(1, Ordering::AcqRel);
     }
 
     fn read_symbols(&mut self, executable: Executable) {

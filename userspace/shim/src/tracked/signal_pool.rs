@@ -26,19 +26,30 @@ fn make() -> Option<Signal> {
     runtime::new_signal()
 }
 
-pub fn take() -> Option<Signal> {
-    let free = lock(&FREE).pop();
-    free.or_else(make)
+/// Adds a few to `signals`, or none if there can be no more.
+pub fn take_some(signals: &mut Vec<Signal>) {
+    const AT_ONCE: usize = 64;
+    let mut free = lock(&FREE);
+    let kept = free.len().saturating_sub(AT_ONCE);
+    signals.extend(free.drain(kept..));
+    drop(free);
+    if signals.is_empty() {
+        signals.extend(make());
+    }
 }
 
 /// # Safety
-/// The signal is from [`take`], and the GPU has finished with it.
-pub unsafe fn give_back(signal: Signal) {
+/// The signal is the pool's, and the GPU has finished with it.
+pub unsafe fn reset(signal: Signal) {
     // SAFETY: the pool's signals are live until the runtime shuts down.
     let body = unsafe { runtime::body_of(signal) };
     body.end_ticks.store(0, Ordering::Relaxed);
     body.value.store(1, Ordering::Release);
-    lock(&FREE).push(signal);
+}
+
+/// Each is unused, or has been [`reset`].
+pub fn give_back(signals: &mut Vec<Signal>) {
+    lock(&FREE).append(signals);
 }
 
 pub fn top_up() {

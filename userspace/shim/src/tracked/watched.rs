@@ -66,10 +66,11 @@ pub fn record_untimed(id: u64, outcome: u64) {
 
 /// # Safety
 /// `signal` is live and done.
-pub unsafe fn record_times(id: u64, work: Work, signal: Signal, old_end_ticks: u64) {
+pub unsafe fn completion(id: u64, work: Work, signal: Signal, old_end_ticks: u64) -> Completed {
+    let untimed = |outcome| Completed { id, outcome, start: 0, end: 0 };
     let was_in_doubt = trust(id);
     if was_in_doubt {
-        return record_untimed(id, outcome::OTHER_TOOL);
+        return untimed(outcome::OTHER_TOOL);
     }
     // SAFETY: by this function's contract.
     let times = unsafe {
@@ -80,8 +81,8 @@ pub unsafe fn record_times(id: u64, work: Work, signal: Signal, old_end_ticks: u
             _ => runtime::times(work, signal),
         }
     };
-    let Some(times) = times else { return record_untimed(id, outcome::NO_TIMES) };
-    outlet::record(&Completed { id, outcome: outcome::TIMED, start: times.start, end: times.end });
+    let Some(times) = times else { return untimed(outcome::NO_TIMES) };
+    Completed { id, outcome: outcome::TIMED, start: times.start, end: times.end }
 }
 
 impl Watched {
@@ -93,7 +94,7 @@ impl Watched {
         match otherwise {
             // SAFETY: as above, and it is done.
             _ if is_done => unsafe {
-                record_times(watch.id, watch.work, signal, watch.old_end_ticks);
+                outlet::record(&completion(watch.id, watch.work, signal, watch.old_end_ticks));
             },
             Some(outcome) => record_untimed(watch.id, outcome),
             None => return false,
