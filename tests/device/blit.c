@@ -25,14 +25,20 @@ static uint64_t run_rocrs(const uint64_t (*points)[2], uint32_t work_items) {
     return 0;
 }
 
-// From ROCm 6.1.
+// After ROCm 6.1.
 struct linear {
     uint64_t from, to, bytes;
     uint32_t left_over, element_bytes;
     uint64_t end_of_elements;
 };
 
-// Before that. The last field is the bytes that are left over, or for an aligned copy an element's.
+struct linear_of_6_1 {
+    uint64_t from, to, from_origin, to_origin, bytes;
+    uint32_t left_over, element_bytes;
+    uint64_t end_of_elements;
+};
+
+// Before ROCm 6.1. The last field is the bytes that are left over, or for an aligned copy an element's.
 struct with_origins {
     uint64_t from, to, from_origin, to_origin, elements;
     uint32_t last;
@@ -53,6 +59,11 @@ static uint64_t run_linear(const void *arguments) {
     const struct linear *linear = arguments;
     if (linear->to + linear->bytes - linear->left_over == linear->end_of_elements) {
         return copy(linear->from, linear->to, linear->bytes);
+    }
+    const struct linear_of_6_1 *middle = arguments;
+    uint64_t destination = middle->to + middle->to_origin;
+    if (destination + middle->bytes - middle->left_over == middle->end_of_elements) {
+        return copy(middle->from + middle->from_origin, destination, middle->bytes);
     }
     const struct with_origins *old = arguments;
     return copy(old->from + old->from_origin, old->to + old->to_origin,

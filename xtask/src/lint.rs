@@ -47,6 +47,7 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
         (device::sources(), &device::compiler_flags()),
         (programs::workload_sources(), &hip),
         (programs::stand_in_sources(), &hip),
+        (testbed::applications::sources(), &Vec::new()),
     ] {
         let all = paths::files_in(&folder, &["c", "cpp", "h"])?;
         let sources = paths::files_in(&folder, &["c", "cpp"])?;

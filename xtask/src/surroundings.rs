@@ -29,11 +29,15 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     setup::debian(
         sh,
         &[
+            "clang-19",
+            "clang-tools-19",
             "default-jre-headless",
             "iproute2",
             "libgpgme11",
+            "libomp-19-dev",
             "libsubid4",
             "libzookeeper-java",
+            "lld-19",
             "openmpi-bin",
         ],
     )?;

@@ -3,6 +3,7 @@
 mod cluster;
 mod engines;
 mod launchers;
+mod openmp;
 mod rccl;
 mod released;
 #[path = "../stories/scenarios/checks.rs"]

@@ -41,9 +41,12 @@ impl CopyKernel {
     pub unsafe fn copied_by(self, packet: &Packet, argument_bytes: u32) -> Option<Copied> {
         // The arguments may lie in the GPU's memory, where each read is slow.
         let needed = if self == Self::Rectangle { MAX_WORDS } else { 6 };
-        if packet.arguments == 0 || (argument_bytes as usize) < needed * 8 {
+        let present = argument_bytes as usize / 8;
+        if packet.arguments == 0 || present < needed {
             return None;
         }
+        // Only ROCm 6.1 has a seventh.
+        let needed = needed.max(present.min(7));
         let mut words = [0u64; MAX_WORDS];
         // SAFETY: by this function's contract, and `words` has room.
         unsafe {
@@ -56,7 +59,7 @@ impl CopyKernel {
 
     /// `None` unless the arguments agree with one another, as a layout that is not known would not.
     fn decode(self, words: &[u64; MAX_WORDS], grid_items: u64) -> Option<Copied> {
-        let [source, destination, third, fourth, fifth, sixth, ..] = *words;
+        let [source, destination, third, fourth, fifth, sixth, seventh, ..] = *words;
         let fills_the_grid =
             |elements: u64| elements.checked_next_multiple_of(WORKGROUP_ITEMS) == Some(grid_items);
         let from_origins = |origins: [u64; 2], element_bytes: u64, bytes: u64| {
@@ -70,12 +73,17 @@ impl CopyKernel {
         };
         match self {
             Self::Linear => {
-                // From ROCm 6.1: the size, the bytes left over after whole elements, and their end.
+                // After ROCm 6.1: the size, the bytes left over after whole elements, and their end.
                 let bytes = third;
                 let left_over = low_half(fourth);
                 let end = fifth;
                 if destination.wrapping_add(bytes).wrapping_sub(left_over) == end {
                     return Some(Copied { source, destination, bytes });
+                }
+                // In ROCm 6.1: two origins, and then the same.
+                let copied = from_origins([third, fourth], 1, fifth);
+                if copied.destination.wrapping_add(fifth).wrapping_sub(low_half(sixth)) == seventh {
+                    return Some(copied);
                 }
                 // Before: two origins, one element more than there are words, and the rest.
                 let elements = fifth;
@@ -120,6 +128,10 @@ mod tests {
     fn reads_each_layout() {
         assert_eq!(decode("", &[1000, 2000, 70, 16 << 32 | 6, 2064], 512), Some([1000, 2000, 70]));
         assert_eq!(decode("", &[1000, 2000, 8, 4, 18, 2], 256), Some([1008, 2004, 70]));
+        assert_eq!(
+            decode("", &[1000, 2000, 8, 4, 70, 4 << 32 | 2, 2072], 15360),
+            Some([1008, 2004, 70])
+        );
         assert_eq!(decode("Aligned", &[1000, 2000, 1, 2, 5, 16], 256), Some([1016, 2032, 80]));
         let rectangle = [1000, 2000, 0, 0, 64, 0, 3, 0, 64, 0, 5, 0, 10, 7, 2, 4];
         assert_eq!(decode("RectAligned", &rectangle, 16), Some([1012, 2020, 560]));
