@@ -24,6 +24,22 @@ fn build_first_release(sh: &Shell) -> Result<()> {
         .run()?)
 }
 
+fn cupy(sh: &Shell) -> Result<()> {
+    let libraries = Packages {
+        suites: debian_suites::NEWEST,
+        with_dependencies: &["libhipblas3", "libhiprand1", "librocfft0"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &paths::tools().join("cupy-rocm"), &libraries)?;
+    let python = paths::python();
+    let folder = paths::tools().join("cupy");
+    if !folder.exists() {
+        cmd!(sh, "{python} -m pip install --quiet --target {folder} cupy-rocm-7-0==14.2.0")
+            .run()?;
+    }
+    Ok(())
+}
+
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     test::make_ready(sh)?;
     setup::debian(
@@ -52,6 +68,7 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     };
     debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
     setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
+    cupy(sh)?;
     build_first_release(sh)?;
     test::of_target(sh, "surroundings", names)
 }

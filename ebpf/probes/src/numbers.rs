@@ -21,8 +21,7 @@ pub fn next(counter: *mut u64, _name: u32) -> Option<u64> {
 #[cfg(feature = "linux-5-10")]
 #[inline(always)]
 pub fn next(counter: *mut u64, name: u32) -> Option<u64> {
-    // SAFETY: as above.
-    let number = claimed::first_after(unsafe { counter.read_volatile() }, name);
+    let number = claimed::first_free(counter, name);
     (number != 0).then(|| add(counter, 1))?;
     Some(number)
 }
@@ -31,7 +30,7 @@ pub fn next(counter: *mut u64, name: u32) -> Option<u64> {
 mod claimed {
     use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::LruHashMap};
 
-    const ATTEMPTS: u64 = 32;
+    const ATTEMPTS: u64 = 16;
 
     /// A claim matters only for the moment until its counter has passed it.
     #[map]
@@ -39,9 +38,15 @@ mod claimed {
 
     /// Zero for none.
     #[inline(never)]
-    pub fn first_after(last: u64, name: u32) -> u64 {
-        let claims =
-            |number: &u64| CLAIMS.insert([name.into(), *number], 0, BPF_NOEXIST.into()).is_ok();
-        (1..ATTEMPTS + 1).map(|step| last + step).find(claims).unwrap_or(0)
+    pub fn first_free(counter: *const u64, name: u32) -> u64 {
+        let mut number = 0;
+        for _ in 0..ATTEMPTS {
+            // SAFETY: it is a field of a live map value. It may have run far ahead meanwhile.
+            number = unsafe { counter.read_volatile() }.max(number) + 1;
+            if CLAIMS.insert([name.into(), number], 0, BPF_NOEXIST.into()).is_ok() {
+                return number;
+            }
+        }
+        0
     }
 }

@@ -25,7 +25,7 @@ pub use agent::Agent;
 pub use bursts::Bursts;
 pub use container::{Container, Image};
 pub use recording::Recording;
-pub use running::{Finished, Running};
+pub use running::{Finished, Running, collector_of};
 pub use stage::Stage;
 pub use testbed::Rocm;
 pub use witness::Witness;

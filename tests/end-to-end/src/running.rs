@@ -152,3 +152,14 @@ impl Finished {
         assert!(self.stderr.contains(words) && self.stderr.lines().count() == 1, "{}", self.stderr);
     }
 }
+
+/// The collector of a launch. It is no child of the launcher, but names it in its command.
+pub fn collector_of(launcher: u32) -> u32 {
+    let socket = format!("rocprof-bpf-{launcher}-");
+    let is_it = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| line.contains(&socket))
+    };
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_it).unwrap()
+}

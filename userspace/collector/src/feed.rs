@@ -26,12 +26,6 @@ impl Launcher {
         Ok(Self { listener: tokio::net::UnixListener::from_std(listener)?, pid, uid })
     }
 
-    pub(crate) fn socket_name(&self) -> String {
-        let address = self.listener.local_addr().ok();
-        let name = address.as_ref().and_then(|address| address.as_abstract_name());
-        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
-    }
-
     /// Any user can connect, so only the launcher's user, root and descendants are let in.
     async fn next(&self) -> (u32, UnixStream) {
         loop {

@@ -113,7 +113,7 @@ pub fn launches(stage: &Stage, table: &mut Table) {
     let _floor = calls::empty_probes(&hip, "hipLaunchKernel", workloads[FLOOR].pid());
     let mut collectors = Vec::from_iter(tracers.iter().map(Running::pid));
     let [of_launched, of_kernels] = [LAUNCHED, LAUNCHED_KERNELS]
-        .map(|place| resources::collector_of(workloads[place].launcher_pid()));
+        .map(|place| end_to_end::collector_of(workloads[place].launcher_pid()));
     collectors.extend([of_launched, of_kernels]);
 
     let times = burst_times(&mut workloads, &collectors, "launch", BURST);

@@ -60,15 +60,6 @@ pub fn cpu_seconds_of_threads(pid: u32, name: &str) -> f64 {
     named.filter_map(|(_, statistics)| number(&statistics, "")).sum::<f64>() / 1e9
 }
 
-/// It is no child of the launcher, but names it in its command.
-pub fn collector_of(launcher: u32) -> u32 {
-    let socket = format!("rocprof-bpf-{launcher}-");
-    let is_it = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&socket))
-    };
-    rocprof_bpf_collector::host::process::all().find(is_it).unwrap()
-}
-
 /// Gives the last core to the threads of these processes that `is_chosen` by id and name, and the
 /// first to all their others.
 pub fn set_apart(pids: &[u32], is_chosen: impl Fn(u32, &str) -> bool) {

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use end_to_end::{Rocm, Running, Stage, device_log};
-use rocprof_bpf_model::GapReason;
+use rocprof_bpf_model::{Event, GapReason};
 use serde_json::Value;
 use testbed::{paths, python};
 
@@ -168,4 +168,40 @@ fn a_launch_inside_a_launch_has_the_calls_and_the_outer_one_says_so() {
     let outer = outer.finish().succeeded();
     assert!(outer.stderr.contains("calls of process"), "{outer:?}");
     assert!(!stage.recording("inner").complete().calls.is_empty());
+}
+
+#[test]
+fn a_child_that_cannot_reach_the_collector_runs_on_and_is_marked() {
+    let stage = Stage::new(Rocm::main());
+    let mut tracer = stage.tracer("--log-level info -f rpb -o it -- unshare --net @calls 9");
+    let mut tracer = Running::paused_at(&mut tracer, "ready");
+    tracer.wait_for_stderr("info: process");
+    tracer.finish().succeeded();
+    let gaps = stage.recording("it").gaps;
+    assert!(is_not_wrapped(&gaps, "network namespace"), "{gaps:?}");
+}
+
+#[test]
+fn a_child_in_namespaces_of_its_own_is_traced_exactly() {
+    let stage = Stage::new(Rocm::main());
+    let apart = "unshare --pid --fork --time --boottime 100000";
+    stage.run(&format!("-f rpb -o it -- {apart} @calls 50 3")).succeeded();
+    let trace = stage.recording("it").complete();
+    let calls = trace.calls_to("hipSetDevice");
+    let Some(Event::End(end)) = trace.others.last() else { panic!("it has no end") };
+    assert_eq!(calls.iter().filter(|call| call.span.end() < *end).count(), 150);
+    let process = trace.definitions.processes.values().next().unwrap();
+    assert!(process.pid.inner == 1 && process.pid.host > 1, "{process:?}");
+}
+
+#[test]
+fn a_job_runs_to_its_end_when_its_collector_is_killed() {
+    let stage = stage();
+    let tracer = Running::paused_at(&mut stage.tracer("-f rpb -o it -- @streams 3"), "ready");
+    let collector = rustix::process::Pid::from_raw(end_to_end::collector_of(tracer.pid()) as i32);
+    rustix::process::kill_process(collector.unwrap(), rustix::process::Signal::KILL).unwrap();
+    let traced = tracer.finish();
+    let untraced = Running::paused_at(&mut stage.workload("@streams 3"), "ready").finish();
+    assert_eq!(traced.stdout, untraced.succeeded().stdout);
+    assert!(traced.stderr.contains("the collector was killed"), "{traced:?}");
 }

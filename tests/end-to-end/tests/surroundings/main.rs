@@ -1,6 +1,7 @@
 //! The product among the real systems that its users run, where those are too large for CI.
 
 mod cluster;
+mod cupy;
 mod engines;
 mod launchers;
 mod openmp;

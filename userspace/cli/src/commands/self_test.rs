@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use libloading::Library;
+use rocprof_bpf_collector::kernel::Capabilities;
 use rocprof_bpf_model::{Call, Definitions, Event, Origin, Timing};
 
 use super::trace;
@@ -135,7 +136,11 @@ impl Seen {
 pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
     let folder =
         Path::new("/tmp").join(format!("rocprof-bpf-self-test-{:016x}", fastrand::u64(..)));
+    // Whoever can have uprobes will use them for running processes, so those are tested.
+    let way = if Capabilities::detect().check().is_ok() { "uprobes" } else { "in-process" };
     let flags = TraceFlags::parse([
+        "--calls",
+        way,
         "--log-level",
         "error",
         "-f",

@@ -22,6 +22,7 @@ use crate::{
     code::{NoWalker, Walker},
     feed::RECORDS_PER_TURN,
     host::describer,
+    kernel::now,
     pipeline::Pipeline,
 };
 
@@ -74,8 +75,6 @@ pub struct Client {
     pub identity: Identity,
     /// Of the program that it is running. See `program_tag`.
     pub program: u32,
-    /// That program's hook has spoken.
-    pub is_hooked: bool,
     pub memory: Option<CallMemory>,
     /// That of the program before, from which the next carries on.
     pub earlier_memory: Option<CallMemory>,
@@ -100,7 +99,6 @@ impl Client {
             translation: translation_for(identity.pid.outer),
             identity,
             program,
-            is_hooked: false,
             memory: None,
             earlier_memory: None,
             listener: None,
@@ -330,7 +328,6 @@ impl Client {
         self.earlier_memory = self.memory.take().or(self.earlier_memory.take());
         self.translation = translation_for(self.translation.pid);
         self.is_announced = false;
-        self.is_hooked = false;
         Ok(())
     }
 
@@ -352,7 +349,7 @@ impl Client {
         let state_of =
             |stream: &Stream| Some((stream.serial, self.memory.as_ref()?.state(stream.slot)));
         let states: Vec<_> = self.streams.iter().filter_map(state_of).collect();
-        self.drain_all(crate::kernel::now(), outlet)?;
+        self.drain_all(now(), outlet)?;
         let open = states.into_iter().filter_map(|(serial, state)| {
             let stream = self.streams.iter().find(|stream| stream.serial == serial)?;
             Some(stream.still_open(state, &mut self.translation))

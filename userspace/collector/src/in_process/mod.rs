@@ -62,8 +62,6 @@ pub struct InProcess {
     numbers: Numbers,
     wrappers: Wrappers,
     strays: Strays,
-    /// Of the socket on which launched processes ask.
-    socket_name: Option<String>,
     to_inbox: UnboundedSender<Asked>,
     inbox: UnboundedReceiver<Asked>,
     next_poll: Instant,
@@ -87,7 +85,6 @@ impl InProcess {
             numbers: Numbers::default(),
             wrappers: Wrappers::default(),
             strays: Strays::default(),
-            socket_name: None,
             to_inbox,
             inbox,
             next_poll: Instant::now(),
@@ -167,8 +164,8 @@ impl InProcess {
 
     fn search(&mut self, pipeline: &mut Pipeline<'_>) -> Result<(), Error> {
         let since = std::mem::replace(&mut self.last_search, now());
-        if let (Scope::LaunchedBy(launcher), Some(name)) = (&self.scope, &self.socket_name) {
-            self.strays.look(*launcher, name, &self.functions, pipeline);
+        if let Scope::LaunchedBy(launcher) = self.scope {
+            self.strays.look(launcher, &self.functions);
         }
         self.look_for_running(since, pipeline)
     }
@@ -208,7 +205,6 @@ impl Feed for InProcess {
         launcher: Option<&Launcher>,
         pipeline: &mut Pipeline<'_>,
     ) -> Result<(), Error> {
-        self.socket_name = self.socket_name.take().or_else(|| launcher.map(Launcher::socket_name));
         tokio::select! {
             biased;
             Some(asked) = self.inbox.recv() => self.answer(asked, pipeline)?,
@@ -271,7 +267,9 @@ impl Feed for InProcess {
         // Those that are still waiting for an answer go on untraced.
         self.inbox.close();
         while self.inbox.try_recv().is_ok() {}
-        self.search(pipeline)
+        self.search(pipeline)?;
+        self.strays.report_suspects(pipeline);
+        Ok(())
     }
 
     fn detach(&mut self, pipeline: &mut Pipeline<'_>) -> Result<Vec<ThreadState>, Error> {

@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{InProcess, client::Outlet, memory::CallMemory, strays};
+use super::{InProcess, client::Outlet, memory::CallMemory};
 use crate::{Error, host::unsent, kernel::now, pipeline::Pipeline};
 
 const PATIENCE: Duration = Duration::from_secs(PATIENCE_SECONDS);
@@ -78,13 +78,9 @@ impl InProcess {
     }
 
     fn meet_shim(&mut self, pid: u32, pipeline: &mut Pipeline<'_>) {
-        let Some(client) = self.clients.get(&pid).filter(|client| client.listener.is_none()) else {
-            return;
-        };
-        if !client.is_hooked && strays::has_wanted_library(pid, &self.functions) {
-            self.strays.report(pid, pipeline);
-        }
-        if !self.wants_shims {
+        self.strays.judge(pid, &self.functions, pipeline);
+        let is_new = self.clients.get(&pid).is_some_and(|client| client.listener.is_none());
+        if !is_new || !self.wants_shims {
             return;
         }
         pipeline.correlator.source.preview(pid);
@@ -114,7 +110,9 @@ impl InProcess {
                 Outlet { pipeline, functions: &self.functions.traced, numbers: &mut self.numbers };
             client.end_program(kind::EXEC, now(), &mut outlet)?;
         }
-        client.is_hooked |= request.purpose != purpose::SHIM;
+        if request.purpose != purpose::SHIM {
+            self.strays.note_hooked(pid);
+        }
         let answer = match request.purpose {
             purpose::LIBRARY => self.wrappers_for(pid, &request),
             purpose::MEMORY => self.share_memory(pid, request.subject, pipeline),

@@ -1,68 +1,75 @@
 //! Finds launched processes that use ROCm without the hook, so that the trace can say so.
 
+use std::collections::BTreeSet;
+
 use rocprof_bpf_model::GapReason;
-use rocprof_bpf_records::in_process::{COLLECTOR_VARIABLE, HOOK_FILE_NAME};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::{
     functions::Functions,
-    host::{libraries, maps, process},
+    host::{libraries, process},
     pipeline::Pipeline,
 };
 
-const WHY: &str = "it was started without the LD_PRELOAD and ROCPROF_BPF_COLLECTOR of the launch; keep those, or use --calls uprobes";
-const MAX_ENVIRONMENT_BYTES: u64 = 4 << 20;
+const WHY: &str = "it lost the launch's LD_PRELOAD, ROCPROF_BPF_COLLECTOR or network namespace; keep those, or use --calls uprobes";
+
+/// What the kernel told a program as it started. That has addresses in it, so it differs after an
+/// `exec`, and a fork has its parent's.
+type Program = Vec<u8>;
+
+fn program_of(pid: u32) -> Program {
+    std::fs::read(format!("/proc/{pid}/auxv")).unwrap_or_default()
+}
 
 #[derive(Default)]
 pub struct Strays {
-    /// Those that need no further look while they run the same program, by what tells that.
-    settled: FxHashMap<u32, String>,
+    /// Those whose hook has spoken.
+    hooked: FxHashSet<Program>,
+    /// Each has mapped ROCm. Its hook will yet speak, if the loader is still at work.
+    suspects: BTreeSet<(u32, Program)>,
     reported: FxHashSet<u32>,
 }
 
-pub fn has_wanted_library(pid: u32, functions: &Functions) -> bool {
+fn has_wanted_library(pid: u32, functions: &Functions) -> bool {
     let mapped = libraries::mapped_by(pid);
     mapped.iter().any(|found| !found.library.is_shim() && functions.wants(found.library))
 }
 
-fn has_working_hook(pid: u32, socket_name: &str) -> bool {
-    let environment = process::read(pid, "environ", MAX_ENVIRONMENT_BYTES);
-    let own = format!("{COLLECTOR_VARIABLE}={socket_name}");
-    // One that has written a title over its variables shows neither.
-    let has_lost_name = environment.contains(HOOK_FILE_NAME) && !environment.contains(&own);
-    !has_lost_name && maps::code_of(pid).any(|mapping| mapping.file_name() == HOOK_FILE_NAME)
-}
-
 impl Strays {
-    pub fn report(&mut self, pid: u32, pipeline: &mut Pipeline<'_>) {
+    pub fn note_hooked(&mut self, pid: u32) {
+        let program = program_of(pid);
+        self.suspects.retain(|(_, suspected)| *suspected != program);
+        self.hooked.insert(program);
+    }
+
+    fn report(&mut self, pid: u32, pipeline: &mut Pipeline<'_>) {
         if self.reported.insert(pid) {
-            log::info!("process {pid} has lost the hook");
             pipeline.shortfall(pid, GapReason::NotWrapped { pid, reason: WHY.into() });
         }
     }
 
-    pub fn look(
-        &mut self,
-        launcher: u32,
-        socket_name: &str,
-        functions: &Functions,
-        pipeline: &mut Pipeline<'_>,
-    ) {
-        let mut earlier = std::mem::take(&mut self.settled);
+    /// The process is starting ROCr, so its hook would have spoken by now.
+    pub fn judge(&mut self, pid: u32, functions: &Functions, pipeline: &mut Pipeline<'_>) {
+        if !self.hooked.contains(&program_of(pid)) && has_wanted_library(pid, functions) {
+            self.report(pid, pipeline);
+        }
+    }
+
+    pub fn look(&mut self, launcher: u32, functions: &Functions) {
         for pid in process::descendants(launcher) {
-            // It holds addresses, which are drawn anew for each program.
-            let program = process::read(pid, "auxv", 1024);
-            if earlier.remove(&pid).as_ref() == Some(&program) || has_working_hook(pid, socket_name)
-            {
-                self.settled.insert(pid, program);
-            } else if has_wanted_library(pid, functions)
-                // The loader maps the hook before any other library, but may have done both since.
-                && !has_working_hook(pid, socket_name)
-                && has_wanted_library(pid, functions)
-            {
-                self.report(pid, pipeline);
-                self.settled.insert(pid, program);
+            let suspect = (pid, program_of(pid));
+            let is_known = self.hooked.contains(&suspect.1) || self.suspects.contains(&suspect);
+            // It may have run another program between the two readings.
+            if !is_known && has_wanted_library(pid, functions) && program_of(pid) == suspect.1 {
+                log::info!("process {pid} has mapped ROCm, and its hook has not spoken");
+                self.suspects.insert(suspect);
             }
+        }
+    }
+
+    pub fn report_suspects(&mut self, pipeline: &mut Pipeline<'_>) {
+        for (pid, _) in std::mem::take(&mut self.suspects) {
+            self.report(pid, pipeline);
         }
     }
 }

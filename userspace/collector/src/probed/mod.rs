@@ -76,14 +76,14 @@ impl Probed {
     ) -> Result<Self, Error> {
         let capabilities = Capabilities::detect();
         capabilities.check()?;
+        config.scope.check()?;
+        let mut attacher = Attacher::new(config, capabilities);
+        let (mut probes, ring) = Probes::load(config)?;
         if capabilities.attaching(&config.scope) != Attaching::InBulk {
             log::warn!(
                 "this kernel takes probes one by one, so ending the trace may take a minute: Linux 6.10 is quick"
             );
         }
-        config.scope.check()?;
-        let mut attacher = Attacher::new(config, capabilities);
-        let (mut probes, ring) = Probes::load(config)?;
         host::see_cgroups_as_the_host_does();
         let budget = config.max_overhead.map(|share| budget(share, config)).transpose()?;
         // First, so that these shims are found and probed like any other.

@@ -2,7 +2,7 @@
 //!
 //! Each lock also waits for the job's own stores to the ring, and so costs far more than it seems to.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::hash_map::Entry, ops::Range, sync::Arc};
 
 use hsa_sys::types::Signal;
 use rustc_hash::FxHashMap;
@@ -31,7 +31,6 @@ impl KnownKernels {
         if std::mem::replace(&mut self.unloads, unloads) != unloads {
             self.by_address.clear();
         }
-        use std::collections::hash_map::Entry;
         match self.by_address.entry(address) {
             Entry::Occupied(known) => Some(known.into_mut()),
             Entry::Vacant(place) => Some(place.insert(lock(&KERNELS).find(address)?.clone())),
