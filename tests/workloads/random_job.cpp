@@ -194,6 +194,12 @@ class worker {
             &worker::launch_a_graph,    &worker::update_a_graph,   &worker::destroy_a_graph,
             &worker::copy_around,       &worker::wait_for_a_stream};
         for (uint32_t step = 0; step < STEPS_IN_EACH_HALF; step++) {
+            // Before ROCm 6.3, a graph's kernel can get the arguments of another thread's launch.
+            static std::mutex taking_turns;
+            std::unique_lock<std::mutex> turn(taking_turns, std::defer_lock);
+            if (runtime_version() < 60300000) {
+                turn.lock();
+            }
             (this->*steps[below(steps.size())])();
         }
     }
