@@ -38,7 +38,8 @@ struct linear_of_6_1 {
     uint64_t end_of_elements;
 };
 
-// Before ROCm 6.1. The last field is the bytes that are left over, or for an aligned copy an element's.
+// Before ROCm 6.1. The last field is the bytes that are left over, or for an aligned copy an
+// element's.
 struct with_origins {
     uint64_t from, to, from_origin, to_origin, elements;
     uint32_t last;

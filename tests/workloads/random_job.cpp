@@ -25,9 +25,7 @@ static int runtime_version() {
 static std::mutex making_nodes;
 
 // Before ROCm 6.3, an executable reads the graph that it was made from, and cannot be updated.
-static bool executables_stand_alone() {
-    return runtime_version() >= 60300000;
-}
+static bool executables_stand_alone() { return runtime_version() >= 60300000; }
 
 struct graph {
     hipGraph_t captured;

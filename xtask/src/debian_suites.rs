@@ -13,7 +13,6 @@ use crate::installer::install;
 /// A package comes from the last of these that has it.
 pub const NEWEST: &[&str] = &["sid", "experimental"];
 pub const DEBIAN_11: &[&str] = &["bullseye"];
-pub const DEBIAN_12: &[&str] = &["bookworm"];
 pub const DEBIAN_13: &[&str] = &["trixie"];
 pub const DEBIAN_14: &[&str] = &["forky"];
 
@@ -74,12 +73,17 @@ fn download(sh: &Shell, packages: &Packages<'_>, scratch: &Path) -> Result<()> {
 }
 
 /// Unpacks the kernel that `newest` depends on, as it would lie under the root. Returns its release.
+/// With no suite, it comes from this machine's own sources.
 pub fn unpack_kernel(sh: &Shell, root: &Path, suites: &[&str], newest: &str) -> Result<String> {
     if !root.exists() {
         let scratch = sh.create_temp_dir()?;
-        let options = &private_apt(sh, suites, scratch.path())?;
         let _inside = sh.push_dir(scratch.path());
-        install(cmd!(sh, "apt-get {options...} update"))?;
+        let mut options = Vec::new();
+        if !suites.is_empty() {
+            options = private_apt(sh, suites, scratch.path())?;
+            install(sh.cmd("apt-get").args(&options).arg("update"))?;
+        }
+        let options = &options;
         let described = cmd!(sh, "apt-cache {options...} show {newest}").quiet().read()?;
         let depends = described.lines().find_map(|line| line.strip_prefix("Depends: "));
         let package = depends.and_then(|list| list.split(' ').next());

@@ -7,15 +7,15 @@ use testbed::paths;
 use xshell::{Shell, cmd};
 
 use crate::{
-    debian_suites::{self, DEBIAN_11, DEBIAN_12},
+    debian_suites::{self, DEBIAN_11},
     setup, test,
 };
 
 /// Each package depends on the current kernel of its series.
 const SERIES: [(&str, &[&str], &str); 3] = [
     ("5.10", DEBIAN_11, "linux-image-amd64"),
-    ("6.1", DEBIAN_12, "linux-image-amd64"),
-    ("6.12", DEBIAN_12, "linux-image-6.12-amd64"),
+    ("6.1", &[], "linux-image-amd64"),
+    ("6.12", &[], "linux-image-6.12-amd64"),
 ];
 const MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
 const TESTS: [&str; 4] = [
