@@ -1,4 +1,4 @@
-"""random_llama.py FILE: writes a small Llama of random weights, with a tokenizer of single bytes."""
+"""random_llama.py FILE: writes a small Llama of random weights, whose tokens are single bytes."""
 
 import sys
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from tinygrad import Tensor
+from tinygrad.tensor import Tensor
 
 BATCH = 32
 WIDTH = 64

@@ -53,7 +53,7 @@ class worker {
         const uint32_t tag = 1 + below(5000);
         const job work = job_of(1000 + below(below(10) == 0 ? 300000 : 5000), tag, total);
         if (is_gemm) {
-            model::gemm<float, 128><<<tag, dim3(64, 2), 256 * below(4), stream>>>(work);
+            model::gemm<float, 128><<<tag, dim3(64, 2), 256UL * below(4), stream>>>(work);
         } else {
             model::softmax<<<dim3(tag, 2), 32, 0, stream>>>(work, 1.0F);
         }
