@@ -104,7 +104,9 @@ impl Action {
         match form {
             Some(form) => Some(Self::Launch(Launch { form, lds_word })),
             None if name == "hipModuleGetFunction" => Some(Self::GetFunction),
-            None if name.starts_with("nccl") && has(&["stream"]) => Some(Self::Delegate),
+            None if (name.starts_with("nccl") || name.starts_with("msccl")) && has(&["stream"]) => {
+                Some(Self::Delegate)
+            }
             None if is_chatty => None,
             None => BY_NAME.iter().find(|(words, _)| words.iter().any(|it| name.contains(it)))?.1,
         }

@@ -30,6 +30,7 @@ static BATCH: LazyLock<Mutex<Batch>> = LazyLock::new(|| {
     mail.inspect(|mail| mail::open(mail));
     Mutex::new(Batch::new(unsent, process::now(), emit))
 });
+static IS_SHORTFALL_HEARD: AtomicBool = AtomicBool::new(false);
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 
 fn emit(batch: &[u8], activities: usize) {
@@ -43,7 +44,11 @@ pub fn has_listener() -> bool {
 
 /// Says whether a collector with no probe has begun to listen.
 pub fn look_for_listeners() -> bool {
-    mail::look(emit_points::has_order())
+    let has_new_one = mail::look(emit_points::has_order());
+    if !has_listener() {
+        IS_SHORTFALL_HEARD.store(false, Ordering::Relaxed);
+    }
+    has_new_one
 }
 
 pub fn has_order() -> bool {
@@ -113,12 +118,17 @@ pub fn lose(count: u64) {
     change_batch(|batch| batch.change_header(|header| header.lost += count));
 }
 
-/// The shim misses some work, for the reason in this [`state`]. The collector hears of it at once.
+/// The shim misses some work, for the reason in this [`state`]. The collector hears of it at once,
+/// even if it has come since the shim first found that out.
 pub fn note_shortfall(reason: u8) {
     let mut batch = lock(&BATCH);
     // That one is the widest, and changes what the collector does.
-    if ![reason, state::STOOD_DOWN].contains(&batch.header().state) {
+    let is_new = ![reason, state::STOOD_DOWN].contains(&batch.header().state);
+    if is_new {
         batch.change_header(|header| header.state = reason);
+    }
+    let was_heard = IS_SHORTFALL_HEARD.swap(has_listener(), Ordering::Relaxed);
+    if is_new || !was_heard {
         batch.send();
     }
 }

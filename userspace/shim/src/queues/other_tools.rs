@@ -47,6 +47,7 @@ fn keeps_a_write_index(function: usize) -> bool {
 /// It may take the loader's lock, so it is only for the job's threads, holding none of the shim's.
 pub fn allow_holding() -> bool {
     if HAS_STOOD_DOWN.load(Ordering::Relaxed) {
+        outlet::note_shortfall(state::STOOD_DOWN);
         return false;
     }
     // SAFETY: a hook is running, so the table that `watch` was given is still there.
