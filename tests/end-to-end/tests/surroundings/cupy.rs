@@ -14,6 +14,7 @@ fn matrix_products_are_traced_exactly() {
     let script = applications::sources().join("multiplies_with_cupy.py");
     let mut tracer =
         stage.tracer(&format!("-f rpb -o cupy -- {loader} /usr/bin/python3 {}", script.display()));
+    tracer.env("CUPY_CACHE_DIR", stage.path("kernels"));
     tracer.env("PYTHONPATH", paths::tools().join("cupy"));
     tracer.env("ROCBLAS_TENSILE_LIBPATH", applications::rocblas_kernels(&libraries).unwrap());
     assert_eq!(Running::start(&mut tracer).finish().succeeded().stdout, "multiplied\n");

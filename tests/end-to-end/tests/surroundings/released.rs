@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Command};
 
 use end_to_end::{
-    Agent, Recording, Rocm, Running, Stage, device_log,
+    Agent, Recording, Rocm, Running, Stage, device_log, readers,
     servers::{self, ClickHouse},
 };
 use testbed::paths;
@@ -44,7 +44,10 @@ fn its_recording_gives_the_same_files() {
     run_released(&stage, &format!("{convert} then"));
     stage.run(&format!("{convert} now")).succeeded();
     assert_eq!(stage.list("now"), stage.list("then"));
-    for name in stage.list("then") {
+    // In JSON a function is a place in the file's own table, which has grown with the catalogue.
+    let slices = |prefix| readers::json_slices(&readers::json(&stage, prefix)[0]);
+    assert_eq!(slices("now/job"), slices("then/job"));
+    for name in stage.list("then").into_iter().filter(|name| !name.ends_with(".json")) {
         let read = |folder| std::fs::read(stage.path(folder).join(&name)).unwrap();
         assert!(read("now") == read("then"), "{name} differs");
     }
