@@ -2,10 +2,24 @@
 
 import asyncio
 import os
+import platform
 import sys
 from pathlib import Path
 
 import rattler
+
+
+def host() -> list[rattler.GenericVirtualPackage]:
+    """rattler's own detection calls HIP, and a test that traces the whole host would see that."""
+    versions = {
+        "__unix": "0",
+        "__linux": ".".join(platform.release().split(".")[:2]),
+        "__glibc": platform.libc_ver()[1],
+    }
+    return [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        for name, version in versions.items()
+    ]
 
 
 async def install(prefix: Path, cache: Path, specs: list[str]) -> None:
@@ -13,7 +27,7 @@ async def install(prefix: Path, cache: Path, specs: list[str]) -> None:
         ["conda-forge"],
         specs,
         gateway=rattler.Gateway(cache_dir=cache),
-        virtual_packages=rattler.VirtualPackage.detect(),
+        virtual_packages=host(),
     )
     await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
 
