@@ -119,6 +119,13 @@ impl<'a> Exports<'a> {
         Some(self.defined().find(|(known, _)| *known == name)?.1.st_value(LE))
     }
 
+    /// The file's own addresses of a variable.
+    pub fn extent_of(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let (_, symbol) = self.defined().find(|(known, _)| *known == name)?;
+        let start = symbol.st_value(LE);
+        Some(start..start.saturating_add(symbol.st_size(LE)))
+    }
+
     pub fn offset_of(&self, name: &str) -> Option<u64> {
         Some(self.elf.place_of(self.address_of(name)?)?.start)
     }

@@ -1,4 +1,6 @@
-//! CPython 3.10 to 3.13: where it keeps its frames, and how it encodes their lines.
+//! CPython 3.10 to 3.14: where it keeps its frames, and how it encodes their lines.
+
+use std::ops::Range;
 
 use rocprof_bpf_records::stacks::{Code, PythonLayout, Text};
 
@@ -52,11 +54,15 @@ const V3_12: PythonLayout = PythonLayout {
 };
 const V3_13: PythonLayout =
     PythonLayout { minor: 13, thread_id: 152, thread_frame: 72, code_instructions: 200, ..V3_12 };
+const V3_14: PythonLayout =
+    PythonLayout { minor: 14, frame_kind: 74, code_instructions: 208, ..V3_13 };
 
 pub struct Interpreter {
     /// The file's own address of the pointer to the main interpreter.
     pub main: u64,
     pub layout: PythonLayout,
+    /// The file's own addresses of the interpreter's static state.
+    pub runtime: Range<u64>,
 }
 
 pub fn may_be_interpreter(file_name: &str) -> bool {
@@ -64,32 +70,40 @@ pub fn may_be_interpreter(file_name: &str) -> bool {
 }
 
 /// From 3.13 the runtime begins with a table of offsets, for debuggers.
-fn described_by_itself(elf: &Elf, runtime: u64) -> Option<Interpreter> {
+fn described_by_itself(
+    elf: &Elf,
+    runtime: u64,
+    usual: PythonLayout,
+) -> Option<(u64, PythonLayout)> {
     let word = |offset| elf.array_at(runtime.wrapping_add(offset)).map(u64::from_le_bytes);
     let is_free_threaded = word(16)? != 0;
     let first_interpreter = word(40)?;
-    let layout = PythonLayout { interpreter_threads: word(72)? as u32, ..V3_13 };
-    let main = runtime.wrapping_add(first_interpreter).wrapping_add(8);
-    (!is_free_threaded).then_some(Interpreter { main, layout })
+    let layout = PythonLayout { interpreter_threads: word(72)? as u32, ..usual };
+    (!is_free_threaded).then_some((first_interpreter.wrapping_add(8), layout))
 }
 
 /// `None` if the file is no interpreter. The error names a version that is not supported.
 pub fn recognize(elf: &Elf) -> Option<Result<Interpreter, String>> {
     let exports = Exports::of(elf).ok()?;
-    let runtime = exports.address_of("_PyRuntime")?;
+    let runtime = exports.extent_of("_PyRuntime")?;
     let stated = exports.address_of("Py_Version").and_then(|address| elf.array_at::<4>(address));
     // 3.10 does not state its version, and is the first to have this function.
     let minor =
         stated.map(|[_, _, minor, _]| minor).or(exports.address_of("Py_NewRef").map(|_| 10));
-    let fixed = |offset, layout| Ok(Interpreter { main: runtime.wrapping_add(offset), layout });
-    Some(match minor {
-        Some(10) => fixed(40, V3_10),
-        Some(11) => fixed(48, V3_11),
-        Some(12) => fixed(48, V3_12),
-        Some(13) => described_by_itself(elf, runtime).ok_or("3.13t".into()),
+    let place_and_layout = match minor {
+        Some(10) => Ok((40, V3_10)),
+        Some(11) => Ok((48, V3_11)),
+        Some(12) => Ok((48, V3_12)),
+        Some(13) => described_by_itself(elf, runtime.start, V3_13).ok_or("3.13t".into()),
+        Some(14) => described_by_itself(elf, runtime.start, V3_14).ok_or("3.14t".into()),
         Some(other) => Err(format!("3.{other}")),
         None => Err("3.9 or older".into()),
-    })
+    };
+    Some(place_and_layout.map(|(offset, layout)| Interpreter {
+        main: runtime.start.wrapping_add(offset),
+        layout,
+        runtime,
+    }))
 }
 
 pub struct CodeObject {

@@ -5,6 +5,8 @@
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`repeat`]: their long loops.
+//! - [`scheduler`]: the states and samples of the threads that are [`followed`], and
+//!   [`system_calls`]: what each waits for.
 //! - [`cookies`] and [`numbers`]: what older kernels cannot do in one step.
 //! - [`lifetime`]: the end of threads and processes.
 //! - [`state`], [`task`], [`user`] and [`output`]: the maps, the kernel's structures, the process's
@@ -19,6 +21,9 @@
 // Included by path: as a dependency from outside this workspace, its place on disk would be
 // hashed into symbol names, and no two checkouts would build the same object.
 #[allow(dead_code)]
+#[path = "../../records/src/cpu.rs"]
+mod cpu;
+#[allow(dead_code)]
 #[path = "../../records/src/maps.rs"]
 mod maps;
 #[allow(dead_code)]
@@ -32,6 +37,8 @@ mod stacks;
 mod bytes;
 mod calls;
 mod cookies;
+#[cfg(not(feature = "linux-5-10"))]
+mod followed;
 mod lifetime;
 #[cfg(not(feature = "linux-5-10"))]
 mod native_stack;
@@ -41,7 +48,11 @@ mod output;
 mod python_stack;
 #[cfg(not(feature = "linux-5-10"))]
 mod repeat;
+#[cfg(not(feature = "linux-5-10"))]
+mod scheduler;
 mod state;
+#[cfg(not(feature = "linux-5-10"))]
+mod system_calls;
 mod tallies;
 mod task;
 mod user;

@@ -101,33 +101,54 @@ fn send_pages(thread: u32, from: u64) -> bool {
     true
 }
 
+/// The thread whose stack is walked, which is the current one.
+pub struct Owner<'a> {
+    pub serial: u32,
+    pub pid: u32,
+    pub parent: u32,
+    /// Where its CPython thread state was last found.
+    pub python_state: &'a mut u64,
+    /// The walk met code that had no rule, and so sent the stack's pages.
+    pub has_sent_pages: bool,
+}
+
+/// A fork has its parent's interpreter, and in any other child no thread is found there.
+#[inline(always)]
+pub fn python_of(pid: u32, parent: u32) -> Option<&'static Space> {
+    // SAFETY: the collector only replaces whole values.
+    let (own, inherited) = unsafe { (SPACES.get(pid), SPACES.get(parent)) };
+    own.or(inherited).filter(|space| space.interpreter != 0)
+}
+
 /// The id of the stack of the function that is being entered. Zero if there was no room to send it.
 ///
 /// Inlined, its variables would count towards the 512 bytes of every other call of the program.
 #[inline(never)]
 pub fn identify(thread: &mut ThreadState, process: &ProcessState, sp: u64, bp: u64) -> u32 {
     let caller = Registers { pc: user::read(sp).unwrap_or(0), sp: sp + 8, bp };
-    find_or_send(thread, process, caller).unwrap_or(0)
+    let mut owner = Owner {
+        serial: thread.serial,
+        pid: process.pid,
+        parent: process.parent,
+        python_state: &mut thread.python_state,
+        has_sent_pages: false,
+    };
+    find_or_send(&mut owner, caller).unwrap_or(0)
 }
+
 #[inline(always)]
-fn find_or_send(
-    thread: &mut ThreadState,
-    process: &ProcessState,
-    caller: Registers,
-) -> Option<u32> {
-    // SAFETY: the collector only replaces whole values.
-    let (own, inherited) = unsafe { (SPACES.get(process.pid), SPACES.get(process.parent)) };
+pub fn find_or_send(owner: &mut Owner<'_>, caller: Registers) -> Option<u32> {
     let mut head = StackHead {
         kind: kind::STACK,
-        thread: thread.serial,
-        pid: process.pid,
-        space: own.map_or(0, |space| space.id),
+        thread: owner.serial,
+        pid: owner.pid,
+        // SAFETY: the collector only replaces whole values.
+        space: unsafe { SPACES.get(owner.pid) }.map_or(0, |space| space.id),
         last: caller,
         ..StackHead::default()
     };
-    // A fork has its parent's interpreter, and in any other child no thread is found there.
-    let python = own.or(inherited).filter(|space| space.interpreter != 0);
-    let frame = python.map_or(0, |space| python_stack::innermost_frame(space, thread));
+    let python = python_of(owner.pid, owner.parent);
+    let frame = python.map_or(0, |space| python_stack::innermost_frame(space, owner.python_state));
 
     let window = WINDOW.get_ptr_mut(0)?;
     // SAFETY: it is a live map value, and only its one user writes to it.
@@ -143,8 +164,10 @@ fn find_or_send(
     if let Some(space) = python {
         hash = mix(hash, python_stack::hash(space, frame));
     }
+    hash = mix(hash, state::counted(counter::STACK_EPOCH));
     if head.outcome == walk::NEEDS_RULE {
-        send_pages(thread.serial, head.last.sp).then_some(())?;
+        owner.has_sent_pages = true;
+        send_pages(owner.serial, head.last.sp).then_some(())?;
     // SAFETY: the value is copied at once.
     } else if let Some(&id) = unsafe { crate::state::SENT.get(hash) } {
         return Some(id);

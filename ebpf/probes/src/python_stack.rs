@@ -3,7 +3,6 @@
 use aya_ebpf::bindings::BPF_ANY;
 
 use crate::{
-    maps::ThreadState,
     output::{self, RING, Share},
     repeat::repeat,
     ring::kind,
@@ -25,11 +24,11 @@ fn word(base: u64, offset: impl Into<u64>) -> u64 {
 
 /// Zero if the thread is not running Python. It need not hold the interpreter's lock.
 #[inline(never)]
-pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
+pub fn innermost_frame(space: &Space, last_state: &mut u64) -> u64 {
     // CPython knows a thread by `pthread_self`, which is its thread pointer.
     let (layout, own_id) = (&space.python, Task::current().thread_pointer());
-    if thread.python_state != 0 {
-        let frame = layout.frame_of::<User>(thread.python_state, own_id);
+    if *last_state != 0 {
+        let frame = layout.frame_of::<User>(*last_state, own_id);
         if frame != 0 {
             return frame;
         }
@@ -39,7 +38,7 @@ pub fn innermost_frame(space: &Space, thread: &mut ThreadState) -> u64 {
         (state != 0 && word(state, layout.thread_id) != own_id)
             .then(|| state = word(state, THREAD_NEXT))
     });
-    thread.python_state = state;
+    *last_state = state;
     layout.frame_of::<User>(state, own_id)
 }
 

@@ -54,8 +54,13 @@ pub fn next_number(index: u32) -> Option<u32> {
 }
 
 #[inline(always)]
+pub fn counted(index: u32) -> u64 {
+    COUNTERS.get(index).copied().unwrap_or(0)
+}
+
+#[inline(always)]
 pub fn is_suspended() -> bool {
-    COUNTERS.get(counter::SUSPENDED).is_some_and(|flag| *flag != 0)
+    counted(counter::SUSPENDED) != 0
 }
 
 /// The current thread's and process's keys in the maps.

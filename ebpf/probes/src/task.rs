@@ -41,13 +41,13 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-fn field<T: Pod>(base: u64, offset: u32) -> T {
+pub fn field<T: Pod>(base: u64, offset: u32) -> T {
     // SAFETY: the helper checks the address, and any bytes are a valid `T`.
     unsafe { bpf_probe_read_kernel((base + u64::from(offset)) as *const T) }.unwrap_or(T::zeroed())
 }
 
 #[derive(Clone, Copy)]
-pub struct Task(u64);
+pub struct Task(pub u64);
 
 impl Task {
     #[inline(always)]

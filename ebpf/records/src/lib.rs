@@ -3,6 +3,7 @@
 //! - [`ring`]: the records that the probes put in the ring buffer.
 //! - [`maps`]: the probes' settings and state, which the collector fills or reads.
 //! - [`stacks`]: the rules for walking call stacks, and the records that hold them.
+//! - [`cpu`]: threads' states and samples, for `--cpu`.
 //! - [`in_process`]: how a launched process writes those same records itself.
 //! - [`order`]: counters, thread trace and PC sampling.
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
@@ -14,6 +15,7 @@
 #[cfg(feature = "shim")]
 extern crate alloc;
 
+pub mod cpu;
 pub mod in_process;
 pub mod maps;
 #[cfg(feature = "shim")]

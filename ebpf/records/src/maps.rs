@@ -2,7 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ring::{Call, Losses, MAX_ARGUMENTS, call_flag};
+use crate::{
+    cpu::SchedulerOffsets,
+    ring::{Call, Losses, MAX_ARGUMENTS, call_flag},
+};
 
 pub const MAX_FUNCTIONS: u32 = 8192;
 pub const MAX_THREADS: u32 = 16384;
@@ -41,6 +44,7 @@ pub struct Settings {
     /// Calls go into a [`Tally`], and not into the ring.
     pub only_counts: u8,
     pub offsets: KernelOffsets,
+    pub scheduler: SchedulerOffsets,
 }
 
 /// Where the running kernel keeps the fields that the probes read, from its BTF.
@@ -188,5 +192,7 @@ pub mod counter {
     /// Set by the collector between collection periods.
     pub const SUSPENDED: u32 = 3;
     pub const LAST_STACK: u32 = 4;
-    pub const COUNT: u32 = 5;
+    /// The collector raises it to have every stack sent again.
+    pub const STACK_EPOCH: u32 = 5;
+    pub const COUNT: u32 = 6;
 }

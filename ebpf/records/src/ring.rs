@@ -17,6 +17,8 @@ pub mod kind {
     pub const STACK_PAGE: u8 = 9;
     pub const PYTHON_CODE: u8 = 10;
     pub const TEXT_PLACE: u8 = 11;
+    pub const TURN: u8 = 12;
+    pub const SAMPLE: u8 = 13;
 }
 
 pub mod call_flag {

@@ -78,6 +78,9 @@ pub struct Space {
     /// Where CPython keeps the address of its main interpreter. Zero without CPython.
     pub interpreter: u64,
     pub python: PythonLayout,
+    /// Where CPython's static state lies. The GIL is the one lock there that threads sleep on.
+    pub runtime: u64,
+    pub runtime_bytes: u64,
 }
 
 /// Offsets in CPython's structures.
@@ -126,11 +129,11 @@ impl Space {
     pub fn describe<R: Reader>(&self, frame: u64, described: &mut PythonFrame) -> u64 {
         let layout = &self.python;
         let kind = R::word(frame, layout.frame_kind) as u8;
-        if layout.minor > 11 && kind == cpython::OWNED_BY_C_STACK {
+        if layout.minor > 11 && kind >= cpython::FIRST_OWNER_IN_C {
             *described = PythonFrame { code: 0, position: 0, ends_run: 1 };
             return 0;
         }
-        let code = R::word(frame, layout.frame_code);
+        let code = R::word(frame, layout.frame_code) & !cpython::REFERENCE_TAG_BITS;
         let position = R::word(frame, layout.frame_position);
         // Another code object may later have the same address, but hardly the same parts as well.
         let parts = R::read::<[u64; 4]>(code.wrapping_add(layout.code_file.into()));
@@ -190,7 +193,10 @@ pub mod cpython {
     pub const OBJECT_LENGTH: u16 = 16;
     pub const STRING_STATE: u16 = 32;
     pub const BYTES_HEADER: u64 = 32;
-    pub const OWNED_BY_C_STACK: u8 = 3;
+    /// A frame with this owner, or a later one, only marks where C entered the interpreter.
+    pub const FIRST_OWNER_IN_C: u8 = 3;
+    /// From 3.14, a frame's reference to its code has flags in these.
+    pub const REFERENCE_TAG_BITS: u64 = 3;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

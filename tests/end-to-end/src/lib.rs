@@ -1,7 +1,7 @@
 //! The plumbing of the end-to-end tests.
 //!
 //! - [`Stage`]: a folder in which to start workloads and the tracer.
-//! - [`Running`]: a process that was started there, perhaps in a [`Container`].
+//! - [`Running`]: a process that was started there, perhaps in a [`Container`] or under a [`CpuLimit`].
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
 //! - `kernel_log`: each stage fails its test if the kernel warns about a probe.
@@ -11,6 +11,7 @@
 mod agent;
 mod bursts;
 mod container;
+mod cpu_limit;
 pub mod device_log;
 mod kernel_log;
 pub mod llama_server;
@@ -24,6 +25,7 @@ mod witness;
 pub use agent::Agent;
 pub use bursts::Bursts;
 pub use container::{Container, Image};
+pub use cpu_limit::CpuLimit;
 pub use recording::Recording;
 pub use running::{Finished, Running, collector_of};
 pub use stage::Stage;

@@ -108,8 +108,12 @@ pub fn otf2(stage: &Stage, name: &str) -> Vec<Slice> {
 
 /// As text, decoded by `protoc` with pprof's own schema.
 pub fn pprof(stage: &Stage, name: &str) -> String {
+    pprof_in(stage, &format!("{name}_results.pprof"))
+}
+
+pub fn pprof_in(stage: &Stage, file: &str) -> String {
     let decode = "protoc --decode perftools.profiles.Profile -I /usr/share/gocode/src/github.com/google/pprof/proto profile.proto";
-    output(stage.command("sh").args(["-c", &format!("gzip -dc {name}_results.pprof | {decode}")]))
+    output(stage.command("sh").args(["-c", &format!("gzip -dc {file} | {decode}")]))
 }
 
 /// Each row as an object.

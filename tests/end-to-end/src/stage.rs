@@ -8,7 +8,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use testbed::{Gpus, Rocm, applications::Application, device, paths, programs};
+use testbed::{Gpus, Rocm, applications::Application, device, paths, programs, python};
 
 use crate::{Finished, Recording, Running, kernel_log::KernelLog};
 
@@ -126,7 +126,16 @@ impl Stage {
 
     /// The command line of the Python workload.
     pub fn python_line(&self, interpreter: &Path) -> String {
-        let script = programs::workload_sources().join("trains.py");
+        self.script_line(interpreter, "trains.py")
+    }
+
+    /// That of the Python workload with planted stalls, with these arguments.
+    pub fn stalls_line(&self, version: &str, arguments: &str) -> String {
+        format!("{} {arguments}", self.script_line(&python::interpreter(version), "stalls.py"))
+    }
+
+    fn script_line(&self, interpreter: &Path, script: &str) -> String {
+        let script = programs::workload_sources().join(script);
         let kernels = programs::code_object().unwrap();
         format!("{} {} {}", self.adapted(interpreter), script.display(), kernels.display())
     }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use crate::paths;
 
-pub const VERSIONS: [&str; 4] = ["3.10", "3.11", "3.12", "3.13"];
+/// The product does not know the first.
+pub const VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 /// These come from conda-forge. Debian has 3.11.
-pub const FROM_CONDA: [&str; 3] = ["3.10", "3.12", "3.13"];
+pub const FROM_CONDA: [&str; 5] = ["3.9", "3.10", "3.12", "3.13", "3.14"];
 
 pub fn prefix(version: &str) -> PathBuf {
     match FROM_CONDA.contains(&version) {

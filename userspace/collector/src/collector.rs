@@ -4,7 +4,7 @@ use std::{iter::Peekable, pin::pin, time::Duration};
 
 use rocprof_bpf_model::Time;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     Config, Error, Scope, Tracer,
@@ -21,6 +21,7 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// While no process is traced. A new one wakes the loop by itself.
 const IDLE_TICK: Duration = Duration::from_millis(500);
+const BETWEEN_CPU_POLLS: Duration = Duration::from_millis(20);
 const FLUSH_NS: u64 = 1_000_000_000;
 const TIDY_NS: u64 = 2_000_000_000;
 /// How long the end of a trace waits for the shims' last batches.
@@ -115,6 +116,7 @@ impl<'a, F: Feed> Loop<'a, F> {
         launcher: Option<Launcher>,
     ) -> Result<(), Error> {
         let mut stop = pin!(stop);
+        let mut next_cpu_poll = Instant::now();
         while !self.has_all_findings() {
             let is_idle = self.pipeline.correlator.is_idle() && self.feed.is_idle();
             let tick = if is_idle { IDLE_TICK } else { TICK };
@@ -129,6 +131,10 @@ impl<'a, F: Feed> Loop<'a, F> {
                 biased;
                 () = &mut stop => break,
                 () = sleep(until_edge.unwrap_or_default()), if until_edge.is_some() => self.cross_period_edge()?,
+                () = sleep_until(next_cpu_poll), if self.pipeline.polls_cpu() => {
+                    self.pipeline.drain_cpu()?;
+                    next_cpu_poll = Instant::now() + BETWEEN_CPU_POLLS;
+                }
                 outcome = self.feed.serve(launcher.as_ref(), &mut self.pipeline) => outcome?,
                 () = sleep(until_tick) => {}
             }
@@ -166,7 +172,8 @@ impl<'a, F: Feed> Loop<'a, F> {
 
     fn report_status(&mut self) -> Result<(), Error> {
         if self.pipeline.config.reports_status {
-            let status = self.feed.status(&mut self.pipeline)?;
+            let mut status = self.feed.status(&mut self.pipeline)?;
+            self.pipeline.add_cpu_to(&mut status);
             self.pipeline.deliver()?;
             self.pipeline.sink.status(status);
         }
@@ -184,6 +191,7 @@ impl<'a, F: Feed> Loop<'a, F> {
         }
         let open_threads = self.feed.detach(&mut self.pipeline)?;
         self.report_status()?;
+        self.pipeline.finish_cpu(end)?;
         self.pipeline.finish_naming()?;
         self.pipeline.correlator.finish(&open_threads, self.feed.functions());
         self.pipeline.deliver()?;

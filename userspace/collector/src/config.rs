@@ -16,6 +16,8 @@ pub struct Config {
     pub selection: Selection,
     pub domains: Domains,
     pub records_stacks: bool,
+    /// How often each core is sampled. With `None`, threads are not followed at all.
+    pub cpu_hertz: Option<u32>,
     /// The sink is told a status before each flush.
     pub reports_status: bool,
     /// Calls are counted in the kernel, and are known only through the status.

@@ -14,6 +14,8 @@ pub enum Error {
         "cannot read the kernel's types from /sys/kernel/btf/vmlinux ({0}): use a kernel built with CONFIG_DEBUG_INFO_BTF"
     )]
     NoKernelTypes(String),
+    #[error("--cpu cannot follow running processes: {0}")]
+    CannotFollowCpu(String),
     #[error("there is no process {0}")]
     NoSuchProcess(u32),
     #[error("{0} is a thread of process {1}: give --pid {1}")]

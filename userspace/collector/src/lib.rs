@@ -3,6 +3,7 @@
 //! - [`Collector`]: the loop. It drives one `feed` of records, and the `pipeline` that takes them.
 //! - `probed`: the feed that can see a whole host, through [`kernel`], [`attach`] and `inject`.
 //! - `in_process`: the feed that needs no root, and reads what processes write into shared memory.
+//! - `cpu`: the source of threads' states and samples, beside either feed.
 //! - [`kernel`]: the BPF programs, their maps and links, and news of mapped files.
 //! - [`attach`]: which files are probed, for whom, and since when.
 //! - `inject`: loading the shim into running processes.
@@ -16,6 +17,7 @@ pub mod attach;
 pub mod code;
 mod collector;
 mod config;
+mod cpu;
 mod error;
 mod feed;
 mod functions;

@@ -8,6 +8,7 @@ use rocprof_bpf_model::{Event, GapReason, Start, Status, Time};
 use crate::{
     Config, Error,
     code::{Namer, Spaces, Stacks, Walker},
+    cpu::Cpu,
     host::{clock, describer::Procfs, topology},
     kernel::now,
 };
@@ -30,6 +31,7 @@ pub struct Pipeline<'a> {
     /// Every record sent before this has been read.
     read_until: Time,
     stacks: Stacks,
+    cpu: Option<Cpu>,
     namer: Namer,
 }
 
@@ -42,6 +44,7 @@ fn start_event(config: &Config) -> Start {
         recorder_version: env!("CARGO_PKG_VERSION").into(),
         domains: config.domains,
         omits_chatty_calls: config.omits_chatty_calls,
+        follows_cpu: config.cpu_hertz.is_some(),
     }
 }
 
@@ -54,11 +57,16 @@ impl<'a> Pipeline<'a> {
         sink: Box<dyn Sink + 'a>,
     ) -> Result<Self, Error> {
         let namer = Namer::start().map_err(Error::system("start a thread"))?;
+        let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
+        let (cpu, cpu_lack) = cpu.unwrap_or_default();
         let agents = topology::read();
         let start = start_event(config);
         let time = start.time;
         let mut correlator = Correlator::new(start, config.starts_paused, agents, describer);
         correlator.note(Event::WallClock(clock::quality()));
+        if let Some(reason) = cpu_lack {
+            correlator.shortfall(None, None, reason, time);
+        }
         if config.reports_status {
             correlator.take_ended();
         }
@@ -73,6 +81,7 @@ impl<'a> Pipeline<'a> {
             last_tick: time,
             read_until: time,
             stacks: Stacks::default(),
+            cpu,
             namer,
         })
     }
@@ -127,6 +136,9 @@ impl<'a> Pipeline<'a> {
         for request in self.correlator.take_requests() {
             match request {
                 Request::Mappings { pid, has_shim } => {
+                    if let Some(cpu) = &mut self.cpu {
+                        cpu.follow(pid, &mut self.correlator);
+                    }
                     if self.config.records_stacks || (!has_shim && self.config.names_launches()) {
                         self.look_at(pid, walker);
                     }
@@ -154,6 +166,9 @@ impl<'a> Pipeline<'a> {
     /// A feed has read what was sent before `time`: all of it, if `is_complete`.
     pub fn caught_up(&mut self, time: Time, is_complete: bool) -> Result<(), Error> {
         self.stacks.pass_on(now(), &self.namer);
+        if let Some(cpu) = &mut self.cpu {
+            cpu.tick(&mut self.correlator, &self.namer);
+        }
         // With a backlog, the batches that would explain the held calls are yet to be read.
         if is_complete {
             self.correlator.tick(time);
@@ -164,7 +179,33 @@ impl<'a> Pipeline<'a> {
         self.namer.answers().try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
     }
 
+    /// Nothing wakes the collector for threads' turns and samples, so they are polled.
+    pub fn polls_cpu(&self) -> bool {
+        self.cpu.is_some() && !self.correlator.is_idle()
+    }
+
+    pub fn drain_cpu(&mut self) -> Result<(), Error> {
+        if let Some(cpu) = &mut self.cpu {
+            cpu.drain(&mut self.correlator);
+        }
+        self.deliver()
+    }
+
+    pub fn add_cpu_to(&mut self, status: &mut Status) {
+        if let Some(cpu) = &mut self.cpu {
+            cpu.add_to_status(status, &mut self.correlator);
+        }
+    }
+
+    pub fn finish_cpu(&mut self, end: Time) -> Result<(), Error> {
+        if let Some(cpu) = self.cpu.take() {
+            cpu.finish(end, &mut self.correlator, &self.namer);
+        }
+        self.deliver()
+    }
+
     pub fn tidy(&mut self, walker: &mut dyn Walker) {
+        self.cpu.iter_mut().for_each(Cpu::tidy);
         self.correlator.source.tidy(self.read_until);
         self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, walker));
     }

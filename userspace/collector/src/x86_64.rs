@@ -16,6 +16,8 @@ pub const FLOATS_REGISTER_SET: usize = 0x202;
 pub const LEGACY_FLOATS_BYTES: usize = 512;
 /// Where that part says whether more follows.
 pub const LEGACY_FLOATS_TRAILER: usize = 464;
+/// `bp`, `sp` and `ip`, as a perf event is asked for them.
+pub const PERF_UNWINDING_REGISTERS: u64 = 0b111 << 6;
 /// A function may use so much below the stack pointer without moving it.
 pub const RED_ZONE_BYTES: u64 = 128;
 pub const RETURN_ADDRESS_BYTES: u64 = 8;

@@ -8,6 +8,7 @@ use rocprof_bpf_model::{
     Start, Status, Time,
 };
 use rocprof_bpf_records::{
+    cpu,
     maps::{Tally, TallyKey, ThreadState},
     ring::{self, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
 };
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     budget::Budget,
     bytes::split,
+    cpu::CpuThreads,
     function::TracedFunction,
     output::Output,
     process::{Fate, ProcessTrace},
@@ -40,6 +42,7 @@ pub struct Correlator<S> {
     /// By the source's serials.
     processes: FxHashMap<u32, ProcessTrace>,
     process_of_thread: FxHashMap<u32, u32>,
+    cpu_threads: CpuThreads,
     tallies: Tallies,
     /// The processes that have ended since their counts were last read, if counts are read at all.
     ended: Option<FxHashMap<u32, ProcessId>>,
@@ -54,6 +57,7 @@ impl<S: Source> Correlator<S> {
             output: Output::new(start, starts_paused, agents),
             processes: FxHashMap::default(),
             process_of_thread: FxHashMap::default(),
+            cpu_threads: CpuThreads::default(),
             tallies: Tallies::default(),
             ended: None,
             unclaimed: Vec::new(),
@@ -188,6 +192,33 @@ impl<S: Source> Correlator<S> {
         }
     }
 
+    /// From the source of turns and samples. Says whether the thread is wanted.
+    pub fn cpu_thread(&mut self, seen: &ThreadSeen) -> bool {
+        self.cpu_threads.meet(seen, &mut self.processes, &mut self.output)
+    }
+
+    /// Its stack is given by the id that the trace has for it.
+    pub fn turn(&mut self, record: &cpu::Turn) {
+        let event = self.cpu_threads.turn(record, None, &mut self.processes, &mut self.output);
+        self.output.events.extend(event);
+    }
+
+    /// One that is under way, as far as `time`.
+    pub fn open_turn(&mut self, record: &cpu::Turn, time: Time) -> Option<Event> {
+        self.cpu_threads.turn(record, Some(time), &mut self.processes, &mut self.output)
+    }
+
+    pub fn cpu_sample(&mut self, record: &cpu::Sample, period_nanoseconds: u32) {
+        let Self { cpu_threads, processes, output, .. } = self;
+        let event = cpu_threads.sample(record, period_nanoseconds, processes, output);
+        output.events.extend(event);
+    }
+
+    /// Adds every thread and process that a later turn may refer to.
+    pub fn add_cpu_threads(&self, status: &mut Status) {
+        self.cpu_threads.add_to_status(status);
+    }
+
     fn thread_exit(&mut self, exit: &ThreadExit) {
         if let Some((process, output)) = self.owner(exit.thread) {
             process.thread_exit(exit, output);
@@ -225,6 +256,7 @@ impl<S: Source> Correlator<S> {
         };
         let process = entry.or_insert_with(|| ProcessTrace::new(seen, &mut self.output));
         process.begin_program(seen, description, &mut self.output);
+        self.cpu_threads.note_traced(pid, seen.process);
         for claimed in self.unclaimed.extract_if(.., |waiting| waiting.pid == Some(seen.pid.outer))
         {
             process.add_gap(claimed.span, claimed.reason, &mut self.output);
@@ -314,6 +346,7 @@ impl<S: Source> Correlator<S> {
     /// Every record sent before `time` has been given.
     pub fn tick(&mut self, time: Time) {
         self.output.last_tick = time;
+        self.cpu_threads.tick(time);
         self.processes.values_mut().for_each(|process| process.tick(time, &mut self.output));
         self.give_up_on_unclaimed(time, |waiting| {
             waiting.span.is_some() && time.since(waiting.noted) > UNCLAIMED_NS

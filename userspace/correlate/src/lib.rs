@@ -7,12 +7,14 @@
 //!
 //! - `correlator`: finds each record's process. `process`: all that is about one.
 //! - `source`: what is asked of whoever feeds the records. [`TracedFunction`]: what they refer to.
+//! - `cpu`: the turns and samples of threads.
 //! - `output`: the events, and the ids and settings that span processes.
 //! - [`Budget`]: which functions cost too much. `tallies`: calls that were only counted.
 
 mod budget;
 mod bytes;
 mod correlator;
+mod cpu;
 mod function;
 mod output;
 mod pauses;

@@ -26,7 +26,7 @@ const BLOCK: usize = 1 << 16;
 #[derive(Default)]
 struct Block {
     events: Vec<Event>,
-    /// Indices into `events`. Remarks and samples come first. Then come the activities by start,
+    /// Indices into `events`. Remarks, turns and samples come first. Then come the activities by start,
     /// with an outer one before those inside it.
     order: Vec<usize>,
 }
@@ -52,7 +52,7 @@ impl Block {
                 Entry::Activity(Activity { span, .. }) => {
                     activities.push((span.start, Reverse(span.nanoseconds), index))
                 }
-                Entry::Remark(_) => self.order.push(index),
+                Entry::Remark(_) | Entry::Cpu(_) => self.order.push(index),
                 Entry::Measurement(measurement) => {
                     let Measured::Samples { samples, .. } = &measurement.content else { continue };
                     size += samples.len();
@@ -151,6 +151,12 @@ impl<'a> Reading<'a> {
             match context.view.entry(&block.events[*index]) {
                 Entry::Activity(activity) => self.activity(activity)?,
                 Entry::Remark(remark) => self.remark(&remark)?,
+                Entry::Cpu(on_cpu) => {
+                    let own = on_cpu.process.id;
+                    let traced = context.survey.workers.get(&own).copied().unwrap_or(own);
+                    self.exporters_of(Some(traced))
+                        .try_for_each(|exporter| exporter.cpu(&on_cpu))?;
+                }
                 Entry::Measurement(measurement) => {
                     for sample in Sampled::all(measurement, context).into_iter().flatten() {
                         let mut exporters = self.exporters_of(Some(measurement.process));

@@ -82,6 +82,9 @@ pub enum GapReason {
     NotWrapped { pid: u32, reason: String },
     NotListening { pid: u32, reason: String },
     ShadowStack,
+    CpuInPart { why: String },
+    NoCpu { why: String },
+    CpuRecordsLost { count: u64 },
 }
 
 impl GapReason {
@@ -180,13 +183,21 @@ impl fmt::Display for GapReason {
             Self::ShadowStack => f.write_str(
                 "calls have no durations: on this kernel, return probes kill a process with a shadow stack; use Linux 6.11, or launch the job",
             ),
+            Self::CpuInPart { why } => write!(
+                f,
+                "--cpu has no Python frames, stacks of waits, wakers, throttling or loader workers: {why}"
+            ),
+            Self::NoCpu { why } => write!(f, "--cpu recorded nothing: {why}"),
+            Self::CpuRecordsLost { count } => {
+                write!(f, "{count} thread states or samples were lost: their time is put down to no cause")
+            }
             Self::CutShort => f.write_str("the recording was cut short here, and the second before may be incomplete"),
             Self::TooManyRanges { limit } => {
                 write!(f, "more than {limit} ROCTx ranges were open at once: the further ones are counted as lost")
             }
             Self::StacksLost { calls } => write!(f, "there was no room for the stacks of {calls} calls"),
             Self::UnsupportedPython { version } => {
-                write!(f, "no Python frames: CPython is {version}, and 3.10 to 3.13 are supported")
+                write!(f, "no Python frames: CPython is {version}, and 3.10 to 3.14 are supported")
             }
         }
     }

@@ -18,6 +18,9 @@ pub struct Start {
     pub domains: Domains,
     /// Calls that only read runtime state, such as `hipGetDevice`, were left out.
     pub omits_chatty_calls: bool,
+    /// Threads' turns and samples were asked for.
+    #[serde(skip)]
+    pub follows_cpu: bool,
 }
 
 impl Start {
@@ -66,6 +69,8 @@ pub mod label {
     pub const RANK: &str = "rank";
     pub const PROCESS_GROUP: &str = "process_group";
     pub const SESSION: &str = "session";
+    /// Only of a process that makes no ROCm call: the id of the traced one that waited for it.
+    pub const WORKER_OF: &str = "worker_of";
     /// Only in a recording of several hosts.
     pub const HOST: &str = "host";
     pub const CLOCK_UNCERTAINTY: &str = "clock_uncertainty_ns";
@@ -124,6 +129,12 @@ impl Process {
             _ => self.name.clone(),
         }
     }
+
+    /// It is in the trace only because a traced process waited for it.
+    pub fn is_worker(&self) -> bool {
+        self.label(label::WORKER_OF).is_some()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }
@@ -278,6 +289,14 @@ pub struct Frame {
     /// The source file, or else the library.
     pub file: String,
     pub line: Option<u32>,
+}
+
+impl Frame {
+    /// As it is displayed, but without its file's folder.
+    pub fn brief(&self) -> String {
+        let file = self.file.rsplit('/').next().unwrap_or_default().into();
+        Self { function: self.function.clone(), file, line: self.line }.to_string()
+    }
 }
 
 impl std::fmt::Display for Frame {

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, Allocation, Call, Coverage, Dispatch, Ending, Enumeration, Function, Gap, Inspection,
-    Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin, Process, ProcessEnd, Scratch,
-    Stack, Start, Thread, ThreadId, Time, Timing, WallClock,
+    Agent, Allocation, Call, Coverage, CpuSample, Dispatch, Ending, Enumeration, Function, Gap,
+    Inspection, Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin, Process, ProcessEnd,
+    Scratch, Stack, Start, Thread, ThreadId, Time, Timing, Turn, WallClock,
 };
 
 /// Events are in the order in which they became complete, which is not the order of their times.
@@ -40,6 +40,8 @@ pub enum Event {
     PartOf(u64),
     /// The events from here to the end were unfinished. A later part has them again.
     StillOpen,
+    Turn(Turn),
+    CpuSample(CpuSample),
 }
 
 impl Event {
@@ -48,6 +50,8 @@ impl Event {
         match self {
             Self::Call(Call { thread, .. })
             | Self::Marker(Marker { thread, .. })
+            | Self::Turn(Turn { thread, .. })
+            | Self::CpuSample(CpuSample { thread, .. })
             | Self::Naming(Naming { thread, .. }) => Some(*thread),
             _ => Some(self.origin()?.thread),
         }

@@ -12,6 +12,7 @@
 mod activity;
 pub mod arguments;
 mod coverage;
+mod cpu;
 mod definitions;
 mod domain;
 mod event;
@@ -25,6 +26,7 @@ mod status;
 
 pub use activity::*;
 pub use coverage::*;
+pub use cpu::*;
 pub use definitions::*;
 pub use domain::*;
 pub use event::*;

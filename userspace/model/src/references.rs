@@ -2,7 +2,7 @@
 
 use crate::{
     AgentId, Correlation, EnumerationId, Event, FlowId, Format, FunctionId, KernelId, Measured,
-    Named, Origin, ProcessId, Span, StackId, ThreadId, Time, Timing,
+    Named, Origin, Party, ProcessId, Span, StackId, ThreadId, Time, Timing,
 };
 
 /// The id of any definition.
@@ -85,6 +85,8 @@ impl Event {
             Self::Gap(gap) => gap.span,
             Self::Loss(loss) => loss.span,
             Self::ProcessEnd(end) => Span::at(end.time),
+            Self::Turn(turn) => turn.span(),
+            Self::CpuSample(sample) => Span::at(sample.time),
             _ => return None,
         })
     }
@@ -175,6 +177,22 @@ impl Event {
             Self::ProcessEnd(end) => {
                 visit!(visitor: Process [&mut end.process]);
                 &mut end.time
+            }
+            Self::Turn(turn) => {
+                visit!(visitor: Thread [&mut turn.thread]);
+                if let Some(wait) = &mut turn.wait {
+                    visit!(visitor: Stack wait.stack.iter_mut());
+                    for party in wait.waker.iter_mut().chain(&mut wait.core_holder) {
+                        if let Party::Thread(id) = party {
+                            visit!(visitor: Thread [id]);
+                        }
+                    }
+                }
+                &mut turn.ran.start
+            }
+            Self::CpuSample(sample) => {
+                visit!(visitor: Thread [&mut sample.thread], Stack sample.stack.iter_mut());
+                &mut sample.time
             }
             Self::Measurement(measurement) => {
                 visit!(visitor: Process [&mut measurement.process]);

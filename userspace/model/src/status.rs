@@ -1,6 +1,6 @@
 //! Where a running trace stands. It is told to live readers, and is no part of a recording.
 
-use crate::{AgentId, Event, FunctionId, ProcessId, ThreadId, Time};
+use crate::{AgentId, Event, FunctionId, ProcessId, StackId, ThreadId, Time};
 
 /// Calls are counted by duration: up to 1024 ns, then four times as much each, then the rest.
 pub const LATENCY_BUCKETS: usize = 14;
@@ -18,10 +18,21 @@ pub struct Status {
     /// Later events refer only to these, and to those that are yet to be defined.
     pub processes: Vec<ProcessId>,
     pub threads: Vec<ThreadId>,
+    /// No later event refers to these.
+    pub retired_stacks: Vec<StackId>,
     /// The bytes that each process with the shim holds on each agent.
     pub memory: Vec<(ProcessId, AgentId, u64)>,
     /// Calls since the last status that were counted in the kernel, and so have no events.
     pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
+}
+
+impl Status {
+    /// Whatever began before this has either ended, or is among what is open. Most of what is
+    /// younger ends before anyone could ask.
+    pub fn settled(&self) -> Time {
+        const MIN_OPEN_AGE_NS: u64 = 500_000_000;
+        self.time.minus(MIN_OPEN_AGE_NS)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use rocprof_bpf_analysis::report::{Copies, Finding, Kind, Report, Steps, Use};
+use rocprof_bpf_analysis::report::{
+    Account, Cause, Copies, Finding, Kind, Place, Report, Steps, Use,
+};
 use rocprof_bpf_model::names::printable;
 
 fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
@@ -79,6 +81,25 @@ pub(crate) fn of_use(how: Use) -> &'static str {
         Use::Neighbour => "held by another process",
         Use::Unseen => "not traced",
     }
+}
+
+/// The largest first, without those too small to show.
+pub(crate) fn idle_causes(account: &Account) -> Vec<(Cause, u64)> {
+    let mut causes: Vec<_> = account.idle_ns.iter().map(|(cause, time)| (*cause, *time)).collect();
+    causes.retain(|(_, time)| share(*time, account.length_ns) >= 0.0005);
+    causes.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+    causes
+}
+
+pub(crate) fn of_cause(cause: Cause) -> String {
+    let remark = if cause == Cause::Requests { ", which is no fault" } else { "" };
+    format!("{}{remark}", cause.words())
+}
+
+/// Its function, and its file and line.
+pub(crate) fn of_place(place: &Place) -> (String, String) {
+    let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
+    (shortened(&place.function, 100), shortened(&place.file, 200) + &line)
 }
 
 pub(crate) fn cost(finding: &Finding) -> String {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rocprof_bpf_model::{
     AgentId, Allocation, Call, Correlation, Direction, Dispatch, Domain, Ending, Extent, Function,
-    Marker, MemoryCopy, Origin, Process, Scratch, Span, Stack, Thread, Timing, arguments,
+    Marker, MemoryCopy, Origin, Process, Purpose, Scratch, Span, Stack, Thread, Timing, arguments,
 };
 
 use crate::View;
@@ -203,6 +203,14 @@ impl<'a> Activity<'a> {
                 None
             }
         }
+    }
+
+    /// Whether it is a kernel that only carries out a copy, a fill or a decode.
+    pub fn is_helper_kernel(&self) -> bool {
+        let purpose = || self.outermost_function().map(|function| function.purpose);
+        matches!(self.detail, Detail::Kernel(_))
+            && (self.transfer().is_some()
+                || matches!(purpose(), Some(Purpose::Copy | Purpose::Decode)))
     }
 
     /// When it kept its GPU busy. A GPU is busy while any kernel runs on it, also one that copies.

@@ -5,7 +5,7 @@ use rocprof_bpf_model::{
     Start, Time,
 };
 
-use crate::{Activity, Detail, View};
+use crate::{Activity, CpuDetail, Detail, OnCpu, View};
 
 pub enum Entry<'a> {
     Start(&'a Start),
@@ -14,6 +14,7 @@ pub enum Entry<'a> {
     Process(&'a Process),
     Exit(&'a ProcessEnd),
     Activity(Activity<'a>),
+    Cpu(OnCpu<'a>),
     Remark(Remark<'a>),
     Inspection(&'a Inspection),
     Measurement(&'a Measurement),
@@ -41,6 +42,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub(crate) fn of(event: &'a Event, view: &'a View) -> Self {
         let activity = |detail| Activity::new(detail, view).map_or(Self::Nothing, Self::Activity);
+        let on_cpu = |detail| OnCpu::new(detail, view).map_or(Self::Nothing, Self::Cpu);
         let remark = |process, span, subject| Self::Remark(Remark { process, span, subject });
         match event {
             Event::Call(call) => match view.definitions().functions.get(&call.function) {
@@ -52,6 +54,8 @@ impl<'a> Entry<'a> {
             Event::Copy(copy) => activity(Detail::Copy(copy)),
             Event::Allocation(allocation) => activity(Detail::Allocation(allocation)),
             Event::Scratch(scratch) => activity(Detail::Scratch(scratch)),
+            Event::Turn(turn) => on_cpu(CpuDetail::Turn(turn)),
+            Event::CpuSample(sample) => on_cpu(CpuDetail::Sample(sample)),
             Event::Coverage(coverage) => {
                 remark(Some(coverage.process), coverage.span, Subject::Coverage(coverage.level))
             }
@@ -84,6 +88,27 @@ impl<'a> Entry<'a> {
 impl Remark<'_> {
     pub fn is_coverage(&self) -> bool {
         matches!(self.subject, Subject::Coverage(_))
+    }
+
+    /// Whether a GPU may have worked unseen within its span.
+    pub fn hides_work(&self) -> bool {
+        use GapReason::*;
+        match self.subject {
+            Subject::Coverage(_) => false,
+            Subject::Loss(_) => true,
+            Subject::Gap(reason) => matches!(
+                reason,
+                Paused
+                    | OutsidePeriod
+                    | NotKept { .. }
+                    | PlainQueues
+                    | SecondRuntime
+                    | BeforeInjection
+                    | BeforeHipReported
+                    | StoodDown
+                    | NotListening { .. }
+            ),
+        }
     }
 
     pub fn kind(&self) -> &'static str {

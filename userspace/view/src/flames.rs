@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocprof_bpf_model::{Frame, ProcessId, StackId};
+use rocprof_bpf_model::{Frame, ProcessId, Stack, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::{Activity, View};
@@ -38,6 +38,11 @@ pub fn heading(text: &str) -> Frame {
     Frame { function: text.into(), ..Frame::default() }
 }
 
+pub(crate) fn outermost_first(stack: &Stack) -> Vec<Frame> {
+    let missing = stack.is_cut.then(|| heading("(outer frames not found)"));
+    missing.into_iter().chain(stack.frames.iter().rev().cloned()).collect()
+}
+
 impl Flames {
     /// Anything but a kernel or a copy is passed over.
     pub fn add(&mut self, activity: &Activity<'_>, name: &str) {
@@ -50,15 +55,15 @@ impl Flames {
         }
     }
 
+    pub fn has_stacks(&self) -> bool {
+        self.weights.keys().any(|(_, stack)| stack.is_some())
+    }
+
     /// In the order of their processes and stacks.
     pub fn samples<'a>(&'a self, view: &'a View) -> impl Iterator<Item = FlameSample<'a>> {
         let definitions = view.definitions();
         BTreeMap::from_iter(&self.weights).into_iter().map(|((process, stack), leaves)| {
-            let stack = stack.and_then(|id| definitions.stacks.get(&id));
-            let callers = stack.map(|stack| {
-                let missing = stack.is_cut.then(|| heading("(outer frames not found)"));
-                missing.into_iter().chain(stack.frames.iter().rev().cloned()).collect()
-            });
+            let callers = stack.and_then(|id| definitions.stacks.get(&id)).map(outermost_first);
             FlameSample {
                 process_title: definitions
                     .processes

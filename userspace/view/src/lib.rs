@@ -3,25 +3,29 @@
 //! A [`View`] is shown each event in turn. It remembers the definitions, and gives back an
 //! [`Entry`]: the event with its process, name, span and caveat resolved.
 //!
-//! - `entry` and `activity`: what a reader is given.
+//! - `entry`, `activity` and `cpu`: what a reader is given.
 //! - [`Spans`] and [`BusyTime`]: the time that work covers, where some of it overlaps.
 //! - [`Durations`] and [`Distribution`]: the statistics of durations.
 //! - [`Flames`]: GPU time by calling stack.
+//! - [`idle`]: what the CPU was doing while a GPU waited.
 
 // A new kind of event must not pass through here unnoticed.
 #![deny(clippy::wildcard_enum_match_arm)]
 
 mod activity;
 mod busy;
+mod cpu;
 mod distribution;
 mod durations;
 mod entry;
 mod flames;
+pub mod idle;
 mod spans;
 mod view;
 
 pub use activity::{Activity, Detail, Transfer};
 pub use busy::BusyTime;
+pub use cpu::{CpuDetail, OnCpu, blocked_in_words};
 pub use distribution::{Distribution, Summary};
 pub use durations::Durations;
 pub use entry::{Entry, Remark, Subject};

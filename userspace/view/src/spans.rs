@@ -10,12 +10,20 @@ pub struct Interval {
 }
 
 impl Interval {
+    #[inline]
     pub fn new(start: u64, end: u64) -> Self {
         Self { start, end }
     }
 
+    #[inline]
     pub fn length(self) -> u64 {
         self.end - self.start
+    }
+
+    /// `None` if they have no instant in common.
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        let common = Self::new(self.start.max(other.start), self.end.min(other.end));
+        (common.start < common.end).then_some(common)
     }
 }
 
@@ -29,6 +37,7 @@ impl From<Span> for Interval {
 #[derive(Debug, Default)]
 pub struct Spans(Vec<Interval>);
 
+#[inline]
 fn clipped(intervals: &[Interval], window: Interval) -> impl Iterator<Item = Interval> {
     let inside = intervals.iter().take_while(move |interval| interval.start < window.end);
     inside.map(move |part| Interval::new(part.start.max(window.start), part.end.min(window.end)))
@@ -97,6 +106,11 @@ impl FromIterator<Interval> for Spans {
 pub struct Cursor<'a>(&'a [Interval]);
 
 impl Cursor<'_> {
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Calls `each` with the parts of `window` in order, and whether the set has them.
     pub fn split(&mut self, window: Interval, mut each: impl FnMut(Interval, bool)) {
         while self.0.first().is_some_and(|first| first.end <= window.start) {

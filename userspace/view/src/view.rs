@@ -124,6 +124,9 @@ impl View {
         let processes: FxHashSet<_> = status.processes.iter().collect();
         let threads: FxHashSet<_> = status.threads.iter().collect();
         let definitions = &mut self.definitions;
+        for stack in &status.retired_stacks {
+            definitions.stacks.remove(stack);
+        }
         definitions.threads.retain(|id, _| threads.contains(id));
         definitions.given_names.retain(|(process, target), _| {
             let is_of_ended_thread = matches!(target, Named::Thread(id) if !threads.contains(id));

@@ -19,6 +19,7 @@ mod gpu_work;
 mod hanging;
 mod harmless;
 mod host_wide;
+mod idle_gpus;
 mod inside_kernels;
 mod installing;
 mod launching;

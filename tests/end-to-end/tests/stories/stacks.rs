@@ -17,7 +17,7 @@ fn own_frames(trace: &Recording, stack: Option<StackId>, source: &str) -> Vec<St
 }
 
 /// `function:line`, for the line of a workload that ends with the comment `at <mark>`.
-fn marked(source: &str, mark: &str) -> String {
+pub fn marked(source: &str, mark: &str) -> String {
     let text = fs::read_to_string(programs::workload_sources().join(source)).unwrap();
     let line = text.lines().position(|line| line.ends_with(&format!(" at {mark}"))).unwrap() + 1;
     format!("{}:{line}", mark.split(' ').next().unwrap())
@@ -104,7 +104,7 @@ fn a_stripped_program_in_a_container_is_named_from_the_debug_file_there() {
 #[test]
 fn python_shows_its_own_functions_and_lines_above_each_kernel() {
     let stage = Stage::new(Rocm::main());
-    for version in ["3.10", "3.11", "3.12", "3.13"] {
+    for version in ["3.10", "3.11", "3.12", "3.13", "3.14"] {
         let program = stage.python_line(&python::interpreter(version));
         stage.run(&format!("--stacks --kernel-trace -o {version} -f rpb -- {program}")).succeeded();
         let trace = stage.recording(version).complete();
@@ -124,4 +124,15 @@ fn python_shows_its_own_functions_and_lines_above_each_kernel() {
             "{stack}"
         );
     }
+}
+
+#[test]
+fn a_stack_says_when_its_python_is_not_known() {
+    let stage = Stage::new(Rocm::main());
+    let program = stage.python_line(&python::interpreter("3.9"));
+    let run = stage.run(&format!("--stacks --kernel-trace -o old -f rpb -- {program}")).succeeded();
+    assert!(run.stderr.contains("no Python frames: CPython is 3.9 or older"), "{run:?}");
+    let trace = stage.recording("old");
+    let stack = &trace.definitions.stacks[&trace.dispatches[0].origin.stack.unwrap()];
+    assert!(stack.to_string().contains("(the frames of CPython 3.9 or older cannot be read)"));
 }

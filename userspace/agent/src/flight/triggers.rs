@@ -107,6 +107,7 @@ impl Triggers {
             | Entry::Remark(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
+            | Entry::Cpu(_)
             | Entry::Nothing => return,
         };
         if !is_dumped {

@@ -112,6 +112,7 @@ impl Page {
     fn workloads(&mut self, sums: &Sums) {
         self.series("gpu_busy_seconds_total gpu", "Time in which any kernel ran.", &sums.gpu_busy, |busy| seconds(busy.nanoseconds()));
         self.series("workload_busy_seconds_total gpu workload", "Time in which a kernel of the workload ran.", &sums.job_busy, |busy| seconds(busy.nanoseconds()));
+        self.series("workload_idle_seconds_total gpu workload cause", "Time in which a process ran no kernel, by what the CPU was doing.", &sums.idle, |it| seconds(*it));
         self.series("kernels_total gpu workload", "Kernels dispatched.", &sums.kernels, |sum| number(sum.count));
         self.series("kernel_seconds_total gpu workload", "The sum of kernels' durations.", &sums.kernels, |sum| seconds(sum.nanoseconds));
         self.series("named_kernels_total workload kernel", "Kernels dispatched, by name.", &sums.named_kernels, |sum| number(sum.count));

@@ -9,7 +9,9 @@ use std::{
 use rocprof_bpf_model::{
     CallCounts, Dispatch, FunctionId, Level, ProcessId, Purpose, Status, Time,
 };
-use rocprof_bpf_view::{Activity, BusyTime, Detail, Entry, Remark, Subject, View};
+use rocprof_bpf_view::{
+    Activity, BusyTime, Detail, Entry, Remark, Subject, View, idle::IdleCauses,
+};
 use rustc_hash::FxHashMap;
 
 use super::series::{Room, Series};
@@ -54,6 +56,7 @@ pub struct Sums {
     pub last_status: Option<Instant>,
     pub gpu_busy: Series<1, BusyTime>,
     pub job_busy: Series<2, BusyTime>,
+    pub idle: Series<3, u64>,
     pub kernels: Series<2, Work>,
     pub named_kernels: Series<2, Work>,
     pub copies: Series<3, Work>,
@@ -66,6 +69,7 @@ pub struct Sums {
     pub lost_by_probes: u64,
     pub gaps: u64,
     pub own: SelfMetrics,
+    idle_causes: IdleCauses,
     /// By process, which is quicker than by name. Each status moves them into `calls`.
     fresh_calls: FxHashMap<(ProcessId, FunctionId), CallCounts>,
 }
@@ -141,6 +145,7 @@ impl Sums {
 
     #[inline]
     pub fn observe(&mut self, entry: &Entry<'_>, view: &View) {
+        self.idle_causes.observe(entry, view);
         match entry {
             Entry::Start(start) => {
                 self.now = start.time;
@@ -159,6 +164,7 @@ impl Sums {
             | Entry::Exit(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
+            | Entry::Cpu(_)
             | Entry::Nothing => {}
         }
     }
@@ -176,6 +182,16 @@ impl Sums {
             if function.purpose == Purpose::Synchronize {
                 *self.waiting.at([job], room) += counts.nanoseconds;
             }
+        }
+    }
+
+    fn take_idle_time(&mut self, status: &Status, view: &View) {
+        let room = self.room();
+        for (blame, nanoseconds) in self.idle_causes.since_last(status, view) {
+            let gpu = view.gpu_address(Some(blame.gpu));
+            let job = &label(view.job(Some(blame.process)));
+            let sum = self.idle.at([gpu, job, &blame.cause.name().into()], room);
+            *sum = sum.saturating_add(nanoseconds);
         }
     }
 
@@ -218,6 +234,7 @@ impl Sums {
         self.own = own;
         let before = self.now.minus(self.limits.expire_after.as_nanos() as u64);
         self.job_busy.expire(before);
+        self.idle.expire(before);
         self.kernels.expire(before);
         self.named_kernels.expire(before);
         self.copies.expire(before);
@@ -228,6 +245,7 @@ impl Sums {
             self.gpu_busy.at([gpu], self.room());
         }
         self.take_calls(status, view);
+        self.take_idle_time(status, view);
         self.take_gauges(status, view);
     }
 }

@@ -83,6 +83,7 @@ fn row_of<'a>(entry: Entry<'a>, view: &'a View) -> Option<Row<'a>> {
         | Entry::Process(_)
         | Entry::Inspection(_)
         | Entry::Measurement(_)
+        | Entry::Cpu(_)
         | Entry::Nothing => None,
     }
 }

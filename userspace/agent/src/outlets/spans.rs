@@ -158,6 +158,7 @@ fn span_of(entry: Entry<'_>, batch: &Batch, view: &View) -> Option<(Option<Proce
         | Entry::Exit(_)
         | Entry::Inspection(_)
         | Entry::Measurement(_)
+        | Entry::Cpu(_)
         | Entry::Nothing => None,
     }
 }

@@ -65,7 +65,7 @@ impl Part {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Counts {
-    /// With markers.
+    /// With markers, and threads' turns and samples.
     calls: u64,
     activities: u64,
 }

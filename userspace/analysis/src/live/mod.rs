@@ -1,27 +1,27 @@
 //! The last second of a running trace, by GPU, container and process.
 //!
-//! Events add to each process's `usage`. At each status, those are summed into a `snapshot`.
+//! Events add to each process's `usage`, which holds its `idling`. At each status, those are summed into a `snapshot`.
 
+mod idling;
 mod snapshot;
 mod usage;
 
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{Event, ProcessId, Status, Time};
-use rocprof_bpf_view::{Entry, Interval, View};
+use rocprof_bpf_view::{Entry, Interval, View, idle::IdleCauses};
 
+pub use idling::IdleReason;
 use snapshot::Period;
 pub use snapshot::{Row, Share, Snapshot};
 use usage::{Unreported, Usage};
-
-/// Whatever began this long before a status has either ended or is among what it has open.
-const LAG_NS: u64 = 500_000_000;
 
 #[derive(Default)]
 pub struct Live {
     view: View,
     /// Under `None` there are only the host's notes.
     usage: BTreeMap<Option<ProcessId>, Usage>,
+    idle_causes: IdleCauses,
     last_status: Time,
     /// Shares of time have been given up to here.
     reported_until: Time,
@@ -30,6 +30,7 @@ pub struct Live {
 impl Live {
     pub fn observe(&mut self, event: &Event) {
         self.view.observe(event);
+        self.idle_causes.observe(&self.view.entry(event), &self.view);
         self.count(event, None);
     }
 
@@ -52,6 +53,7 @@ impl Live {
             | Entry::Exit(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
+            | Entry::Cpu(_)
             | Entry::Nothing => {}
         }
     }
@@ -78,13 +80,18 @@ impl Live {
     }
 
     pub fn status(&mut self, status: &Status) -> Snapshot {
-        let until = status.time.minus(LAG_NS).max(self.reported_until);
+        let until = status.settled().max(self.reported_until);
         let mut open: Vec<_> = status.open.iter().collect();
         open.sort_by_key(|event| event.extent().map(|extent| extent.start));
         for event in open {
             self.count(event, Some(until));
         }
         self.note_memory(status);
+        for (blame, nanoseconds) in self.idle_causes.since_last(status, &self.view) {
+            let function = blame.place(&self.view).map(|frame| frame.function.as_str());
+            let usage = self.usage.entry(Some(blame.process)).or_default();
+            usage.idling.add(blame.cause, function, nanoseconds);
+        }
         let snapshot = self.snapshot(Interval::new(self.reported_until.0, until.0), status.time);
 
         self.usage.retain(|owner, _| owner.is_some_and(|id| status.processes.contains(&id)));

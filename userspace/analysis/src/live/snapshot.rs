@@ -6,7 +6,10 @@ use rocprof_bpf_model::{Process, Time};
 use rocprof_bpf_view::{Interval, Spans, View, Weight};
 use serde::Serialize;
 
-use super::usage::Usage;
+use super::{
+    idling::{IdleReason, Idling},
+    usage::Usage,
+};
 
 const MAX_LISTED: usize = 20;
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
@@ -30,6 +33,8 @@ pub struct Row {
     pub memory_bytes: Option<u64>,
     /// The share of time in which some thread was in a synchronization, as a mean of the processes.
     pub blocked: f64,
+    /// The main one, in the last few seconds.
+    pub idle_reason: Option<IdleReason>,
     pub kernels: Vec<Share>,
     pub calls: Vec<Share>,
     /// What these numbers lack.
@@ -121,6 +126,7 @@ impl Period<'_> {
         }
         let launches: u64 = kernels.values().map(|weight| weight.count).sum();
         row.launches_per_second = self.per_second(launches as f64);
+        row.idle_reason = Idling::main_reason(members.iter().map(|(_, usage)| &usage.idling));
         row.kernels = self.heaviest(kernels);
         row.calls = self.heaviest(calls);
         row

@@ -9,6 +9,8 @@ use rocprof_bpf_model::{Dispatch, FunctionId, KernelId, Level, Purpose, Span, Ti
 use rocprof_bpf_view::{Activity, Detail, Interval, Remark, Subject, View, Weight};
 use rustc_hash::FxHashMap;
 
+use super::idling::Idling;
+
 #[derive(Default)]
 pub struct OnGpu {
     pub busy: Vec<Interval>,
@@ -23,6 +25,7 @@ pub struct Usage {
     pub gpus: BTreeMap<Arc<str>, OnGpu>,
     pub calls: FxHashMap<FunctionId, Weight>,
     pub blocked: Vec<Interval>,
+    pub idling: Idling,
     pub has_gpu_times: bool,
     pub is_live: bool,
     pub notes: BTreeSet<String>,
@@ -90,7 +93,9 @@ impl Usage {
     pub fn begin_next_snapshot(&mut self, reported_until: Time, now: Time) {
         let is_kept =
             |interval: &Interval| interval.end > reported_until.0 && interval.end != now.0;
-        let Self { gpus, mut blocked, .. } = std::mem::take(self);
+        let Self { gpus, mut blocked, idling, .. } = std::mem::take(self);
+        self.idling = idling;
+        self.idling.fade();
         blocked.retain(is_kept);
         self.blocked = blocked;
         for (address, OnGpu { mut busy, .. }) in gpus {

@@ -47,6 +47,9 @@ fn affects(reason: &GapReason) -> Affects {
         | StoodDown
         | NotListening { .. }
         | StacksLost { .. }
+        | CpuInPart { .. }
+        | NoCpu { .. }
+        | CpuRecordsLost { .. }
         | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
         | Unidentified { .. }
@@ -64,23 +67,6 @@ fn affects(reason: &GapReason) -> Affects {
         | NotWrapped { .. }
         | UnknownEvents { .. } => Affects::Both,
     }
-}
-
-/// Whether a GPU may have worked unseen within the gap's span.
-pub fn hides_work(reason: &GapReason) -> bool {
-    use GapReason::*;
-    matches!(
-        reason,
-        Paused
-            | OutsidePeriod
-            | NotKept { .. }
-            | PlainQueues
-            | SecondRuntime
-            | BeforeInjection
-            | BeforeHipReported
-            | StoodDown
-            | NotListening { .. }
-    )
 }
 
 fn insert_within_limit(list: &mut BTreeSet<String>, text: &str) {

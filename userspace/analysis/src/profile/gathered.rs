@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
     AgentId, Call, Dispatch, Domain, Function, FunctionId, GapReason, KernelId, MarkerKind,
-    ProcessId, Purpose, arguments,
+    ProcessId, arguments,
 };
 use rocprof_bpf_view::{
-    Activity, Detail, Distribution, Flames, Interval, Remark, Subject, Transfer, View,
+    Activity, Detail, Distribution, Flames, Interval, Remark, Subject, Transfer, View, idle,
 };
 use rustc_hash::FxHashMap;
 
 use super::{
-    caveats::{self, Shortfalls},
+    caveats::Shortfalls,
     host::{Host, Wait},
     memory::Effect,
 };
@@ -58,6 +58,7 @@ pub struct CopySums {
 pub struct CallTimes {
     pub durations: Distribution,
     effect: Effect,
+    loads_kernels: bool,
 }
 
 #[derive(Default)]
@@ -107,14 +108,11 @@ impl Gathered {
     pub fn add_remark(&mut self, remark: &Remark<'_>) {
         self.shortfalls.add_remark(remark);
         match remark.subject {
-            Subject::Gap(reason) if caveats::hides_work(reason) => {
-                self.miss(remark.process, remark.span.into())
-            }
-            Subject::Loss(_) => self.miss(remark.process, remark.span.into()),
+            _ if remark.hides_work() => self.miss(remark.process, remark.span.into()),
             Subject::Gap(GapReason::OverBudget { .. } | GapReason::NewLibrary { .. }) => {
                 self.miss(remark.process, Interval::default());
             }
-            Subject::Gap(_) | Subject::Coverage(_) => {}
+            Subject::Gap(_) | Subject::Loss(_) | Subject::Coverage(_) => {}
         }
     }
 
@@ -135,8 +133,11 @@ impl Gathered {
         let host = self.hosts.entry(activity.process.id).or_default();
         let mut costly = None;
         if let Some(duration) = activity.duration() {
-            let new =
-                || CallTimes { durations: Distribution::default(), effect: Effect::of(function) };
+            let new = || CallTimes {
+                durations: Distribution::default(),
+                effect: Effect::of(function),
+                loads_kernels: idle::compiles(&function.name),
+            };
             let times = self.calls.entry(function.id).or_insert_with(new);
             times.durations.add(duration);
             // HIP tries things with HSA, and expects some to fail.
@@ -147,6 +148,9 @@ impl Gathered {
                     host.errors.entry(what).or_default().push(call.span.into());
                 }
                 return;
+            }
+            if times.loads_kernels && !Domain::HSA.contains(&function.domain) {
+                host.loads.push(call.span.into());
             }
             costly = host.memory.observe(call, times.effect);
         }
@@ -192,8 +196,7 @@ impl Gathered {
         }
         let Some(gpu) = dispatch.agent else { return };
         let work = self.gpu_work.entry((process, gpu)).or_default();
-        let purpose = activity.outermost_function().map(|function| function.purpose);
-        if is_copy || matches!(purpose, Some(Purpose::Copy | Purpose::Decode)) {
+        if activity.is_helper_kernel() {
             work.helper_kernels.push(span.into());
         } else {
             work.runs.push(Run {

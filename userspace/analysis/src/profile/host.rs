@@ -34,6 +34,8 @@ pub struct Host {
     pub waits: [Vec<Interval>; WAITS],
     pub counts: [CallCount; WAITS],
     pub memory: Memory,
+    /// Calls that compile or load kernels.
+    pub loads: Vec<Interval>,
     /// By what failed, and how.
     pub errors: BTreeMap<String, Vec<Interval>>,
     pub last_submission: u64,

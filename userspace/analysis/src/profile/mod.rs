@@ -1,4 +1,5 @@
-//! What one pass over a recording gathers. It keeps at most 32 bytes of an event.
+//! What one pass over a recording gathers. It keeps at most 32 bytes of an event, but for those
+//! of `--cpu`.
 //!
 //! - `gathered`: what each kind of entry adds.
 //! - `host` and `memory`: what a process's calls show. `caveats`: what is missing.
@@ -15,12 +16,13 @@ use gathered::{Gathered, Grid};
 pub(crate) use gathered::{GpuWork, Run};
 pub(crate) use host::{Host, WAITS, Wait};
 use rocprof_bpf_model::{Event, Process, ProcessId, Time};
-use rocprof_bpf_view::{Distribution, Entry, View};
+use rocprof_bpf_view::{Distribution, Entry, View, idle::IdleCauses};
 
 #[derive(Default)]
 pub struct Profile {
     pub(crate) view: View,
     pub(crate) gathered: Gathered,
+    pub(crate) idle_causes: IdleCauses,
     pub events: u64,
     end: Time,
     is_whole: bool,
@@ -33,7 +35,9 @@ impl Profile {
         if let Some(extent) = event.extent() {
             self.end = self.end.max(extent.end());
         }
-        match self.view.entry(event) {
+        let entry = self.view.entry(event);
+        self.idle_causes.observe(&entry, &self.view);
+        match entry {
             Entry::Activity(activity) => self.gathered.add_activity(&activity, &self.view),
             Entry::Remark(remark) => self.gathered.add_remark(&remark),
             Entry::Process(&Process { id, started, .. })
@@ -51,6 +55,7 @@ impl Profile {
             | Entry::Exit(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
+            | Entry::Cpu(_)
             | Entry::Nothing => {}
         }
     }

@@ -2,76 +2,27 @@
 
 use std::collections::BTreeSet;
 
+use rocprof_bpf_view::idle::Cause;
 use serde::Serialize;
 
-use super::idle::{CountedTime, Idle};
+use super::{
+    causes::{CauseSum, Place},
+    idle::{CountedTime, Idle},
+    kinds::Kind,
+};
 use crate::profile::{Host, Wait};
 
 /// Of the time from a process's first kernel to its last.
 const MIN_SHARE: f64 = 0.05;
+/// Every job's host does something between kernels. Only this much is worth another run.
+const MIN_SHARE_ELSEWHERE: f64 = 0.2;
+/// Less than this is a sample or two, or one hiccup of the scheduler.
+const MIN_HOST_COST_NS: u64 = 20_000_000;
 /// Something that happens less often is setting up, and no habit.
 const MIN_REPEATS: u64 = 10;
 /// Memory is leaking if some that is never freed was taken in so many tenths of that time.
 const LEAKING_TENTHS: usize = 6;
 const MAX_ERRORS_NAMED: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    LaunchBound,
-    SyncEveryLaunch,
-    PageableCopies,
-    TinyCopies,
-    AllocationInLoop,
-    IgnoredErrors,
-    NeverFreed,
-    DecodeBound,
-    Neighbour,
-}
-
-impl Kind {
-    /// Its title, and the usual remedy.
-    pub fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::LaunchBound => (
-                "Kernels end faster than the host can launch them",
-                "Fuse them, enlarge the batch, or replay them as a HIP graph.",
-            ),
-            Self::SyncEveryLaunch => (
-                "The host synchronizes after every launch",
-                "Queue many kernels, and wait once. In PyTorch, look for .item(), .cpu() and prints.",
-            ),
-            Self::PageableCopies => (
-                "Copies use pageable memory",
-                "Use hipHostMalloc, or pin_memory=True, and copy ahead on another stream.",
-            ),
-            Self::TinyCopies => (
-                "Many copies are tiny",
-                "Pack them into one buffer, or pass the values as kernel arguments.",
-            ),
-            Self::AllocationInLoop => (
-                "Memory is allocated and freed in the loop",
-                "Allocate once and reuse it, or use a pool such as hipMallocAsync's.",
-            ),
-            Self::IgnoredErrors => (
-                "Calls failed, and the process went on launching",
-                "Check each result. If these failures are expected, test for the cause beforehand.",
-            ),
-            Self::NeverFreed => (
-                "Memory keeps being allocated, and is never freed",
-                "Free it in the loop. A trace with --stacks shows who allocates it.",
-            ),
-            Self::DecodeBound => (
-                "The GPU waits for input to be decoded",
-                "Decode in batches, and a step ahead on another thread.",
-            ),
-            Self::Neighbour => (
-                "Another process holds the same GPU",
-                "Give each its own GPU, with ROCR_VISIBLE_DEVICES or the scheduler.",
-            ),
-        }
-    }
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -84,6 +35,8 @@ pub struct Finding {
     pub count: u64,
     pub bytes: u64,
     pub evidence: String,
+    /// The code that took the time, where `--cpu` shows it. The costliest is first.
+    pub places: Vec<Place>,
     pub caveats: Vec<String>,
 }
 
@@ -99,6 +52,7 @@ impl Finding {
             count,
             bytes: 0,
             evidence,
+            places: Vec::new(),
             caveats: Vec::new(),
         }
     }
@@ -109,9 +63,60 @@ pub struct OnGpu {
     pub idle: Idle,
     /// The other processes there, and the GPU's name.
     pub neighbours: String,
+    /// Empty without `--cpu`.
+    pub causes: Vec<CauseSum>,
 }
 
-fn timed(OnGpu { idle, neighbours }: &OnGpu, host: &Host) -> Vec<Finding> {
+fn of_cause(sum: &CauseSum) -> Option<Finding> {
+    let other = sum.other.as_deref();
+    let doing = match (sum.cause, other) {
+        (Cause::Gil, Some(other)) => format!("waiting for the GIL, which {other} held"),
+        (Cause::Core, Some(other)) => format!("waiting for a core, which {other} had"),
+        (Cause::Loader | Cause::OtherThread, Some(other)) => format!("waiting for {other}"),
+        (cause, Some(other)) => format!("{}, or waiting for {other}, which was", cause.words()),
+        (cause, None) => cause.words().into(),
+    };
+    let mut evidence = format!("The thread that launched the next kernel was {doing}.");
+    evidence.extend(
+        sum.waiting_place.as_ref().map(|frame| format!(" It waited in {}.", frame.brief())),
+    );
+    let finding = Finding::new(Kind::of(sum.cause)?, sum.nanoseconds, 0, evidence);
+    Some(Finding { places: sum.places.clone(), ..finding })
+}
+
+/// What the calls alone say of the time in which nothing was launched.
+fn without_cpu(idle: &Idle) -> Vec<Finding> {
+    let mut all = Vec::new();
+    let CountedTime { count, nanoseconds } = idle.around_loads;
+    let mut elsewhere = idle.elsewhere;
+    if count >= MIN_REPEATS {
+        let share = 100 * u128::from(idle.loading) / u128::from(nanoseconds.max(1));
+        let evidence = format!(
+            "The GPU sat idle in {count} gaps in which kernels were loaded. That took {share}% of them; --cpu shows whether compiling took the rest."
+        );
+        all.push(Finding::new(Kind::Compiling, nanoseconds, count, evidence));
+    } else {
+        elsewhere += nanoseconds;
+    }
+    if elsewhere as f64 > MIN_SHARE_ELSEWHERE * idle.length() as f64 {
+        let evidence = "Nothing had been launched, and no call explains why.".into();
+        all.push(Finding::new(Kind::HostElsewhere, elsewhere, 0, evidence));
+    }
+    all
+}
+
+fn of_host(OnGpu { idle, causes, .. }: &OnGpu) -> Vec<Finding> {
+    let is_seen = |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched);
+    let mut all = match causes.iter().any(is_seen) {
+        true => causes.iter().filter_map(of_cause).collect(),
+        false => without_cpu(idle),
+    };
+    all.retain(|finding| finding.cost_ns >= MIN_HOST_COST_NS);
+    all
+}
+
+fn timed(gpu: &OnGpu, host: &Host) -> Vec<Finding> {
+    let OnGpu { idle, neighbours, .. } = gpu;
     let during = |kind, wait: Wait, what: &str| {
         let count = host.counts[wait as usize];
         let evidence = format!("The GPU sat idle while the host was in {} {what}.", count.calls);
@@ -150,6 +155,7 @@ fn timed(OnGpu { idle, neighbours }: &OnGpu, host: &Host) -> Vec<Finding> {
     let evidence =
         format!("Its kernels waited behind, or ran slower beside, those of {neighbours}.");
     all.push(Finding::new(Kind::Neighbour, lost_to_neighbours, 0, evidence));
+    all.extend(of_host(gpu));
     for finding in &mut all {
         finding.share = finding.cost_ns as f64 / idle.length().max(1) as f64;
     }

@@ -1,8 +1,9 @@
-//! The view's flame graph as a tree, for a page.
+//! The view's flame graphs as trees, for a page.
 
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::Frame;
+use rocprof_bpf_view::{View, heading, idle::Blames};
 
 use crate::Profile;
 
@@ -15,9 +16,12 @@ pub struct Flame {
     pub callees: BTreeMap<String, Flame>,
 }
 
-fn without_folder(frame: Frame) -> String {
-    let file = frame.file.rsplit('/').next().unwrap_or_default().into();
-    Frame { file, ..frame }.to_string()
+fn shortened(frames: &[Frame]) -> Vec<String> {
+    let mut path: Vec<_> = frames.iter().map(Frame::brief).collect();
+    if path.len() > MAX_DEPTH {
+        path.splice(MAX_DEPTH / 2..path.len() - MAX_DEPTH / 2, ["…".into()]);
+    }
+    path
 }
 
 impl Flame {
@@ -30,14 +34,20 @@ impl Flame {
         }
     }
 
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of_idle_time(blames: &Blames, view: &View) -> Self {
+        let mut root = Self::default();
+        for (blame, nanoseconds) in blames {
+            root.add(shortened(&blame.path(view)).iter().map(String::as_str), *nanoseconds);
+        }
+        root
+    }
+
+    pub fn of_gpu_time(profile: &Profile) -> Self {
         let mut root = Self::default();
         for sample in profile.gathered.flames.samples(&profile.view) {
-            let mut path = vec![sample.process_title];
-            path.extend(sample.callers.into_iter().flatten().map(without_folder));
-            if path.len() > MAX_DEPTH {
-                path.splice(MAX_DEPTH / 2..path.len() - MAX_DEPTH / 2, ["…".into()]);
-            }
+            let mut frames = vec![heading(&sample.process_title)];
+            frames.extend(sample.callers.into_iter().flatten());
+            let path = shortened(&frames);
             for (leaf, weight) in sample.leaves {
                 root.add(path.iter().map(String::as_str).chain([leaf]), weight.nanoseconds);
             }

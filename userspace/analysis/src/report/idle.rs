@@ -52,6 +52,11 @@ pub struct Idle {
     pub slowed_by_neighbour: u64,
     pub between_small_kernels: CountedTime,
     pub after_lone_kernels: CountedTime,
+    /// Of `nothing_launched`: in the gaps in which kernels were loaded, and in the loading itself.
+    pub around_loads: CountedTime,
+    pub loading: u64,
+    /// Of `nothing_launched`: what none of those explains.
+    pub elsewhere: u64,
 }
 
 /// What all processes did on a GPU.
@@ -91,6 +96,9 @@ struct Unexplained {
 impl Unexplained {
     /// Takes out what the set has, and returns how much that is.
     fn take(&mut self, set: &mut Cursor<'_>) -> u64 {
+        if self.parts.is_empty() || set.is_exhausted() {
+            return 0;
+        }
         let mut taken = 0;
         for part in self.parts.drain(..) {
             set.split(part, |piece, is_in_set| {
@@ -111,6 +119,8 @@ struct Gap {
     waits: [u64; WAITS],
     behind_neighbour: u64,
     nothing_launched: u64,
+    /// Of `nothing_launched`.
+    loading: u64,
 }
 
 /// The sets of instants that can explain a gap, in the order in which they are tried.
@@ -120,6 +130,7 @@ struct Causes<'a> {
     waits: [Cursor<'a>; WAITS],
     /// A kernel had been submitted, and had not started.
     pending: Cursor<'a>,
+    loads: Cursor<'a>,
     unexplained: Unexplained,
 }
 
@@ -132,14 +143,21 @@ impl Causes<'_> {
         let mut waits = self.waits.each_mut().map(|wait| unexplained.take(wait));
         waits[Wait::Unseen as usize] += unseen;
         waits[Wait::Launch as usize] += unexplained.take(&mut self.pending);
-        let nothing_launched = unexplained.parts.drain(..).map(Interval::length).sum();
-        Gap { waits, behind_neighbour, nothing_launched }
+        let loading = unexplained.take(&mut self.loads);
+        let rest: u64 = unexplained.parts.drain(..).map(Interval::length).sum();
+        Gap { waits, behind_neighbour, nothing_launched: loading + rest, loading }
     }
 }
 
 impl Idle {
     /// `runs` is in order of start, and not empty.
-    pub fn of(runs: &[Run], waits: &[Spans; WAITS], unseen: &Spans, gpu: &Occupancy) -> Self {
+    pub fn of(
+        runs: &[Run],
+        waits: &[Spans; WAITS],
+        loads: &Spans,
+        unseen: &Spans,
+        gpu: &Occupancy,
+    ) -> Self {
         let first_start = runs[0].start;
         let pending: Spans =
             runs.iter().map(|run| Interval::new(run.submitted, run.start)).collect();
@@ -150,6 +168,7 @@ impl Idle {
             behind_neighbour: behind_neighbour.cursor(first_start),
             waits: waits.each_ref().map(|wait| wait.cursor(first_start)),
             pending: pending.cursor(first_start),
+            loads: loads.cursor(first_start),
             unexplained: Unexplained::default(),
         };
         let mut idle = Self::default();
@@ -185,6 +204,11 @@ impl Idle {
         }
         self.nothing_launched += gap.nothing_launched;
         self.behind_neighbour += gap.behind_neighbour;
+        if gap.loading > 0 {
+            self.loading += gap.loading;
+            return self.around_loads.add(gap.nothing_launched);
+        }
+        self.elsewhere += gap.nothing_launched;
         let [other_waits @ .., synchronizing, launching] = gap.waits;
         if other_waits.iter().any(|time| *time > 0) {
             return;
@@ -195,10 +219,13 @@ impl Idle {
             && launching <= MAX_LAUNCH_GAP_NS;
         match drained_after {
             // Without the wait, the host's own work could have hidden behind the kernel.
-            Some(1) => self
-                .after_lone_kernels
-                .add(synchronizing + launching + gap.nothing_launched.min(kernel)),
+            Some(1) => {
+                let hidden = gap.nothing_launched.min(kernel);
+                self.elsewhere -= hidden;
+                self.after_lone_kernels.add(synchronizing + launching + hidden)
+            }
             None if is_launch_bound => {
+                self.elsewhere -= gap.nothing_launched;
                 self.between_small_kernels.add(launching + gap.nothing_launched)
             }
             _ => {}
@@ -243,7 +270,7 @@ mod tests {
         waits[Wait::Allocation as usize] = spans(&[(120, 150)]);
         let others = spans(&[(155, 160), (300, 390)]);
         let gpu = Occupancy { computing: others, shared: Spans::default() };
-        let idle = Idle::of(&runs, &waits, &spans(&[(500, 580)]), &gpu);
+        let idle = Idle::of(&runs, &waits, &Spans::default(), &spans(&[(500, 580)]), &gpu);
         assert_eq!(idle.uses().map(|it| it.1), [310, 40, 40, 20, 0, 30, 0, 90, 80]);
     }
 

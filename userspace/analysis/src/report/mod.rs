@@ -1,20 +1,26 @@
 //! Where the time went, and what is wrong.
 //!
-//! - `idle`: the cause of each gap. `findings`: the faults that those add up to.
-//! - `steps`: repeated marker ranges. `flames`: GPU time by calling stack.
+//! - `idle`: the cause of each gap. `causes`: the code behind those, from `--cpu`.
+//! - `findings`: the faults that they add up to, each of one of the `kinds`.
+//! - `steps`: repeated marker ranges. `flames`: GPU time and idle time by stack.
 
+mod causes;
 mod findings;
 mod flames;
 mod idle;
+mod kinds;
 mod steps;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-pub use findings::{Finding, Kind};
+pub use causes::Place;
+pub use findings::Finding;
 pub use flames::Flame;
 pub use idle::Use;
+pub use kinds::Kind;
 use rocprof_bpf_model::{AgentId, ProcessId, label};
-use rocprof_bpf_view::{Distribution, Interval, Spans, Summary};
+pub use rocprof_bpf_view::idle::Cause;
+use rocprof_bpf_view::{Distribution, Interval, Spans, Summary, idle::Blames};
 use serde::Serialize;
 pub use steps::Steps;
 
@@ -22,6 +28,7 @@ use crate::{
     Caveats, Profile,
     profile::{GpuWork, Host, Run},
 };
+use causes::CauseSum;
 use findings::OnGpu;
 use idle::{Idle, Occupancy};
 
@@ -44,6 +51,8 @@ pub struct Account {
     pub gpu: String,
     pub length_ns: u64,
     pub uses_ns: BTreeMap<Use, u64>,
+    /// The same idle time, by what the CPU was doing. It is empty without `--cpu`.
+    pub idle_ns: BTreeMap<Cause, u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -84,6 +93,8 @@ pub struct Report {
     #[serde(skip)]
     pub flame: Flame,
     #[serde(skip)]
+    pub idle_flame: Flame,
+    #[serde(skip)]
     pub has_stacks: bool,
 }
 
@@ -115,6 +126,7 @@ fn gpu_name(profile: &Profile, gpu: AgentId, user: ProcessId) -> String {
 
 /// Who used a GPU, and when.
 struct GpuUsers {
+    id: AgentId,
     name: String,
     occupancy: Occupancy,
     /// The busiest first.
@@ -161,7 +173,7 @@ impl Report {
             busy_ns: busy.covered(Interval::new(began.0, u64::MAX)),
             busy_over_time: (0..MOMENTS).map(busy_share).collect(),
         });
-        GpuUsers { name, occupancy: Occupancy { computing, shared }, processes }
+        GpuUsers { id: gpu, name, occupancy: Occupancy { computing, shared }, processes }
     }
 
     fn add_process(
@@ -171,21 +183,27 @@ impl Report {
         mut host: Host,
         runs: Vec<(&GpuUsers, Vec<Run>)>,
         unseen: &Spans,
+        blames: &Blames,
     ) {
+        let loads = Spans::of(std::mem::take(&mut host.loads));
         let waits = std::mem::take(&mut host.waits).map(Spans::of);
         let (pid, title) = pid_and_title(profile, id);
         let mut gpus = Vec::new();
         for (users, mut runs) in runs {
             runs.sort_unstable_by_key(|run| run.start);
-            let idle = Idle::of(&runs, &waits, unseen, &users.occupancy);
+            let idle = Idle::of(&runs, &waits, &loads, unseen, &users.occupancy);
+            let own =
+                blames.iter().filter(|(blame, _)| (blame.process, blame.gpu) == (id, users.id));
+            let causes = CauseSum::all(own, &profile.view);
             self.accounts.push(Account {
                 pid,
                 process: title.clone(),
                 gpu: users.name.clone(),
                 length_ns: idle.length(),
                 uses_ns: idle.uses().into(),
+                idle_ns: causes.iter().map(|sum| (sum.cause, sum.nanoseconds)).collect(),
             });
-            gpus.push(OnGpu { idle, neighbours: users.neighbours_of(id, profile) });
+            gpus.push(OnGpu { idle, causes, neighbours: users.neighbours_of(id, profile) });
         }
         for finding in findings::of(&host, &gpus) {
             let caveats = profile.caveats(Some(id)).all();
@@ -210,6 +228,8 @@ impl Report {
             }
         }
         let unseen = Spans::of(std::mem::take(&mut profile.gathered.unseen));
+        let blames = std::mem::take(&mut profile.idle_causes).of_recording(&profile.view);
+        self.idle_flame = Flame::of_idle_time(&blames, &profile.view);
         for (id, host) in BTreeMap::from_iter(profile.gathered.hosts.drain()) {
             self.add_process(
                 profile,
@@ -217,6 +237,7 @@ impl Report {
                 host,
                 by_process.remove(&id).unwrap_or_default(),
                 &unseen,
+                &blames,
             );
         }
         self.findings.sort_by_key(|finding| Reverse((finding.cost_ns, finding.bytes)));
@@ -253,13 +274,17 @@ impl Report {
             unix_ns: definitions.start.unix_nanoseconds,
             length_ns: profile.length(),
             events: profile.events,
-            processes: definitions.processes.len(),
+            processes: definitions
+                .processes
+                .values()
+                .filter(|process| !process.is_worker())
+                .count(),
             kernels: ranked(kernels),
             calls: ranked(profile.call_times().into_iter()),
             copies: copies.collect(),
             caveats: profile.caveats(None),
-            flame: Flame::of(&profile),
-            has_stacks: !definitions.stacks.is_empty(),
+            flame: Flame::of_gpu_time(&profile),
+            has_stacks: profile.gathered.flames.has_stacks(),
             ..Self::default()
         };
         report.add_steps(&mut profile);

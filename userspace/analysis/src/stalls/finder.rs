@@ -155,6 +155,7 @@ impl Finder {
             | Entry::Process(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
+            | Entry::Cpu(_)
             | Entry::Nothing => {}
         }
     }

@@ -98,6 +98,7 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
         unix_nanoseconds: from,
         domains,
         omits_chatty_calls,
+        follows_cpu: inputs.iter().any(|input| input.start.follows_cpu),
         ..inputs[0].start.clone()
     };
     let mut writer = Writer::new(output)?;

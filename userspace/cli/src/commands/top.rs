@@ -40,6 +40,9 @@ impl Subset for OfTop {
             Pid | Container | Pod | Cgroup | User | Comm | SlurmJob | MaxOverhead | RocmRoot => {
                 Some(flag.argument(group))
             }
+            Cpu => Some(flag.argument(group).help(
+                "Sample stacks so often, to say why each process idles; or off [default: 99, as root]",
+            )),
             OutputDirectory | OutputFile | OutputFormat => {
                 Some(flag.argument(group).help_heading("Traces saved with the key w"))
             }
@@ -167,6 +170,9 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     let mut settings = arguments.flags.settings()?;
     if !settings.0.contains_key(&Key::Pid) {
         settings.turn_on(Key::AllProcesses);
+    }
+    if !settings.0.contains_key(&Key::Cpu) && Capabilities::detect().lack_for_cpu().is_none() {
+        settings.turn_on(Key::Cpu);
     }
     let library_folders = request::folders_to_probe(invoker, &settings);
     let mut config = Config {

@@ -14,6 +14,7 @@ pub enum Key {
     SlurmJob,
     Calls,
     Stacks,
+    Cpu,
     MaxOverhead,
     Inject,
     SysTrace,

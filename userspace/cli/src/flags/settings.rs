@@ -34,7 +34,7 @@ impl Setting {
                 values.sort();
                 values.dedup();
             }
-            (Takes::Many(_), _) | (Takes::One(_), [_]) => {}
+            (Takes::Many(_), _) | (Takes::One(_) | Takes::Optional(_), [_]) => {}
             (Takes::Switch, [value]) => {
                 let is_on = match value.to_lowercase().as_str() {
                     "true" | "t" | "yes" | "y" | "on" | "1" => true,

@@ -9,6 +9,8 @@ pub enum Takes {
     /// An optional true or false.
     Switch,
     One(&'static str),
+    /// A value, or nothing, which stands for true.
+    Optional(&'static str),
     Many(&'static str),
 }
 
@@ -43,6 +45,10 @@ const fn switch(key: Key, names: &'static str, help: &'static str) -> Flag {
 
 const fn one(key: Key, names: &'static str, value: &'static str, help: &'static str) -> Flag {
     Flag { key, names, takes: Takes::One(value), help }
+}
+
+const fn optional(key: Key, names: &'static str, value: &'static str, help: &'static str) -> Flag {
+    Flag { key, names, takes: Takes::Optional(value), help }
 }
 
 const fn many(key: Key, names: &'static str, value: &'static str, help: &'static str) -> Flag {
@@ -81,6 +87,7 @@ pub static GROUPS: &[Group] = &[
     tracing("Detail and cost", &[
         one(Calls, "calls ROCPROF_BPF_CALLS", "HOW", "Trace calls in-process, which needs no root, or with uprobes [default: auto, which is in-process for -- APP]"),
         switch(Stacks, "stacks", "Record who called each launch, copy, allocation and synchronization"),
+        optional(Cpu, "cpu", "HZ", "Record threads' states, and sample their stacks so often, to say why the GPU was idle; or off [default: 99]"),
         one(MaxOverhead, "max-overhead", "PERCENT", "Stop probing, for a while, a function that costs a thread more; or off [default: 2% host-wide with no domain flag, else off]"),
         switch(Inject, "inject", "Load the shim into running processes that lack it, for GPU times"),
     ]),
@@ -218,6 +225,9 @@ impl Flag {
         match self.takes {
             Takes::Switch => {
                 argument.value_name("BOOL").num_args(0..=1).default_missing_value("true")
+            }
+            Takes::Optional(value) => {
+                argument.value_name(value).num_args(0..=1).default_missing_value("true")
             }
             Takes::One(value) => argument.value_name(value),
             Takes::Many(value) => {

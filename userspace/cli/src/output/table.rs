@@ -23,8 +23,7 @@ fn coverage(tally: &Tally) -> String {
 }
 
 pub fn processes(survey: &Survey) -> String {
-    let mut rows: Vec<_> =
-        survey.definitions().processes.values().zip(survey.processes.values()).collect();
+    let mut rows: Vec<_> = survey.traced().collect();
     rows.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.lost > 0, tally.records())));
     let hidden = rows.split_off(rows.len().min(MAX_ROWS)).len();
     rows.sort_by_key(|(process, _)| process.pid.host);
@@ -60,7 +59,7 @@ pub fn processes(survey: &Survey) -> String {
 /// Each distinct warning once, with the processes that it is about.
 pub fn warnings(survey: &Survey) -> Vec<String> {
     let mut pids_by_text = BTreeMap::<String, Vec<String>>::new();
-    let of_processes = survey.definitions().processes.values().zip(survey.processes.values());
+    let of_processes = survey.traced();
     let all = of_processes
         .map(|(process, tally)| (Some(process.pid.host), tally))
         .chain([(None, &survey.host)]);

@@ -47,9 +47,7 @@ impl Writer<'_> {
         if !is_per_process {
             sets.insert(self.prefix(self.run, survey), Default::default());
         }
-        for (process, tally) in
-            survey.definitions().processes.values().zip(survey.processes.values())
-        {
+        for (process, tally) in survey.traced() {
             if !is_per_process || tally.records() + tally.lost > 0 {
                 let (processes, records) = sets.entry(self.prefix(process, survey)).or_default();
                 processes.push(process.id);

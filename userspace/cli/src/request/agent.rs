@@ -17,7 +17,8 @@ use crate::{
 
 const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
 /// With those that choose domains.
-const TRACE_FLAGS: [Key; 8] = [
+const TRACE_FLAGS: [Key; 9] = [
+    Key::Cpu,
     Key::Container,
     Key::Pod,
     Key::Cgroup,
@@ -81,7 +82,7 @@ pub fn tracing(
     if let Some(refused) = settings.0.keys().find(|key| !is_allowed(**key)) {
         let name = table::name_of(*refused);
         return Err(complain(&format!(
-            "the agent takes no --{name}: only domains, selections, --max-overhead and --rocm-root"
+            "the agent takes no --{name}: only domains, selections, --cpu, --max-overhead and --rocm-root"
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;

@@ -19,6 +19,10 @@ use crate::{
 /// The share of a thread's time that a trace of the whole host may take, if no flag says.
 const USUAL_OVERHEAD: f64 = 0.02;
 
+/// It is no round number, so that samples do not keep step with a job's own timers.
+const USUAL_HERTZ: u32 = 99;
+const MAX_HERTZ: u32 = 1000;
+
 pub struct CollectRequest {
     /// Its tracer is yet to be chosen.
     pub config: Config,
@@ -53,6 +57,20 @@ fn overhead(text: &str) -> Result<Option<f64>, &'static str> {
         Some(percent) => Ok(Some(percent / 100.0)),
         None if text.eq_ignore_ascii_case("off") => Ok(None),
         None => Err("give a percentage such as 2%, or off"),
+    }
+}
+
+/// `None` is off.
+fn hertz(text: &str) -> Result<Option<u32>, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "on" => Ok(Some(USUAL_HERTZ)),
+        "false" | "off" => Ok(None),
+        number => match number.trim_end_matches("hz").parse() {
+            Ok(hertz @ 1..=MAX_HERTZ) => Ok(Some(hertz)),
+            _ => {
+                Err("give samples a second, from 1 to 1000, or off; put -- before the application")
+            }
+        },
     }
 }
 
@@ -112,6 +130,7 @@ impl CollectRequest {
             domains,
             inspection,
             records_stacks: settings.is_on(Key::Stacks),
+            cpu_hertz: settings.one(Key::Cpu, hertz)?.flatten(),
             shim_to_inject: injects.then_some(embedded::SHIM),
             omits_chatty_calls: is_default,
             omits_registration: settings.is_on(Key::HipApi)

@@ -55,6 +55,11 @@ pub fn for_running(
         _ if is_whole_host && !may_probe => {
             anyhow::bail!("tracing the whole host needs root: run this with sudo")
         }
+        _ if config.cpu_hertz.is_some() && !may_probe => {
+            anyhow::bail!(
+                "--cpu on a running process needs root: run this with sudo, or launch the job"
+            )
+        }
         (Some(Tracer::InProcess), _) => Ok(Tracer::InProcess),
         _ if may_probe => Ok(Tracer::Uprobes),
         (Some(Tracer::Uprobes), _) => {

@@ -25,12 +25,13 @@ pub struct RawStack {
 
 fn python_frames(run: &[RawPythonFrame]) -> impl Iterator<Item = Frame> {
     run.iter().filter(|it| it.frame.code != 0).map(|python| match &python.code {
-        Some(code) => Frame {
+        // A sample can catch a frame that is half made.
+        Some(code) if !code.name.is_empty() => Frame {
             function: code.name.clone(),
             file: code.file.clone(),
             line: code.line_at(python.frame.position),
         },
-        None => Frame { function: "(unknown)".into(), file: "Python".into(), line: None },
+        _ => Frame { function: "(unknown)".into(), file: "Python".into(), line: None },
     })
 }
 
@@ -39,6 +40,7 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
     let mut runs = stack.python.split_inclusive(|it| it.frame.ends_run != 0);
     let mut frames = Vec::new();
     let mut after_last_run = None;
+    let mut unknown_python = stack.space.as_ref().and_then(|space| space.unknown_python.as_ref());
     for call in stack.native.iter().map(|address| address.wrapping_sub(1)) {
         let Some((space, module)) =
             stack.space.as_ref().and_then(|space| Some((space, space.module_at(call)?)))
@@ -54,6 +56,10 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
         let library = module.mapping.file_name();
         if library == HOOK_FILE_NAME {
             continue;
+        }
+        if let Some(version) = unknown_python.take_if(|_| python::may_be_interpreter(library)) {
+            let function = format!("(the frames of CPython {version} cannot be read)");
+            frames.push(Frame { function, ..Frame::default() });
         }
         let mut named = source(space, module, own);
         // The interpreter's own frames say nothing that the Python frames do not.

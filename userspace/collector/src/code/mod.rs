@@ -1,6 +1,6 @@
 //! What a process's addresses mean: its call stacks, and the names of its kernels.
 //!
-//! - `spaces`: the files that each process has mapped, held open so that they outlast it.
+//! - `spaces`: the files that each process has mapped, held open so that they outlast it. One is the `vdso`.
 //! - `stacks`: records become stacks of addresses, and rules for the `walker` that sent them.
 //! - `naming`: a thread that turns addresses into names, and `frames`, how it names a stack.
 //! - [`helper`]: a process that reads debug information for that thread.
@@ -10,12 +10,13 @@ pub mod helper;
 mod naming;
 mod spaces;
 mod stacks;
+mod vdso;
 mod walker;
 
 pub(crate) use {
     frames::{RawPythonFrame, RawStack},
     naming::Namer,
     spaces::{Module, Space, Spaces},
-    stacks::Stacks,
+    stacks::{Sighting, Stacks},
     walker::{NoWalker, Walker},
 };

@@ -11,7 +11,7 @@ use rocprof_bpf_records::stacks::{self, Rule};
 use rocprof_bpf_symbols::{elf::Elf, files, python, x86_64::unwind};
 use rustc_hash::FxHashMap;
 
-use super::walker::Walker;
+use super::{vdso, walker::Walker};
 use crate::{
     host::{
         maps::{self, Mapping},
@@ -24,6 +24,8 @@ const MAX_MODULES: usize = 4096;
 const MAX_OPEN_FILES: usize = 16384;
 /// How long records may still name a space that is no more.
 const GRACE_NS: u64 = 1_000_000_000;
+/// Code that is in no file, such as a compiler makes at run time, must not keep the collector looking.
+const TIME_OVER_TIME_LOOKING: u64 = 20;
 
 #[derive(Clone)]
 pub struct Module {
@@ -39,6 +41,8 @@ pub struct Space {
     pub root: Option<File>,
     /// In order of address.
     pub modules: Vec<Module>,
+    /// The version of a CPython whose frames cannot be read.
+    pub unknown_python: Option<String>,
 }
 
 impl Space {
@@ -70,6 +74,9 @@ pub struct News {
 #[derive(Default)]
 pub struct Spaces {
     walks_stacks: bool,
+    /// Nobody says when a process maps a file, and its stacks may begin anywhere.
+    is_for_samples: bool,
+    next_look: FxHashMap<u32, Time>,
     current: FxHashMap<u32, (Arc<Space>, stacks::Space)>,
     past: Vec<(Time, Arc<Space>)>,
     /// By device, inode and time of change, so that processes share a descriptor.
@@ -80,6 +87,24 @@ pub struct Spaces {
 impl Spaces {
     pub fn new(walks_stacks: bool) -> Self {
         Self { walks_stacks, ..Self::default() }
+    }
+
+    pub fn for_samples() -> Self {
+        Self { walks_stacks: true, is_for_samples: true, ..Self::default() }
+    }
+
+    /// A stack has an address in no known file. Says whether the process's files are now up to date.
+    pub fn refresh(&mut self, pid: u32, walker: &mut dyn Walker) -> bool {
+        if !self.is_for_samples {
+            return true;
+        }
+        let began = now();
+        if self.next_look.get(&pid).is_some_and(|next| began < *next) {
+            return false;
+        }
+        let is_there = self.look_at(pid, walker).is_some();
+        self.next_look.insert(pid, began.plus(now().since(began) * TIME_OVER_TIME_LOOKING));
+        is_there
     }
 
     pub fn follows(&self, pid: u32) -> bool {
@@ -114,7 +139,8 @@ impl Spaces {
             .take(MAX_MODULES)
             .filter_map(|mapping| spaces.module(pid, mapping))
             .collect();
-        Some(Space { id: 0, pid, start_ticks: process::start_ticks(pid)?, root, modules })
+        let start_ticks = process::start_ticks(pid)?;
+        Some(Space { id: 0, pid, start_ticks, root, modules, unknown_python: None })
     }
 
     /// Looks at the process's mappings again. `None` if it has gone.
@@ -135,11 +161,16 @@ impl Spaces {
                 && old.as_ref()?.start_ticks == start_ticks;
             is_same.then(|| Module { mapping: mapping.clone(), ..module.clone() })
         };
-        let modules: Vec<_> = mappings
+        let mut modules: Vec<_> = mappings
             .into_iter()
             .filter_map(|mapping| kept(&mapping).or_else(|| self.module(pid, mapping)))
             .collect();
-        let mut space = Space { id: told.map_or(0, |it| it.id), pid, start_ticks, root, modules };
+        if self.is_for_samples {
+            modules.extend(vdso::module_of(pid));
+            modules.sort_by_key(|module| module.mapping.addresses.start);
+        }
+        let id = told.map_or(0, |told| told.id);
+        let mut space = Space { id, pid, start_ticks, root, modules, unknown_python: None };
         let is_still_there = |old: &Module| {
             let new = space.module_at(old.mapping.addresses.start);
             new.is_some_and(|new| Arc::ptr_eq(&new.elf, &old.elf) && new.bias == old.bias)
@@ -163,11 +194,15 @@ impl Spaces {
                 .find_map(|module| Some((python::recognize(&module.elf)?, module.bias)))
             {
                 Some((Ok(found), bias)) => {
-                    (told.interpreter, told.python) = (found.main.wrapping_add(bias), found.layout)
+                    told.interpreter = found.main.wrapping_add(bias);
+                    told.python = found.layout;
+                    told.runtime = found.runtime.start.wrapping_add(bias);
+                    told.runtime_bytes = found.runtime.end - found.runtime.start;
                 }
                 Some((Err(version), _)) => news.unsupported_python = Some(version),
                 None => {}
             }
+            space.unknown_python.clone_from(&news.unsupported_python);
             walker.set_space(pid, Some(told));
         }
         self.current.insert(pid, (Arc::new(space), told));
@@ -176,6 +211,7 @@ impl Spaces {
 
     pub fn forget(&mut self, pid: u32, walker: &mut dyn Walker) {
         self.past.extend(self.current.remove(&pid).map(|(space, _)| (now(), space)));
+        self.next_look.remove(&pid);
         walker.set_space(pid, None);
     }
 

@@ -10,11 +10,11 @@ use rocprof_bpf_model::{StackId, Time};
 use rocprof_bpf_records::{
     ring::kind,
     stacks::{
-        Code, MAX_NATIVE_FRAMES, MAX_PAGES, MAX_REMEMBERED, PAGE_BYTES, Page, PythonFrame, Rule,
-        RuleKey, Stack, base, walk,
+        Code, MAX_NATIVE_FRAMES, MAX_PAGES, MAX_REMEMBERED, PAGE_BYTES, Page, PythonFrame,
+        Registers, Rule, RuleKey, Stack, StackHead, base, walk,
     },
 };
-use rocprof_bpf_symbols::python::CodeObject;
+use rocprof_bpf_symbols::python::{self, CodeObject};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -41,6 +41,8 @@ pub struct Sighting {
 
 #[derive(Default)]
 pub struct Stacks {
+    /// Set in every id, to tell these stacks from another source's.
+    id_bits: u32,
     /// For each thread's next stack.
     pages: FxHashMap<u32, VecDeque<Page>>,
     rules: FxHashMap<(u64, u64), Rule>,
@@ -61,7 +63,32 @@ fn bounded<K, V>(map: &mut FxHashMap<K, V>, limit: usize) -> &mut FxHashMap<K, V
     map
 }
 
+/// Those that its names depend on. Python's frames stand for the interpreter's own.
+fn telling_addresses(stack: &RawStack, has_python: bool) -> Vec<u64> {
+    let is_interpreters = |address: u64| {
+        let module =
+            stack.space.as_ref().and_then(|space| space.module_at(address.wrapping_sub(1)));
+        module.is_some_and(|module| python::may_be_interpreter(module.mapping.file_name()))
+    };
+    let mut addresses = stack.native.clone();
+    if has_python {
+        addresses.iter_mut().filter(|it| is_interpreters(**it)).for_each(|address| *address = 0);
+        addresses.dedup_by(|next, kept| *next == 0 && *kept == 0);
+    }
+    addresses
+}
+
 impl Stacks {
+    pub fn with_id_bits(id_bits: u32) -> Self {
+        Self { id_bits, ..Self::default() }
+    }
+
+    /// From now on, no stack is given the id of an earlier one.
+    pub fn forget_ids(&mut self) {
+        self.unwound.clear();
+        self.lasting_aliases = 0;
+    }
+
     pub fn takes(record: &[u8]) -> bool {
         matches!(record.first(), Some(&(kind::STACK | kind::STACK_PAGE | kind::PYTHON_CODE)))
     }
@@ -95,15 +122,13 @@ impl Stacks {
         None
     }
 
-    /// Adds to `stack` the frames beyond the last that the probes had a rule for.
-    fn unwind(
+    /// The return addresses from `first` outwards, each with its rule.
+    fn walk(
         &mut self,
-        record: &Stack,
+        first: Registers,
         space: &Space,
-        stack: &mut RawStack,
-        walker: &mut dyn Walker,
-    ) {
-        let pages = self.pages.remove(&record.head.thread).unwrap_or_default();
+        pages: &VecDeque<Page>,
+    ) -> Vec<(u64, Rule)> {
         let read = |address: u64| {
             let page =
                 pages.iter().find(|page| address.wrapping_sub(page.address) < PAGE_BYTES as u64)?;
@@ -111,20 +136,51 @@ impl Stacks {
                 *page.bytes[(address - page.address) as usize..].first_chunk()?,
             ))
         };
-        let mut frame = record.head.last;
-        while stack.native.len() <= MAX_NATIVE_FRAMES {
-            let rules = bounded(&mut self.rules, MAX_REMEMBERED as usize);
-            let rule = *rules
-                .entry((space.id, frame.pc))
-                .or_insert_with(|| space.rule_for(frame.pc).unwrap_or_default());
-            // Even one that is known here: the probes forget, too.
-            walker.add_rule(RuleKey { space: space.id, pc: frame.pc }, rule);
-            stack.is_cut = rule.base != base::OUTERMOST;
-            let Some(caller) = rule.caller(frame, read) else { break };
-            stack.native.push(caller.pc);
-            frame = caller;
+        let mut steps = Vec::new();
+        let mut next = Some(first);
+        while let Some(frame) = next.filter(|_| steps.len() <= MAX_NATIVE_FRAMES) {
+            let rule = match space.module_at(frame.pc.wrapping_sub(1)) {
+                Some(_) => *bounded(&mut self.rules, MAX_REMEMBERED as usize)
+                    .entry((space.id, frame.pc))
+                    .or_insert_with(|| space.rule_for(frame.pc).unwrap_or_default()),
+                None => Rule::default(),
+            };
+            steps.push((frame.pc, rule));
+            next = rule.caller(frame, read).filter(|caller| caller.pc != 0);
         }
+        steps
+    }
+
+    /// Adds to `stack` the frames beyond the last that the probes had a rule for.
+    fn unwind(
+        &mut self,
+        head: &StackHead,
+        stack: &mut RawStack,
+        spaces: &mut Spaces,
+        walker: &mut dyn Walker,
+    ) {
+        let pages = self.pages.remove(&head.thread).unwrap_or_default();
+        let Some(mut space) = stack.space.clone() else { return };
+        let mut steps = self.walk(head.last, &space, &pages);
+        let is_stray = |(pc, _): &(u64, Rule)| space.module_at(pc.wrapping_sub(1)).is_none();
+        let mut certain = steps.len();
+        if steps.last().is_some_and(is_stray) {
+            certain -= 1;
+            if spaces.refresh(head.pid, walker) {
+                let latest = spaces.find(head.pid, head.space).or(spaces.find(head.pid, 0));
+                space = latest.cloned().unwrap_or(space);
+                steps = self.walk(head.last, &space, &pages);
+                certain = steps.len();
+            }
+        }
+        // Even those that are known here: the probes forget, too.
+        for &(pc, rule) in &steps[..certain] {
+            walker.add_rule(RuleKey { space: space.id, pc }, rule);
+        }
+        stack.is_cut = steps.last().is_none_or(|(_, rule)| rule.base != base::OUTERMOST);
+        stack.native.extend(steps.iter().skip(1).map(|(pc, _)| pc));
         stack.native.truncate(MAX_NATIVE_FRAMES);
+        stack.space = Some(space);
     }
 
     fn stack(
@@ -136,18 +192,19 @@ impl Stacks {
         let head = record.head;
         let python = record.python.get(..head.python_count as usize)?.to_vec();
         let mut stack = RawStack {
-            id: StackId(head.id),
+            id: StackId(head.id | self.id_bits),
             space: spaces.find(head.pid, head.space).cloned(),
             native: record.native.get(..head.native_count as usize)?.to_vec(),
             python: Vec::new(),
             is_cut: head.outcome != walk::WHOLE,
         };
-        if let Some(space) = stack.space.clone().filter(|_| head.outcome == walk::NEEDS_RULE) {
-            self.unwind(record, &space, &mut stack, walker);
+        if head.outcome == walk::NEEDS_RULE {
+            self.unwind(&head, &mut stack, spaces, walker);
         }
         stack.is_cut |= head.python_is_cut != 0;
-        let hash =
-            self.hasher.hash_one((stack.space.as_ref().map(|it| it.id), &stack.native, &python));
+        let space = stack.space.as_ref().map(|space| space.id);
+        let addresses = telling_addresses(&stack, !python.is_empty());
+        let hash = self.hasher.hash_one((space, addresses, stack.is_cut, &python));
         let first =
             *bounded(&mut self.unwound, MAX_REMEMBERED as usize).entry(hash).or_insert(stack.id);
         let lasts = head.is_remembered != 0;

@@ -2,7 +2,7 @@
 
 use rocprof_bpf_records::stacks::{Rule, RuleKey, Space};
 
-use crate::kernel::Probes;
+use crate::kernel::{Probes, SchedulerProbes};
 
 pub trait Walker {
     /// `None` once the process has ended.
@@ -17,6 +17,20 @@ impl Walker for Probes {
 
     fn add_rule(&mut self, key: RuleKey, rule: Rule) {
         Probes::add_rule(self, key, rule);
+    }
+}
+
+impl Walker for SchedulerProbes {
+    fn set_space(&mut self, pid: u32, space: Option<Space>) {
+        // The probes do this themselves, unless it ended just as it was first followed.
+        if space.is_none() {
+            self.unfollow(pid);
+        }
+        SchedulerProbes::set_space(self, pid, space);
+    }
+
+    fn add_rule(&mut self, key: RuleKey, rule: Rule) {
+        SchedulerProbes::add_rule(self, key, rule);
     }
 }
 

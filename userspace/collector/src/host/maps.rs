@@ -85,6 +85,13 @@ pub fn code_of(pid: u32) -> impl Iterator<Item = Mapping> {
     lines_of(pid).filter(|line| is_code(line)).filter_map(|line| parse(&line))
 }
 
+/// The code that the kernel maps into every process, such as that which reads the clock.
+pub fn vdso_of(pid: u32) -> Option<Mapping> {
+    let line = lines_of(pid).find(|line| line.ends_with(b"  [vdso]"))?;
+    let addresses = range_of(String::from_utf8_lossy(&line).split(' ').next()?)?;
+    Some(Mapping { addresses, offset: 0, inode: 0, path: "[vdso]".into() })
+}
+
 /// How far below `sp` the thread's stack reaches, at least.
 pub fn stack_room(pid: u32, sp: u64) -> Option<u64> {
     lines_of(pid).find_map(|line| {

@@ -5,6 +5,8 @@ use std::{
     io::Read,
 };
 
+use rocprof_bpf_records::ring::Ids;
+
 /// Empty if the process has gone.
 pub fn read(pid: u32, file: &str, limit: u64) -> String {
     let mut bytes = Vec::new();
@@ -29,6 +31,18 @@ pub fn innermost_id(pid: u32, key: &str) -> Option<u32> {
     let status = read(pid, "status", 64 << 10);
     let ids = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     ids.split_whitespace().next_back()?.parse().ok()
+}
+
+pub fn ids_of(outer: u32) -> Ids {
+    Ids { outer, inner: innermost_id(outer, "NSpid").unwrap_or(outer) }
+}
+
+/// Of a process or a thread. `None` if it has gone.
+pub fn name_of(id: u32) -> Option<[u8; 16]> {
+    let text = read(id, "comm", 16);
+    let mut name = [0; 16];
+    name.iter_mut().zip(text.strip_suffix('\n')?.bytes()).for_each(|(place, byte)| *place = byte);
+    Some(name)
 }
 
 /// As `wait` will report it, of a process that has ended and has not been waited for.

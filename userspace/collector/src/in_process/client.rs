@@ -12,7 +12,7 @@ use rocprof_bpf_records::{
 };
 
 use super::{
-    identity::{self, Identity},
+    identity::Identity,
     listener::Listener,
     memory::{CallMemory, Introduction},
     stream::{Stream, Translation},
@@ -21,7 +21,7 @@ use crate::{
     Error,
     code::{NoWalker, Walker},
     feed::RECORDS_PER_TURN,
-    host::describer,
+    host::{describer, process},
     kernel::now,
     pipeline::Pipeline,
 };
@@ -282,7 +282,7 @@ impl Client {
             if !self.identity.has_thread(stream.tid) {
                 ended.push(stream.serial);
             } else if std::mem::take(&mut stream.is_active) {
-                stream.name = identity::name_of(stream.tid.outer).unwrap_or(stream.name);
+                stream.name = process::name_of(stream.tid.outer).unwrap_or(stream.name);
             }
         }
         ended

@@ -9,7 +9,7 @@ use rustix::{
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use crate::host::process;
+use crate::host::process::{self, ids_of, name_of};
 
 pub struct Identity {
     pub pid: Ids,
@@ -20,18 +20,6 @@ pub struct Identity {
     name: [u8; 16],
     /// `None` where the kernel or a sandbox has none.
     pidfd: Option<OwnedFd>,
-}
-
-fn ids_of(outer: u32) -> Ids {
-    Ids { outer, inner: process::innermost_id(outer, "NSpid").unwrap_or(outer) }
-}
-
-/// Of a process or a thread. `None` if it has gone.
-pub fn name_of(id: u32) -> Option<[u8; 16]> {
-    let text = process::read(id, "comm", 16);
-    let mut name = [0; 16];
-    name.iter_mut().zip(text.strip_suffix('\n')?.bytes()).for_each(|(place, byte)| *place = byte);
-    Some(name)
 }
 
 /// From Linux 6.15, a descriptor keeps the status of a process that has been waited for.

@@ -93,6 +93,16 @@ impl Capabilities {
         }
     }
 
+    /// What keeps `--cpu` from using the scheduler's tracepoints, and how to get them.
+    pub fn lack_for_cpu(&self) -> Option<String> {
+        match self.lack {
+            _ if !self.is_privileged => Some("that needs root, so run this with sudo".into()),
+            Some(lack) => Some(format!("this kernel {lack}")),
+            None if !self.has_sleepable_uprobes => Some("that needs Linux 6.0 or later".into()),
+            None => None,
+        }
+    }
+
     pub fn attaching(&self, scope: &Scope) -> Attaching {
         match self.has_uprobe_multi && (self.has_process_filter || *scope == Scope::Host) {
             true => Attaching::InBulk,

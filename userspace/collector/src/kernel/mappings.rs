@@ -2,21 +2,16 @@
 //!
 //! This is perf's side band: it never holds a process up.
 
-use std::{
-    io,
-    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
-    ptr::NonNull,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::{io, os::fd::BorrowedFd};
 
 use bytemuck::{Pod, Zeroable};
-use perf_event_open_sys::bindings as perf;
+use perf_event_open_sys::bindings;
 use rocprof_bpf_model::Time;
 use rocprof_bpf_symbols::library::Library;
-use rustix::mm;
 
-const PAGE_BYTES: usize = 4096;
-const DATA_BYTES: usize = 16 * PAGE_BYTES;
+use super::perf::{self, Ring};
+
+const RING_BYTES: usize = 64 << 10;
 
 /// A file that a process has mapped as code.
 #[derive(Debug)]
@@ -32,7 +27,6 @@ pub struct Mapped {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Record {
-    header: u64,
     pid: u32,
     tid: u32,
     place_and_device: [u64; 4],
@@ -40,100 +34,42 @@ struct Record {
     generation_and_flags: [u64; 2],
 }
 
-struct CpuRing {
-    event: OwnedFd,
-    pages: NonNull<perf::perf_event_mmap_page>,
-}
-
-impl CpuRing {
-    fn open(cpu: u32) -> io::Result<Self> {
-        let mut attributes = perf::perf_event_attr {
-            size: size_of::<perf::perf_event_attr>() as u32,
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: perf::PERF_SAMPLE_TIME.into(),
-            clockid: libc::CLOCK_BOOTTIME,
-            ..Default::default()
-        };
-        attributes.set_mmap(1);
-        attributes.set_mmap2(1);
-        attributes.set_sample_id_all(1);
-        attributes.set_use_clockid(1);
-        attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = 1;
-        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes state their own size; the result is a new descriptor, and the
-        // mapping is a new one of it.
-        unsafe {
-            let event = match perf_event_open_sys::perf_event_open(
-                &mut attributes,
-                -1,
-                cpu as i32,
-                -1,
-                flags,
-            ) {
-                ..0 => return Err(io::Error::last_os_error()),
-                descriptor => OwnedFd::from_raw_fd(descriptor),
-            };
-            let access = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
-            let bytes = PAGE_BYTES + DATA_BYTES;
-            let pages =
-                mm::mmap(std::ptr::null_mut(), bytes, access, mm::MapFlags::SHARED, &event, 0)?;
-            Ok(Self { event, pages: NonNull::new_unchecked(pages.cast()) })
-        }
-    }
-
-    /// Takes the records that have arrived.
-    fn take(&mut self) -> Vec<u8> {
-        let page = self.pages.as_ptr();
-        // SAFETY: the kernel writes the head, and leaves the bytes from tail to head alone.
-        unsafe {
-            let head = AtomicU64::from_ptr(&raw mut (*page).data_head).load(Ordering::Acquire);
-            let tail = AtomicU64::from_ptr(&raw mut (*page).data_tail);
-            let data = page.cast::<u8>().add(PAGE_BYTES);
-            let offsets = tail.load(Ordering::Relaxed)..head;
-            let bytes = offsets.map(|offset| *data.add(offset as usize % DATA_BYTES)).collect();
-            tail.store(head, Ordering::Release);
-            bytes
-        }
-    }
-}
-
-impl Drop for CpuRing {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `open` made, and nothing refers to it.
-        let _ = unsafe { mm::munmap(self.pages.as_ptr().cast(), PAGE_BYTES + DATA_BYTES) };
-    }
+fn ring_of(core: u32) -> io::Result<Ring> {
+    let mut attributes = perf::software_event(bindings::PERF_COUNT_SW_DUMMY);
+    attributes.sample_type = bindings::PERF_SAMPLE_TIME.into();
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_watermark(1);
+    attributes.__bindgen_anon_2.wakeup_watermark = 1;
+    Ring::of(perf::open(attributes, perf::ANY, core as i32)?, RING_BYTES)
 }
 
 pub struct MappingWatch {
-    rings: Vec<CpuRing>,
+    rings: Vec<Ring>,
 }
 
 impl MappingWatch {
     pub fn start() -> io::Result<Self> {
-        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-        let rings = cpus.into_iter().map(CpuRing::open).collect::<io::Result<Vec<_>>>()?;
-        Ok(Self { rings })
+        Ok(Self {
+            rings: perf::online_cores()?.into_iter().map(ring_of).collect::<io::Result<_>>()?,
+        })
     }
 
     /// One becomes readable when there is news.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|ring| ring.event.as_fd())
+        self.rings.iter().map(Ring::descriptor)
     }
 
     /// The news, and whether the kernel had to drop some.
     pub fn take(&mut self) -> (Vec<Mapped>, bool) {
         let mut news = Vec::new();
         let mut dropped = false;
-        for bytes in self.rings.iter_mut().map(CpuRing::take) {
-            let mut rest = &bytes[..];
-            while let Some(&[kind, _, _, _, _, _, low, high]) = rest.first_chunk() {
-                let length = usize::from(u16::from_le_bytes([low, high])).max(8);
-                let Some(record) = rest.split_off(..length) else { break };
-                match kind.into() {
-                    perf::PERF_RECORD_MMAP2 => news.extend(parse(record)),
-                    perf::PERF_RECORD_LOST => dropped = true,
+        for bytes in self.rings.iter_mut().map(Ring::take) {
+            for (header, record) in perf::records(&bytes) {
+                match header.kind {
+                    bindings::PERF_RECORD_MMAP2 => news.extend(parse(record)),
+                    bindings::PERF_RECORD_LOST => dropped = true,
                     _ => {}
                 }
             }

@@ -4,9 +4,13 @@ mod capabilities;
 mod functions;
 mod instructions;
 mod mappings;
+mod object;
 mod offsets;
+pub(crate) mod perf;
 mod perf_uprobes;
 mod probes;
+mod programs;
+mod scheduler;
 pub(crate) mod shadow_stacks;
 pub(crate) mod trap_cost;
 mod types;
@@ -14,7 +18,9 @@ pub mod uprobes;
 
 pub use capabilities::Capabilities;
 pub use mappings::{Mapped, MappingWatch};
-pub use probes::{Probes, Program, ring_bytes_for};
+pub use object::ring_bytes_for;
+pub use probes::{Probes, Program};
+pub(crate) use scheduler::SchedulerProbes;
 pub use uprobes::{Link, Target};
 
 use rocprof_bpf_model::Time;

@@ -1,13 +1,6 @@
 //! Loads the BPF programs, and reads and writes their maps.
 
-use std::{
-    collections::HashSet,
-    io,
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::fs::MetadataExt,
-    },
-};
+use std::{io, os::fd::AsFd};
 
 use aya::{
     Ebpf, EbpfLoader,
@@ -23,17 +16,14 @@ use rocprof_bpf_records::{
 };
 
 use super::{
-    Capabilities, offsets,
+    Capabilities,
+    object::{self, Code, Plain, put, ring_bytes, take},
     uprobes::{self, Attaching, Link, Loaded, Target},
 };
 use crate::{Config, Error, Scope};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
-static OBJECT_WITHOUT_COOKIES: &[u8] =
-    aya::include_bytes_aligned!("../../../../ebpf/probes-5.10.o");
-
 fn object_for(attaching: Attaching) -> &'static [u8] {
-    if attaching == Attaching::WithoutCookies { OBJECT_WITHOUT_COOKIES } else { OBJECT }
+    if attaching == Attaching::WithoutCookies { object::WITHOUT_COOKIES } else { object::USUAL }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,14 +39,6 @@ pub enum Program {
 /// In the order of [`Program`].
 const PROGRAM_NAMES: [&str; 5] =
     ["call_return", "call_entry", "text_entry", "shim_emit", "stack_entry"];
-
-/// Lets aya move any plain structure in and out of a map.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
-
-// SAFETY: bytemuck's `Pod` promises all that aya's does.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 pub struct Probes {
     programs: Vec<Loaded>,
@@ -74,71 +56,21 @@ pub struct Probes {
     _loaded: Ebpf,
 }
 
-/// The collector reads about five million records a second. The largest ring holds what it reads in
-/// a tenth of one. More cores get no more, since they would outrun it with any ring.
-fn ring_bytes() -> u32 {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    ring_bytes_for(cores)
-}
-
-pub fn ring_bytes_for(cores: usize) -> u32 {
-    (cores.next_power_of_two().clamp(8, 16) as u32) << 21
-}
-
-fn take<T: TryFrom<Map, Error: std::error::Error>>(
-    loaded: &mut Ebpf,
-    name: &str,
-) -> Result<T, Error> {
-    let map = loaded.take_map(name).ok_or_else(|| Error::Refused(format!("no map {name}")))?;
-    map.try_into().map_err(Error::refused)
-}
-
-fn put<K: aya::Pod, V: aya::Pod>(map: &mut HashMap<MapData, K, V>, key: K, value: Option<V>) {
-    let _ = match value {
-        Some(value) => map.insert(key, value, 0),
-        None => map.remove(&key),
-    };
-}
-
-/// aya has made the maps. The same object is relocated again here, against their descriptors.
 fn load_uprobes(
     loaded: &Ebpf,
     with_stacks: bool,
     attaching: Attaching,
 ) -> Result<Vec<Loaded>, Error> {
-    let mut object = aya_obj::Object::parse(object_for(attaching)).map_err(Error::refused)?;
-    let definitions = std::mem::take(&mut object.maps);
-    let maps = loaded.maps().filter_map(|(name, map)| match map {
-        Map::Array(data)
-        | Map::HashMap(data)
-        | Map::LruHashMap(data)
-        | Map::PerCpuArray(data)
-        | Map::ProgramArray(data)
-        | Map::RingBuf(data) => Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?)),
-        _ => None,
-    });
-    let code_sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
-    object.relocate_maps(maps, &code_sections).map_err(Error::refused)?;
-    object.relocate_calls(&code_sections).map_err(Error::refused)?;
-    let code = |name: &str| &object.functions[&object.programs[name].function_key()].instructions;
-    let load = |name: &str| {
-        let may_sleep = name == "text_entry" && attaching != Attaching::WithoutCookies;
-        uprobes::load(name, code(name), may_sleep, attaching).map_err(Error::refused)
-    };
+    let code = Code::of(object_for(attaching), loaded)?;
     let names = &PROGRAM_NAMES[..Program::StackEntry as usize + usize::from(with_stacks)];
-    let mut programs: Vec<_> = std::thread::scope(|scope| {
-        let verifiers: Vec<_> = names.iter().map(|name| scope.spawn(|| load(name))).collect();
-        verifiers
-            .into_iter()
-            .map(|verifier| {
-                verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-            .collect::<Result<_, _>>()
+    let mut programs = object::load_together(names, |name| {
+        let may_sleep = *name == "text_entry" && attaching != Attaching::WithoutCookies;
+        uprobes::load(name, code.of_program(name), may_sleep, attaching).map_err(Error::refused)
     })?;
     if let Some(Map::ProgramArray(table)) = loaded.map("PROGRAMS") {
         for (index, program) in (0..).zip(&mut programs) {
             program
-                .reach_through(code("pass_cookie"), table.fd().as_fd(), index)
+                .reach_through(code.of_program("pass_cookie"), table.fd().as_fd(), index)
                 .map_err(Error::refused)?;
         }
     }
@@ -153,17 +85,11 @@ impl Probes {
                 "cannot walk stacks in a probe: remove --stacks, use Linux 6.0 or later",
             ));
         }
-        let namespace =
-            std::fs::metadata("/proc/self/ns/pid").map_err(Error::system("read /proc"))?;
-
         let settings = Plain(Settings {
-            ring_bytes: ring_bytes().into(),
-            pid_namespace: namespace.ino() as u32,
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
-            padding: 0,
             only_counts: config.only_counts_calls.into(),
-            offsets: offsets::read()?,
+            ..object::settings(false)?
         });
         let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };
         let mut loaded = EbpfLoader::new()

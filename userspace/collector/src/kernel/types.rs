@@ -75,7 +75,7 @@ impl<'a> Types<'a> {
         rest.is_some_and(|rest| rest.first() == Some(&0))
     }
 
-    /// Looks through anonymous structs and unions too, as C does.
+    /// In bits. It looks through anonymous structs and unions too, as C does.
     fn find(&self, outer: &[Word], field: &str) -> Option<u32> {
         let members =
             [STRUCT, UNION].contains(&kind(outer)).then(|| outer[HEAD_WORDS..].as_chunks().0)?;
@@ -84,11 +84,15 @@ impl<'a> Types<'a> {
                 0 => self.find(self.types.get((number(id) as usize).checked_sub(1)?)?, field)?,
                 _ => self.is_named(name, field).then_some(0)?,
             };
-            Some((number(place) & LOW_BITS) / 8 + inside)
+            Some((number(place) & LOW_BITS) + inside)
         })
     }
 
     pub fn offset(&self, structure: &str, field: &str) -> Option<u32> {
+        Some(self.bit_offset(structure, field)? / 8)
+    }
+
+    pub fn bit_offset(&self, structure: &str, field: &str) -> Option<u32> {
         let mut named = self.types.iter().filter(|described| {
             kind(described) == STRUCT && self.is_named(&described[NAME_WORD], structure)
         });

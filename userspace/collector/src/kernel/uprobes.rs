@@ -3,17 +3,19 @@
 use std::{
     ffi::CString,
     io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 
 use rocprof_bpf_records::maps::cookie;
 
-use super::{functions, instructions, perf_uprobes};
+use super::{
+    instructions, perf, perf_uprobes,
+    programs::{self, Kind, bpf, call},
+};
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-const SLEEPABLE: u32 = 1 << 4;
 const AT_RETURN: u32 = 1 << 0;
 
 /// The probes stay attached until this is dropped, or the collector dies.
@@ -84,77 +86,14 @@ impl Loaded {
             load_quietly("pass_cookie", &code, false, self.attaching)
         };
         let passer = self.cookie_passer.as_deref().map(own_copy).transpose()?;
-        perf_uprobes::set_program(&event, &passer.as_ref().unwrap_or(self).program)?;
+        perf::set_program(&event, &passer.as_ref().unwrap_or(self).program)?;
         Ok(event)
     }
 }
 
-/// # Safety
-/// Every address in `attributes` is valid for `command`.
-unsafe fn call(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<i32> {
-    // SAFETY: by this function's contract.
-    match unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) }
-    {
-        ..0 => Err(io::Error::last_os_error()),
-        result => Ok(result as i32),
-    }
-}
-
-/// # Safety
-/// As for [`call`], and `command` returns a descriptor.
-unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: by this function's contract.
-    unsafe { call(command, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
-}
-
-fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
-    // SAFETY: `bpf_attr` is plain integers, and the address outlives the call.
-    unsafe {
-        let mut attributes: bpf_attr = std::mem::zeroed();
-        let load = &mut attributes.__bindgen_anon_7;
-        load.btf = btf.as_ptr() as u64;
-        load.btf_size = btf.len() as u32;
-        bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes)
-    }
-}
-
-fn load_with_log(
-    name: &str,
-    code: &[bpf_insn],
-    sleepable: bool,
-    attaching: Attaching,
-    log: &mut [u8],
-) -> io::Result<Loaded> {
-    let (btf, functions) = functions::describe(name, code);
-    let types = load_types(&btf)?;
-    // SAFETY: `bpf_attr` is plain integers, and the addresses outlive the call.
-    unsafe {
-        let mut attributes: bpf_attr = std::mem::zeroed();
-        let load = &mut attributes.__bindgen_anon_3;
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load.expected_attach_type = if attaching == Attaching::InBulk { ATTACH_TYPE } else { 0 };
-        load.prog_flags = if sleepable { SLEEPABLE } else { 0 };
-        load.insns = code.as_ptr() as u64;
-        load.insn_cnt = code.len() as u32;
-        load.prog_btf_fd = types.as_raw_fd() as u32;
-        load.func_info = functions.as_ptr() as u64;
-        load.func_info_cnt = functions.len() as u32;
-        load.func_info_rec_size = size_of_val(&functions[0]) as u32;
-        load.license = c"Dual MIT/GPL".as_ptr() as u64;
-        for (place, byte) in load.prog_name.iter_mut().zip(name.bytes().take(15)) {
-            *place = byte as _;
-        }
-        if !log.is_empty() {
-            load.log_level = 1;
-            load.log_buf = log.as_mut_ptr() as u64;
-            load.log_size = log.len() as u32;
-        }
-        bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|program| Loaded {
-            program,
-            attaching,
-            cookie_passer: None,
-        })
-    }
+fn kind_for(attaching: Attaching, may_sleep: bool) -> Kind {
+    let attach_type = if attaching == Attaching::InBulk { ATTACH_TYPE } else { 0 };
+    Kind { program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE, attach_type, may_sleep }
 }
 
 pub fn load_quietly(
@@ -163,7 +102,8 @@ pub fn load_quietly(
     sleepable: bool,
     attaching: Attaching,
 ) -> io::Result<Loaded> {
-    load_with_log(name, code, sleepable, attaching, &mut [])
+    let program = programs::load_quietly(name, code, kind_for(attaching, sleepable))?;
+    Ok(Loaded { program, attaching, cookie_passer: None })
 }
 
 /// The verifier's last words on a refusal are logged, for those who ask.
@@ -173,15 +113,8 @@ pub fn load(
     sleepable: bool,
     attaching: Attaching,
 ) -> io::Result<Loaded> {
-    load_quietly(name, code, sleepable, attaching).map_err(|error| {
-        // Before Linux 6.4, a log that is full keeps its beginning.
-        let mut log = vec![0; 15 << 20];
-        let _ = load_with_log(name, code, sleepable, attaching, &mut log);
-        let log = &log[..log.iter().position(|it| *it == 0).unwrap_or(log.len())];
-        let last_words = String::from_utf8_lossy(&log[log.len().saturating_sub(4096)..]);
-        last_words.lines().for_each(|line| log::debug!("verifier: {line}"));
-        io::Error::new(error.kind(), format!("{name}: {error}"))
-    })
+    let program = programs::load(name, code, kind_for(attaching, sleepable))?;
+    Ok(Loaded { program, attaching, cookie_passer: None })
 }
 
 /// A program that does nothing, for finding out what the kernel can do, and at what cost.

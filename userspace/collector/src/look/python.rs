@@ -49,13 +49,13 @@ impl Subject {
 
     fn python_frame(&self, frame: u64, layout: &PythonLayout) -> Option<RawPythonFrame> {
         let kind = self.word(frame, layout.frame_kind)? as u8;
-        if layout.minor > 11 && kind == OWNED_BY_C_STACK {
+        if layout.minor > 11 && kind >= FIRST_OWNER_IN_C {
             return Some(RawPythonFrame {
                 frame: PythonFrame { ends_run: 1, ..PythonFrame::default() },
                 code: None,
             });
         }
-        let code = self.word(frame, layout.frame_code)?;
+        let code = self.word(frame, layout.frame_code)? & !REFERENCE_TAG_BITS;
         let (position, ends_run) =
             layout.place(code, self.word(frame, layout.frame_position)?, kind);
         Some(RawPythonFrame {

@@ -37,8 +37,6 @@ use timeline::{HeldCall, Timeline};
 
 /// A probe that is dropped is gone within this long.
 const DROP_TAKES_NS: u64 = 1_000_000_000;
-/// Most of what is younger ends before anyone could ask, so a status leaves it out.
-const MIN_OPEN_AGE_NS: u64 = 500_000_000;
 
 pub enum Fate {
     Ended { wait_status: Option<u16> },
@@ -62,7 +60,7 @@ pub struct ProcessTrace {
     streams: Streams,
 }
 
-fn system_id(ids: Ids) -> SystemId {
+pub fn system_id(ids: Ids) -> SystemId {
     SystemId { host: ids.outer, inner: ids.inner }
 }
 
@@ -140,6 +138,32 @@ impl ProcessTrace {
 
     pub fn pid(&self) -> u32 {
         self.definition.pid.host
+    }
+
+    pub fn definition(&self) -> &Process {
+        &self.definition
+    }
+
+    pub fn is_paused_at(&self, time: Time) -> bool {
+        self.timeline.is_paused_at(time)
+    }
+
+    /// The thread keeps its id for as long as `--cpu` follows it, even if it makes no call.
+    pub fn follow_thread(
+        &mut self,
+        tid: SystemId,
+        name: &str,
+        output: &mut Output,
+    ) -> Option<ThreadId> {
+        let thread = self.timeline.thread_named(tid.inner, output)?;
+        thread.follow(tid, name);
+        Some(thread.id(output))
+    }
+
+    pub fn unfollow_thread(&mut self, tid: SystemId) {
+        if let Some(thread) = self.timeline.thread_mut(tid.inner) {
+            thread.unfollow();
+        }
     }
 
     pub fn key(&self) -> u32 {
@@ -388,11 +412,7 @@ impl ProcessTrace {
             // Without its return probe, a call that has long returned stays open.
             let is_dropped = output.drops.contains_key(&function.definition.id);
             let has_ended_since = thread.settled() > start;
-            if is_shown
-                && !is_dropped
-                && !has_ended_since
-                && status.time.since(start) >= MIN_OPEN_AGE_NS
-            {
+            if is_shown && !is_dropped && !has_ended_since && start <= status.settled() {
                 output.define(&function.definition);
                 let call = call_of(
                     &frame.call,
@@ -409,7 +429,7 @@ impl ProcessTrace {
     pub fn add_to_status(&self, output: &Output, status: &mut Status) {
         let process = self.id();
         let time = status.time;
-        let until = time.minus(MIN_OPEN_AGE_NS);
+        let until = status.settled();
         status.processes.push(process);
         status.memory.extend(self.shim.memory().map(|(agent, bytes)| (process, agent, bytes)));
         self.timeline.add_to_status(until, output, status);

@@ -12,7 +12,7 @@ mod rocpd;
 mod summary;
 mod tracks;
 
-use rocprof_bpf_view::Remark;
+use rocprof_bpf_view::{OnCpu, Remark};
 use std::io;
 
 use crate::{
@@ -35,6 +35,10 @@ pub trait Exporter {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()>;
     fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()>;
     fn sample(&mut self, _: &Sampled<'_>) -> io::Result<()> {
+        Ok(())
+    }
+    /// rocprofv3's formats have no place for these.
+    fn cpu(&mut self, _: &OnCpu<'_>) -> io::Result<()> {
         Ok(())
     }
     fn finish(self: Box<Self>) -> io::Result<()>;

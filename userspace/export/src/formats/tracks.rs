@@ -10,6 +10,8 @@ pub enum Track {
     Calls(ThreadId),
     /// Apart from calls, since a range need not nest with them.
     Ranges(ThreadId),
+    /// What a thread was blocked on, with `--cpu`.
+    Waits(ThreadId),
     FreeRanges,
     Queue(Option<AgentId>, u32),
     Stream(Option<AgentId>, Option<u32>),
@@ -44,7 +46,7 @@ impl Track {
 
     /// Whether its spans lie inside each other, where they overlap at all.
     pub fn nests(self) -> bool {
-        matches!(self, Self::Calls(_) | Self::Ranges(_))
+        matches!(self, Self::Calls(_) | Self::Ranges(_) | Self::Waits(_))
     }
 
     pub fn title(self, process: ProcessId, context: &Context<'_>) -> String {
@@ -60,6 +62,7 @@ impl Track {
         match self {
             Self::Calls(id) => thread(id),
             Self::Ranges(id) => format!("ROCTx of {}", thread(id)),
+            Self::Waits(id) => format!("waits of {}", thread(id)),
             Self::FreeRanges => "ROCTx start and stop".into(),
             Self::Queue(agent, queue) => gpu(agent, &format!("queue {queue}")),
             Self::Stream(agent, stream) => gpu(agent, &context.stream_title(process, stream)),

@@ -5,7 +5,8 @@ mod measurements;
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    Definitions, Event, GapReason, Inspection, Level, ProcessId, Time, recording::ReadError,
+    Definitions, Event, GapReason, Inspection, Level, Process, ProcessId, Time, label,
+    recording::ReadError,
 };
 use rocprof_bpf_view::{Activity, Detail, Entry, KernelNames, Remark, Subject, View};
 
@@ -79,6 +80,8 @@ impl Tally {
 pub struct Survey {
     pub view: View,
     pub processes: BTreeMap<ProcessId, Tally>,
+    /// Processes that only `--cpu` has followed, each with the traced one that waited for it.
+    pub workers: BTreeMap<ProcessId, ProcessId>,
     /// How many traced processes each parent has, by its id on the host.
     pub children: BTreeMap<u32, usize>,
     /// What is not any one process's.
@@ -99,11 +102,31 @@ impl Survey {
             survey.observe(&event?);
         }
         survey.conclude_measurements();
+        survey.find_workers();
         Ok(survey)
     }
 
     pub fn definitions(&self) -> &Definitions {
         self.view.definitions()
+    }
+
+    pub fn traced(&self) -> impl Iterator<Item = (&Process, &Tally)> {
+        let processes = &self.definitions().processes;
+        self.processes.iter().filter_map(|(id, tally)| Some((processes.get(id)?, tally)))
+    }
+
+    fn find_workers(&mut self) {
+        let own_pid = |process: &Process| {
+            process.label(label::HOST_PID).map_or(process.pid.host.to_string(), String::from)
+        };
+        let traced = self.traced().map(|(it, _)| ((it.label(label::HOST), own_pid(it)), it.id));
+        let by_host_and_pid: BTreeMap<_, _> = traced.collect();
+        let with_traced = |worker: &Process| {
+            let place = (worker.label(label::HOST), worker.label(label::WORKER_OF)?.to_owned());
+            Some((worker.id, *by_host_and_pid.get(&place)?))
+        };
+        let workers = self.definitions().processes.values().filter_map(with_traced).collect();
+        self.workers = workers;
     }
 
     fn conclude_measurements(&mut self) {
@@ -141,7 +164,8 @@ impl Survey {
                 self.end = time;
                 self.is_cut_short = false;
             }
-            Entry::Process(process) if self.processes.contains_key(&process.id) => {}
+            Entry::Process(process)
+                if process.is_worker() || self.processes.contains_key(&process.id) => {}
             Entry::Process(process) => {
                 self.processes.insert(process.id, Tally::default());
                 *self.children.entry(process.parent.host).or_default() += 1;
@@ -178,7 +202,7 @@ impl Survey {
                     .or_default()
                     .observe(&measurement.content);
             }
-            Entry::Nothing => {}
+            Entry::Cpu(_) | Entry::Nothing => {}
         }
     }
 }

@@ -9,6 +9,7 @@ pub fn append(event: &Event, chunk: Vec<u8>) -> postcard::Result<Vec<u8>> {
         Event::Function(function) => {
             to_extend(&(&function.harmless_results, function.purpose), chunk)
         }
+        Event::Start(start) => to_extend(&start.follows_cpu, chunk),
         // It is left out for all other kernels, which are most of them.
         Event::Dispatch(Dispatch { copy: copy @ Some(_), .. }) => to_extend(copy, chunk),
         _ => Ok(chunk),
@@ -23,6 +24,7 @@ pub fn read(event: &mut Event, bytes: &[u8]) {
             function.harmless_results = harmless_results;
             function.purpose = postcard::from_bytes(rest).unwrap_or_default();
         }
+        Event::Start(start) => start.follows_cpu = postcard::from_bytes(bytes).unwrap_or(false),
         Event::Dispatch(dispatch) => dispatch.copy = postcard::from_bytes(bytes).unwrap_or(None),
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! The flame graph, as nested boxes with the callers on top.
+//! The flame graphs, as nested boxes with the callers on top.
 
 use maud::{Markup, html};
 use rocprof_bpf_analysis::report::Flame;
@@ -21,7 +21,7 @@ fn callees(flame: &Flame, whole: u64, least: u64) -> Markup {
         div.callees {
             @for (name, it) in flame.callees.iter().filter(|it| it.1.nanoseconds > least) {
                 div.frame style={ "width:" (format!("{:.2}", share(it.nanoseconds, flame.nanoseconds) * 100.0)) "%" } {
-                    p.leaf[it.callees.is_empty()] data-time={ (duration(it.nanoseconds)) ", " (percent(share(it.nanoseconds, whole))) } {
+                    p.leaf[it.callees.is_empty()].python[name.contains(".py:")].awaited[name.starts_with('→')] data-time={ (duration(it.nanoseconds)) ", " (percent(share(it.nanoseconds, whole))) } {
                         (shortened(name, 120))
                     }
                     (callees(it, whole, least))
@@ -31,13 +31,24 @@ fn callees(flame: &Flame, whole: u64, least: u64) -> Markup {
     }
 }
 
-pub fn graph(root: &Flame, has_stacks: bool) -> Markup {
+fn boxes(root: &Flame) -> Markup {
     let mut least = root.nanoseconds / 2000;
     while boxes_over(root, least) > MAX_BOXES {
         least = least * 2 + 1;
     }
+    callees(root, root.nanoseconds, least)
+}
+
+pub fn of_gpu_time(root: &Flame, has_stacks: bool) -> Markup {
     html! {
         p.quiet { "Click a box to zoom." @if !has_stacks { " Trace with " code { "--stacks" } " to see the lines that launched them." } }
-        div #flames { (callees(root, root.nanoseconds, least)) }
+        div #flames { (boxes(root)) }
+    }
+}
+
+pub fn of_idle_time(root: &Flame) -> Markup {
+    html! {
+        p.quiet { "Under each cause is the stack of the thread that launched next, and after an arrow that of whoever it waited for. Click a box to zoom." }
+        div #idle { (boxes(root)) }
     }
 }

@@ -1,7 +1,7 @@
 //! The page's findings and tables.
 
 use maud::{Markup, html};
-use rocprof_bpf_analysis::report::{Report, Timed, Use};
+use rocprof_bpf_analysis::report::{Cause, Report, Timed, Use};
 
 use super::{flames, plots};
 use crate::words::{self, bytes, duration, percent, share, shortened};
@@ -24,6 +24,10 @@ fn findings(report: &Report) -> Markup {
             article.finding {
                 h3 { (finding.kind.words().0) span.cost { (words::cost(finding)) } }
                 p { span.quiet { (shortened(&finding.process, 100)) " (pid " (finding.pid) "): " } (shortened(&finding.evidence, 400)) }
+                @for place in &finding.places {
+                    @let (function, source) = words::of_place(place);
+                    p.place { span { (duration(place.cost_ns)) } " in " code { (function) } " " span.quiet { (source) } }
+                }
                 p.remedy { (finding.kind.words().1) }
                 (notes(&finding.caveats))
             }
@@ -63,6 +67,25 @@ fn accounts(report: &Report) -> Markup {
         }
         p.legend { @for how in uses { span { i class=(colour(how)) {} (words::of_use(how)) } } }
         (beyond(report.accounts.len(), MAX_ROWS))
+    }
+}
+
+fn idle_time(report: &Report) -> Markup {
+    html! {
+        @for account in report.accounts.iter().take(MAX_PLOTS) {
+            @let causes = words::idle_causes(account);
+            @let most = causes.first().map_or(0, |(_, time)| *time);
+            p.label { (shortened(&account.process, 100)) span.quiet { " pid " (account.pid) " on " (shortened(&account.gpu, 100)) } }
+            table.causes {
+                @for (cause, time) in causes {
+                    tr {
+                        td.name { (words::of_cause(cause)) } td { (duration(time)) } td { (percent(share(time, account.length_ns))) }
+                        td.wide { div.bar.fine[cause == Cause::Requests] style={ "width:" (format!("{:.1}", share(time, most) * 100.0)) "%" } {} }
+                    }
+                }
+            }
+        }
+        (beyond(report.accounts.len(), MAX_PLOTS))
     }
 }
 
@@ -124,13 +147,25 @@ pub fn all(report: &Report) -> Markup {
         ("Findings", 1, findings(report), &html! {}),
         ("GPU use over time", report.gpus.len(), gpus(report), &of_gpu),
         ("Where the time went", report.accounts.len(), accounts(report), &of_both),
+        (
+            "What the CPU was doing while the GPU was idle",
+            report.idle_flame.callees.len(),
+            idle_time(report),
+            &of_gpu,
+        ),
+        (
+            "GPU idle time by stack",
+            report.idle_flame.callees.len(),
+            flames::of_idle_time(&report.idle_flame),
+            &of_gpu,
+        ),
         ("Steps", report.steps.len(), steps(report), &of_calls),
         ("Kernels", kernels.len(), timed("Kernel", kernels, MAX_ROWS), &of_gpu),
         ("Copy bandwidth by size", report.copies.len(), copies(report), &of_gpu),
         (
             "GPU time by caller",
             report.flame.callees.len(),
-            flames::graph(&report.flame, report.has_stacks),
+            flames::of_gpu_time(&report.flame, report.has_stacks),
             &of_gpu,
         ),
         ("Calls", calls.len(), timed("Function", calls, MAX_PLOTS), &of_calls),

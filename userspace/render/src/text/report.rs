@@ -1,17 +1,23 @@
 //! `report`
 
-use rocprof_bpf_analysis::report::{Report, Timed};
+use rocprof_bpf_analysis::report::{Account, Place, Report, Timed};
 
 use super::{notes, table};
 use crate::words::{self, bytes, duration, percent, share, shortened};
 
 const MAX_ROWS: usize = 10;
 
+fn place(place: &Place) -> String {
+    let (function, source) = words::of_place(place);
+    format!("   {:>9} in {function} ({source})\n", duration(place.cost_ns))
+}
+
 fn findings(report: &Report) -> String {
     let each = (1..).zip(&report.findings).take(MAX_ROWS).map(|(rank, it)| {
         let (title, remedy) = it.kind.words();
+        let places: String = it.places.iter().map(place).collect();
         format!(
-            "{rank}. {title}: {}\n   {} (pid {})\n   {}\n   {remedy}\n{}",
+            "{rank}. {title}: {}\n   {} (pid {})\n   {}\n{places}   {remedy}\n{}",
             words::cost(it),
             shortened(&it.process, 100),
             it.pid,
@@ -25,26 +31,28 @@ fn findings(report: &Report) -> String {
     }
 }
 
-fn accounts(report: &Report) -> String {
-    let each = report.accounts.iter().take(MAX_ROWS).map(|account| {
-        let uses = account.uses_ns.iter().filter(|(_, time)| **time > 0);
-        let lines = uses.map(|(how, time)| {
-            format!(
-                "{:>10} {:>5}  {}\n",
-                duration(*time),
-                percent(share(*time, account.length_ns)),
-                words::of_use(*how)
-            )
-        });
-        format!(
-            "{} (pid {}) on {}\n{}",
-            shortened(&account.process, 100),
-            account.pid,
-            shortened(&account.gpu, 80),
-            lines.collect::<String>()
-        )
-    });
-    each.collect()
+/// `parts` gives the times of an account, each with its words.
+fn accounts(report: &Report, parts: impl Fn(&Account) -> Vec<(u64, String)>) -> String {
+    let mut text = String::new();
+    for account in report.accounts.iter().take(MAX_ROWS) {
+        let process = shortened(&account.process, 100);
+        text += &format!("{process} (pid {}) on {}\n", account.pid, shortened(&account.gpu, 80));
+        for (time, words) in parts(account) {
+            let part = percent(share(time, account.length_ns));
+            text += &format!("{:>10} {part:>5}  {words}\n", duration(time));
+        }
+    }
+    text
+}
+
+fn uses(account: &Account) -> Vec<(u64, String)> {
+    let uses = account.uses_ns.iter().filter(|(_, time)| **time > 0);
+    uses.map(|(how, time)| (*time, words::of_use(*how).into())).collect()
+}
+
+fn causes(account: &Account) -> Vec<(u64, String)> {
+    let causes = words::idle_causes(account).into_iter();
+    causes.map(|(cause, time)| (time, words::of_cause(cause))).collect()
 }
 
 fn timed(name: &str, all: &[Timed]) -> String {
@@ -95,7 +103,12 @@ pub fn report(report: &Report) -> String {
         (
             "From each process's first kernel to its last",
             report.accounts.len(),
-            accounts(report) + &beyond(report.accounts.len()) + &notes("", &caveats.all()),
+            accounts(report, uses) + &beyond(report.accounts.len()) + &notes("", &caveats.all()),
+        ),
+        (
+            "What the CPU was doing while the GPU was idle",
+            report.idle_flame.callees.len(),
+            accounts(report, causes) + &beyond(report.accounts.len()) + &of_gpu,
         ),
         ("Kernels", kernels.len(), timed("KERNEL", kernels) + &beyond(kernels.len()) + &of_gpu),
         ("Calls", calls.len(), timed("FUNCTION", calls) + &beyond(calls.len()) + &of_calls),

@@ -13,12 +13,15 @@ use ratatui::{
 use rocprof_bpf_analysis::live::{Row, Share, Snapshot};
 
 use super::{
-    HEADINGS, cells,
+    HEADINGS, IDLE_HEADING, cells, idle_reason,
     keys::{Choices, View},
 };
 use crate::words::{date, percent, rate, shortened};
 
 const KEYS: &str = "↑↓ select  Enter open  Esc back  s sort  / filter  w save trace  q quit";
+/// A narrower screen gives the reason only for the selected row.
+const MIN_WIDTH_FOR_REASONS: u16 = 110;
+const REASON_WIDTH: u16 = 29;
 const MAX_NOTES: usize = 3;
 
 fn right(text: impl Into<String>) -> Line<'static> {
@@ -45,16 +48,22 @@ fn list(frame: &mut Frame<'_>, area: Rect, choices: &Choices, rows: &[&Row], pla
     let mut name = marked(choices.view.heading(), HEADINGS.len());
     name.extend(choices.within.as_ref().map(|(_, it)| format!(" of {}", shortened(it, 60))));
     let headings = HEADINGS.iter().zip(0..).map(|(it, place)| right(marked(it, place)));
-    let width = usize::from(area.width).saturating_sub(48);
+    let reason_width = if area.width >= MIN_WIDTH_FOR_REASONS { REASON_WIDTH } else { 0 };
+    let width = usize::from(area.width - reason_width).saturating_sub(48);
     let body = rows.iter().map(|row| {
         let name = format!(
             "{}{}",
             if row.notes.is_empty() { "" } else { "! " },
             choices.view.name_of(row)
         );
-        widgets::Row::new([shortened(&name, width).into()].into_iter().chain(cells(row).map(right)))
+        let reason = format!(" {}", idle_reason(row, false)).into();
+        let name = [shortened(&name, width).into()].into_iter();
+        widgets::Row::new(name.chain(cells(row).map(right)).chain([reason]))
     });
-    let table = Table::new(body, [Fill(1), Length(5), Length(9), Length(9), Length(9), Length(8)])
+    let widths = [Fill(1), Length(5), Length(9), Length(9), Length(9), Length(8)];
+    let widths = widths.into_iter().chain((reason_width > 0).then_some(Length(reason_width)));
+    let headings = headings.chain([format!(" {IDLE_HEADING}").into()]);
+    let table = Table::new(body, widths)
         .header(widgets::Row::new([Line::from(name)].into_iter().chain(headings)).bold())
         .highlight_symbol("> ")
         .highlight_spacing(widgets::HighlightSpacing::Always)
@@ -97,8 +106,11 @@ pub fn screen(
     }
     let selected = rows.get(place);
     let notes = selected.iter().flat_map(|it| &it.notes).chain(&snapshot.notes).take(MAX_NOTES);
-    let notes: Vec<_> =
-        notes.map(|note| Line::from(format!("! {}", shortened(note, 300)))).collect();
+    let notes = notes.map(|note| Line::from(format!("! {}", shortened(note, 300))));
+    let idling = selected.filter(|row| row.idle_reason.is_some());
+    let idling =
+        idling.map(|row| Line::from(format!("  Idle mostly while {}", idle_reason(row, true))));
+    let notes: Vec<_> = idling.into_iter().chain(notes).collect();
     let listed = (rows.len().max(1) + 2).min(usize::from(frame.area().height) / 2) as u16;
     let parts =
         [Length(2), Length(listed), Fill(1), Fill(1), Length(notes.len() as u16), Length(1)];

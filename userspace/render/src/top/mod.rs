@@ -37,6 +37,16 @@ fn cells(row: &Row) -> [String; 5] {
     known.map(|cell| cell.unwrap_or("-".into()))
 }
 
+const IDLE_HEADING: &str = "IDLE BECAUSE";
+
+fn idle_reason(row: &Row, with_function: bool) -> String {
+    let Some(reason) = &row.idle_reason else { return "-".into() };
+    match reason.function.as_ref().filter(|_| with_function) {
+        Some(function) => format!("{}: {}", reason.cause.words(), shortened(function, 40)),
+        None => reason.cause.words().into(),
+    }
+}
+
 /// All three views, for `--once`.
 pub fn text(snapshot: &Snapshot) -> String {
     let mut text = String::new();
@@ -55,6 +65,12 @@ pub fn text(snapshot: &Snapshot) -> String {
         .processes
         .iter()
         .flat_map(|row| row.notes.iter().map(|note| format!("pid {}: {note}", row.pids[0])));
+    let idling = snapshot.processes.iter().filter(|row| row.idle_reason.is_some());
+    let idling: Vec<_> =
+        idling.map(|row| [View::Processes.name_of(row), idle_reason(row, true)]).collect();
+    if !idling.is_empty() {
+        text += &(table([View::Processes.heading(), IDLE_HEADING], idling) + "\n");
+    }
     text.extend(
         snapshot
             .notes

@@ -97,6 +97,10 @@ impl Timeline {
         }
     }
 
+    pub fn is_paused_at(&self, time: Time) -> bool {
+        self.pauses.cover(time)
+    }
+
     #[inline]
     pub fn thread_mut(&mut self, tid: u32) -> Option<&mut ThreadTrace> {
         self.threads.get_mut(&tid)

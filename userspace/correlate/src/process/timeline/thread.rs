@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use rocprof_bpf_model::{Call, CallRef, Event, FlowId, Origin, Span, Thread, ThreadId, Time};
+use rocprof_bpf_model::{
+    Call, CallRef, Event, FlowId, Origin, Span, SystemId, Thread, ThreadId, Time,
+};
 use rocprof_bpf_records::maps::MAX_DEPTH;
 
 use super::ranges::NestedRanges;
@@ -54,6 +56,8 @@ impl HeldCall {
 pub struct ThreadTrace {
     definition: Thread,
     is_defined: bool,
+    /// By `--cpu`.
+    is_followed: bool,
     /// By which the source finds its state. `None` once it has ended, or if only the shim has named it.
     key: Option<u32>,
     /// When it was last named by a batch, or ended.
@@ -106,6 +110,21 @@ impl ThreadTrace {
         self.records_received = 0;
     }
 
+    pub fn follow(&mut self, tid: SystemId, name: &str) {
+        self.is_followed = true;
+        // Once the source of calls has met it, that says who it is.
+        let is_news = self.definition.tid != tid || self.definition.name != name;
+        if is_news && self.key.is_none() {
+            self.definition.tid = tid;
+            self.definition.name = name.into();
+            self.is_defined = false;
+        }
+    }
+
+    pub fn unfollow(&mut self) {
+        self.is_followed = false;
+    }
+
     pub fn end(&mut self, last_name: String, time: Time, output: &mut Output) {
         self.key = None;
         self.last_heard = time;
@@ -120,6 +139,7 @@ impl ThreadTrace {
 
     pub fn is_in_use(&self, now: Time) -> bool {
         self.key.is_some()
+            || self.is_followed
             || now.since(self.last_heard) < KEPT_AFTER_END_NS
             || self.held.iter().any(|calls| !calls.is_empty())
     }

@@ -1,4 +1,5 @@
 //! Flame graphs: each kernel and copy on top of the stack that submitted it, weighted by GPU time.
+//! With `--cpu` there is a second, of what the CPU was doing, weighted by GPU idle time.
 
 mod pprof;
 
@@ -8,11 +9,12 @@ use std::{
 };
 
 use rocprof_bpf_model::{Frame, names::printable};
-use rocprof_bpf_view::{self as view, Remark, Weight, heading};
+use rocprof_bpf_view::{self as view, Entry, OnCpu, Remark, Weight, heading, idle::IdleCauses};
 use rustc_hash::FxHashMap;
 
 use super::Exporter;
 use crate::{FileSet, Format, context::Context, record::Record};
+use pprof::Measure;
 
 const MAX_REMARKS: usize = 64;
 
@@ -27,7 +29,22 @@ pub struct Flames<'a> {
     set: &'a FileSet,
     format: Format,
     weights: view::Flames,
+    idle_causes: IdleCauses,
     remarks: Vec<String>,
+}
+
+/// Stacks that differ only in addresses, as in an unrolled loop, are one sample.
+fn merged(all: Vec<Sample>) -> Vec<Sample> {
+    let mut samples = Vec::<Sample>::new();
+    let mut places = FxHashMap::default();
+    for sample in all {
+        let place = *places.entry(sample.frames.clone()).or_insert(samples.len());
+        match samples.get_mut(place) {
+            Some(known) => known.weight.add(sample.weight),
+            None => samples.push(sample),
+        }
+    }
+    samples
 }
 
 fn write_folded(samples: &[Sample], output: impl Write) -> io::Result<()> {
@@ -44,37 +61,64 @@ fn write_folded(samples: &[Sample], output: impl Write) -> io::Result<()> {
 
 impl<'a> Flames<'a> {
     pub fn new(context: &'a Context<'a>, set: &'a FileSet, format: Format) -> Self {
-        Self { context, set, format, weights: view::Flames::default(), remarks: Vec::new() }
+        Self {
+            context,
+            set,
+            format,
+            weights: view::Flames::default(),
+            idle_causes: IdleCauses::default(),
+            remarks: Vec::new(),
+        }
     }
 
-    fn samples(&self) -> Vec<Sample> {
-        let mut samples = Vec::new();
-        // Stacks that differ only in addresses, as in an unrolled loop, are one sample.
-        let mut places = FxHashMap::default();
+    fn gpu_samples(&self) -> Vec<Sample> {
+        let mut all = Vec::new();
         for sample in self.weights.samples(self.context.view) {
             let mut callers = sample.callers.unwrap_or_else(|| vec![heading("(no stack)")]);
             callers.reverse();
             callers.push(heading(&sample.process_title));
             for (name, weight) in sample.leaves {
-                let frames = [&[heading(name)], &callers[..]].concat();
-                let place = *places.entry(frames.clone()).or_insert(samples.len());
-                match samples.get_mut(place) {
-                    Some(Sample { weight: sum, .. }) => sum.add(weight),
-                    None => samples.push(Sample { frames, weight }),
-                }
+                all.push(Sample { frames: [&[heading(name)], &callers[..]].concat(), weight });
             }
         }
-        samples
+        merged(all)
+    }
+
+    fn idle_samples(&mut self) -> Vec<Sample> {
+        let view = self.context.view;
+        let blames = std::mem::take(&mut self.idle_causes).of_recording(view);
+        let samples = blames.into_iter().map(|(blame, nanoseconds)| {
+            let frames = blame.path(view).into_iter().rev().collect();
+            Sample { frames, weight: Weight { nanoseconds, count: 0 } }
+        });
+        merged(samples.collect())
+    }
+
+    fn write(&self, name: &str, samples: &[Sample], measure: Measure) -> io::Result<()> {
+        let create =
+            |ending| self.context.files.create(&self.set.path(&format!("{name}.{ending}")));
+        if self.format == Format::Folded {
+            write_folded(samples, create("folded")?)
+        } else {
+            pprof::write(samples, measure, &self.remarks, self.context, create("pprof")?)
+        }
     }
 }
 
 impl Exporter for Flames<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
         self.weights.add(record, &record.name);
+        self.idle_causes.observe(&Entry::Activity(**record), self.context.view);
+        Ok(())
+    }
+
+    fn cpu(&mut self, on_cpu: &OnCpu<'_>) -> io::Result<()> {
+        self.idle_causes.observe(&Entry::Cpu(*on_cpu), self.context.view);
         Ok(())
     }
 
     fn remark(&mut self, remark: &Remark<'_>) -> io::Result<()> {
+        self.idle_causes.observe(&Entry::Remark(*remark), self.context.view);
         if !remark.is_coverage()
             && self.remarks.len() < MAX_REMARKS
             && !self.remarks.contains(&remark.text())
@@ -84,12 +128,12 @@ impl Exporter for Flames<'_> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> io::Result<()> {
-        let create = |kind| self.context.files.create(&self.set.path(kind));
-        if self.format == Format::Folded {
-            write_folded(&self.samples(), create("results.folded")?)
-        } else {
-            pprof::write(&self.samples(), &self.remarks, self.context, create("results.pprof")?)
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.write("results", &self.gpu_samples(), Measure::GpuTime)?;
+        if self.context.definitions.start.follows_cpu {
+            let samples = self.idle_samples();
+            self.write("idle", &samples, Measure::IdleTime)?;
         }
+        Ok(())
     }
 }

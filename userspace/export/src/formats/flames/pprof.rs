@@ -10,6 +10,12 @@ use rustc_hash::FxHashMap;
 use super::Sample;
 use crate::context::Context;
 
+#[derive(Clone, Copy)]
+pub enum Measure {
+    GpuTime,
+    IdleTime,
+}
+
 /// Every text is an index into `strings`.
 #[derive(Message)]
 struct Profile {
@@ -104,6 +110,7 @@ impl<'a> Builder<'a> {
 
 pub fn write(
     samples: &[Sample],
+    measure: Measure,
     remarks: &[String],
     context: &Context<'_>,
     output: impl Write,
@@ -111,16 +118,21 @@ pub fn write(
     let mut builder = Builder::default();
     builder.string("");
     // The last is the one that pprof shows.
-    for (name, unit) in [("submissions", "count"), ("gpu_time", "nanoseconds")] {
+    let kinds: &[_] = match measure {
+        Measure::GpuTime => &[("submissions", "count"), ("gpu_time", "nanoseconds")],
+        Measure::IdleTime => &[("gpu_idle_time", "nanoseconds")],
+    };
+    for (name, unit) in kinds {
         let kind = ValueType { name: builder.string(name), unit: builder.string(unit) };
         builder.profile.sample_types.push(kind);
     }
     for Sample { frames, weight } in samples {
         let locations = frames.iter().map(|frame| builder.location(frame)).collect();
-        builder
-            .profile
-            .samples
-            .push(Stack { locations, values: vec![weight.count, weight.nanoseconds] });
+        let values = match measure {
+            Measure::GpuTime => vec![weight.count, weight.nanoseconds],
+            Measure::IdleTime => vec![weight.nanoseconds],
+        };
+        builder.profile.samples.push(Stack { locations, values });
     }
     let comments = remarks.iter().map(|text| builder.string(text)).collect();
     let start = &context.definitions.start;

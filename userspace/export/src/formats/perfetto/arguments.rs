@@ -15,7 +15,7 @@ fn agent<'a>(name: &'a str, id: Option<AgentId>, context: &Context<'_>, packets:
     }
 }
 
-fn stack<'a>(id: Option<StackId>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
+pub fn stack<'a>(id: Option<StackId>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
     if let Some(text) = id.and_then(|id| context.stack_text(id)) {
         packets.argument("stack", Value::Text(text));
     }

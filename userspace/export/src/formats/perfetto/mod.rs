@@ -1,18 +1,23 @@
 //! Perfetto's trace format: a slice for each record, and an arrow from a call to its GPU work.
 
 mod arguments;
+mod callstacks;
 mod interner;
 mod packets;
 mod proto;
+mod proto_of_cpu;
+mod scheduling;
+mod threads;
 
 use std::io;
 
 use rocprof_bpf_model::{ProcessId, Span, label};
-use rocprof_bpf_view::{Detail, Remark};
+use rocprof_bpf_view::{Detail, OnCpu, Remark};
 use rustc_hash::FxHashMap;
 
 use super::{Exporter, tracks::Track};
 use crate::{FileSet, context::Context, lanes::Lanes, record::Record};
+use callstacks::Callstacks;
 use packets::Packets;
 use proto::{
     Clock, ClockSnapshot, CounterDescriptor, EventType, ProcessDescriptor, ThreadDescriptor,
@@ -31,13 +36,23 @@ pub struct Perfetto<'a> {
     process_uuids: FxHashMap<ProcessId, u64>,
     rows: FxHashMap<(Option<ProcessId>, Track), Rows>,
     last_uuid: u64,
+    callstacks: Callstacks<'a>,
+    /// By host and core.
+    cores: FxHashMap<(String, u32), u32>,
 }
 
 impl<'a> Perfetto<'a> {
     pub fn new(context: &'a Context<'a>, set: &FileSet) -> io::Result<Self> {
         let packets = Packets::new(context.files.create(&set.path("results.pftrace"))?);
-        let (process_uuids, rows) = Default::default();
-        let mut this = Self { context, packets, process_uuids, rows, last_uuid: 0 };
+        let mut this = Self {
+            context,
+            packets,
+            process_uuids: FxHashMap::default(),
+            rows: FxHashMap::default(),
+            last_uuid: 0,
+            callstacks: Callstacks::default(),
+            cores: FxHashMap::default(),
+        };
         let start = &context.definitions.start;
         let clocks = [
             (proto::CLOCK_BOOTTIME, start.time.0),
@@ -51,13 +66,17 @@ impl<'a> Perfetto<'a> {
             sequence_flags,
             ..TracePacket::default()
         })?;
-        for process in set.processes.iter().filter_map(|id| context.definitions.processes.get(id)) {
+        let workers =
+            context.survey.workers.iter().filter(|(_, traced)| set.processes.contains(traced));
+        let members = set.processes.iter().chain(workers.map(|(worker, _)| worker));
+        for process in members.filter_map(|id| context.definitions.processes.get(id)) {
             let descriptor = ProcessDescriptor {
                 pid: process.pid.host,
                 cmdline: process.command.clone(),
                 process_name: process.title(),
                 process_labels: [
                     ("Slurm job", label::SLURM_JOB),
+                    ("worker of", label::WORKER_OF),
                     ("image", label::IMAGE),
                     ("user", label::USER),
                 ]
@@ -102,9 +121,10 @@ impl<'a> Perfetto<'a> {
                 });
                 return Ok(descriptor);
             }
-            Track::Ranges(id) => {
+            Track::Ranges(id) | Track::Waits(id) => {
+                let name = if track == Track::Waits(id) { "waits" } else { "ROCTx" };
                 let parent_uuid = self.uuid(process, Track::Calls(id), Span::default())?;
-                return Ok(TrackDescriptor { parent_uuid, name: "ROCTx".into(), ..descriptor });
+                return Ok(TrackDescriptor { parent_uuid, name: name.into(), ..descriptor });
             }
             Track::MemoryInUse(_) => {
                 descriptor.counter = Some(CounterDescriptor { unit: proto::UNIT_BYTES })
@@ -186,6 +206,10 @@ impl Exporter for Perfetto<'_> {
             arguments::of_process(process, self.context, &mut self.packets);
         }
         self.slice(uuid, remark.span)
+    }
+
+    fn cpu(&mut self, on_cpu: &OnCpu<'_>) -> io::Result<()> {
+        self.on_cpu(on_cpu)
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {

@@ -182,6 +182,7 @@ impl<'a> Packets<'a> {
             event_names,
             debug_annotation_names,
             debug_annotation_string_values,
+            ..InternedData::default()
         });
         TracePacket { interned_data, ..TracePacket::default() }.encode_to_vec()
     }

@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use super::proto_of_cpu::{Callstack, Frame, FtraceEventBundle, Mapping, PerfSample};
+
 /// The field of `Trace` that holds its packets.
 pub const PACKET_FIELD: u32 = 1;
 /// Fields of `TracePacket` that are written without the struct below.
@@ -25,6 +27,12 @@ pub enum EventType {
 
 #[derive(Message)]
 pub struct TracePacket {
+    #[prost(message, optional, tag = "1")]
+    pub ftrace_events: Option<FtraceEventBundle>,
+    #[prost(uint64, tag = "8")]
+    pub timestamp: u64,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
     #[prost(uint32, tag = "10")]
@@ -83,6 +91,16 @@ pub struct InternedData {
     pub debug_annotation_names: Vec<Interned>,
     #[prost(message, repeated, tag = "29")]
     pub debug_annotation_string_values: Vec<Interned>,
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<Interned>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = "7")]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<Interned>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
 }
 
 #[derive(Message)]

@@ -1,0 +1,253 @@
+//! The states and samples of followed threads. These programs run for every thread on the host,
+//! and leave after a lookup unless its process is followed.
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::bpf_get_smp_processor_id,
+    macros::{perf_event, raw_tracepoint},
+    programs::{PerfEventContext, RawTracePointContext},
+};
+
+use crate::{
+    cpu::{Followed, FollowedThread, Party, Sample, awaited, turn_flag},
+    followed,
+    maps::counter,
+    native_stack::{self, Owner},
+    output::{self, RING, Share},
+    ring::kind,
+    state,
+    system_calls::{self, UserRegisters, as_number, awaited_by},
+    task::{Task, field, now, setting},
+};
+
+const TASK_DEAD: u32 = 0x80;
+/// A thread's stack is walked at most once in so long, on average, and in a burst so far ahead.
+const WALK_COSTS_NS: u64 = 1_000_000;
+const SENDING_PAGES_COSTS_NS: u64 = 4_000_000;
+const MAX_WALKS_AHEAD_NS: u64 = 200_000_000;
+/// Where a thread is preempted is only a sample of where it runs.
+const BETWEEN_PREEMPTION_WALKS_NS: u64 = 10_000_000;
+/// A shorter wait for a core is only the time that waking takes.
+const CONTENDED_NS: u64 = 50_000;
+
+#[inline(always)]
+fn has_user_memory(task: Task) -> bool {
+    field::<u64>(task.0, setting!(offsets.task_memory)) != 0
+}
+
+#[inline(always)]
+fn is_in_disk_io(task: Task) -> bool {
+    let bit = setting!(scheduler.task_iowait_bit);
+    (field::<u8>(task.0, bit / 8) >> (bit % 8)) & 1 != 0
+}
+
+#[inline(always)]
+fn throttle_flag(task: Task) -> u8 {
+    let place = setting!(scheduler.run_queue_throttles);
+    let queue = field(task.0, setting!(scheduler.task_run_queue));
+    if place != 0 && field::<u32>(queue, place) != 0 { turn_flag::THROTTLED } else { 0 }
+}
+
+#[inline(always)]
+fn core() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+fn send<T>(record: &T, is_announced: bool) {
+    let flags = output::admit(Share::Calls, size_of::<T>() as u64).filter(|_| is_announced);
+    if flags.is_none_or(|flags| RING.output::<T>(record, flags).is_err()) {
+        state::count(counter::LOSSES, 1);
+    }
+}
+
+/// Of the current thread. Zero if there was no room to send it.
+#[inline(never)]
+fn stack_of(thread: &mut FollowedThread) -> u32 {
+    let mut owner = Owner {
+        serial: thread.turn.thread,
+        pid: thread.pid,
+        parent: thread.parent,
+        python_state: &mut thread.python_state,
+        has_sent_pages: false,
+    };
+    let id = native_stack::find_or_send(&mut owner, UserRegisters::current().for_unwinding());
+    thread.walks_paid_until += u64::from(owner.has_sent_pages) * SENDING_PAGES_COSTS_NS;
+    id.unwrap_or(0)
+}
+
+/// Describes the current thread. With `adopts`, a descendant is followed from now on. Says whether
+/// it is followed.
+#[inline(never)]
+fn describe_current(party: &mut Party, adopts: bool) -> bool {
+    let task = Task::current();
+    let pid = followed::current_pid();
+    if adopts && followed::process(pid).is_none() {
+        followed::adopt_current(pid);
+    }
+    let thread = followed::process(pid).and_then(|process| followed::thread(task, process));
+    party.thread = thread.map_or(0, |thread| thread.turn.thread);
+    if party.thread == 0 {
+        party.pid = pid;
+        party.name = task.leader().name();
+    }
+    party.thread != 0
+}
+
+/// Notes why the current thread stops. Says whether its stack is to be walked.
+#[inline(never)]
+fn stop(thread: &mut FollowedThread, is_runnable: bool) -> bool {
+    let task = Task::current();
+    let time = now();
+    thread.turn.stopped = time;
+    thread.turn.core = core();
+    if is_runnable {
+        thread.turn.awaited = awaited::CORE;
+        thread.turn.flags = throttle_flag(task);
+        thread.turn.woken = time;
+        thread.turn.waker = Party::default();
+        let is_due = time - thread.last_preemption_walk >= BETWEEN_PREEMPTION_WALKS_NS;
+        if thread.turn.flags == 0 && !is_due {
+            return false;
+        }
+        thread.last_preemption_walk = time;
+    } else {
+        thread.turn.awaited = awaited_by(task, thread);
+        thread.turn.flags = if is_in_disk_io(task) { turn_flag::DISK_IO } else { 0 };
+    }
+    if thread.walks_paid_until > time + MAX_WALKS_AHEAD_NS {
+        return false;
+    }
+    thread.walks_paid_until = thread.walks_paid_until.max(time) + WALK_COSTS_NS;
+    // A thread is usually given its name after it has begun.
+    if thread.name != bytemuck::cast::<_, [u64; 2]>(task.name()) {
+        followed::announce(task, thread);
+    }
+    has_user_memory(task)
+}
+
+/// Each of these says whether the thread is known. A function that is not inlined must return a value.
+#[inline(never)]
+fn resume(task: Task, process: &Followed) -> bool {
+    let Some(thread) = followed::thread(task, process) else { return false };
+    let time = now();
+    // One that is met here was ready to run for a time that is not known.
+    if thread.turn.awaited != awaited::NOTHING {
+        thread.turn.resumed = time;
+        if time - thread.turn.woken >= CONTENDED_NS && has_user_memory(Task::current()) {
+            describe_current(&mut thread.turn.core_holder, false);
+        }
+        let is_announced = thread.is_announced != 0 || followed::announce(task, thread);
+        send(&thread.turn, is_announced);
+    }
+    let turn = &mut thread.turn;
+    turn.awaited = awaited::NOTHING;
+    turn.flags = 0;
+    turn.core = core();
+    turn.stack = 0;
+    turn.began = time;
+    turn.woken = 0;
+    turn.waker = Party::default();
+    turn.core_holder = Party::default();
+    true
+}
+
+#[inline(never)]
+fn end(task: Task) -> bool {
+    let Some(thread) = followed::known_thread(task) else { return false };
+    thread.turn.flags = turn_flag::LAST;
+    thread.turn.core = core();
+    thread.turn.stopped = now();
+    send(&thread.turn, thread.is_announced != 0);
+    followed::forget(task, thread.pid);
+    true
+}
+
+#[inline(never)]
+fn wake(task: Task, process: &Followed, is_by_current: bool, is_new: bool) -> bool {
+    let is_known = followed::known_thread(task).is_some();
+    let Some(thread) = followed::thread(task, process) else { return false };
+    let time = now();
+    if is_new {
+        thread.turn.began = time;
+        thread.turn.stopped = time;
+        thread.turn.awaited = awaited::START;
+    } else if !is_known {
+        // Had it run since its process was first followed, it would be known.
+        thread.turn.stopped = thread.turn.began;
+        thread.turn.awaited = awaited_by(task, thread);
+    } else if thread.turn.awaited == awaited::CORE {
+        return true;
+    }
+    thread.turn.woken = time;
+    thread.turn.flags |= throttle_flag(task);
+    thread.turn.waker = Party::default();
+    if is_by_current {
+        describe_current(&mut thread.turn.waker, true);
+    }
+    true
+}
+
+#[raw_tracepoint(tracepoint = "sched_switch")]
+pub fn thread_switch(context: RawTracePointContext) -> u32 {
+    let previous = Task(context.arg(1));
+    let next = Task(context.arg(2));
+    let previous_state: u32 = context.arg(3);
+    if let Some(process) = followed::process(followed::pid_of(next)) {
+        resume(next, process);
+    }
+    if previous_state & TASK_DEAD != 0 {
+        end(previous);
+    } else if let Some(process) = followed::process(followed::current_pid())
+        && let Some(thread) = followed::thread(previous, process)
+    {
+        let is_preempted = context.arg::<u32>(0) != 0;
+        if stop(thread, is_preempted || previous_state == 0) {
+            thread.turn.stack = stack_of(thread);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn on_waking(context: &RawTracePointContext, is_new: bool) -> u32 {
+    let task = Task(context.arg(0));
+    if let Some(process) = followed::process(followed::pid_of(task)) {
+        let is_by_current = system_calls::is_in_one(as_number(context.as_ptr() as u64));
+        wake(task, process, is_by_current, is_new);
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_waking")]
+pub fn thread_waking(context: RawTracePointContext) -> u32 {
+    on_waking(&context, false)
+}
+
+#[raw_tracepoint(tracepoint = "sched_wakeup_new")]
+pub fn thread_start(context: RawTracePointContext) -> u32 {
+    on_waking(&context, true)
+}
+
+#[perf_event]
+pub fn thread_sample(_: PerfEventContext) -> u32 {
+    let task = Task::current();
+    let Some(process) = followed::process(followed::current_pid()) else { return 0 };
+    let Some(thread) = followed::thread(task, process) else { return 0 };
+    if has_user_memory(task) {
+        thread.turn.core = core();
+        let stack = stack_of(thread);
+        let sample = Sample {
+            kind: kind::SAMPLE,
+            is_in_file: (awaited_by(task, thread) == awaited::FILE).into(),
+            padding: 0,
+            thread: thread.turn.thread,
+            core: core(),
+            stack,
+            time: now(),
+        };
+        send(&sample, thread.is_announced != 0);
+    }
+    0
+}

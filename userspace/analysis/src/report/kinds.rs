@@ -1,0 +1,140 @@
+//! The kinds of finding, and what to do about each.
+
+use rocprof_bpf_view::idle::Cause;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    LaunchBound,
+    SyncEveryLaunch,
+    PageableCopies,
+    TinyCopies,
+    AllocationInLoop,
+    IgnoredErrors,
+    NeverFreed,
+    DecodeBound,
+    Neighbour,
+    HostElsewhere,
+    Compiling,
+    Computing,
+    Gil,
+    Loader,
+    OtherThread,
+    File,
+    Network,
+    Sleeping,
+    Core,
+    Throttled,
+    Blocked,
+}
+
+impl Kind {
+    /// `None` for a cause that is no fault, or that other findings describe better.
+    pub(super) fn of(cause: Cause) -> Option<Self> {
+        Some(match cause {
+            Cause::Computing => Self::Computing,
+            Cause::Gil => Self::Gil,
+            Cause::Loader => Self::Loader,
+            Cause::OtherThread => Self::OtherThread,
+            Cause::File => Self::File,
+            Cause::Network => Self::Network,
+            Cause::Sleeping => Self::Sleeping,
+            Cause::Compiling => Self::Compiling,
+            Cause::Core => Self::Core,
+            Cause::Throttled => Self::Throttled,
+            Cause::Blocked => Self::Blocked,
+            Cause::RocmCall | Cause::Launched | Cause::Requests | Cause::Unknown => return None,
+        })
+    }
+
+    /// Its title, and the usual remedy.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::LaunchBound => (
+                "Kernels end faster than the host can launch them",
+                "Fuse them, enlarge the batch, or replay them as a HIP graph.",
+            ),
+            Self::SyncEveryLaunch => (
+                "The host synchronizes after every launch",
+                "Queue many kernels, and wait once. In PyTorch, look for .item(), .cpu() and prints.",
+            ),
+            Self::PageableCopies => (
+                "Copies use pageable memory",
+                "Use hipHostMalloc, or pin_memory=True, and copy ahead on another stream.",
+            ),
+            Self::TinyCopies => (
+                "Many copies are tiny",
+                "Pack them into one buffer, or pass the values as kernel arguments.",
+            ),
+            Self::AllocationInLoop => (
+                "Memory is allocated and freed in the loop",
+                "Allocate once and reuse it, or use a pool such as hipMallocAsync's.",
+            ),
+            Self::IgnoredErrors => (
+                "Calls failed, and the process went on launching",
+                "Check each result. If these failures are expected, test for the cause beforehand.",
+            ),
+            Self::NeverFreed => (
+                "Memory keeps being allocated, and is never freed",
+                "Free it in the loop. A trace with --stacks shows who allocates it.",
+            ),
+            Self::DecodeBound => (
+                "The GPU waits for input to be decoded",
+                "Decode in batches, and a step ahead on another thread.",
+            ),
+            Self::Neighbour => (
+                "Another process holds the same GPU",
+                "Give each its own GPU, with ROCR_VISIBLE_DEVICES or the scheduler.",
+            ),
+            Self::HostElsewhere => (
+                "The GPU waits while the host is busy elsewhere",
+                "Trace again with --cpu, which names the code that the host was in.",
+            ),
+            Self::Compiling => (
+                "Kernels are compiled or loaded inside the loop",
+                "Compile them once, before the loop, and keep the compiler's cache. Look for shapes that keep changing.",
+            ),
+            Self::Computing => (
+                "The GPU waits while the host computes",
+                "Make that code faster, move it to the GPU or a worker, or do it while the last step's kernels run.",
+            ),
+            Self::Gil => (
+                "The launching thread waits for the GIL",
+                "Move the other thread's work to a process of its own, or to code that releases the GIL.",
+            ),
+            Self::Loader => (
+                "The GPU waits for a loader, or another process",
+                "Add workers, prefetch further ahead, or make each batch cheaper to prepare.",
+            ),
+            Self::OtherThread => (
+                "The GPU waits for another thread",
+                "Have that thread work a step ahead, or share its work among several.",
+            ),
+            Self::File => (
+                "The GPU waits while a file is read or written",
+                "Read ahead and write behind on another thread, or keep the data in memory or on a local disk.",
+            ),
+            Self::Network => (
+                "The GPU waits for the network",
+                "Fetch ahead on another thread, or keep a copy on this host.",
+            ),
+            Self::Sleeping => (
+                "The GPU waits while the host sleeps",
+                "Remove the sleep, or wait for the event itself in place of polling for it.",
+            ),
+            Self::Core => (
+                "The launching thread waits for a core",
+                "Give the job cores of its own, or run fewer threads and workers beside it.",
+            ),
+            Self::Throttled => (
+                "The job is throttled by its CPU limit",
+                "Raise the container's CPU limit, or run fewer threads in it: see OMP_NUM_THREADS.",
+            ),
+            Self::Blocked => (
+                "The GPU waits while the host is blocked",
+                "See what that code waits for. As root, --cpu shows where it stopped and who woke it.",
+            ),
+        }
+    }
+}
