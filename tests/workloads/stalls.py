@@ -20,7 +20,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 JOB_MAGIC = 0x6A6F622D6D616769
-STEPS = int(os.environ.get("STALLS_STEPS", "12"))
+STEPS = int(os.environ.get("STALLS_STEPS", "10"))
 KERNEL_NS = 1_000_000
 FILE_BYTES = 4 << 20
 
@@ -61,8 +61,8 @@ def check(status: int) -> None:
 
 def augment(seconds: float) -> None:
     end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        sum(range(5000))  # at augment
+    while sum(range(5000)) and time.thread_time() < end:  # at augment
+        pass
 
 
 def poll_for_batch(seconds: float) -> None:
@@ -180,13 +180,21 @@ def recompile(gpu: Gpu, seconds: float) -> None:
         gpu.load()
 
 
+def time_kept_from_a_core() -> int:
+    return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+
+
 def run_timed(name: str, stall: Stall) -> None:
     began = time.monotonic_ns()
     computed = time.thread_time_ns()
+    kept = time_kept_from_a_core()
     stall()
     planted[name] += time.monotonic_ns() - began
     if name == "throttled":
         planted[name] -= time.thread_time_ns() - computed
+    elif name != "core":
+        # Whatever else runs on this machine was not planted.
+        planted[name] -= time_kept_from_a_core() - kept
 
 
 def train(gpu: Gpu, stalls: dict[str, Stall], kernel_ns: int, is_repaired: bool) -> None:
@@ -228,7 +236,7 @@ def main() -> None:
         input("ready\n")
     if limited_cgroup := os.environ.get("STALLS_CGROUP"):
         Path(limited_cgroup, "cgroup.procs").write_text(str(os.getpid()))
-    kernel_ns = int(sum(lengths.values()) * 1e9) if is_repaired else KERNEL_NS
+    kernel_ns = int(sum(lengths.values()) * 2e9) if is_repaired else KERNEL_NS
     train(gpu, stalls, kernel_ns, is_repaired)
     print(json.dumps(planted))
 

@@ -15,7 +15,7 @@ use crate::{
     output,
     ring::{ThreadSeen, kind},
     state,
-    task::{Task, field, now, setting},
+    task::{Task, core, field, now, setting},
 };
 
 /// The inode of the PID namespace that the kernel starts with.
@@ -66,7 +66,7 @@ pub fn known_thread(task: Task) -> Option<&'static mut FollowedThread> {
     FOLLOWED_THREADS.get_ptr_mut(task.0).map(|thread| unsafe { &mut *thread })
 }
 
-/// It is made if it is new, as one that has been running since its process was first followed.
+/// It is made if it is new, as one that has just begun to run.
 #[inline(always)]
 pub fn thread(task: Task, process: &Followed) -> Option<&'static mut FollowedThread> {
     known_thread(task).or_else(|| {
@@ -85,7 +85,8 @@ fn remember(task: Task, process: &Followed) -> bool {
     if is_first {
         thread.turn.kind = kind::TURN;
         thread.turn.thread = state::next_number(counter::LAST_SERIAL).unwrap_or(0);
-        thread.turn.began = process.since;
+        thread.turn.began = now();
+        thread.turn.core = core();
         thread.pid = pid_of(task);
         thread.parent = pid_of(task.parent());
         thread.traced = process.traced;

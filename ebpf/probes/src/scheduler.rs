@@ -3,7 +3,6 @@
 
 use aya_ebpf::{
     EbpfContext,
-    helpers::bpf_get_smp_processor_id,
     macros::{perf_event, raw_tracepoint},
     programs::{PerfEventContext, RawTracePointContext},
 };
@@ -17,7 +16,7 @@ use crate::{
     ring::kind,
     state,
     system_calls::{self, UserRegisters, as_number, awaited_by},
-    task::{Task, field, now, setting},
+    task::{Task, core, field, now, setting},
 };
 
 const TASK_DEAD: u32 = 0x80;
@@ -46,12 +45,6 @@ fn throttle_flag(task: Task) -> u8 {
     let place = setting!(scheduler.run_queue_throttles);
     let queue = field(task.0, setting!(scheduler.task_run_queue));
     if place != 0 && field::<u32>(queue, place) != 0 { turn_flag::THROTTLED } else { 0 }
-}
-
-#[inline(always)]
-fn core() -> u32 {
-    // SAFETY: the helper takes no arguments.
-    unsafe { bpf_get_smp_processor_id() }
 }
 
 #[inline(always)]
@@ -97,11 +90,10 @@ fn describe_current(party: &mut Party, adopts: bool) -> bool {
 
 /// Notes why the current thread stops. Says whether its stack is to be walked.
 #[inline(never)]
-fn stop(thread: &mut FollowedThread, is_runnable: bool) -> bool {
+fn stop(thread: &mut FollowedThread, is_runnable: bool, time: u64) -> bool {
     let task = Task::current();
-    let time = now();
+    note_running(thread, time);
     thread.turn.stopped = time;
-    thread.turn.core = core();
     if is_runnable {
         thread.turn.awaited = awaited::CORE;
         thread.turn.flags = throttle_flag(task);
@@ -127,18 +119,11 @@ fn stop(thread: &mut FollowedThread, is_runnable: bool) -> bool {
     has_user_memory(task)
 }
 
-/// Each of these says whether the thread is known. A function that is not inlined must return a value.
+/// Sends the turn, if it has stopped, and begins the next. Says whether the thread is announced.
 #[inline(never)]
-fn resume(task: Task, process: &Followed) -> bool {
-    let Some(thread) = followed::thread(task, process) else { return false };
-    let time = now();
-    // One that is met here was ready to run for a time that is not known.
+fn begin_turn(task: Task, thread: &mut FollowedThread, time: u64) -> bool {
+    let is_announced = thread.is_announced != 0 || followed::announce(task, thread);
     if thread.turn.awaited != awaited::NOTHING {
-        thread.turn.resumed = time;
-        if time - thread.turn.woken >= CONTENDED_NS && has_user_memory(Task::current()) {
-            describe_current(&mut thread.turn.core_holder, false);
-        }
-        let is_announced = thread.is_announced != 0 || followed::announce(task, thread);
         send(&thread.turn, is_announced);
     }
     let turn = &mut thread.turn;
@@ -148,17 +133,43 @@ fn resume(task: Task, process: &Followed) -> bool {
     turn.stack = 0;
     turn.began = time;
     turn.woken = 0;
+    turn.resumed = 0;
     turn.waker = Party::default();
     turn.core_holder = Party::default();
+    is_announced
+}
+
+/// A kernel may leave a switch unreported. The time from the last that is known of the thread until
+/// now then belongs to no turn.
+#[inline(always)]
+fn note_running(thread: &mut FollowedThread, time: u64) {
+    if thread.turn.awaited != awaited::NOTHING {
+        thread.turn.resumed = thread.turn.woken;
+        begin_turn(Task::current(), thread, time);
+    }
+}
+
+/// This and the next two say whether the thread is known. One that is not inlined must return a value.
+#[inline(never)]
+fn resume(task: Task, process: &Followed, time: u64) -> bool {
+    let Some(thread) = followed::thread(task, process) else { return false };
+    thread.turn.resumed = time;
+    if thread.turn.woken == 0 {
+        thread.turn.woken = time;
+    }
+    if time - thread.turn.woken >= CONTENDED_NS && has_user_memory(Task::current()) {
+        describe_current(&mut thread.turn.core_holder, false);
+    }
+    begin_turn(task, thread, time);
     true
 }
 
 #[inline(never)]
-fn end(task: Task) -> bool {
+fn end(task: Task, time: u64) -> bool {
     let Some(thread) = followed::known_thread(task) else { return false };
+    note_running(thread, time);
     thread.turn.flags = turn_flag::LAST;
-    thread.turn.core = core();
-    thread.turn.stopped = now();
+    thread.turn.stopped = time;
     send(&thread.turn, thread.is_announced != 0);
     followed::forget(task, thread.pid);
     true
@@ -175,7 +186,8 @@ fn wake(task: Task, process: &Followed, is_by_current: bool, is_new: bool) -> bo
         thread.turn.awaited = awaited::START;
     } else if !is_known {
         // Had it run since its process was first followed, it would be known.
-        thread.turn.stopped = thread.turn.began;
+        thread.turn.began = process.since;
+        thread.turn.stopped = process.since;
         thread.turn.awaited = awaited_by(task, thread);
     } else if thread.turn.awaited == awaited::CORE {
         return true;
@@ -191,19 +203,26 @@ fn wake(task: Task, process: &Followed, is_by_current: bool, is_new: bool) -> bo
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 pub fn thread_switch(context: RawTracePointContext) -> u32 {
-    let previous = Task(context.arg(1));
     let next = Task(context.arg(2));
     let previous_state: u32 = context.arg(3);
-    if let Some(process) = followed::process(followed::pid_of(next)) {
-        resume(next, process);
+    let has_ended = previous_state & TASK_DEAD != 0;
+    let coming = followed::process(followed::pid_of(next));
+    let leaving = followed::process(followed::current_pid());
+    if coming.is_none() && leaving.is_none() && !has_ended {
+        return 0;
     }
-    if previous_state & TASK_DEAD != 0 {
-        end(previous);
-    } else if let Some(process) = followed::process(followed::current_pid())
-        && let Some(thread) = followed::thread(previous, process)
+    // One time for both, so that their turns do not overlap.
+    let time = now();
+    if let Some(process) = coming {
+        resume(next, process, time);
+    }
+    if has_ended {
+        end(Task::current(), time);
+    } else if let Some(process) = leaving
+        && let Some(thread) = followed::thread(Task::current(), process)
     {
         let is_preempted = context.arg::<u32>(0) != 0;
-        if stop(thread, is_preempted || previous_state == 0) {
+        if stop(thread, is_preempted || previous_state == 0, time) {
             thread.turn.stack = stack_of(thread);
         }
     }
@@ -236,7 +255,7 @@ pub fn thread_sample(_: PerfEventContext) -> u32 {
     let Some(process) = followed::process(followed::current_pid()) else { return 0 };
     let Some(thread) = followed::thread(task, process) else { return 0 };
     if has_user_memory(task) {
-        thread.turn.core = core();
+        note_running(thread, now());
         let stack = stack_of(thread);
         let sample = Sample {
             kind: kind::SAMPLE,

@@ -40,6 +40,13 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_boot_ns() }
 }
 
+#[cfg(not(feature = "linux-5-10"))]
+#[inline(always)]
+pub fn core() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { aya_ebpf::helpers::bpf_get_smp_processor_id() }
+}
+
 #[inline(always)]
 pub fn field<T: Pod>(base: u64, offset: u32) -> T {
     // SAFETY: the helper checks the address, and any bytes are a valid `T`.

@@ -17,10 +17,11 @@ mod functions;
 use std::{collections::HashMap, ops::Range};
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Call, CallRef, Correlation, Coverage, Direction, Dispatch, Domain, Ending,
-    Event, Extent, FunctionId, Gap, GapReason, Kernel, KernelId, Level, Marker, MarkerKind,
-    MemoryCopy, Origin, PciAddress, Process, ProcessEnd, ProcessId, Span, Start, Status, SystemId,
-    Thread, ThreadId, Time, Timing, recording::Writer,
+    Agent, AgentId, Awaited, Call, CallRef, Correlation, Coverage, CpuSample, Direction, Dispatch,
+    Domain, Ending, Event, Extent, Frame, FunctionId, Gap, GapReason, Kernel, KernelId, Level,
+    Marker, MarkerKind, MemoryCopy, Origin, Party, PciAddress, Process, ProcessEnd, ProcessId,
+    Span, Stack, StackId, Start, Status, SystemId, Thread, ThreadId, Time, Timing, Turn, Wait,
+    recording::Writer,
 };
 
 pub const US: u64 = 1_000;
@@ -55,6 +56,7 @@ pub struct Stream {
     dispatches: u64,
     functions: HashMap<String, FunctionId>,
     kernels: HashMap<(ProcessId, String), KernelId>,
+    stacks: HashMap<String, StackId>,
 }
 
 impl Stream {
@@ -74,6 +76,7 @@ impl Stream {
             dispatches: 0,
             functions: HashMap::new(),
             kernels: HashMap::new(),
+            stacks: HashMap::new(),
         }
     }
 
@@ -214,6 +217,71 @@ impl Stream {
             destination_address: 0,
             bytes,
         }));
+    }
+
+    /// Says that the trace was made with `--cpu`.
+    pub fn with_cpu(mut self) -> Self {
+        if let Some(Event::Start(start)) = self.events.first_mut() {
+            start.follows_cpu = true;
+        }
+        self
+    }
+
+    /// Another thread of the same process.
+    pub fn thread(&mut self, of: Actor, name: &str) -> Actor {
+        let thread = ThreadId(1000 + self.events.len() as u32);
+        let tid = SystemId { host: thread.0, inner: thread.0 };
+        self.push(Event::Thread(Thread {
+            id: thread,
+            process: of.process,
+            tid,
+            name: name.into(),
+        }));
+        Actor { thread, ..of }
+    }
+
+    /// Of one frame, in `job.py`.
+    fn stack(&mut self, function: &str) -> Option<StackId> {
+        let next = StackId(self.stacks.len() as u32 + 1);
+        let id = *self.stacks.entry(function.into()).or_insert(next);
+        let frame = Frame { function: function.into(), file: "job.py".into(), line: Some(1) };
+        self.push(Event::Stack(Stack { id, frames: vec![frame], is_cut: false }));
+        Some(id)
+    }
+
+    /// It is sampled each millisecond.
+    pub fn computes(&mut self, actor: Actor, function: &str, when: Range<u64>) {
+        let thread = actor.thread;
+        let stack = self.stack(function);
+        self.push(Event::Turn(Turn { thread, core: 0, ran: span(when.clone()), wait: None }));
+        for when in when.step_by(MS as usize) {
+            self.push(Event::CpuSample(CpuSample {
+                thread,
+                core: 0,
+                time: time(when),
+                period_nanoseconds: MS as u32,
+                stack,
+                is_in_file: false,
+            }));
+        }
+    }
+
+    pub fn waits(
+        &mut self,
+        actor: Actor,
+        function: &str,
+        (awaited, waker): (Awaited, Option<Actor>),
+        when: Range<u64>,
+    ) {
+        let wait = Wait {
+            awaited,
+            blocked_nanoseconds: when.end - when.start,
+            stack: self.stack(function),
+            waker: waker.map(|waker| Party::Thread(waker.thread)),
+            ..Wait::default()
+        };
+        let ran = Span::at(time(when.start));
+        self.push(Event::Turn(Turn { thread: actor.thread, core: 0, ran, wait: Some(wait) }));
     }
 
     pub fn gap(&mut self, actor: Actor, reason: GapReason, when: Range<u64>) {

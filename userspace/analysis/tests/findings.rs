@@ -40,9 +40,10 @@ fn copy(stream: &mut Stream, job: Actor, start: u64, bytes: u64) {
 }
 
 #[test]
-fn a_job_that_only_computes_on_the_host_between_kernels_has_no_finding() {
+fn a_job_that_only_computes_on_the_host_between_kernels_is_told_to_follow_the_cpu() {
     let report = report_of(|_, _, _| {});
-    assert_eq!(kinds(&report), []);
+    assert_eq!(kinds(&report), [Kind::HostElsewhere]);
+    assert_eq!(report.findings[0].cost_ns, (STEPS - 1) * MS);
     assert_eq!(report.gpus[0].busy_ns, STEPS * MS);
 }
 
@@ -78,7 +79,7 @@ fn memory_that_is_freed_in_the_loop_is_slow_and_memory_that_is_not_leaks() {
     });
     assert_eq!(kinds(&slow), [Kind::AllocationInLoop]);
     let leaking = report_of(|stream, job, start| allocate(stream, job, start, US));
-    assert_eq!(kinds(&leaking), [Kind::NeverFreed]);
+    assert_eq!(kinds(&leaking), [Kind::HostElsewhere, Kind::NeverFreed]);
 }
 
 #[test]
@@ -88,8 +89,8 @@ fn a_harmless_result_is_no_ignored_error() {
             stream.call(job, "hipStreamQuery", start..start + US).ending = Ending::Returned(result);
         })
     };
-    assert_eq!(kinds(&returning(600)), []);
-    let evidence = &returning(2).findings[0].evidence;
+    assert_eq!(kinds(&returning(600)), [Kind::HostElsewhere]);
+    let evidence = &returning(2).findings[1].evidence;
     assert_eq!(evidence, "hipStreamQuery returned hipErrorOutOfMemory, 49 times.");
 }
 

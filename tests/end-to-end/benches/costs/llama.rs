@@ -7,7 +7,7 @@ use testbed::applications::{self, Application, LLAMA_ROCM};
 use crate::{samples::interleave, table::Table};
 
 const ROUNDS: usize = 15;
-const ARGUMENTS: &str = "-p 0 -n 64 -r 9 -o json";
+pub const ARGUMENTS: &str = "-p 0 -n 64 -r 9 -o json";
 
 #[derive(Clone, Copy)]
 enum Way {
@@ -18,7 +18,7 @@ enum Way {
 }
 
 /// The median of its repetitions.
-fn tokens_a_second(mut command: std::process::Command) -> f64 {
+pub fn tokens_a_second(mut command: std::process::Command) -> f64 {
     let run = Running::start(&mut command).finish().succeeded();
     let results: Value = serde_json::from_str(&run.stdout).unwrap();
     let rates = results[0]["samples_ts"].as_array().unwrap().iter().filter_map(Value::as_f64);

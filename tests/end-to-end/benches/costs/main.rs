@@ -2,6 +2,7 @@
 
 mod calls;
 mod collector;
+mod cpu;
 mod dispatches;
 mod export;
 mod fleet;
@@ -16,10 +17,11 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("calls", calls::run),
     ("launches", dispatches::launches),
     ("llama", llama::run),
+    ("cpu", cpu::run),
     ("dispatches", dispatches::run),
     ("collector", collector::run),
     ("lifetime", lifetime::run),

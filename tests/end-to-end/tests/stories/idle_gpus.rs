@@ -2,13 +2,16 @@
 
 use std::{process::Command, time::Duration};
 
-use end_to_end::{Agent, CpuLimit, Rocm, Running, Stage, llama_server::LlamaServer, readers};
+use end_to_end::{
+    Agent, CpuLimit, Recording, Rocm, Running, Stage, llama_server::LlamaServer, readers,
+};
+use rocprof_bpf_model::Event;
 use serde_json::{Value, json};
 use testbed::applications::{self, LLAMA_ROCM, TINYGRAD_ROCM};
 
 use crate::stacks::marked;
 
-const FIVE: &str = "computing=20 sleeping=35 file=50 gil=70 loader=100";
+const FIVE: &str = "computing=25 sleeping=40 file=60 gil=110 loader=150";
 
 fn report(stage: &Stage, name: &str) -> Value {
     let text = stage.run(&format!("report {name}_results.rpb --json")).succeeded().stdout;
@@ -43,13 +46,34 @@ fn assert_is_in(finding: &Value, function: &str) {
     assert!(place["file"].as_str().unwrap().ends_with("/stalls.py"));
 }
 
+/// No core runs two threads at once, and no thread is in two states.
+fn assert_turns_are_apart(trace: &Recording) {
+    let turns = trace.others.iter().filter_map(|event| match event {
+        Event::Turn(turn) => Some(turn),
+        _ => None,
+    });
+    let mut turns: Vec<_> = turns.collect();
+    turns.sort_by_key(|turn| (turn.thread, turn.ran.start));
+    for pair in turns.windows(2).filter(|pair| pair[0].thread == pair[1].thread) {
+        assert!(pair[0].span().end() <= pair[1].ran.start, "{pair:#?}");
+    }
+    turns.retain(|turn| turn.ran.nanoseconds > 0);
+    turns.sort_by_key(|turn| (turn.core, turn.ran.start));
+    for pair in turns.windows(2).filter(|pair| pair[0].core == pair[1].core) {
+        assert!(pair[0].ran.end() <= pair[1].ran.start, "{pair:#?}");
+    }
+    assert!(turns.len() > 20);
+}
+
 fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) {
     let stage = Stage::new(Rocm::main());
     let limit = (stall == "throttled").then(|| CpuLimit::new(8_000, 40_000));
-    let mut bad = launcher(&stage, "--cpu -f rpb -o bad", &format!("{stall}=30"));
+    // The limit makes its stall five times as long.
+    let milliseconds = if limit.is_some() { 20 } else { 80 };
+    let mut bad = launcher(&stage, "--cpu -f rpb -o bad", &format!("{stall}={milliseconds}"));
     bad.envs(limit.iter().map(|limit| ("STALLS_CGROUP", &limit.0)));
     let planted = planted_by(bad);
-    stage.recording("bad").complete();
+    assert_turns_are_apart(&stage.recording("bad").complete());
     let found = report(&stage, "bad");
     let first = &found["findings"][0];
     assert_eq!(first["kind"], stall, "{:#}\n{:#}", found["findings"], found["accounts"]);
@@ -58,7 +82,7 @@ fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) 
     assert!(first["evidence"].as_str().unwrap().contains(evidence), "{first:#}");
     testbed::promises::keep("findings", readers::fields(first));
 
-    planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=30")));
+    planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=15")));
     assert_eq!(report(&stage, "good")["findings"], json!([]));
 }
 
@@ -89,6 +113,7 @@ fn five_stalls_at_once_are_ranked_and_shown_in_every_form() {
     let flags = "--cpu -f rpb pftrace folded pprof json -o five";
     let planted =
         planted_by(stage.tracer(&format!("{flags} -- {}", stage.stalls_line("3.14", FIVE))));
+    assert_turns_are_apart(&stage.recording("five").complete());
     let found = report(&stage, "five");
     let mut by_cost = ["loader", "gil", "file", "sleeping", "computing"];
     by_cost.sort_by_key(|stall| std::cmp::Reverse(planted[stall].as_u64()));
@@ -163,7 +188,9 @@ fn a_launch_without_root_gets_states_and_native_samples_and_says_what_it_lacks()
     assert_eq!(kinds(&found), ["blocked", "computing"], "{found:#}");
     assert_costs(&found["findings"][0], &planted["sleeping"]);
     assert_costs(&found["findings"][1], &planted["computing"]);
-    let stacks = stage.recording("own").definitions.stacks;
+    let trace = stage.recording("own");
+    assert_turns_are_apart(&trace);
+    let stacks = trace.definitions.stacks;
     let is_whole =
         |text: String| text.contains("_PyEval_EvalFrameDefault") && text.contains("Py_BytesMain");
     assert!(stacks.values().map(ToString::to_string).any(is_whole));
@@ -181,8 +208,9 @@ fn across_the_host_only_traced_processes_and_their_workers_are_recorded() {
     let _bystander =
         Running::start(stage.command("sh").args(["-c", "while :; do sleep 0.01; done"]));
     let line = stage.stalls_line("3.10", "loader=40 gil=25");
-    let job = Running::paused_at(&mut stage.workload_with_shim(&line), "ready");
+    let mut job = Running::paused_at(&mut stage.workload_with_shim(&line), "ready");
     let tracer = stage.start_tracing("--all-processes --cpu -f rpb -o host");
+    job.resume();
     let planted = job.finish().succeeded().stdout;
     tracer.interrupt();
     let planted: Value = serde_json::from_str(planted.trim_start_matches("ready")).unwrap();

@@ -22,6 +22,8 @@ use super::{
 };
 use crate::host;
 
+/// Names can wait, and a job that wants the core cannot.
+const NICENESS: i32 = 10;
 const MAX_WAITING: usize = 1 << 15;
 const MAX_ADDRESSES_PER_FILE: usize = 1 << 16;
 /// The helper, and all that it has read and holds open, goes after this long without work.
@@ -125,6 +127,8 @@ impl Worker {
     }
 
     fn run(mut self, requests: &Receiver<Request>, answers: &Sender<Event>) {
+        // On Linux this is of the thread alone. The helper inherits it.
+        let _ = rustix::process::nice(NICENESS);
         loop {
             match requests.recv_timeout(IDLE) {
                 Ok(request) => {

@@ -10,7 +10,7 @@ use rocprof_bpf_records::{
     ring::{ThreadSeen, kind},
     stacks::{PAGE_BYTES, Page, Registers, Stack, StackHead, walk},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     host::process,
@@ -50,8 +50,8 @@ struct Sampled {
 pub struct OwnEvents {
     rings: Vec<Ring>,
     _other_events: Vec<OwnedFd>,
-    /// Since when, by pid.
-    followed: FxHashMap<u32, u64>,
+    /// By pid.
+    followed: FxHashSet<u32>,
     /// The ones under way, by thread id.
     turns: FxHashMap<u32, Turn>,
     /// Another core may yet bring a record that precedes these.
@@ -144,7 +144,7 @@ impl OwnEvents {
         Ok(Self {
             rings,
             _other_events: other_events,
-            followed: FxHashMap::default(),
+            followed: FxHashSet::default(),
             turns: FxHashMap::default(),
             too_recent: Vec::new(),
             last_number: 0,
@@ -153,7 +153,7 @@ impl OwnEvents {
     }
 
     pub fn follow(&mut self, pid: u32) {
-        self.followed.insert(pid, now().0);
+        self.followed.insert(pid);
     }
 
     pub fn open_turns(&self) -> Vec<Turn> {
@@ -177,7 +177,7 @@ impl OwnEvents {
             if whose.time > cut {
                 self.too_recent.push((whose, header, body.to_vec()));
             } else if header.kind == bindings::PERF_RECORD_LOST {
-                self.note_loss(whose.time, body);
+                self.note_loss(body);
             } else {
                 self.translate(whose, header, body, &mut send);
             }
@@ -185,11 +185,10 @@ impl OwnEvents {
     }
 
     /// Any thread's switches may be missing, so no turn that is under way can be trusted.
-    fn note_loss(&mut self, time: u64, body: &[u8]) {
+    fn note_loss(&mut self, body: &[u8]) {
         let [_event, count] = first::<[u64; 2]>(body).unwrap_or_default();
         self.losses += count;
         self.turns.clear();
-        self.followed.values_mut().for_each(|since| *since = time);
     }
 
     fn translate(
@@ -200,10 +199,12 @@ impl OwnEvents {
         send: &mut impl FnMut(&[u8]),
     ) {
         let Whose { pid, tid, time, core, .. } = whose;
-        let Some(&began) = self.followed.get(&pid).filter(|since| **since <= time) else { return };
+        if !self.followed.contains(&pid) {
+            return;
+        }
         let turn = self.turns.entry(tid).or_insert_with(|| {
             send(bytes_of(&seen(whose)));
-            Turn { kind: kind::TURN, thread: tid, core, began, ..Turn::default() }
+            Turn { kind: kind::TURN, thread: tid, core, began: time, ..Turn::default() }
         });
         let has = |flag| u32::from(header.flags) & flag != 0;
         match header.kind {
