@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import rattler
+from rattler.package import BuildString
 
 
 def host() -> list[rattler.GenericVirtualPackage]:
@@ -16,8 +17,9 @@ def host() -> list[rattler.GenericVirtualPackage]:
         "__linux": ".".join(platform.release().split(".")[:2]),
         "__glibc": platform.libc_ver()[1],
     }
+    build = BuildString("0")
     return [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
         for name, version in versions.items()
     ]
 
