@@ -165,9 +165,13 @@ fn resume(task: Task, process: &Followed, time: u64) -> bool {
 }
 
 #[inline(never)]
-fn end(task: Task, time: u64) -> bool {
+fn end(task: Task, time: u64, is_followed: bool) -> bool {
     let Some(thread) = followed::known_thread(task) else { return false };
     note_running(thread, time);
+    // Its process was forgotten when a sibling ended, so its last switches have gone unseen.
+    if !is_followed {
+        thread.turn.began = time;
+    }
     thread.turn.flags = turn_flag::LAST;
     thread.turn.stopped = time;
     send(&thread.turn, thread.is_announced != 0);
@@ -217,7 +221,7 @@ pub fn thread_switch(context: RawTracePointContext) -> u32 {
         resume(next, process, time);
     }
     if has_ended {
-        end(Task::current(), time);
+        end(Task::current(), time, leaving.is_some());
     } else if let Some(process) = leaving
         && let Some(thread) = followed::thread(Task::current(), process)
     {

@@ -11,7 +11,7 @@ use testbed::applications::{self, LLAMA_ROCM, TINYGRAD_ROCM};
 
 use crate::stacks::marked;
 
-const FIVE: &str = "computing=25 sleeping=40 file=60 gil=110 loader=150";
+const FIVE: &str = "sleeping=35 file=55 loader=80 gil=115 computing=160";
 
 fn report(stage: &Stage, name: &str) -> Value {
     let text = stage.run(&format!("report {name}_results.rpb --json")).succeeded().stdout;
