@@ -225,6 +225,12 @@ impl Stage {
         Running::start(&mut self.tracer(line)).finish()
     }
 
+    /// What a command prints with `--json`.
+    #[track_caller]
+    pub fn answer(&self, line: &str) -> serde_json::Value {
+        serde_json::from_str(&self.run(&format!("{line} --json")).succeeded().stdout).unwrap()
+    }
+
     /// Returns once the probes are attached.
     pub fn start_tracing(&self, line: &str) -> Running {
         let mut tracer = Running::start(&mut self.tracer(line));

@@ -15,13 +15,14 @@ pub fn results() -> Enumeration {
 /// A parameter whose name begins with `*` is one that the function writes.
 pub fn described(id: FunctionId, name: &str) -> Function {
     let (purpose, parameters): (_, &[&str]) = match name {
+        "hipGraphLaunch" => (Purpose::Launch, &["graphExec"]),
         "hipLaunchKernel" => (Purpose::Launch, &[]),
-        "hipStreamSynchronize" => (Purpose::Synchronize, &[]),
+        "hipStreamSynchronize" | "hipDeviceSynchronize" => (Purpose::Synchronize, &[]),
         "hipMemcpy" => (Purpose::Copy, &["dst", "src", "sizeBytes", "kind"]),
         "hipMalloc" => (Purpose::Allocate, &["*ptr", "size"]),
         "hipFree" => (Purpose::Allocate, &["ptr"]),
         "ncclAllReduce" => (Purpose::Collective, &[]),
-        "hipSetDevice" | "hipStreamQuery" => (Purpose::Other, &[]),
+        "hipSetDevice" | "hipStreamQuery" | "hipEventQuery" => (Purpose::Other, &[]),
         _ => panic!("add {name} to the builder's functions"),
     };
     let parameters = parameters.iter().zip(0..).map(|(name, word)| Parameter {

@@ -202,6 +202,25 @@ impl Stream {
         dispatch.timing = Timing::Unfinished(time(when.end));
     }
 
+    /// One launch of the graph at `executable`, whose kernels run at these times.
+    pub fn graph(
+        &mut self,
+        actor: Actor,
+        gpu: AgentId,
+        executable: u64,
+        kernels: &[(&str, Range<u64>)],
+    ) {
+        let launched = kernels[0].1.start;
+        let call = self.call(actor, "hipGraphLaunch", launched..launched + 1);
+        call.arguments.push(executable);
+        let cause = CallRef { function: call.function, correlation: call.correlation };
+        for (symbol, when) in kernels {
+            let origin = &mut self.kernel(actor, gpu, symbol, when.clone()).origin;
+            origin.cause = Some(cause);
+            origin.submitted = time(launched);
+        }
+    }
+
     pub fn upload(&mut self, actor: Actor, gpu: AgentId, bytes: u64, when: Range<u64>) {
         self.push(Event::Copy(MemoryCopy {
             origin: Origin {

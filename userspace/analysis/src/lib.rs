@@ -2,6 +2,7 @@
 //! privileges.
 //!
 //! - [`Profile`]: what one pass over a recording gathers, for [`report`] and [`diff`].
+//! - [`filter`]: the part of a recording that a command is asked about.
 //! - [`live`]: the last second of a running trace, for `top`, and [`Recent`], what it can save.
 //! - [`stalls`]: what has not finished, for `hang`.
 //! - [`hosts`]: what spans recordings: one timeline, its clocks, and a job's straggler.
@@ -10,13 +11,16 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 pub mod diff;
+pub mod filter;
 pub mod hosts;
 pub mod live;
+mod names;
 mod profile;
 mod recent;
 pub mod report;
 pub mod stalls;
 
+pub use names::Name;
 pub use profile::{Caveats, Profile};
 pub use recent::Recent;
 pub use rocprof_bpf_view::Summary;

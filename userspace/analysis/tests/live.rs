@@ -41,7 +41,7 @@ fn a_kernel_that_never_ends_keeps_its_gpu_busy_and_its_thread_blocked() {
         stream.call(job, "hipStreamSynchronize", 0..now).ending = Ending::Unfinished;
         let row = snapshot(&mut live, &mut stream, now).processes.remove(0);
         assert_eq!((row.busy, row.blocked), (Some(1.0), 1.0));
-        assert_eq!((&row.kernels[0].name[..], row.launches_per_second), ("spin", 0.0));
+        assert_eq!((&row.kernels[0].name.whole[..], row.launches_per_second), ("spin", 0.0));
     }
 }
 
@@ -62,4 +62,25 @@ fn counts_and_notes_are_of_the_last_second_alone() {
     let row = snapshot(&mut live, &mut stream, 2 * SECOND).processes.remove(0);
     assert_eq!((row.copy_bytes_per_second, row.launches_per_second), (Some(0.0), 0.0));
     assert!(row.notes.is_empty());
+}
+
+#[test]
+fn a_long_kernel_is_seen_though_another_stream_finishes_a_short_one() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    let job = stream.process("job", 1, &[]);
+    stream.stuck_kernel(job, gpu, "hipLaunchKernel", "long", 0..2 * SECOND);
+    stream.kernel(job, gpu, "short", SECOND..SECOND + MS).queue = 2;
+    assert_eq!(snapshot(&mut Live::default(), &mut stream, 2 * SECOND).gpus[0].busy, Some(1.0));
+}
+
+#[test]
+fn a_kernel_at_the_end_of_a_long_queue_has_not_run_since_it_was_submitted() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu();
+    let job = stream.process("job", 1, &[]);
+    stream.stuck_kernel(job, gpu, "hipLaunchKernel", "last", 0..1500 * MS);
+    stream.kernel(job, gpu, "first", 0..100 * MS);
+    stream.kernel(job, gpu, "second", 700 * MS..800 * MS);
+    assert_eq!(snapshot(&mut Live::default(), &mut stream, 1500 * MS).gpus[0].busy, Some(0.4));
 }

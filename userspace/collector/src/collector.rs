@@ -173,7 +173,7 @@ impl<'a, F: Feed> Loop<'a, F> {
     fn report_status(&mut self) -> Result<(), Error> {
         if self.pipeline.config.reports_status {
             let mut status = self.feed.status(&mut self.pipeline)?;
-            self.pipeline.add_cpu_to(&mut status);
+            self.pipeline.complete(&mut status);
             self.pipeline.deliver()?;
             self.pipeline.sink.status(status);
         }

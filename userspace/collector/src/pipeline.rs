@@ -11,6 +11,7 @@ use crate::{
     cpu::Cpu,
     host::{clock, describer::Procfs, topology},
     kernel::now,
+    look::EarlierKernels,
 };
 
 /// Where the events go.
@@ -33,6 +34,7 @@ pub struct Pipeline<'a> {
     stacks: Stacks,
     cpu: Option<Cpu>,
     namer: Namer,
+    earlier_kernels: EarlierKernels,
 }
 
 fn start_event(config: &Config) -> Start {
@@ -83,6 +85,7 @@ impl<'a> Pipeline<'a> {
             stacks: Stacks::default(),
             cpu,
             namer,
+            earlier_kernels: EarlierKernels::default(),
         })
     }
 
@@ -142,6 +145,13 @@ impl<'a> Pipeline<'a> {
                     if self.config.records_stacks || (!has_shim && self.config.names_launches()) {
                         self.look_at(pid, walker);
                     }
+                    if has_shim
+                        && self.config.reports_status
+                        && self.correlator.is_older_than_trace(pid)
+                    {
+                        self.earlier_kernels.watch(pid);
+                    }
+                    for_probes.push(request);
                 }
                 Request::KernelName { pid, handle, is_compiled_in: false, kernel } => {
                     self.namer.name_module_kernel(kernel, pid, handle);
@@ -191,7 +201,11 @@ impl<'a> Pipeline<'a> {
         self.deliver()
     }
 
-    pub fn add_cpu_to(&mut self, status: &mut Status) {
+    /// Adds what is known from other sources than the feed.
+    pub fn complete(&mut self, status: &mut Status) {
+        for (pid, kernel) in self.earlier_kernels.still_running() {
+            self.correlator.add_earlier_kernel(pid, &kernel, status);
+        }
         if let Some(cpu) = &mut self.cpu {
             cpu.add_to_status(status, &mut self.correlator);
         }

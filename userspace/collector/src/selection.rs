@@ -1,11 +1,9 @@
 //! Which of a host's processes to trace.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use rocprof_bpf_model::label;
+use rocprof_bpf_model::{Process, label};
 use serde::{Deserialize, Serialize};
-
-use crate::host::workload::Labels;
 
 /// The kernel keeps this much of a process's name.
 const NAME_BYTES: usize = 15;
@@ -32,7 +30,7 @@ pub struct Candidate<'a> {
     /// The first word of its command.
     pub program: &'a str,
     pub cgroups: &'a [String],
-    pub labels: &'a Labels,
+    pub labels: &'a BTreeMap<&'a str, String>,
 }
 
 fn any_or_none<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
@@ -42,6 +40,18 @@ fn any_or_none<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
 impl Selection {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// `cgroups` are those that it is in beside the one among its labels.
+    pub fn admits_process(&self, process: &Process, mut cgroups: Vec<String>) -> bool {
+        cgroups.extend(process.label(label::CGROUP).map(String::from));
+        self.admits(&Candidate {
+            uid: process.uid,
+            name: &process.name,
+            program: process.command.first().map_or("", String::as_str),
+            cgroups: &cgroups,
+            labels: &process.labels.iter().map(|(key, value)| (&key[..], value.clone())).collect(),
+        })
     }
 
     pub fn admits(&self, candidate: &Candidate<'_>) -> bool {

@@ -1,6 +1,8 @@
 //! Finds the functions that a thread calls too fast for `--max-overhead`.
 
-use rocprof_bpf_model::{FunctionId, Time};
+use std::cmp::Reverse;
+
+use rocprof_bpf_model::{FunctionId, Purpose, Time};
 
 use crate::function::TracedFunction;
 
@@ -26,6 +28,17 @@ impl Budget {
     }
 }
 
+/// The shim sees kernels, copies and allocations without their calls. Only its call shows a wait.
+fn usefulness(purpose: Purpose) -> u8 {
+    match purpose {
+        Purpose::Other => 0,
+        Purpose::Allocate => 1,
+        Purpose::Copy => 2,
+        Purpose::Launch | Purpose::Decode => 3,
+        Purpose::Synchronize | Purpose::Collective => 4,
+    }
+}
+
 /// A thread's calls in the present window.
 #[derive(Default)]
 pub struct Spending {
@@ -44,7 +57,7 @@ impl Spending {
         self.by_function[index] += 1;
     }
 
-    /// The fewest functions without which the thread would keep to the budget.
+    /// The functions that the thread must do without. The most useful are kept, as far as they fit.
     pub fn excess(
         &mut self,
         budget: &Budget,
@@ -54,19 +67,23 @@ impl Spending {
         let mut costs = Vec::new();
         for (count, function) in self.by_function.iter().zip(functions) {
             if *count > 0 && function.may_be_dropped() {
-                costs.push((f64::from(*count) * budget.cost_of(function), function.definition.id));
+                costs.push((f64::from(*count) * budget.cost_of(function), &function.definition));
             }
         }
-        let mut spent: f64 = costs.iter().map(|(cost, _)| cost).sum();
+        let spent: f64 = costs.iter().map(|(cost, _)| cost).sum();
         let elapsed = now.since(self.since);
         let mut excess = Vec::new();
         if spent > budget.share * elapsed.max(WINDOW_NS) as f64 {
-            costs.sort_by(|(one, _), (other, _)| one.total_cmp(other));
-            while spent > budget.share * elapsed as f64
-                && let Some((cost, dearest)) = costs.pop()
-            {
-                spent -= cost;
-                excess.push(dearest);
+            costs.sort_by_key(|(cost, function)| {
+                (Reverse(usefulness(function.purpose)), *cost as u64)
+            });
+            let mut left = budget.share * elapsed as f64;
+            for (cost, function) in costs {
+                if cost <= left {
+                    left -= cost;
+                } else {
+                    excess.push(function.id);
+                }
             }
         }
         if elapsed >= WINDOW_NS || !excess.is_empty() {
@@ -82,8 +99,8 @@ mod tests {
 
     use super::*;
 
-    fn excess(counts: [u32; 3], milliseconds: u64) -> Vec<u32> {
-        let names = ["hipEventQuery", "hipLaunchKernel", "roctxRangePushA"];
+    fn excess(counts: [u32; 4], milliseconds: u64) -> Vec<u32> {
+        let names = ["hipEventQuery", "hipLaunchKernel", "roctxRangePushA", "hipStreamSynchronize"];
         let functions: Vec<_> = (0..)
             .zip(names)
             .map(|(id, it)| TracedFunction::new(FunctionId(id), Domain::HipRuntime, it))
@@ -102,12 +119,18 @@ mod tests {
     }
 
     #[test]
-    fn drops_the_dearest_until_the_rest_fit_and_forgives_a_short_burst() {
-        assert_eq!(excess([19_000, 0, 0], 30), [0; 0]);
-        assert_eq!(excess([50_000, 1_000, 0], 100), [0]);
-        assert_eq!(excess([11_000, 12_000, 0], 1000), [1]);
-        assert_eq!(excess([30_000, 25_000, 0], 1000), [0, 1]);
-        assert_eq!(excess([30_000, 0, 0], 2000), [0; 0]);
-        assert_eq!(excess([0, 100, 900_000], 1000), [0; 0]);
+    fn drops_the_least_useful_until_the_rest_fit_and_forgives_a_short_burst() {
+        assert_eq!(excess([19_000, 0, 0, 0], 30), [0; 0]);
+        assert_eq!(excess([50_000, 1_000, 0, 0], 100), [0]);
+        assert_eq!(excess([11_000, 12_000, 0, 0], 1000), [0]);
+        assert_eq!(excess([30_000, 25_000, 0, 0], 1000), [1, 0]);
+        assert_eq!(excess([30_000, 0, 0, 0], 2000), [0; 0]);
+        assert_eq!(excess([0, 100, 900_000, 0], 1000), [0; 0]);
+    }
+
+    #[test]
+    fn waits_go_last_and_take_nothing_with_them_that_fits() {
+        assert_eq!(excess([3_000, 4_000, 0, 18_000], 1000), [1, 0]);
+        assert_eq!(excess([3_000, 4_000, 0, 28_000], 1000), [3]);
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     cpu::CpuThreads,
     function::TracedFunction,
     output::Output,
-    process::{Fate, ProcessTrace},
+    process::{EarlierKernel, Fate, ProcessTrace},
     source::{Description, Request, ShimKind, Source, Verdict},
     tallies::Tallies,
 };
@@ -126,8 +126,32 @@ impl<S: Source> Correlator<S> {
         }
     }
 
-    pub fn dropped(&mut self, function: FunctionId, time: Time) {
-        self.output.drops.insert(function, time);
+    /// With no pid, every process has lost the probe.
+    pub fn dropped(&mut self, function: FunctionId, pid: Option<u32>, time: Time) {
+        let affected =
+            self.processes.values_mut().filter(|it| pid.is_none_or(|pid| it.pid() == pid));
+        affected.for_each(|process| process.note_dropped(function, time));
+    }
+
+    /// A gap that goes on. With no pid it is the host's.
+    pub fn open_gap(&mut self, pid: Option<u32>, span: Span, reason: GapReason) -> Option<Event> {
+        let process = match pid {
+            Some(pid) => Some(self.with_pid(pid)?.id()),
+            None => None,
+        };
+        Some(Event::Gap(Gap { process, span, reason }))
+    }
+
+    /// Whether the process was running before the trace began.
+    pub fn is_older_than_trace(&self, pid: u32) -> bool {
+        let mut all = self.processes.values().map(ProcessTrace::definition);
+        all.any(|process| process.pid.host == pid && process.started < self.output.start)
+    }
+
+    pub fn add_earlier_kernel(&mut self, pid: u32, kernel: &EarlierKernel, status: &mut Status) {
+        if let Some(process) = self.processes.values_mut().find(|process| process.pid() == pid) {
+            process.add_earlier_kernel(kernel, &mut self.output, status);
+        }
     }
 
     pub fn is_idle(&self) -> bool {

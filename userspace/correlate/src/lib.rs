@@ -27,4 +27,5 @@ mod tests;
 pub use budget::Budget;
 pub use correlator::Correlator;
 pub use function::TracedFunction;
+pub use process::EarlierKernel;
 pub use source::{Description, Request, ShimKind, Source, Verdict};

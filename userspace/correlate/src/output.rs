@@ -2,8 +2,8 @@
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{
-    Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, FunctionId, Gap,
-    GapReason, ProcessId, Span, StackId, Start, Time,
+    Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
+    ProcessId, Span, StackId, Start, Time,
 };
 use rocprof_bpf_symbols::catalogue;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,8 +29,6 @@ pub struct Output {
     pub plan: Option<Plan>,
     /// By pid.
     pub orders_ended: FxHashSet<u32>,
-    /// When each function's probe was last dropped.
-    pub drops: FxHashMap<FunctionId, Time>,
     pub suspensions: Pauses,
     /// Calls that wait for a shim, in all processes.
     pub held_calls: usize,
@@ -56,7 +54,6 @@ impl Output {
             budget: None,
             plan: None,
             orders_ended: FxHashSet::default(),
-            drops: FxHashMap::default(),
             suspensions: Pauses::default(),
             held_calls: 0,
             agents: Vec::new(),

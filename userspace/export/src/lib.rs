@@ -6,6 +6,7 @@
 //!
 //! - `formats`: an exporter each.
 //! - `inspect`: thread traces and PC samples, decoded before the second reading.
+//! - [`query`]: SQL on the rocpd format.
 //! - `dialect`: what rocprofv3 spells differently between releases.
 //! - `statistics`, `lanes`, `spool`, `table`, [`Files`] and `folders`: what several formats share.
 
@@ -21,6 +22,7 @@ mod formats;
 mod inspect;
 mod lanes;
 mod options;
+pub mod query;
 mod record;
 mod recording;
 mod run;
@@ -37,3 +39,4 @@ pub use recording::Recording;
 pub use rocprof_bpf_view::KernelNames;
 pub use run::export;
 pub use survey::{Survey, Tally};
+pub use table::Table;

@@ -8,14 +8,14 @@ use std::{
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// Quotes all text and no number, as rocprofv3 does, whatever the text looks like.
-pub struct Table {
-    file: File,
+pub struct Table<W = File> {
+    file: W,
     /// Each cell is followed by a comma, until its row ends.
     buffer: Vec<u8>,
 }
 
-impl Table {
-    pub fn new<'a>(file: File, columns: impl IntoIterator<Item = &'a str>) -> io::Result<Self> {
+impl<W: Write> Table<W> {
+    pub fn new<'a>(file: W, columns: impl IntoIterator<Item = &'a str>) -> io::Result<Self> {
         let mut table = Self { file, buffer: Vec::new() };
         columns.into_iter().try_for_each(|column| table.text(column).map(drop))?;
         table.end_row()?;

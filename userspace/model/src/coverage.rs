@@ -85,12 +85,14 @@ pub enum GapReason {
     CpuInPart { why: String },
     NoCpu { why: String },
     CpuRecordsLost { count: u64 },
+    FilteredOut,
+    EarlierKernel,
 }
 
 impl GapReason {
     /// The user or the application asked for this gap.
     pub fn is_intended(&self) -> bool {
-        matches!(self, Self::Paused | Self::OutsidePeriod)
+        matches!(self, Self::Paused | Self::OutsidePeriod | Self::FilteredOut)
     }
 }
 
@@ -132,6 +134,10 @@ impl fmt::Display for GapReason {
             Self::ShimBehind => f.write_str("the shim had not reported the last kernels and copies when the trace ended"),
             Self::Paused => f.write_str("paused through ROCTx"),
             Self::OutsidePeriod => f.write_str("outside the collection periods"),
+            Self::EarlierKernel => {
+                f.write_str("a kernel was running before the trace began, and is older than it is shown")
+            }
+            Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",
             ),

@@ -67,6 +67,8 @@ pub mod label {
     pub const UNIT: &str = "systemd_unit";
     pub const SLURM_JOB: &str = "slurm_job";
     pub const RANK: &str = "rank";
+    /// Where the ranks of a PyTorch job meet.
+    pub const MASTER_PORT: &str = "master_port";
     pub const PROCESS_GROUP: &str = "process_group";
     pub const SESSION: &str = "session";
     /// Only of a process that makes no ROCm call: the id of the traced one that waited for it.
@@ -180,6 +182,12 @@ impl Function {
     /// Whether its result says how it went.
     pub fn has_status(&self) -> bool {
         matches!(self.returns, Some(Format::Named(_)))
+    }
+
+    /// Its first argument is then the graph's executable.
+    #[inline]
+    pub fn launches_graph(&self) -> bool {
+        self.name.starts_with("hipGraphLaunch")
     }
 }
 

@@ -1,7 +1,7 @@
 //! A name from a traced process stays text, in a terminal and in a page.
 
 use rocprof_bpf_analysis::{Profile, live::Live, report::Report, stalls::Finder};
-use rocprof_bpf_render::{page, text, top};
+use rocprof_bpf_render::{Detail, page, text, top};
 use stream_builder::{MS, SECOND, Stream};
 
 const NAME: &str = "<img src=x>\u{1b}[2J";
@@ -32,8 +32,11 @@ fn no_escape_reaches_a_terminal() {
     let (events, status) = stream().until(5 * SECOND);
     events.iter().for_each(|event| live.observe(event));
 
-    let texts =
-        [text::report(&report()), text::hang(&finder.finish()), top::text(&live.status(&status))];
+    let texts = [
+        text::report(&report(), Detail::default()),
+        text::hang(&finder.finish()),
+        top::text(&live.status(&status)),
+    ];
     for text in texts {
         assert!(text.contains("<img src=x>") && !text.contains('\u{1b}'), "{text}");
     }
@@ -41,6 +44,6 @@ fn no_escape_reaches_a_terminal() {
 
 #[test]
 fn no_markup_reaches_the_page() {
-    let page = page::write(&report(), NAME, None);
+    let page = page::write(&report(), NAME, None, Detail::default());
     assert!(page.contains("&lt;img src=x&gt;") && !page.contains("<img"));
 }

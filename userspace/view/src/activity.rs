@@ -213,6 +213,15 @@ impl<'a> Activity<'a> {
                 || matches!(purpose(), Some(Purpose::Copy | Purpose::Decode)))
     }
 
+    /// Whether it is a collective call, or work that one submitted. A graph hides the call, and
+    /// leaves only the kernel's name to go by.
+    pub fn is_collective(&self) -> bool {
+        let is_named_so = |name: &str| name.starts_with("nccl") || name.starts_with("msccl");
+        self.outermost_function().is_some_and(|function| function.purpose == Purpose::Collective)
+            || matches!(self.detail, Detail::Kernel(_))
+                && is_named_so(self.name().trim_start_matches("void "))
+    }
+
     /// When it kept its GPU busy. A GPU is busy while any kernel runs on it, also one that copies.
     /// The copy engines do not count, since kernels can run beside them.
     pub fn busy_span(&self) -> Option<Span> {

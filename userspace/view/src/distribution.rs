@@ -38,6 +38,22 @@ pub struct Summary {
     pub max_ns: u64,
 }
 
+impl Summary {
+    /// Tukey's outer fence. For durations that hardly vary, it is a quarter over the usual.
+    pub fn outlier_limit(&self) -> u64 {
+        let three_spreads = (self.upper_quartile_ns - self.lower_quartile_ns).saturating_mul(3);
+        self.upper_quartile_ns.saturating_add(three_spreads.max(self.median_ns / 4))
+    }
+}
+
+impl FromIterator<u64> for Distribution {
+    fn from_iter<I: IntoIterator<Item = u64>>(durations: I) -> Self {
+        let mut all = Self::default();
+        durations.into_iter().for_each(|duration| all.add(duration));
+        all
+    }
+}
+
 impl Distribution {
     #[inline]
     pub fn add(&mut self, nanoseconds: u64) {

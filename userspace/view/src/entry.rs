@@ -1,8 +1,8 @@
 //! Sorts each kind of event into one of the few shapes that readers know.
 
 use rocprof_bpf_model::{
-    Event, GapReason, Inspection, Level, Loss, Measurement, Process, ProcessEnd, ProcessId, Span,
-    Start, Time,
+    Event, GapReason, Inspection, Level, Loss, Measurement, Process, ProcessEnd, ProcessId,
+    Purpose, Span, Start, Time,
 };
 
 use crate::{Activity, CpuDetail, Detail, OnCpu, View};
@@ -100,6 +100,7 @@ impl Remark<'_> {
                 reason,
                 Paused
                     | OutsidePeriod
+                    | FilteredOut
                     | NotKept { .. }
                     | PlainQueues
                     | SecondRuntime
@@ -109,6 +110,24 @@ impl Remark<'_> {
                     | NotListening { .. }
             ),
         }
+    }
+
+    pub fn is_filtered_out(&self) -> bool {
+        matches!(self.subject, Subject::Gap(GapReason::FilteredOut))
+    }
+
+    /// The function whose calls the overhead budget left out.
+    pub fn untraced_function(&self) -> Option<&str> {
+        let Subject::Gap(GapReason::OverBudget { function, .. }) = self.subject else {
+            return None;
+        };
+        Some(function)
+    }
+
+    /// Whether that function may be a synchronization.
+    pub fn hides_waits(&self, view: &View) -> bool {
+        let purpose = self.untraced_function().map(|function| view.purpose_of(function));
+        matches!(purpose, Some(None | Some(Purpose::Synchronize)))
     }
 
     pub fn kind(&self) -> &'static str {

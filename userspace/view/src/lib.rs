@@ -8,6 +8,9 @@
 //! - [`Durations`] and [`Distribution`]: the statistics of durations.
 //! - [`Flames`]: GPU time by calling stack.
 //! - [`idle`]: what the CPU was doing while a GPU waited.
+//! - [`Work`]: a kernel or copy in a few bytes. [`steps`]: how a job's work repeats.
+//! - [`RunningKernels`]: which unfinished kernels count as running.
+//! - [`short_names`]: kernel names for a table.
 
 // A new kind of event must not pass through here unnoticed.
 #![deny(clippy::wildcard_enum_match_arm)]
@@ -20,8 +23,12 @@ mod durations;
 mod entry;
 mod flames;
 pub mod idle;
+mod short_names;
 mod spans;
+pub mod steps;
+mod unfinished;
 mod view;
+mod work;
 
 pub use activity::{Activity, Detail, Transfer};
 pub use busy::BusyTime;
@@ -32,3 +39,5 @@ pub use entry::{Entry, Remark, Subject};
 pub use flames::{FlameSample, Flames, Weight, heading};
 pub use spans::{Cursor, Interval, Spans};
 pub use view::{KernelNames, View};
+pub use work::{GraphLaunch, Role, Work};
+pub use {short_names::short_names, unfinished::RunningKernels};

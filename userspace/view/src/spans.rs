@@ -87,6 +87,15 @@ impl Spans {
         self.within(window).map(Interval::length).sum()
     }
 
+    /// From its first instant to its last.
+    pub fn hull(&self) -> Option<Interval> {
+        Some(Interval::new(self.0.first()?.start, self.0.last()?.end))
+    }
+
+    pub fn contains(&self, time: u64) -> bool {
+        self.ending_after(time).first().is_some_and(|interval| interval.start <= time)
+    }
+
     pub fn total(&self) -> u64 {
         self.covered(Interval::new(0, u64::MAX))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Definitions, Event, Kernel, KernelId, Named, ProcessId, Status, names,
+    Agent, AgentId, Definitions, Event, Kernel, KernelId, Named, ProcessId, Purpose, Status, names,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -112,6 +112,12 @@ impl View {
 
     pub fn kernel_name(&self, kernel: Option<KernelId>) -> &Arc<str> {
         kernel.and_then(|id| self.kernel_names.get(&id)).unwrap_or(&self.unknown_kernel)
+    }
+
+    /// `None` if the trace has no call of it, and so does not describe it.
+    pub fn purpose_of(&self, function: &str) -> Option<Purpose> {
+        let mut functions = self.definitions.functions.values();
+        functions.find(|known| known.name == function).map(|known| known.purpose)
     }
 
     /// Empty for what is no one process's.

@@ -8,6 +8,7 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
     let stage = Stage::new(Rocm::main());
     let mut spinner = Bursts::start(&mut stage.workload_with_shim("@bursts"));
     let mut neighbour = Running::paused_at(&mut stage.workload_with_shim("@steady"), "running");
+    let mut bystander = Bursts::start(&mut stage.workload_with_shim("@bursts"));
     let mut tracer = stage.start_tracing("--all-processes -o spin -f rpb --log-level info");
     let (mut polls, mut others) = (0, 0);
     tracer.wait_until("the probe dropped", |tracer| {
@@ -18,6 +19,10 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
     });
     spinner.nanoseconds("poll", 1_000_000);
     spinner.nanoseconds("deep", 10);
+    // Only the process that spins loses the probe, also where another comes later.
+    bystander.nanoseconds("poll", 11);
+    let mut newcomer = Bursts::start(&mut stage.workload_with_shim("@bursts"));
+    newcomer.nanoseconds("poll", 13);
     tracer.wait_for_stderr("info: restored the probe on hipEventQuery");
     spinner.nanoseconds("poll", 7);
     neighbour.resume();
@@ -27,7 +32,7 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
 
     let trace = stage.recording("spin");
     let reason = GapReason::OverBudget { function: "hipEventQuery".into(), pid: spinner.pid() };
-    assert_eq!((&trace.gaps[..], trace.lost), (&[reason.clone(), reason][..], 0));
+    assert!(trace.gaps.iter().all(|gap| *gap == reason) && trace.lost == 0, "{:?}", trace.gaps);
     let gap: Span = trace
         .others
         .iter()
@@ -35,6 +40,12 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
         .find_map(|it| if let Event::Gap(gap) = it { Some(gap.span) } else { None })
         .unwrap();
     let traced = trace.calls_to("hipEventQuery");
+    let polls_of = |job: &Bursts| {
+        let pid_of =
+            |thread| trace.definitions.processes[&trace.definitions.threads[&thread].process].pid;
+        traced.iter().filter(|call| pid_of(call.thread).host == job.pid()).count()
+    };
+    assert_eq!([&bystander, &newcomer].map(polls_of), [11, 13]);
     assert!(traced.len() < polls + 500_000, "{}", traced.len());
     assert_eq!(traced.iter().filter(|it| it.span.start > gap.end()).count(), 7);
     assert_eq!([others, 10], ["hipSetDevice", "hipFree"].map(|it| trace.calls_to(it).len()));

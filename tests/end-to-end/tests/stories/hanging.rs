@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 on_each_rocm!(names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced);
 
 fn hang(stage: &Stage, flags: &str) -> Value {
-    serde_json::from_str(&stage.run(&format!("hang --json {flags}")).succeeded().stdout).unwrap()
+    stage.answer(&format!("hang {flags}"))
 }
 
 fn hung(command: &mut std::process::Command) -> Running {
@@ -105,4 +105,51 @@ fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have
     let [_, absent, _] = ranks;
     absent.finish().succeeded();
     stage.run("hang --pid 4194303").refused(1, "4194303");
+}
+
+#[test]
+fn a_gpu_that_was_stuck_before_the_agent_and_top_began_is_busy() {
+    let stage = Stage::new(Rocm::main());
+    let _job = hung(&mut stage.workload_with_shim("@hangs"));
+    let mut agent = Agent::start(&stage, "node", "");
+    agent.wait_for("gpu_busy_seconds_total", |seconds| seconds > 1.5);
+    let process = &stage.answer("top --once")["processes"][0];
+    assert_eq!(
+        [&process["busy"], &process["kernels"][0]["short_name"]],
+        [&json!(1.0), &json!("gemm")]
+    );
+    agent.stop();
+}
+
+#[test]
+fn under_the_agent_a_stuck_job_is_busy_and_its_stack_is_whole() {
+    let stage = Stage::new(Rocm::main());
+    let mut agent = Agent::start(&stage, "node", "");
+    let _job = hung(&mut stage.workload_with_shim("@hangs"));
+    agent.wait_for("workload_busy_seconds_total", |seconds| seconds > 1.0);
+    let seen = hang(&stage, "--state-dir node --comm hangs");
+    let thread = &seen["processes"][0]["threads"][0];
+    assert!(thread["for_ns"].as_u64() > Some(1_000_000_000), "{thread:#}");
+    assert!(thread["stack"].to_string().contains("hangs.cpp:11)"), "{thread:#}");
+    assert_eq!(hang(&stage, "--state-dir node --comm other")["processes"], json!([]));
+    agent.stop();
+}
+
+#[test]
+fn a_watchdog_learns_from_the_exit_status_whether_a_job_is_stuck() {
+    let stage = Stage::new(Rocm::main());
+    let judge = |job: &Running| stage.run(&format!("hang --fail-after 300ms --pid {}", job.pid()));
+    assert_eq!(judge(&hung(&mut stage.workload_with_shim("@hangs"))).status.code(), Some(3));
+    judge(&hung(&mut stage.workload("@hangs"))).refused(1, "cannot tell");
+
+    let healthy = Running::paused_at(&mut stage.workload_with_shim("@steady"), "running");
+    judge(&healthy).succeeded();
+    healthy.signal(rustix::process::Signal::STOP);
+    let stopped = judge(&healthy);
+    assert!(
+        stopped.status.code() == Some(3) && stopped.stdout.contains("it is stopped"),
+        "{stopped:?}"
+    );
+    healthy.signal(rustix::process::Signal::CONT);
+    judge(&healthy).succeeded();
 }

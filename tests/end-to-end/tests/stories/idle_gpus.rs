@@ -14,8 +14,7 @@ use crate::stacks::marked;
 const FIVE: &str = "sleeping=35 file=55 loader=80 gil=115 computing=160";
 
 fn report(stage: &Stage, name: &str) -> Value {
-    let text = stage.run(&format!("report {name}_results.rpb --json")).succeeded().stdout;
-    serde_json::from_str(&text).unwrap()
+    stage.answer(&format!("report {name}_results.rpb"))
 }
 
 /// What the job says that each stall cost.

@@ -2,6 +2,7 @@
 
 mod agent;
 mod agent_faults;
+mod answers;
 mod application_faults;
 mod applications;
 mod both_ways;

@@ -9,10 +9,6 @@ fn record(stage: &Stage, name: &str, flags: &str, variables: &[(&str, &str)]) ->
     Running::start(tracer.envs(variables.iter().copied())).finish().succeeded()
 }
 
-fn answer(stage: &Stage, line: &str) -> Value {
-    serde_json::from_str(&stage.run(&format!("{line} --json")).succeeded().stdout).unwrap()
-}
-
 /// By the device's log, from the process's first kernel to its last: how long its neighbour's
 /// kernels ran, or with no neighbour, how long nothing did.
 fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
@@ -36,7 +32,7 @@ fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
     let stage = Stage::new(Rocm::main());
     let shared: &[_] = if fault == "neighbour" { &[("SIM_DEVICE_SHARED", "gpu")] } else { &[] };
     let said = record(&stage, "bad", &format!("-- @faults {fault}"), shared).stdout;
-    let report = answer(&stage, "report bad_results.rpb");
+    let report = stage.answer("report bad_results.rpb");
     let first = &report["findings"][0];
     assert_eq!(first["kind"], fault, "{:#}", report["findings"]);
     testbed::promises::keep("findings", readers::fields(first));
@@ -53,7 +49,7 @@ fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
     println!("{fault}: {:.3} of what was planted", found / planted);
 
     record(&stage, "good", &format!("-- @faults {fault} repaired"), &[]);
-    assert_eq!(answer(&stage, "report good_results.rpb")["findings"], json!([]));
+    assert_eq!(stage.answer("report good_results.rpb")["findings"], json!([]));
 }
 
 macro_rules! planted {
@@ -78,7 +74,7 @@ const HOSTILE: &str =
 fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
     let stage = Stage::new(Rocm::main());
     record(&stage, "run", "--stacks -- @faults steps", &[]);
-    let report = answer(&stage, "report run_results.rpb");
+    let report = stage.answer("report run_results.rpb");
     let steps = &report["steps"][0];
     assert_eq!(
         [&steps["name"], &steps["count"], &steps["outliers"][0]["number"]],
@@ -133,9 +129,8 @@ fn the_page_works_offline_keeps_hostile_names_as_text_and_opens_perfetto() {
         .map(|it| seen[it].clone());
     assert_eq!(json!(facts), json!(["<b>.rpb", 1, 1, [], false, 30]));
     assert!(seen["zoom"][0].as_f64() < seen["zoom"][1].as_f64());
-    let kernels =
-        text.split("\nKernels\n").nth(1).unwrap().split("\nCopy bandwidth").next().unwrap();
-    assert!(kernels.contains("7 kernels, copies or allocations were lost"), "{kernels}");
+    assert_eq!(text.matches("[1] 7 kernels, copies or allocations were lost").count(), 1, "{text}");
+    assert!(text.contains("Kernels (incomplete: [1])"), "{text}");
     stage
         .run("report run_results.rpb --html run_results.rpb")
         .refused(2, "would replace a recording");
@@ -148,8 +143,8 @@ fn diff_is_silent_on_two_runs_of_one_program_and_fails_on_a_slower_gpu() {
         record(&stage, name, "-- @faults steps", &[("SIM_DEVICE_SLOWDOWN", slowdown)]);
     }
     let same = stage.run("diff one_results.rpb two_results.rpb --fail-over 5%").succeeded().stdout;
-    assert!(same.starts_with("Nothing changed"), "{same}");
-    let diff = answer(&stage, "diff slow_results.rpb one_results.rpb --fail-over 5%");
+    assert!(same.contains("No kernel, call or range changed"), "{same}");
+    let diff = stage.answer("diff slow_results.rpb one_results.rpb --fail-over 5%");
     testbed::promises::keep("diff", readers::fields(&diff));
     let changes = &diff["changes"];
     let of = |kind| changes.as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap();

@@ -89,7 +89,7 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
     assert!((of_both - of_one - 1.0).abs() < 1e-9, "{snapshot:#}");
 
     let text = stage.run(&format!("top --once --pid {}", jobs[1].pid())).succeeded().stdout;
-    assert!(text.contains("gemm<float, 128>") && !text.contains("hangs"), "{text}");
+    assert!(text.contains("gemm") && !text.contains("hangs"), "{text}");
     stage.run("top").refused(2, "needs a terminal");
 }
 
@@ -120,7 +120,7 @@ fn sorts_filters_drills_down_and_saves_at_80_by_24() {
         screen.lines().any(|it| it.starts_with("> ") && it.contains(name))
     };
     let screen = tmux.press(&[], |it| {
-        selected(it, "hangs") && it.contains("gemm<double, 64>") && it.contains("a\\u{1b}[2J")
+        selected(it, "hangs") && it.contains("  gemm ") && it.contains("a\\u{1b}[2J")
     });
     assert!(screen.contains("q quit"), "{screen}");
     assert!(

@@ -4,6 +4,7 @@
 //! - `page`: their names, and the text that is served.
 //! - `server`: `/metrics` and `/healthz`.
 
+mod drops;
 mod page;
 mod series;
 mod server;

@@ -123,6 +123,9 @@ impl Page {
         self.series("api_call_duration_seconds workload function", "How long calls took.", &sums.calls, |it| Sample::Latencies(*it));
         self.series("api_errors_total workload function", "Calls that returned an error.", &sums.calls, |sum| number(sum.errors));
         self.series("sync_wait_seconds_total workload", "Time that threads spent in synchronization calls.", &sums.waiting, |it| seconds(*it));
+        self.series("steps_total workload", "Steps that were found, but for those with a pause.", &sums.steps, |sum| number(sum.count));
+        self.series("step_seconds_total workload", "The sum of those steps' durations.", &sums.steps, |sum| seconds(sum.nanoseconds));
+        self.series("function_dropped workload function", "The overhead budget has dropped it in the last minute, so its series are withheld.", &sums.dropped, |it| number(*it));
         self.series("oldest_unfinished_seconds workload", "The age of the oldest unfinished call, kernel or copy.", &sums.oldest_unfinished, |it| seconds(*it));
         self.series("processes workload coverage", "Live processes, by what is seen of them.", &sums.processes, |it| number(*it));
     }

@@ -7,6 +7,14 @@ use rustc_hash::FxHashMap;
 
 /// Stands for every label of what found no room.
 const OTHER: &str = "(other)";
+const MAX_LABEL_BYTES: usize = 200;
+
+pub fn label(text: &Arc<str>) -> Arc<str> {
+    match text.len() > MAX_LABEL_BYTES {
+        true => format!("{}…", &text[..text.floor_char_boundary(MAX_LABEL_BYTES)]).into(),
+        false => text.clone(),
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Room {
@@ -36,6 +44,10 @@ impl<const LABELS: usize, T: Default> Series<LABELS, T> {
 
     pub fn expire(&mut self, before: Time) {
         self.0.retain(|_, (_, used)| *used >= before);
+    }
+
+    pub fn remove_if(&mut self, is_unwanted: impl Fn(&[Arc<str>; LABELS]) -> bool) {
+        self.0.retain(|labels, _| !is_unwanted(labels));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[Arc<str>], &T)> {

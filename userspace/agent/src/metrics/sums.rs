@@ -10,14 +10,16 @@ use rocprof_bpf_model::{
     CallCounts, Dispatch, FunctionId, Level, ProcessId, Purpose, Status, Time,
 };
 use rocprof_bpf_view::{
-    Activity, BusyTime, Detail, Entry, Remark, Subject, View, idle::IdleCauses,
+    Activity, BusyTime, Detail, Entry, Remark, RunningKernels, Subject, View, idle::IdleCauses,
+    steps::RunningSteps,
 };
 use rustc_hash::FxHashMap;
 
-use super::series::{Room, Series};
+use super::{
+    drops::Drops,
+    series::{Room, Series, label},
+};
 use crate::config;
-
-const MAX_LABEL_BYTES: usize = 200;
 
 #[derive(Default)]
 pub struct Work {
@@ -65,11 +67,16 @@ pub struct Sums {
     pub memory: Series<2, u64>,
     pub processes: Series<2, u64>,
     pub oldest_unfinished: Series<1, u64>,
+    pub steps: Series<1, Work>,
+    pub dropped: Series<2, u64>,
     pub dumps: BTreeMap<&'static str, u64>,
     pub lost_by_probes: u64,
     pub gaps: u64,
     pub own: SelfMetrics,
     idle_causes: IdleCauses,
+    running_kernels: RunningKernels,
+    running_steps: RunningSteps,
+    drops: Drops,
     /// By process, which is quicker than by name. Each status moves them into `calls`.
     fresh_calls: FxHashMap<(ProcessId, FunctionId), CallCounts>,
 }
@@ -81,13 +88,6 @@ impl Shared {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Sums> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn label(text: &Arc<str>) -> Arc<str> {
-    match text.len() > MAX_LABEL_BYTES {
-        true => format!("{}…", &text[..text.floor_char_boundary(MAX_LABEL_BYTES)]).into(),
-        false => text.clone(),
     }
 }
 
@@ -129,6 +129,8 @@ impl Sums {
 
     #[inline]
     fn add_activity(&mut self, activity: &Activity<'_>, view: &View) {
+        self.running_kernels.observe(activity);
+        self.running_steps.observe(activity);
         match activity.detail {
             Detail::Call(_, function) => {
                 if let Some(duration) = activity.duration() {
@@ -150,6 +152,8 @@ impl Sums {
             Entry::Start(start) => {
                 self.now = start.time;
                 self.fresh_calls.clear();
+                self.running_kernels = RunningKernels::default();
+                self.running_steps = RunningSteps::default();
             }
             Entry::Activity(activity) => self.add_activity(activity, view),
             Entry::Remark(remark) => match remark.subject {
@@ -193,6 +197,38 @@ impl Sums {
             let sum = self.idle.at([gpu, job, &blame.cause.name().into()], room);
             *sum = sum.saturating_add(nanoseconds);
         }
+    }
+
+    /// A kernel that is stuck keeps its GPU busy, though it has not ended.
+    fn take_running_kernels(&mut self, status: &Status, view: &View) {
+        let room = self.room();
+        for (kernel, ran) in self.running_kernels.at(status, view) {
+            let gpu = view.gpu_address(kernel.agent());
+            self.gpu_busy.at([gpu], room).add(ran);
+            self.job_busy.at([gpu, &label(view.job(Some(kernel.process.id)))], room).add(ran);
+        }
+    }
+
+    fn take_steps(&mut self, status: &Status, view: &View) {
+        let room = self.room();
+        for (process, steps) in self.running_steps.since_last(status) {
+            for step in steps {
+                let sum = self.steps.at([&label(view.job(Some(process)))], room);
+                sum.count += 1;
+                sum.nanoseconds = sum.nanoseconds.saturating_add(step.ran.length());
+            }
+        }
+    }
+
+    fn take_drops(&mut self, status: &Status, view: &View) {
+        let room = self.room();
+        self.drops.update(status, view);
+        self.dropped = Series::default();
+        for (job, function) in self.drops.all() {
+            *self.dropped.at([job, function], room) = 1;
+        }
+        self.calls.remove_if(|[job, function]| self.drops.has(job, function));
+        self.waiting.remove_if(|[job]| self.drops.has_a_wait(job));
     }
 
     fn take_gauges(&mut self, status: &Status, view: &View) {
@@ -240,12 +276,16 @@ impl Sums {
         self.copies.expire(before);
         self.calls.expire(before);
         self.waiting.expire(before);
+        self.steps.expire(before);
         // An idle GPU has a busy time too.
         for gpu in view.gpu_addresses() {
             self.gpu_busy.at([gpu], self.room());
         }
         self.take_calls(status, view);
         self.take_idle_time(status, view);
+        self.take_running_kernels(status, view);
+        self.take_steps(status, view);
+        self.take_drops(status, view);
         self.take_gauges(status, view);
     }
 }

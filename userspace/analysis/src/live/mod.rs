@@ -9,7 +9,7 @@ mod usage;
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{Event, ProcessId, Status, Time};
-use rocprof_bpf_view::{Entry, Interval, View, idle::IdleCauses};
+use rocprof_bpf_view::{Entry, Interval, RunningKernels, View, idle::IdleCauses};
 
 pub use idling::IdleReason;
 use snapshot::Period;
@@ -22,6 +22,7 @@ pub struct Live {
     /// Under `None` there are only the host's notes.
     usage: BTreeMap<Option<ProcessId>, Usage>,
     idle_causes: IdleCauses,
+    running: RunningKernels,
     last_status: Time,
     /// Shares of time have been given up to here.
     reported_until: Time,
@@ -41,12 +42,13 @@ impl Live {
                 self.reported_until = start.time;
             }
             Entry::Activity(activity) => {
+                self.running.observe(&activity);
                 let part = Unreported { since: self.reported_until, open_until };
                 let usage = self.usage.entry(Some(activity.process.id)).or_default();
                 usage.add_activity(&activity, part, &self.view);
             }
             Entry::Remark(remark) => {
-                self.usage.entry(remark.process).or_default().add_remark(&remark)
+                self.usage.entry(remark.process).or_default().add_remark(&remark, &self.view)
             }
             Entry::End(_)
             | Entry::Process(_)
@@ -73,18 +75,24 @@ impl Live {
         let live = self.usage.iter().filter(|(_, usage)| usage.is_live);
         let members: Vec<_> =
             live.filter_map(|(id, usage)| Some((processes.get(&(*id)?)?, usage))).collect();
-        let host_notes = self.usage.get(&None).map(|host| host.notes.clone());
-        let period =
-            Period { view: &self.view, now, nanoseconds: now.since(self.last_status), settled };
-        period.snapshot(&members, host_notes.unwrap_or_default())
+        let host = self.usage.get(&None);
+        let period = Period {
+            view: &self.view,
+            now,
+            nanoseconds: now.since(self.last_status),
+            settled,
+            lacks_waits: host.is_some_and(|host| host.lacks_waits),
+        };
+        period.snapshot(&members, host.map(|host| host.notes.clone()).unwrap_or_default())
     }
 
     pub fn status(&mut self, status: &Status) -> Snapshot {
         let until = status.settled().max(self.reported_until);
-        let mut open: Vec<_> = status.open.iter().collect();
-        open.sort_by_key(|event| event.extent().map(|extent| extent.start));
-        for event in open {
-            self.count(event, Some(until));
+        status.open.iter().for_each(|event| self.count(event, Some(until)));
+        let part = Unreported { since: self.reported_until, open_until: Some(until) };
+        for (kernel, ran) in self.running.at(status, &self.view) {
+            let usage = self.usage.entry(Some(kernel.process.id)).or_default();
+            usage.add_kernel(&kernel, ran, part, &self.view);
         }
         self.note_memory(status);
         for (blame, nanoseconds) in self.idle_causes.since_last(status, &self.view) {

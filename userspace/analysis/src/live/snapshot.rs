@@ -10,13 +10,15 @@ use super::{
     idling::{IdleReason, Idling},
     usage::Usage,
 };
+use crate::{Name, names::Names};
 
 const MAX_LISTED: usize = 20;
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Share {
-    pub name: String,
+    #[serde(flatten)]
+    pub name: Name,
     pub per_second: f64,
     /// Seconds in it, each second.
     pub share: f64,
@@ -33,6 +35,8 @@ pub struct Row {
     pub memory_bytes: Option<u64>,
     /// The share of time in which some thread was in a synchronization, as a mean of the processes.
     pub blocked: f64,
+    /// The overhead budget has left out some synchronization, so `blocked` is too low.
+    pub lacks_waits: bool,
     /// The main one, in the last few seconds.
     pub idle_reason: Option<IdleReason>,
     pub kernels: Vec<Share>,
@@ -61,6 +65,8 @@ pub(super) struct Period<'a> {
     pub nanoseconds: u64,
     /// Shares of time are of this, which lags behind so that all in it is known.
     pub settled: Interval,
+    /// That holds for every process.
+    pub lacks_waits: bool,
 }
 
 fn container_of(process: &Process) -> String {
@@ -80,8 +86,10 @@ impl Period<'_> {
     fn heaviest(&self, weights: BTreeMap<&str, Weight>) -> Vec<Share> {
         let mut weights = Vec::from_iter(weights);
         weights.sort_by_key(|(_, weight)| std::cmp::Reverse((weight.nanoseconds, weight.count)));
-        let shares = weights.into_iter().take(MAX_LISTED).map(|(name, weight)| Share {
-            name: name.into(),
+        weights.truncate(MAX_LISTED);
+        let names = Names::among(weights.iter().map(|(name, _)| *name));
+        let shares = weights.into_iter().map(|(name, weight)| Share {
+            name: names.of(name),
             per_second: self.per_second(weight.count as f64),
             share: self.per_second(weight.nanoseconds as f64 / NANOSECONDS_PER_SECOND),
         });
@@ -97,6 +105,7 @@ impl Period<'_> {
         let mut copied_bytes = 0.0;
         for (process, usage) in members {
             row.pids.push(process.pid.host);
+            row.lacks_waits |= usage.lacks_waits || self.lacks_waits;
             row.notes.extend(usage.notes.iter().cloned());
             row.blocked += self.share_covered(usage.blocked.clone()) / members.len() as f64;
             for (id, weight) in &usage.calls {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use rocprof_bpf_model::{Dispatch, FunctionId, KernelId, Level, Purpose, Span, Time};
+use rocprof_bpf_model::{FunctionId, KernelId, Level, Purpose, Span, Time};
 use rocprof_bpf_view::{Activity, Detail, Interval, Remark, Subject, View, Weight};
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,7 @@ pub struct Usage {
     pub idling: Idling,
     pub has_gpu_times: bool,
     pub is_live: bool,
+    pub lacks_waits: bool,
     pub notes: BTreeSet<String>,
 }
 
@@ -50,7 +51,8 @@ impl Unreported {
 }
 
 impl Usage {
-    pub fn add_remark(&mut self, remark: &Remark<'_>) {
+    pub fn add_remark(&mut self, remark: &Remark<'_>, view: &View) {
+        self.lacks_waits |= remark.hides_waits(view);
         match remark.subject {
             Subject::Coverage(level) => {
                 self.has_gpu_times = level == Level::GpuTimes;
@@ -74,8 +76,9 @@ impl Usage {
                     self.blocked.push(activity.span.into());
                 }
             }
-            Detail::Kernel(dispatch) => {
-                self.gpu_of(activity, view).add_kernel(activity, dispatch, part)
+            Detail::Kernel(_) if is_open => {}
+            Detail::Kernel(_) => {
+                self.add_kernel(activity, activity.busy_span().unwrap_or_default(), part, view)
             }
             Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
         }
@@ -83,6 +86,22 @@ impl Usage {
             let gpu = self.gpu_of(activity, view);
             gpu.copied_bytes = gpu.copied_bytes.saturating_add(transfer.bytes);
         }
+    }
+
+    /// `ran` is as much of its run as is known.
+    pub fn add_kernel(
+        &mut self,
+        activity: &Activity<'_>,
+        ran: Span,
+        part: Unreported,
+        view: &View,
+    ) {
+        let Detail::Kernel(dispatch) = activity.detail else { return };
+        let gpu = self.gpu_of(activity, view);
+        if activity.transfer().is_none() {
+            gpu.kernels.entry(dispatch.kernel).or_default().add(part.weight_of(ran));
+        }
+        gpu.busy.push(ran.into());
     }
 
     fn gpu_of(&mut self, activity: &Activity<'_>, view: &View) -> &mut OnGpu {
@@ -102,20 +121,5 @@ impl Usage {
             busy.retain(is_kept);
             self.gpus.insert(address, OnGpu { busy, ..OnGpu::default() });
         }
-    }
-}
-
-impl OnGpu {
-    fn add_kernel(&mut self, activity: &Activity<'_>, dispatch: &Dispatch, part: Unreported) {
-        let span = match part.open_until.and(activity.unfinished()) {
-            // The first is taken to be running, and the rest to be waiting for it.
-            Some(so_far) if self.busy.is_empty() => so_far,
-            Some(_) => return,
-            None => activity.busy_span().unwrap_or_default(),
-        };
-        if activity.transfer().is_none() {
-            self.kernels.entry(dispatch.kernel).or_default().add(part.weight_of(span));
-        }
-        self.busy.push(span.into());
     }
 }

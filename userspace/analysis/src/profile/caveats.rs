@@ -45,6 +45,7 @@ fn affects(reason: &GapReason) -> Affects {
         | ThroughHip
         | BeforeHipReported
         | StoodDown
+        | EarlierKernel
         | NotListening { .. }
         | StacksLost { .. }
         | CpuInPart { .. }
@@ -52,6 +53,7 @@ fn affects(reason: &GapReason) -> Affects {
         | CpuRecordsLost { .. }
         | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
+        | FilteredOut
         | Unidentified { .. }
         | InspectionFailed { .. }
         | InspectionIncomplete { .. } => Affects::Neither,
@@ -116,6 +118,12 @@ impl Shortfalls {
 
     pub fn count_untimed(&mut self, process: ProcessId) {
         self.0.entry(Some(process)).or_default().untimed += 1;
+    }
+
+    /// How many kernels and copies were lost, or have no GPU times.
+    pub fn missing_work(&self) -> u64 {
+        let counts = self.0.values().flat_map(|missing| [missing.untimed, missing.lost_activities]);
+        counts.fold(0, u64::saturating_add)
     }
 
     /// Of one process, or of all.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    AgentId, Call, Dispatch, Domain, Function, FunctionId, GapReason, KernelId, MarkerKind,
-    ProcessId, arguments,
+    Call, Dispatch, Domain, Function, FunctionId, GapReason, KernelId, Marker, MarkerKind,
+    ProcessId, Purpose, ThreadId, arguments,
 };
 use rocprof_bpf_view::{
-    Activity, Detail, Distribution, Flames, Interval, Remark, Subject, Transfer, View, idle,
+    Activity, Detail, Distribution, Flames, GraphLaunch, Interval, Remark, Subject, Transfer, View,
+    Work, idle,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,27 +26,19 @@ const MAX_RANGE_NAME_CHARACTERS: usize = 200;
 /// `None` stands for all further grids.
 pub type Grid = Option<[u32; 3]>;
 
-/// One kernel's run.
+/// One whole marker range.
 #[derive(Clone, Copy)]
-pub struct Run {
-    pub submitted: u64,
-    pub start: u64,
-    pub end: u64,
-    pub kernel: Option<KernelId>,
+pub struct Range {
+    pub interval: Interval,
+    /// `None` for one that may begin and end on any threads.
+    pub thread: Option<ThreadId>,
 }
 
-impl Run {
-    pub fn interval(&self) -> Interval {
-        Interval::new(self.start, self.end)
+impl Range {
+    pub fn of(marker: &Marker) -> Self {
+        let thread = (marker.kind == MarkerKind::Nested).then_some(marker.thread);
+        Self { interval: marker.span.into(), thread }
     }
-}
-
-/// What one process ran on one GPU.
-#[derive(Default)]
-pub struct GpuWork {
-    pub runs: Vec<Run>,
-    /// Kernels that only carry out a copy, a fill or a decode.
-    pub helper_kernels: Vec<Interval>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,20 +57,20 @@ pub struct CallTimes {
 #[derive(Default)]
 pub struct Gathered {
     pub hosts: FxHashMap<ProcessId, Host>,
-    pub gpu_work: FxHashMap<(ProcessId, AgentId), GpuWork>,
-    /// When the whole host was not traced.
-    pub unseen: Vec<Interval>,
+    /// When the whole host was not traced, in one way or another.
+    pub unseen: Vec<(Wait, Interval)>,
     pub kernels: FxHashMap<Option<KernelId>, Vec<(Grid, Distribution)>>,
     pub calls: FxHashMap<FunctionId, CallTimes>,
     /// By message, with `#` for each number in it.
-    pub ranges: FxHashMap<String, FxHashMap<ProcessId, Vec<Interval>>>,
+    pub ranges: FxHashMap<String, FxHashMap<ProcessId, Vec<Range>>>,
     /// By direction, and by the greatest power of four that their size reaches.
     pub copies: BTreeMap<(&'static str, u64), CopySums>,
     pub flames: Flames,
     pub shortfalls: Shortfalls,
 }
 
-fn without_numbers(message: &str) -> String {
+/// The name that ranges share if their messages differ only in numbers.
+pub fn without_numbers(message: &str) -> String {
     let mut name = String::new();
     for character in message.chars().take(MAX_RANGE_NAME_CHARACTERS) {
         let character = if character.is_ascii_digit() { '#' } else { character };
@@ -94,9 +87,12 @@ impl Gathered {
         match activity.detail {
             Detail::Call(call, function) => self.add_call(activity, call, function, view),
             Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {}
-            Detail::Marker(marker) => self.add_range(activity, &marker.message),
+            Detail::Marker(marker) => self.add_range(activity, marker),
             Detail::Kernel(dispatch) => self.add_kernel(activity, dispatch),
             Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+        }
+        if let Some(work) = Work::of(activity) {
+            self.hosts.entry(activity.process.id).or_default().work.push(work);
         }
         if activity.timing().is_some() && activity.duration().is_none() {
             self.shortfalls.count_untimed(activity.process.id);
@@ -105,27 +101,33 @@ impl Gathered {
         }
     }
 
-    pub fn add_remark(&mut self, remark: &Remark<'_>) {
+    pub fn add_remark(&mut self, remark: &Remark<'_>, view: &View) {
         self.shortfalls.add_remark(remark);
-        match remark.subject {
-            _ if remark.hides_work() => self.miss(remark.process, remark.span.into()),
-            Subject::Gap(GapReason::OverBudget { .. } | GapReason::NewLibrary { .. }) => {
-                self.miss(remark.process, Interval::default());
+        let span = remark.span.into();
+        if remark.is_filtered_out() {
+            self.miss(remark.process, Wait::FilteredOut, span);
+        } else if remark.hides_work() {
+            self.miss(remark.process, Wait::Unseen, span);
+        } else if let Some(function) = remark.untraced_function() {
+            // The time in a call that only asks something is put down to no call in any case.
+            if view.purpose_of(function) != Some(Purpose::Other) {
+                self.miss(remark.process, Wait::UntracedCall, span);
             }
-            Subject::Gap(_) | Subject::Loss(_) | Subject::Coverage(_) => {}
+        } else if let Subject::Gap(GapReason::NewLibrary { .. }) = remark.subject {
+            self.miss(remark.process, Wait::Unseen, Interval::default());
         }
     }
 
-    /// Some allocation may have gone unseen, and within `unseen` any work.
-    fn miss(&mut self, process: Option<ProcessId>, unseen: Interval) {
+    /// Some allocation may have gone unseen.
+    fn miss(&mut self, process: Option<ProcessId>, how: Wait, when: Interval) {
         if let Some(host) = process.and_then(|id| self.hosts.get_mut(&id)) {
             host.memory.is_known_from_start = false;
-            host.waits[Wait::Unseen as usize].push(unseen);
+            host.waits[how as usize].push(when);
         } else {
             for host in self.hosts.values_mut() {
                 host.memory.is_known_from_start = false;
             }
-            self.unseen.push(unseen);
+            self.unseen.push((how, when));
         }
     }
 
@@ -152,21 +154,24 @@ impl Gathered {
             if times.loads_kernels && !Domain::HSA.contains(&function.domain) {
                 host.loads.push(call.span.into());
             }
+            if function.launches_graph() {
+                host.executables.extend(GraphLaunch::of(call.correlation).zip(call.word(0)));
+            }
             costly = host.memory.observe(call, times.effect);
         }
         host.add_call(function.purpose, costly, call.span.into());
     }
 
-    fn add_range(&mut self, activity: &Activity<'_>, message: &str) {
+    fn add_range(&mut self, activity: &Activity<'_>, marker: &Marker) {
         if activity.duration().is_none() {
             return;
         }
-        let mut name = without_numbers(message);
+        let mut name = without_numbers(&marker.message);
         if self.ranges.len() >= MAX_RANGE_NAMES && !self.ranges.contains_key(&name) {
             name = "(other)".into();
         }
         let by_process = self.ranges.entry(name).or_default();
-        by_process.entry(activity.process.id).or_default().push(activity.span.into());
+        by_process.entry(activity.process.id).or_default().push(Range::of(marker));
     }
 
     fn times_of(&mut self, dispatch: &Dispatch) -> &mut Distribution {
@@ -182,29 +187,9 @@ impl Gathered {
     }
 
     fn add_kernel(&mut self, activity: &Activity<'_>, dispatch: &Dispatch) {
-        let process = activity.process.id;
-        let submitted = dispatch.origin.submitted.0;
-        let is_copy = activity.transfer().is_some();
-        if !is_copy {
-            let host = self.hosts.entry(process).or_default();
-            host.last_submission = host.last_submission.max(submitted);
-        }
-        let Some(span) = activity.busy_span() else { return };
-        if !is_copy {
+        if let Some(span) = activity.busy_span().filter(|_| activity.transfer().is_none()) {
             self.times_of(dispatch).add(span.nanoseconds);
             self.flames.add(activity, &activity.name());
-        }
-        let Some(gpu) = dispatch.agent else { return };
-        let work = self.gpu_work.entry((process, gpu)).or_default();
-        if activity.is_helper_kernel() {
-            work.helper_kernels.push(span.into());
-        } else {
-            work.runs.push(Run {
-                submitted,
-                start: span.start.0,
-                end: span.end().0,
-                kernel: dispatch.kernel,
-            });
         }
     }
 

@@ -1,15 +1,17 @@
-//! What one process's threads were in, on the host's side.
+//! What one process's threads were in, and what they submitted.
 
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::Purpose;
-use rocprof_bpf_view::Interval;
+use rocprof_bpf_view::{GraphLaunch, Interval, Work};
+use rustc_hash::FxHashMap;
 
 use super::memory::{CostlyCopy, Memory};
 
 /// Where several hold at once, the first counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
+    FilteredOut,
     Unseen,
     Decode,
     PageableCopy,
@@ -18,9 +20,11 @@ pub enum Wait {
     Allocation,
     Synchronization,
     Launch,
+    /// The overhead budget left out some function that would be one of those above.
+    UntracedCall,
 }
 
-pub const WAITS: usize = Wait::Launch as usize + 1;
+pub const WAITS: usize = Wait::UntracedCall as usize + 1;
 
 #[derive(Clone, Copy, Default)]
 pub struct CallCount {
@@ -38,7 +42,11 @@ pub struct Host {
     pub loads: Vec<Interval>,
     /// By what failed, and how.
     pub errors: BTreeMap<String, Vec<Interval>>,
-    pub last_submission: u64,
+    pub began_in_trace: bool,
+    pub ended_in_trace: bool,
+    pub work: Vec<Work>,
+    /// The address of the executable graph that each launch named.
+    pub executables: FxHashMap<GraphLaunch, u64>,
 }
 
 impl Host {

@@ -1,22 +1,25 @@
-//! What one pass over a recording gathers. It keeps at most 32 bytes of an event, but for those
+//! What one pass over a recording gathers. It keeps at most 72 bytes of an event, but for those
 //! of `--cpu`.
 //!
 //! - `gathered`: what each kind of entry adds.
 //! - `host` and `memory`: what a process's calls show. `caveats`: what is missing.
+//! - `timeline`: all of one process, put in order once the pass is over.
 
 mod caveats;
 mod gathered;
 mod host;
 mod memory;
+mod timeline;
 
 use std::collections::BTreeMap;
 
 pub use caveats::Caveats;
 use gathered::{Gathered, Grid};
-pub(crate) use gathered::{GpuWork, Run};
+pub(crate) use gathered::{Range, without_numbers};
 pub(crate) use host::{Host, WAITS, Wait};
 use rocprof_bpf_model::{Event, Process, ProcessId, Time};
-use rocprof_bpf_view::{Distribution, Entry, View, idle::IdleCauses};
+use rocprof_bpf_view::{Distribution, Entry, View, idle::IdleCauses, steps::Step};
+pub(crate) use timeline::Timeline;
 
 #[derive(Default)]
 pub struct Profile {
@@ -39,12 +42,16 @@ impl Profile {
         self.idle_causes.observe(&entry, &self.view);
         match entry {
             Entry::Activity(activity) => self.gathered.add_activity(&activity, &self.view),
-            Entry::Remark(remark) => self.gathered.add_remark(&remark),
+            Entry::Remark(remark) => self.gathered.add_remark(&remark, &self.view),
             Entry::Process(&Process { id, started, .. })
                 if !self.gathered.hosts.contains_key(&id) =>
             {
                 let host = self.gathered.hosts.entry(id).or_default();
-                host.memory.is_known_from_start = started >= self.view.definitions().start.time;
+                host.began_in_trace = started >= self.view.definitions().start.time;
+                host.memory.is_known_from_start = host.began_in_trace;
+            }
+            Entry::Exit(exit) => {
+                self.gathered.hosts.entry(exit.process).or_default().ended_in_trace = true;
             }
             Entry::End(time) => {
                 self.end = self.end.max(time);
@@ -52,12 +59,30 @@ impl Profile {
             }
             Entry::Start(_)
             | Entry::Process(_)
-            | Entry::Exit(_)
             | Entry::Inspection(_)
             | Entry::Measurement(_)
             | Entry::Cpu(_)
             | Entry::Nothing => {}
         }
+    }
+
+    /// In the order of their processes. The profile no longer has what they are made of.
+    pub(crate) fn take_timelines(&mut self) -> Vec<Timeline> {
+        let hosts = BTreeMap::from_iter(self.gathered.hosts.drain());
+        hosts.into_iter().map(|(id, host)| Timeline::of(id, host, &self.gathered.unseen)).collect()
+    }
+
+    /// The steps that each process's work falls into.
+    pub fn into_steps(mut self) -> Vec<(Process, Vec<Step>)> {
+        let timelines = self.take_timelines().into_iter();
+        let processes = &self.view.definitions().processes;
+        timelines.filter_map(|it| Some((processes.get(&it.process)?.clone(), it.steps))).collect()
+    }
+
+    /// The host's id of the process, and its title.
+    pub(crate) fn pid_and_title(&self, process: ProcessId) -> (u32, String) {
+        let known = self.view.definitions().processes.get(&process);
+        known.map(|process| (process.pid.host, process.title())).unwrap_or_default()
     }
 
     /// Of one process, or of all.

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use rocprof_bpf_view::idle::Cause;
+use rocprof_bpf_view::{idle::Cause, steps::Ending};
 use serde::Serialize;
 
 use super::{
     causes::{CauseSum, Place},
-    idle::{CountedTime, Idle},
+    division::{Division, Use},
+    idle::{Idle, Pattern},
     kinds::Kind,
 };
-use crate::profile::{Host, Wait};
+use crate::profile::{Host, Timeline, Wait};
 
 /// Of the time from a process's first kernel to its last.
 const MIN_SHARE: f64 = 0.05;
+/// Every job waits, copies and warms up. With no habit to blame, only this much is a finding.
+const LARGE_SHARE: f64 = 0.1;
 /// Every job's host does something between kernels. Only this much is worth another run.
 const MIN_SHARE_ELSEWHERE: f64 = 0.2;
 /// Less than this is a sample or two, or one hiccup of the scheduler.
@@ -23,6 +26,12 @@ const MIN_REPEATS: u64 = 10;
 /// Memory is leaking if some that is never freed was taken in so many tenths of that time.
 const LEAKING_TENTHS: usize = 6;
 const MAX_ERRORS_NAMED: usize = 3;
+/// A program can find these things out only by trying, as llama.cpp and rocBLAS do.
+const ANSWERS: [&str; 3] = [
+    "hipGraphExecUpdate returned hipErrorGraphExecUpdateFailure",
+    "hipModuleGetFunction returned hipErrorNotFound",
+    "hipDeviceEnablePeerAccess returned hipErrorPeerAccessAlreadyEnabled",
+];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -59,7 +68,8 @@ impl Finding {
 }
 
 /// One process's time on one GPU.
-pub struct OnGpu {
+pub struct Evidence<'a> {
+    pub timeline: &'a Timeline,
     pub idle: Idle,
     /// The other processes there, and the GPU's name.
     pub neighbours: String,
@@ -84,91 +94,180 @@ fn of_cause(sum: &CauseSum) -> Option<Finding> {
     Some(Finding { places: sum.places.clone(), ..finding })
 }
 
-/// What the calls alone say of the time in which nothing was launched.
-fn without_cpu(idle: &Idle) -> Vec<Finding> {
-    let mut all = Vec::new();
-    let CountedTime { count, nanoseconds } = idle.around_loads;
-    let mut elsewhere = idle.elsewhere;
-    if count >= MIN_REPEATS {
-        let share = 100 * u128::from(idle.loading) / u128::from(nanoseconds.max(1));
-        let evidence = format!(
-            "The GPU sat idle in {count} gaps in which kernels were loaded. That took {share}% of them; --cpu shows whether compiling took the rest."
-        );
-        all.push(Finding::new(Kind::Compiling, nanoseconds, count, evidence));
-    } else {
-        elsewhere += nanoseconds;
-    }
-    if elsewhere as f64 > MIN_SHARE_ELSEWHERE * idle.length() as f64 {
-        let evidence = "Nothing had been launched, and no call explains why.".into();
-        all.push(Finding::new(Kind::HostElsewhere, elsewhere, 0, evidence));
-    }
-    all
+/// The findings on one GPU so far, and the idle time that they have not explained.
+struct Search<'a> {
+    evidence: &'a Evidence<'a>,
+    rest: Division,
+    found: Vec<Finding>,
 }
 
-fn of_host(OnGpu { idle, causes, .. }: &OnGpu) -> Vec<Finding> {
-    let is_seen = |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched);
-    let mut all = match causes.iter().any(is_seen) {
-        true => causes.iter().filter_map(of_cause).collect(),
-        false => without_cpu(idle),
-    };
-    all.retain(|finding| finding.cost_ns >= MIN_HOST_COST_NS);
-    all
-}
+impl Search<'_> {
+    fn share(&self, nanoseconds: u64) -> f64 {
+        nanoseconds as f64 / self.evidence.idle.length().max(1) as f64
+    }
 
-fn timed(gpu: &OnGpu, host: &Host) -> Vec<Finding> {
-    let OnGpu { idle, neighbours, .. } = gpu;
-    let during = |kind, wait: Wait, what: &str| {
-        let count = host.counts[wait as usize];
-        let evidence = format!("The GPU sat idle while the host was in {} {what}.", count.calls);
-        Finding {
-            bytes: count.bytes,
-            ..Finding::new(kind, idle.waits[wait as usize], count.calls, evidence)
+    fn is_large(&self, nanoseconds: u64, least_share: f64) -> bool {
+        self.share(nanoseconds) > least_share && nanoseconds >= MIN_HOST_COST_NS
+    }
+
+    /// Says whether it costs enough to be one.
+    fn add(&mut self, finding: Finding) -> bool {
+        let share = self.share(finding.cost_ns);
+        self.found.extend((share > MIN_SHARE).then_some(Finding { share, ..finding }));
+        share > MIN_SHARE
+    }
+
+    /// Warm-up and pauses are kept apart from the other findings, however little they take.
+    fn set_apart(&mut self, kind: Kind, pattern: Pattern, evidence: Option<String>) {
+        let time = self.evidence.idle.gaps(pattern).time;
+        self.rest.subtract(&time);
+        if let Some(evidence) = evidence.filter(|_| self.is_large(time.idle(), LARGE_SHARE)) {
+            self.add(Finding::new(kind, time.idle(), 0, evidence));
         }
-    };
-    let between = |kind, CountedTime { count, nanoseconds }, when| {
-        Finding::new(kind, nanoseconds, count, format!("The GPU sat idle {count} times {when}."))
-    };
-    let mut all = vec![
-        between(
-            Kind::LaunchBound,
-            idle.between_small_kernels,
-            "after a kernel of under 50 µs, until the next arrived",
-        ),
-        between(
-            Kind::SyncEveryLaunch,
-            idle.after_lone_kernels,
+    }
+
+    fn habit(&mut self, kind: Kind, pattern: Pattern, when: &str) {
+        let gaps = self.evidence.idle.gaps(pattern);
+        let evidence = format!("The GPU sat idle {} times {when}.", gaps.count);
+        let finding = Finding::new(kind, gaps.time.idle(), gaps.count, evidence);
+        if gaps.count >= MIN_REPEATS && self.add(finding) {
+            self.rest.subtract(&gaps.time);
+        }
+    }
+
+    fn calls(&mut self, kind: Kind, wait: Wait, what: &str) {
+        let count = self.evidence.timeline.host.counts[wait as usize];
+        let evidence = format!("The GPU sat idle while the host was in {} {what}.", count.calls);
+        let finding = Finding::new(kind, self.rest.of(wait), count.calls, evidence);
+        if count.calls >= MIN_REPEATS && self.add(Finding { bytes: count.bytes, ..finding }) {
+            self.rest.waits[wait as usize] = 0;
+        }
+    }
+
+    fn habits(&mut self) {
+        use {Kind::*, Pattern::*};
+        self.habit(GraphGaps, WithinGraph, "between two kernels of one graph launch");
+        let when = "after a kernel of under 50 µs, until the next arrived";
+        self.habit(LaunchBound, AfterSmallKernel, when);
+        self.habit(
+            SyncEveryLaunch,
+            AfterLoneKernel,
             "after the host had waited for a single kernel",
-        ),
-        during(
-            Kind::PageableCopies,
+        );
+        self.habit(QueuedKernels, Queued, "with the next kernel already in its queue");
+        self.calls(
+            PageableCopies,
             Wait::PageableCopy,
             "copies to or from memory that is not pinned",
-        ),
-        during(Kind::TinyCopies, Wait::TinyCopy, "copies of 4 KiB or less"),
-        during(Kind::DecodeBound, Wait::Decode, "decode calls"),
-    ];
-    if host.memory.releases >= MIN_REPEATS {
-        all.push(during(Kind::AllocationInLoop, Wait::Allocation, "calls that allocate or free"));
+        );
+        self.calls(TinyCopies, Wait::TinyCopy, "copies of 4 KiB or less");
+        self.calls(DecodeBound, Wait::Decode, "decode calls");
+        if self.evidence.timeline.host.memory.releases >= MIN_REPEATS {
+            self.calls(AllocationInLoop, Wait::Allocation, "calls that allocate or free");
+        }
     }
-    all.retain(|finding| finding.count >= MIN_REPEATS);
-    let lost_to_neighbours = idle.behind_neighbour.saturating_add(idle.slowed_by_neighbour);
-    let evidence =
-        format!("Its kernels waited behind, or ran slower beside, those of {neighbours}.");
-    all.push(Finding::new(Kind::Neighbour, lost_to_neighbours, 0, evidence));
-    all.extend(of_host(gpu));
-    for finding in &mut all {
-        finding.share = finding.cost_ns as f64 / idle.length().max(1) as f64;
+
+    fn other_kernels(&mut self) {
+        let Evidence { idle, neighbours, .. } = self.evidence;
+        let lost = idle.time.behind_neighbour.saturating_add(idle.slowed_by_neighbour);
+        let evidence =
+            format!("Its kernels waited behind, or ran slower beside, those of {neighbours}.");
+        self.add(Finding::new(Kind::Neighbour, lost, 0, evidence));
+        let exposed = idle.in_collectives - idle.hidden_in_collectives;
+        if self.is_large(exposed, LARGE_SHARE) {
+            let evidence = "RCCL's kernels ran with no other kernel beside them.".into();
+            self.add(Finding::new(Kind::ExposedCollectives, exposed, 0, evidence));
+        }
     }
-    all.retain(|finding| finding.share > MIN_SHARE);
-    all
+
+    /// A use of time that is large has a finding, though no habit explains it.
+    fn large_uses(&mut self) {
+        let all = self.evidence.idle.uses();
+        let rest = self.rest.uses(0);
+        let calls = |waits: &[Wait]| {
+            waits.iter().map(|wait| self.evidence.timeline.host.counts[*wait as usize].calls).sum()
+        };
+        let copies = [Wait::PageableCopy, Wait::TinyCopy, Wait::Copy];
+        let kinds: [(_, _, u64, _); 5] = [
+            (Use::Synchronization, Kind::Waits, calls(&[Wait::Synchronization]), "in a wait"),
+            (Use::Copy, Kind::Copies, calls(&copies), "copying"),
+            (Use::Launching, Kind::SlowLaunches, calls(&[Wait::Launch]), "launching"),
+            (
+                Use::Allocation,
+                Kind::Allocating,
+                calls(&[Wait::Allocation]),
+                "allocating or freeing",
+            ),
+            (Use::Decode, Kind::DecodeBound, calls(&[Wait::Decode]), "decoding"),
+        ];
+        for (how, kind, count, doing) in kinds {
+            if self.is_large(all[&how], LARGE_SHARE) {
+                let evidence = format!(
+                    "The GPU sat idle while the host was {doing}. It made {count} such calls."
+                );
+                self.add(Finding::new(kind, rest[&how], count, evidence));
+            }
+        }
+    }
+
+    /// What the calls alone say of the time in which nothing was launched.
+    fn without_cpu(&mut self) {
+        let gaps = self.evidence.idle.gaps(Pattern::Loading);
+        let time = gaps.time.nothing_launched;
+        if gaps.count >= MIN_REPEATS && self.is_large(time, MIN_SHARE) {
+            let share = 100 * u128::from(gaps.time.loading) / u128::from(time);
+            let evidence = format!(
+                "The GPU sat idle in {} gaps in which kernels were loaded. That took {share}% of them; --cpu shows whether compiling took the rest.",
+                gaps.count
+            );
+            self.add(Finding::new(Kind::Compiling, time, gaps.count, evidence));
+            self.rest.subtract(&gaps.time);
+        }
+        if self.is_large(self.evidence.idle.time.nothing_launched, MIN_SHARE_ELSEWHERE) {
+            let evidence = "Nothing had been launched, and no call explains why.".into();
+            self.add(Finding::new(Kind::HostElsewhere, self.rest.nothing_launched, 0, evidence));
+        }
+    }
+
+    fn with_cpu(&mut self) {
+        for finding in self.evidence.causes.iter().filter_map(of_cause) {
+            if finding.cost_ns >= MIN_HOST_COST_NS {
+                self.add(finding);
+            }
+        }
+    }
+}
+
+fn timed(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let is_seen = |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched);
+    let has_cpu = evidence.causes.iter().any(is_seen);
+    let mut search = Search { evidence, rest: evidence.idle.time, found: Vec::new() };
+    // With --cpu, the code that the host was in says more than these two.
+    let warm_up = "The GPU sat idle before the job's steps had settled.".to_owned();
+    search.set_apart(Kind::WarmUp, Pattern::WarmUp, (!has_cpu).then_some(warm_up));
+    let pauses = evidence.timeline.steps_ending_in(Ending::Pause).count();
+    let pauses = format!(
+        "In {pauses} of its steps, nothing was launched for as long as ten usual ones take."
+    );
+    search.set_apart(Kind::Pauses, Pattern::Pause, (!has_cpu).then_some(pauses));
+    search.habits();
+    search.other_kernels();
+    search.large_uses();
+    if has_cpu {
+        search.with_cpu();
+    } else {
+        search.without_cpu();
+    }
+    search.found
 }
 
 fn ignored_errors(host: &Host) -> Option<Finding> {
+    let last_launch = host.work.iter().rfind(|work| !work.is_copy())?.submitted;
     let mut finding = Finding::new(Kind::IgnoredErrors, 0, 0, String::new());
     let mut kinds = Vec::new();
-    for (what, calls) in &host.errors {
+    for (what, calls) in host.errors.iter().filter(|(what, _)| !ANSWERS.contains(&what.as_str())) {
         let mut count = 0;
-        for call in calls.iter().filter(|call| call.end < host.last_submission) {
+        for call in calls.iter().filter(|call| call.end < last_launch) {
             count += 1;
             finding.cost_ns = finding.cost_ns.saturating_add(call.length());
         }
@@ -180,7 +279,15 @@ fn ignored_errors(host: &Host) -> Option<Finding> {
     kinds.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
     let commonest = kinds.iter().take(MAX_ERRORS_NAMED);
     let sentences: Vec<_> =
-        commonest.map(|(count, what)| format!("{what}, {count} times.")).collect();
+        commonest
+            .map(|(count, what)| {
+                if *count == 1 {
+                    format!("{what}, once.")
+                } else {
+                    format!("{what}, {count} times.")
+                }
+            })
+            .collect();
     finding.evidence = sentences.join(" ");
     (finding.count > 0).then_some(finding)
 }
@@ -193,7 +300,7 @@ fn never_freed(idle: &Idle, host: &Host) -> Option<Finding> {
         if !block.is_registration && (idle.window.start..idle.window.end).contains(&block.since) {
             count += 1;
             bytes = bytes.saturating_add(block.bytes);
-            tenths.insert((block.since - idle.window.start) / idle.length().div_ceil(10));
+            tenths.insert((block.since - idle.window.start) / idle.window.length().div_ceil(10));
         }
     }
     if count < MIN_REPEATS || tenths.len() < LEAKING_TENTHS {
@@ -204,10 +311,11 @@ fn never_freed(idle: &Idle, host: &Host) -> Option<Finding> {
 }
 
 /// Of one process.
-pub fn of(host: &Host, gpus: &[OnGpu]) -> Vec<Finding> {
+pub fn of(timeline: &Timeline, gpus: &[Evidence<'_>]) -> Vec<Finding> {
+    let host = &timeline.host;
     let mut all = Vec::<Finding>::new();
     // Its GPUs wait at the same time, so their costs do not add up.
-    for finding in gpus.iter().flat_map(|gpu| timed(gpu, host)) {
+    for finding in gpus.iter().flat_map(timed) {
         match all.iter_mut().find(|known| known.kind == finding.kind) {
             Some(known) if known.cost_ns < finding.cost_ns => *known = finding,
             Some(_) => {}
@@ -215,7 +323,12 @@ pub fn of(host: &Host, gpus: &[OnGpu]) -> Vec<Finding> {
         }
     }
     all.extend(ignored_errors(host));
-    if let Some(longest) = gpus.iter().max_by_key(|gpu| gpu.idle.length()) {
+    let may_lack_frees = [Wait::FilteredOut, Wait::UntracedCall]
+        .iter()
+        .any(|how| timeline.waits[*how as usize].total() > 0);
+    if let Some(longest) = gpus.iter().max_by_key(|gpu| gpu.idle.length())
+        && !may_lack_frees
+    {
         all.extend(never_freed(&longest.idle, host));
     }
     all

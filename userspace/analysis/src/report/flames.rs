@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rocprof_bpf_model::Frame;
 use rocprof_bpf_view::{View, heading, idle::Blames};
 
-use crate::Profile;
+use crate::{Profile, names::Names};
 
 /// Deeper stacks lose their middles.
 const MAX_DEPTH: usize = 60;
@@ -42,14 +42,15 @@ impl Flame {
         root
     }
 
-    pub fn of_gpu_time(profile: &Profile) -> Self {
+    pub(super) fn of_gpu_time(profile: &Profile, names: &Names<'_>) -> Self {
         let mut root = Self::default();
         for sample in profile.gathered.flames.samples(&profile.view) {
             let mut frames = vec![heading(&sample.process_title)];
             frames.extend(sample.callers.into_iter().flatten());
             let path = shortened(&frames);
             for (leaf, weight) in sample.leaves {
-                root.add(path.iter().map(String::as_str).chain([leaf]), weight.nanoseconds);
+                let leaf = names.of(leaf).short;
+                root.add(path.iter().chain([&leaf]).map(String::as_str), weight.nanoseconds);
             }
         }
         root

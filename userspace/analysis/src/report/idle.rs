@@ -1,10 +1,15 @@
-//! Why a GPU ran none of a process's kernels, between its first and its last.
+//! A process's gaps on one GPU, from its first kernel to its last, summed by what they are like.
 
-use rocprof_bpf_view::{Cursor, Interval, Spans};
+use std::collections::BTreeMap;
+
+use rocprof_bpf_view::{Interval, Role, Spans, Work, steps::Ending};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
-use crate::profile::{Run, WAITS, Wait};
+use super::{
+    division::{Divider, Division, OnGpu, Use},
+    gpus::Occupancy,
+};
+use crate::profile::{Timeline, Wait};
 
 /// A kernel this short is over before the host can have launched the next.
 const SMALL_KERNEL_NS: u64 = 50_000;
@@ -13,69 +18,58 @@ const MAX_BETWEEN_LAUNCHES_NS: u64 = 1_000_000;
 const MAX_LAUNCH_GAP_NS: u64 = 20_000_000;
 const MIN_RUNS_ALONE: u64 = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Use {
-    Running,
-    NothingLaunched,
-    Launching,
-    Synchronization,
-    Copy,
-    Allocation,
-    Decode,
-    Neighbour,
-    Unseen,
+/// What a gap is like. It has the first of these that fits, or none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pattern {
+    WarmUp,
+    /// Kernels were loaded in it.
+    Loading,
+    /// It lies between two kernels of one graph launch.
+    WithinGraph,
+    Pause,
+    /// The host had waited for a single kernel.
+    AfterLoneKernel,
+    AfterSmallKernel,
+    /// The next kernel had been submitted before it began.
+    Queued,
 }
 
+const PATTERNS: usize = Pattern::Queued as usize + 1;
+
+/// The gaps of one pattern, and the part of their time that it explains.
 #[derive(Clone, Copy, Default)]
-pub struct CountedTime {
+pub struct Gaps {
     pub count: u64,
-    pub nanoseconds: u64,
-}
-
-impl CountedTime {
-    fn add(&mut self, nanoseconds: u64) {
-        self.count += 1;
-        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
-    }
+    pub time: Division,
 }
 
 #[derive(Default)]
 pub struct Idle {
     pub window: Interval,
-    pub running: u64,
-    pub waits: [u64; WAITS],
-    pub nothing_launched: u64,
-    /// Its next kernel was waiting while another process's ran.
-    pub behind_neighbour: u64,
+    running: u64,
+    pub time: Division,
+    by_pattern: [Gaps; PATTERNS],
     /// How much longer its kernels took beside another process's than alone.
     pub slowed_by_neighbour: u64,
-    pub between_small_kernels: CountedTime,
-    pub after_lone_kernels: CountedTime,
-    /// Of `nothing_launched`: in the gaps in which kernels were loaded, and in the loading itself.
-    pub around_loads: CountedTime,
-    pub loading: u64,
-    /// Of `nothing_launched`: what none of those explains.
-    pub elsewhere: u64,
+    /// When RCCL's kernels ran, and how much of that its other kernels ran too.
+    pub in_collectives: u64,
+    pub hidden_in_collectives: u64,
 }
 
-/// What all processes did on a GPU.
-pub struct Occupancy {
-    pub computing: Spans,
-    /// When two or more were computing.
-    pub shared: Spans,
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    count: u64,
+    nanoseconds: u64,
 }
 
-fn slowdown(runs: &[Run], shared: &Spans) -> u64 {
-    let mut times = FxHashMap::<_, (CountedTime, CountedTime)>::default();
-    for run in runs {
-        let length = run.interval().length();
-        let (alone, beside) = times.entry(run.kernel).or_default();
-        if shared.covered(run.interval()) > length / 2 {
-            beside.add(length);
-        } else {
-            alone.add(length);
-        }
+fn slowdown(kernels: &[&Work], shared: &Spans) -> u64 {
+    let mut times = FxHashMap::<_, (Sum, Sum)>::default();
+    for kernel in kernels {
+        let length = kernel.ran.length();
+        let (alone, beside) = times.entry(kernel.kernel).or_default();
+        let sum = if shared.covered(kernel.ran) > length / 2 { beside } else { alone };
+        sum.count += 1;
+        sum.nanoseconds = sum.nanoseconds.saturating_add(length);
     }
     let mut slower_by = 0.0;
     for (alone, beside) in times.values().filter(|(alone, _)| alone.count >= MIN_RUNS_ALONE) {
@@ -85,171 +79,128 @@ fn slowdown(runs: &[Run], shared: &Spans) -> u64 {
     slower_by as u64
 }
 
-/// The parts of a gap that have no cause yet.
-#[derive(Default)]
-struct Unexplained {
-    parts: Vec<Interval>,
-    /// Kept only so that no gap needs an allocation.
-    spare: Vec<Interval>,
+/// One gap, and the kernels on either side of it.
+struct Gap<'a> {
+    time: Division,
+    before: &'a Work,
+    after: &'a Work,
+    /// How many kernels a synchronization in this gap waited for.
+    drained_after: Option<u64>,
 }
 
-impl Unexplained {
-    /// Takes out what the set has, and returns how much that is.
-    fn take(&mut self, set: &mut Cursor<'_>) -> u64 {
-        if self.parts.is_empty() || set.is_exhausted() {
-            return 0;
+impl Gap<'_> {
+    fn pattern(&self, warm_up: Interval, pauses: &Spans) -> Option<(Pattern, Division)> {
+        let Self { time, before, after, .. } = *self;
+        let only_nothing_launched = Division {
+            nothing_launched: time.nothing_launched,
+            loading: time.loading,
+            ..Division::default()
+        };
+        if after.ran.start <= warm_up.end {
+            return Some((Pattern::WarmUp, time));
         }
-        let mut taken = 0;
-        for part in self.parts.drain(..) {
-            set.split(part, |piece, is_in_set| {
-                if is_in_set {
-                    taken += piece.length();
-                } else {
-                    self.spare.push(piece);
-                }
-            });
+        if time.loading > 0 {
+            return Some((Pattern::Loading, only_nothing_launched));
         }
-        std::mem::swap(&mut self.parts, &mut self.spare);
-        taken
+        let is_plain = time.waits[..Wait::Synchronization as usize].iter().all(|time| *time == 0);
+        let own = Division { behind_neighbour: 0, ..time };
+        if is_plain && before.graph_launch.is_some() && before.graph_launch == after.graph_launch {
+            return Some((Pattern::WithinGraph, own));
+        }
+        if time.nothing_launched > MAX_BETWEEN_LAUNCHES_NS && pauses.contains(before.ran.end) {
+            return Some((Pattern::Pause, only_nothing_launched));
+        }
+        if !is_plain || time.of(Wait::UntracedCall) > 0 {
+            return None;
+        }
+        let kernel = before.ran.length();
+        let is_launch_bound = kernel <= SMALL_KERNEL_NS
+            && time.nothing_launched <= MAX_BETWEEN_LAUNCHES_NS
+            && time.of(Wait::Launch) <= MAX_LAUNCH_GAP_NS;
+        match self.drained_after {
+            // Without the wait, the host's own work could have hidden behind the kernel.
+            Some(1) => {
+                let nothing_launched = time.nothing_launched.min(kernel);
+                Some((Pattern::AfterLoneKernel, Division { nothing_launched, ..own }))
+            }
+            None if is_launch_bound => Some((Pattern::AfterSmallKernel, own)),
+            None if after.submitted <= before.ran.end => Some((Pattern::Queued, own)),
+            _ => None,
+        }
     }
 }
 
-/// One gap between kernels, divided among its causes.
-struct Gap {
-    waits: [u64; WAITS],
-    behind_neighbour: u64,
-    nothing_launched: u64,
-    /// Of `nothing_launched`.
-    loading: u64,
-}
-
-/// The sets of instants that can explain a gap, in the order in which they are tried.
-struct Causes<'a> {
-    unseen: Cursor<'a>,
-    behind_neighbour: Cursor<'a>,
-    waits: [Cursor<'a>; WAITS],
-    /// A kernel had been submitted, and had not started.
-    pending: Cursor<'a>,
-    loads: Cursor<'a>,
-    unexplained: Unexplained,
-}
-
-impl Causes<'_> {
-    fn divide(&mut self, gap: Interval) -> Gap {
-        let unexplained = &mut self.unexplained;
-        unexplained.parts.push(gap);
-        let unseen = unexplained.take(&mut self.unseen);
-        let behind_neighbour = unexplained.take(&mut self.behind_neighbour);
-        let mut waits = self.waits.each_mut().map(|wait| unexplained.take(wait));
-        waits[Wait::Unseen as usize] += unseen;
-        waits[Wait::Launch as usize] += unexplained.take(&mut self.pending);
-        let loading = unexplained.take(&mut self.loads);
-        let rest: u64 = unexplained.parts.drain(..).map(Interval::length).sum();
-        Gap { waits, behind_neighbour, nothing_launched: loading + rest, loading }
-    }
+fn spans_of(work: &[&Work], is_wanted: impl Fn(&Work) -> bool) -> Spans {
+    work.iter().filter(|work| is_wanted(work)).map(|work| work.ran).collect()
 }
 
 impl Idle {
-    /// `runs` is in order of start, and not empty.
-    pub fn of(
-        runs: &[Run],
-        waits: &[Spans; WAITS],
-        loads: &Spans,
-        unseen: &Spans,
-        gpu: &Occupancy,
-    ) -> Self {
-        let first_start = runs[0].start;
+    /// `work` is the process's on this GPU. `None` if none of it is a kernel of its own.
+    pub fn of(timeline: &Timeline, mut work: Vec<&Work>, gpu: &Occupancy) -> Option<Self> {
+        let helper_kernels = spans_of(&work, |work| work.keeps_gpu_busy() && !work.is_own_kernel());
+        work.retain(|work| work.is_own_kernel());
+        work.sort_by_key(|kernel| kernel.ran.start);
         let pending: Spans =
-            runs.iter().map(|run| Interval::new(run.submitted, run.start)).collect();
-        let behind_neighbour: Spans =
+            work.iter().map(|kernel| Interval::new(kernel.submitted, kernel.ran.start)).collect();
+        let behind_neighbour =
             pending.intervals().iter().flat_map(|wait| gpu.computing.within(*wait)).collect();
-        let mut causes = Causes {
-            unseen: unseen.cursor(first_start),
-            behind_neighbour: behind_neighbour.cursor(first_start),
-            waits: waits.each_ref().map(|wait| wait.cursor(first_start)),
-            pending: pending.cursor(first_start),
-            loads: loads.cursor(first_start),
-            unexplained: Unexplained::default(),
-        };
+        let on_gpu = OnGpu { helper_kernels, behind_neighbour, pending };
+
         let mut idle = Self::default();
-        let mut last_to_end = runs[0];
-        let mut runs_since_drained = 1;
-        for run in &runs[1..] {
-            if run.start > last_to_end.end {
-                let gap = causes.divide(Interval::new(last_to_end.end, run.start));
-                let was_drained = run.submitted > last_to_end.end
-                    && gap.waits[Wait::Synchronization as usize] > 0;
-                idle.add_gap(&gap, &last_to_end, was_drained.then_some(runs_since_drained));
-                if was_drained {
-                    runs_since_drained = 0;
-                }
-            }
-            runs_since_drained += 1;
-            if run.end > last_to_end.end {
-                last_to_end = *run;
-            }
-        }
-        idle.window = Interval::new(first_start, last_to_end.end);
-        idle.running = runs.iter().map(Run::interval).collect::<Spans>().total();
+        idle.add_gaps(timeline, work.split_first()?, &on_gpu);
+        idle.running = spans_of(&work, |_| true).total();
         if !gpu.shared.intervals().is_empty() {
-            idle.slowed_by_neighbour = slowdown(runs, &gpu.shared);
+            idle.slowed_by_neighbour = slowdown(&work, &gpu.shared);
         }
-        idle
+        let collectives = spans_of(&work, |kernel| kernel.role == Role::Collective);
+        idle.in_collectives = collectives.total();
+        if idle.in_collectives > 0 {
+            let computing = spans_of(&work, |kernel| kernel.role == Role::Compute);
+            let hidden = collectives.intervals().iter().map(|span| computing.covered(*span));
+            idle.hidden_in_collectives = hidden.sum();
+        }
+        Some(idle)
     }
 
-    /// `drained_after` counts the kernels that a synchronization in this gap waited for.
-    fn add_gap(&mut self, gap: &Gap, before: &Run, drained_after: Option<u64>) {
-        for (sum, more) in self.waits.iter_mut().zip(gap.waits) {
-            *sum += more;
-        }
-        self.nothing_launched += gap.nothing_launched;
-        self.behind_neighbour += gap.behind_neighbour;
-        if gap.loading > 0 {
-            self.loading += gap.loading;
-            return self.around_loads.add(gap.nothing_launched);
-        }
-        self.elsewhere += gap.nothing_launched;
-        let [other_waits @ .., synchronizing, launching] = gap.waits;
-        if other_waits.iter().any(|time| *time > 0) {
-            return;
-        }
-        let kernel = before.interval().length();
-        let is_launch_bound = kernel <= SMALL_KERNEL_NS
-            && gap.nothing_launched <= MAX_BETWEEN_LAUNCHES_NS
-            && launching <= MAX_LAUNCH_GAP_NS;
-        match drained_after {
-            // Without the wait, the host's own work could have hidden behind the kernel.
-            Some(1) => {
-                let hidden = gap.nothing_launched.min(kernel);
-                self.elsewhere -= hidden;
-                self.after_lone_kernels.add(synchronizing + launching + hidden)
+    fn add_gaps(&mut self, timeline: &Timeline, (first, rest): (&&Work, &[&Work]), gpu: &OnGpu) {
+        let warm_up = timeline.warm_up();
+        let pauses = timeline.steps_ending_in(Ending::Pause).map(|(_, step)| step.ran).collect();
+        let mut divider = Divider::new(timeline, gpu, first.ran.start);
+        let mut before = *first;
+        let mut last_drained = 0;
+        for (index, after) in (1..).zip(rest) {
+            if after.ran.start > before.ran.end {
+                let time = divider.divide(Interval::new(before.ran.end, after.ran.start));
+                let was_drained =
+                    after.submitted > before.ran.end && time.of(Wait::Synchronization) > 0;
+                let drained_after =
+                    was_drained.then(|| index - std::mem::replace(&mut last_drained, index));
+                self.time.add(&time);
+                let gap = Gap { time, before, after, drained_after };
+                if let Some((pattern, explained)) = gap.pattern(warm_up, &pauses) {
+                    let gaps = &mut self.by_pattern[pattern as usize];
+                    gaps.count += 1;
+                    gaps.time.add(&explained);
+                }
             }
-            None if is_launch_bound => {
-                self.elsewhere -= gap.nothing_launched;
-                self.between_small_kernels.add(launching + gap.nothing_launched)
+            if after.ran.end > before.ran.end {
+                before = after;
             }
-            _ => {}
         }
+        self.window = Interval::new(first.ran.start, before.ran.end);
+    }
+
+    pub fn gaps(&self, pattern: Pattern) -> &Gaps {
+        &self.by_pattern[pattern as usize]
     }
 
     pub fn length(&self) -> u64 {
-        self.window.length()
+        self.window.length() - self.time.of(Wait::FilteredOut)
     }
 
     /// They add up to its length.
-    pub fn uses(&self) -> [(Use, u64); 9] {
-        let [unseen, decode, pageable, tiny, copy, allocation, waiting, launching] = self.waits;
-        [
-            (Use::Running, self.running),
-            (Use::NothingLaunched, self.nothing_launched),
-            (Use::Launching, launching),
-            (Use::Synchronization, waiting),
-            (Use::Copy, pageable + tiny + copy),
-            (Use::Allocation, allocation),
-            (Use::Decode, decode),
-            (Use::Neighbour, self.behind_neighbour),
-            (Use::Unseen, unseen),
-        ]
+    pub fn uses(&self) -> BTreeMap<Use, u64> {
+        self.time.uses(self.running)
     }
 }
 
@@ -257,29 +208,14 @@ impl Idle {
 mod tests {
     use super::*;
 
-    fn spans(bounds: &[(u64, u64)]) -> Spans {
-        bounds.iter().map(|(start, end)| Interval::new(*start, *end)).collect()
-    }
-
-    #[test]
-    fn each_instant_of_a_gap_has_one_cause() {
-        let run = |submitted, start, end| Run { submitted, start, end, kernel: None };
-        let runs = [run(0, 0, 100), run(180, 200, 300), run(250, 400, 500), run(590, 600, 610)];
-        let mut waits: [Spans; WAITS] = Default::default();
-        waits[Wait::Synchronization as usize] = spans(&[(10, 130)]);
-        waits[Wait::Allocation as usize] = spans(&[(120, 150)]);
-        let others = spans(&[(155, 160), (300, 390)]);
-        let gpu = Occupancy { computing: others, shared: Spans::default() };
-        let idle = Idle::of(&runs, &waits, &Spans::default(), &spans(&[(500, 580)]), &gpu);
-        assert_eq!(idle.uses().map(|it| it.1), [310, 40, 40, 20, 0, 30, 0, 90, 80]);
-    }
-
     #[test]
     fn a_kernel_that_takes_longer_beside_another_process_is_put_down_to_it() {
-        let run =
-            |start, length| Run { submitted: start, start, end: start + length, kernel: None };
-        let runs: Vec<_> =
-            (0..8).map(|index| run(index * 100, if index < 6 { 40 } else { 70 })).collect();
-        assert_eq!(slowdown(&runs, &spans(&[(600, 800)])), 60);
+        let kernel = |index: u64| {
+            let length = if index < 6 { 40 } else { 70 };
+            Work { ran: Interval::new(index * 100, index * 100 + length), ..Work::default() }
+        };
+        let kernels: Vec<_> = (0..8).map(kernel).collect();
+        let shared = Spans::of(vec![Interval::new(600, 800)]);
+        assert_eq!(slowdown(&Vec::from_iter(&kernels), &shared), 60);
     }
 }

@@ -27,6 +27,15 @@ pub enum Kind {
     Core,
     Throttled,
     Blocked,
+    GraphGaps,
+    QueuedKernels,
+    Waits,
+    Copies,
+    SlowLaunches,
+    Allocating,
+    ExposedCollectives,
+    WarmUp,
+    Pauses,
 }
 
 impl Kind {
@@ -130,6 +139,41 @@ impl Kind {
             Self::Throttled => (
                 "The job is throttled by its CPU limit",
                 "Raise the container's CPU limit, or run fewer threads in it: see OMP_NUM_THREADS.",
+            ),
+            Self::GraphGaps => (
+                "The GPU idles between the kernels of a graph",
+                "Each kernel pays for its dispatch, also in a graph. Fuse small kernels, or enlarge the batch.",
+            ),
+            Self::QueuedKernels => (
+                "Kernels wait in their queue",
+                "Look in Perfetto for what they wait for: an event, another stream or a host function.",
+            ),
+            Self::Waits => (
+                "The GPU runs dry while the host waits for it",
+                "Wait less often, and queue the next kernels before waiting for the last.",
+            ),
+            Self::Copies => {
+                ("The GPU waits for copies", "Copy less, or copy a step ahead on another stream.")
+            }
+            Self::SlowLaunches => (
+                "The GPU waits for launches to arrive",
+                "Launch ahead of the GPU. A trace with --cpu shows whether HIP is loading code in those calls.",
+            ),
+            Self::Allocating => (
+                "The GPU waits while memory is allocated or freed",
+                "Allocate before the first kernel, and free after the last.",
+            ),
+            Self::ExposedCollectives => (
+                "Compute does not hide the collectives",
+                "Run them on another stream beside compute, and look for a rank that the others wait for.",
+            ),
+            Self::WarmUp => (
+                "Warm-up takes much of the run",
+                "It is paid once. Trace for longer, or leave it out with --step.",
+            ),
+            Self::Pauses => (
+                "The job pauses between steps",
+                "That is no fault in a server that waits for requests. Otherwise --cpu names the code.",
             ),
             Self::Blocked => (
                 "The GPU waits while the host is blocked",

@@ -1,47 +1,51 @@
 //! Where the time went, and what is wrong.
 //!
-//! - `idle`: the cause of each gap. `causes`: the code behind those, from `--cpu`.
+//! - `division`: the cause of each instant of a gap. `idle`: what the gaps are like.
+//!   `causes`: the code behind them, from `--cpu`.
 //! - `findings`: the faults that they add up to, each of one of the `kinds`.
-//! - `steps`: repeated marker ranges. `flames`: GPU time and idle time by stack.
+//! - `steps`, and the `contents` of one. `graphs`, `markers` and `gpus`: the GPU's time by each.
+//! - `flames`: GPU time and idle time by stack.
 
 mod causes;
+mod contents;
+mod division;
 mod findings;
 mod flames;
+mod gpus;
+mod graphs;
 mod idle;
 mod kinds;
+mod markers;
 mod steps;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 pub use causes::Place;
+pub use contents::Contents;
+pub use division::Use;
 pub use findings::Finding;
 pub use flames::Flame;
-pub use idle::Use;
+pub use gpus::Gpu;
+pub use graphs::Graph;
 pub use kinds::Kind;
-use rocprof_bpf_model::{AgentId, ProcessId, label};
+pub use markers::Marked;
+use rocprof_bpf_model::{AgentId, ProcessId};
 pub use rocprof_bpf_view::idle::Cause;
-use rocprof_bpf_view::{Distribution, Interval, Spans, Summary, idle::Blames};
+use rocprof_bpf_view::{Distribution, Summary, idle::Blames};
 use serde::Serialize;
-pub use steps::Steps;
+pub use steps::{FoundSteps, Outlier, Steps};
 
 use crate::{
-    Caveats, Profile,
-    profile::{GpuWork, Host, Run},
+    Caveats, Name, Profile,
+    names::Names,
+    profile::{Range, Timeline, Wait},
 };
 use causes::CauseSum;
-use findings::OnGpu;
-use idle::{Idle, Occupancy};
-
-const MOMENTS: u64 = 240;
-const MAX_NEIGHBOURS_NAMED: usize = 3;
-
-#[derive(Debug, Serialize)]
-pub struct Gpu {
-    pub name: String,
-    pub busy_ns: u64,
-    /// The busy share of each of equal parts of the recording.
-    pub busy_over_time: Vec<f32>,
-}
+use findings::Evidence;
+use gpus::Occupancy;
+use idle::Idle;
+use markers::Submissions;
+use steps::Describer;
 
 /// One process on one GPU, from its first kernel to its last.
 #[derive(Debug, Serialize)]
@@ -53,11 +57,15 @@ pub struct Account {
     pub uses_ns: BTreeMap<Use, u64>,
     /// The same idle time, by what the CPU was doing. It is empty without `--cpu`.
     pub idle_ns: BTreeMap<Cause, u64>,
+    /// The time in which a kernel of RCCL's ran, and the part of it in which another ran too.
+    pub collective_ns: u64,
+    pub collective_hidden_ns: u64,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Timed {
-    pub name: String,
+    #[serde(flatten)]
+    pub name: Name,
     #[serde(flatten)]
     pub summary: Summary,
     #[serde(skip)]
@@ -82,13 +90,19 @@ pub struct Report {
     pub length_ns: u64,
     pub events: u64,
     pub processes: usize,
+    /// It is of the part of a recording that filters matched.
+    pub is_filtered: bool,
     pub findings: Vec<Finding>,
     pub gpus: Vec<Gpu>,
     pub accounts: Vec<Account>,
     pub kernels: Vec<Timed>,
     pub calls: Vec<Timed>,
     pub copies: Vec<Copies>,
+    /// Those that markers give.
     pub steps: Vec<Steps>,
+    pub found_steps: Vec<FoundSteps>,
+    pub graphs: Vec<Graph>,
+    pub markers: Vec<Marked>,
     pub caveats: Caveats,
     #[serde(skip)]
     pub flame: Flame,
@@ -98,9 +112,9 @@ pub struct Report {
     pub has_stacks: bool,
 }
 
-fn ranked<'a>(all: impl Iterator<Item = (&'a str, Distribution)>) -> Vec<Timed> {
-    let timed = |(name, times): (&str, Distribution)| Timed {
-        name: name.into(),
+fn ranked(all: impl Iterator<Item = (Name, Distribution)>) -> Vec<Timed> {
+    let timed = |(name, times): (Name, Distribution)| Timed {
+        name,
         summary: times.summary(),
         histogram: times.histogram(),
     };
@@ -109,155 +123,82 @@ fn ranked<'a>(all: impl Iterator<Item = (&'a str, Distribution)>) -> Vec<Timed> 
     all
 }
 
-fn pid_and_title(profile: &Profile, process: ProcessId) -> (u32, String) {
-    let known = profile.view.definitions().processes.get(&process);
-    known.map(|process| (process.pid.host, process.title())).unwrap_or_default()
-}
+/// One process's ranges by name, each list in order of time.
+type Ranges = BTreeMap<String, Vec<Range>>;
 
-/// In a recording of several hosts, it begins with the host of a process that uses it.
-fn gpu_name(profile: &Profile, gpu: AgentId, user: ProcessId) -> String {
-    let address = profile.view.gpu_address(Some(gpu));
-    let user = profile.view.definitions().processes.get(&user);
-    match user.and_then(|process| process.label(label::HOST)) {
-        Some(host) => format!("{host}/{address}"),
-        None => address.to_string(),
+fn take_ranges(profile: &mut Profile) -> BTreeMap<ProcessId, Ranges> {
+    let mut by_process = BTreeMap::<_, Ranges>::new();
+    for (name, of_processes) in profile.gathered.ranges.drain() {
+        for (process, mut ranges) in of_processes {
+            ranges.sort_by_key(|range| range.interval);
+            by_process.entry(process).or_default().insert(name.clone(), ranges);
+        }
     }
-}
-
-/// Who used a GPU, and when.
-struct GpuUsers {
-    id: AgentId,
-    name: String,
-    occupancy: Occupancy,
-    /// The busiest first.
-    processes: Vec<ProcessId>,
-}
-
-impl GpuUsers {
-    fn neighbours_of(&self, process: ProcessId, profile: &Profile) -> String {
-        let others =
-            self.processes.iter().filter(|other| **other != process).take(MAX_NEIGHBOURS_NAMED);
-        let others = others.map(|other| pid_and_title(profile, *other));
-        let names: Vec<_> = others.map(|(pid, title)| format!("{title} (pid {pid})")).collect();
-        format!("{} on {}", names.join(", "), self.name)
-    }
+    by_process
 }
 
 impl Report {
-    fn add_gpu(
+    fn add_idle_time(
         &mut self,
-        profile: &Profile,
-        gpu: AgentId,
-        work: &[(ProcessId, &GpuWork)],
-    ) -> GpuUsers {
-        let own_spans = |work: &GpuWork| work.runs.iter().map(Run::interval).collect::<Spans>();
-        let mut users: Vec<_> =
-            work.iter().map(|(process, work)| (*process, own_spans(work))).collect();
-        users.sort_by_cached_key(|(process, spans)| (Reverse(spans.total()), *process));
-        let shared = Spans::shared(users.iter().map(|(_, spans)| spans));
-        let computing: Spans =
-            users.iter().flat_map(|(_, spans)| spans.intervals()).copied().collect();
-        let processes = users.into_iter().map(|(process, _)| process).collect();
-
-        let helper_kernels = work.iter().flat_map(|(_, work)| &work.helper_kernels);
-        let busy: Spans = computing.intervals().iter().chain(helper_kernels).copied().collect();
-        let began = profile.view.definitions().start.time;
-        let step = self.length_ns.div_ceil(MOMENTS).max(1);
-        let edge = |moment: u64| began.plus(moment.saturating_mul(step)).0;
-        let busy_share = |moment| {
-            busy.covered(Interval::new(edge(moment), edge(moment + 1))) as f32 / step as f32
-        };
-        let name = gpu_name(profile, gpu, work[0].0);
-        self.gpus.push(Gpu {
-            name: name.clone(),
-            busy_ns: busy.covered(Interval::new(began.0, u64::MAX)),
-            busy_over_time: (0..MOMENTS).map(busy_share).collect(),
-        });
-        GpuUsers { id: gpu, name, occupancy: Occupancy { computing, shared }, processes }
-    }
-
-    fn add_process(
-        &mut self,
-        profile: &Profile,
-        id: ProcessId,
-        mut host: Host,
-        runs: Vec<(&GpuUsers, Vec<Run>)>,
-        unseen: &Spans,
+        timeline: &Timeline,
+        gpus: &BTreeMap<AgentId, Occupancy>,
         blames: &Blames,
+        profile: &Profile,
     ) {
-        let loads = Spans::of(std::mem::take(&mut host.loads));
-        let waits = std::mem::take(&mut host.waits).map(Spans::of);
-        let (pid, title) = pid_and_title(profile, id);
-        let mut gpus = Vec::new();
-        for (users, mut runs) in runs {
-            runs.sort_unstable_by_key(|run| run.start);
-            let idle = Idle::of(&runs, &waits, &loads, unseen, &users.occupancy);
-            let own =
-                blames.iter().filter(|(blame, _)| (blame.process, blame.gpu) == (id, users.id));
+        let id = timeline.process;
+        let (pid, title) = profile.pid_and_title(id);
+        let mut evidence = Vec::new();
+        for (gpu, kernels) in gpus::kernels_by_gpu(timeline) {
+            let occupancy = &gpus[&gpu];
+            let Some(idle) = Idle::of(timeline, kernels, occupancy) else { continue };
+            let own = blames.iter().filter(|(blame, _)| (blame.process, blame.gpu) == (id, gpu));
             let causes = CauseSum::all(own, &profile.view);
             self.accounts.push(Account {
                 pid,
                 process: title.clone(),
-                gpu: users.name.clone(),
+                gpu: occupancy.name.clone(),
                 length_ns: idle.length(),
-                uses_ns: idle.uses().into(),
+                uses_ns: idle.uses(),
                 idle_ns: causes.iter().map(|sum| (sum.cause, sum.nanoseconds)).collect(),
+                collective_ns: idle.in_collectives,
+                collective_hidden_ns: idle.hidden_in_collectives,
             });
-            gpus.push(OnGpu { idle, causes, neighbours: users.neighbours_of(id, profile) });
+            let neighbours = occupancy.neighbours_of(id, profile);
+            evidence.push(Evidence { timeline, idle, causes, neighbours });
         }
-        for finding in findings::of(&host, &gpus) {
+        for finding in findings::of(timeline, &evidence) {
             let caveats = profile.caveats(Some(id)).all();
             self.findings.push(Finding { pid, process: title.clone(), caveats, ..finding });
         }
     }
 
-    fn add_idle_times(&mut self, profile: &mut Profile) {
-        let gpu_work = BTreeMap::from_iter(profile.gathered.gpu_work.drain());
-        let mut by_gpu = BTreeMap::<_, Vec<_>>::new();
-        for ((process, gpu), work) in &gpu_work {
-            by_gpu.entry(*gpu).or_default().push((*process, work));
+    fn add_steps_and_graphs(&mut self, describer: &Describer<'_>, ranges: Option<&Ranges>) {
+        let (pid, _) = describer.profile.pid_and_title(describer.timeline.process);
+        self.found_steps.extend(describer.found());
+        let began = describer.profile.view.definitions().start.time.0;
+        self.graphs.extend(graphs::of(describer.timeline, pid, began));
+        let Some(ranges) = ranges else { return };
+        let submissions = Submissions::of(describer.timeline);
+        for (name, ranges) in ranges {
+            self.steps.extend(describer.marked(name, ranges));
+            self.markers.push(submissions.within(name, pid, ranges));
         }
-        let mut users = BTreeMap::new();
-        for (gpu, work) in by_gpu {
-            users.insert(gpu, self.add_gpu(profile, gpu, &work));
-        }
-        let mut by_process = BTreeMap::<_, Vec<_>>::new();
-        for ((process, gpu), work) in gpu_work {
-            if !work.runs.is_empty() {
-                by_process.entry(process).or_default().push((&users[&gpu], work.runs));
-            }
-        }
-        let unseen = Spans::of(std::mem::take(&mut profile.gathered.unseen));
-        let blames = std::mem::take(&mut profile.idle_causes).of_recording(&profile.view);
-        self.idle_flame = Flame::of_idle_time(&blames, &profile.view);
-        for (id, host) in BTreeMap::from_iter(profile.gathered.hosts.drain()) {
-            self.add_process(
-                profile,
-                id,
-                host,
-                by_process.remove(&id).unwrap_or_default(),
-                &unseen,
-                &blames,
-            );
-        }
-        self.findings.sort_by_key(|finding| Reverse((finding.cost_ns, finding.bytes)));
-        self.accounts.sort_by_key(|account| Reverse(account.length_ns));
     }
 
-    fn add_steps(&mut self, profile: &mut Profile) {
-        let began = profile.view.definitions().start.time.0;
-        for (name, by_process) in std::mem::take(&mut profile.gathered.ranges) {
-            for (process, ranges) in by_process {
-                if ranges.len() >= steps::MIN_STEPS {
-                    let (pid, _) = pid_and_title(profile, process);
-                    self.steps.push(Steps::of(&name, pid, ranges, began));
-                }
-            }
-        }
+    fn put_costliest_first(&mut self) {
+        self.findings.sort_by_key(|finding| Reverse((finding.cost_ns, finding.bytes)));
+        self.accounts.sort_by_key(|account| Reverse(account.length_ns));
         self.steps.sort_by_key(|steps| (Reverse(steps.summary.total_ns), steps.pid));
+        self.found_steps.sort_by_key(|found| Reverse(found.steps.summary.total_ns));
+        self.graphs.sort_by_key(|graph| Reverse(graph.span.total_ns));
+        self.markers.sort_by_key(|marked| Reverse((marked.gpu_ns, marked.total_ns)));
     }
 
     pub fn of(mut profile: Profile) -> Self {
+        let timelines = profile.take_timelines();
+        let ranges = take_ranges(&mut profile);
+        let blames = std::mem::take(&mut profile.idle_causes).of_recording(&profile.view);
+        let profile = &profile;
         let definitions = profile.view.definitions();
         let copies =
             profile.gathered.copies.iter().map(|(&(direction, from_bytes), sums)| Copies {
@@ -267,28 +208,33 @@ impl Report {
                 bytes: sums.bytes,
                 total_ns: sums.nanoseconds,
             });
-        let kernels =
-            profile.kernel_times(false).into_iter().map(|((name, _), times)| (name, times));
+        let names = &Names::of_kernels_in(&[profile]);
+        let kernels = profile.kernel_times(false).into_iter();
+        let calls = profile.call_times().into_iter();
+        let (gpus, occupancies) = gpus::all(&timelines, profile);
         let mut report = Self {
             host: definitions.start.hostname.clone(),
             unix_ns: definitions.start.unix_nanoseconds,
             length_ns: profile.length(),
             events: profile.events,
-            processes: definitions
-                .processes
-                .values()
-                .filter(|process| !process.is_worker())
-                .count(),
-            kernels: ranked(kernels),
-            calls: ranked(profile.call_times().into_iter()),
+            processes: definitions.processes.values().filter(|it| !it.is_worker()).count(),
+            is_filtered: profile.gathered.unseen.iter().any(|(how, _)| *how == Wait::FilteredOut),
+            gpus,
+            kernels: ranked(kernels.map(|((name, _), times)| (names.of(name), times))),
+            calls: ranked(calls.map(|(name, times)| (Name::plain(name), times))),
             copies: copies.collect(),
             caveats: profile.caveats(None),
-            flame: Flame::of_gpu_time(&profile),
+            flame: Flame::of_gpu_time(profile, names),
+            idle_flame: Flame::of_idle_time(&blames, &profile.view),
             has_stacks: profile.gathered.flames.has_stacks(),
             ..Self::default()
         };
-        report.add_steps(&mut profile);
-        report.add_idle_times(&mut profile);
+        for timeline in &timelines {
+            report.add_idle_time(timeline, &occupancies, &blames, profile);
+            let describer = Describer { timeline, profile, names };
+            report.add_steps_and_graphs(&describer, ranges.get(&timeline.process));
+        }
+        report.put_costliest_first();
         report
     }
 }

@@ -1,9 +1,20 @@
-//! Marker ranges that repeat, and the ones that stand out.
+//! Steps, whether markers give them or they were found, and the ones that stand out.
 
-use rocprof_bpf_view::{Distribution, Interval, Summary};
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use rocprof_bpf_view::{
+    Distribution, Interval, Summary,
+    steps::{Ending, MIN_STEPS, Step},
+};
 use serde::Serialize;
 
-pub const MIN_STEPS: usize = 5;
+use super::{contents::Contents, division::Use};
+use crate::{
+    Name, Profile,
+    names::Names,
+    profile::{Range, Timeline},
+};
+
 const MAX_PLOTTED: usize = 300;
 const MAX_NAMED: usize = 5;
 
@@ -14,14 +25,22 @@ pub struct Outlier {
     /// Since the recording began.
     pub start_ns: u64,
     pub duration_ns: u64,
+    pub contents: Contents,
+    /// The kernel whose time grew most from a usual step.
+    pub kernel: Option<Name>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Steps {
+    /// The ranges' message, or for steps that were found, the process's title.
     pub name: String,
     pub pid: u32,
     #[serde(flatten)]
     pub summary: Summary,
+    /// What a usual one holds.
+    pub contents: Contents,
+    /// The share of that one in which a kernel ran.
+    pub busy: f64,
     pub outlier_over_ns: u64,
     pub outlier_count: usize,
     /// The longest first.
@@ -30,39 +49,123 @@ pub struct Steps {
     pub durations_ns: Vec<u64>,
 }
 
-/// Tukey's outer fence. For steps that hardly vary, it is a quarter over the usual.
-fn outlier_limit(summary: &Summary) -> u64 {
-    let three_spreads = (summary.upper_quartile_ns - summary.lower_quartile_ns).saturating_mul(3);
-    summary.upper_quartile_ns.saturating_add(three_spreads.max(summary.median_ns / 4))
+/// Warm-up, pauses and the last step are no part of `steps`.
+#[derive(Debug, Serialize)]
+pub struct FoundSteps {
+    #[serde(flatten)]
+    pub steps: Steps,
+    pub warm_up_steps: usize,
+    /// From the process's first kernel.
+    pub warm_up_ns: u64,
+    pub pause_count: usize,
+    pub pause_ns: u64,
+    /// The steps that hold them, the longest first.
+    pub pauses: Vec<Outlier>,
 }
 
-impl Steps {
-    pub fn of(name: &str, pid: u32, mut ranges: Vec<Interval>, began: u64) -> Self {
-        ranges.sort_unstable();
-        let mut times = Distribution::default();
-        ranges.iter().for_each(|range| times.add(range.length()));
-        let summary = times.summary();
-        let outlier_over_ns = outlier_limit(&summary);
-        let mut outliers = Vec::new();
-        for (number, range) in (1..).zip(&ranges) {
-            if range.length() > outlier_over_ns {
-                let start_ns = range.start.saturating_sub(began);
-                outliers.push(Outlier { number, start_ns, duration_ns: range.length() });
+#[derive(Clone, Copy)]
+struct Numbered {
+    number: usize,
+    submitted: Interval,
+    ran: Interval,
+    /// Steps that hold the same kernels have the same.
+    signature: u64,
+}
+
+impl From<(usize, &Step)> for Numbered {
+    fn from((number, step): (usize, &Step)) -> Self {
+        Self { number, submitted: step.submitted, ran: step.ran, signature: step.signature }
+    }
+}
+
+/// Of the commonest kind of step, the one of median length. There must be a step.
+fn usual(steps: &[Numbered]) -> Numbered {
+    let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+    for step in steps {
+        by_kind.entry(step.signature).or_default().push(step);
+    }
+    let mut commonest = by_kind.into_values().max_by_key(Vec::len).unwrap_or_default();
+    commonest.sort_by_key(|step| step.ran.length());
+    *commonest[commonest.len() / 2]
+}
+
+pub struct Describer<'a> {
+    pub timeline: &'a Timeline,
+    pub profile: &'a Profile,
+    pub names: &'a Names<'a>,
+}
+
+impl Describer<'_> {
+    fn contents(&self, step: &Numbered) -> Contents {
+        Contents::of(self.timeline, step.submitted, step.ran, &self.profile.view)
+    }
+
+    fn longest(&self, mut steps: Vec<Numbered>, usual: &Contents) -> Vec<Outlier> {
+        let began = self.profile.view.definitions().start.time.0;
+        steps.sort_by_key(|step| Reverse(step.ran.length()));
+        let describe = |step: &Numbered| {
+            let contents = self.contents(step);
+            let kernel = contents.most_grown_kernel(usual);
+            Outlier {
+                number: step.number,
+                start_ns: step.ran.start.saturating_sub(began),
+                duration_ns: step.ran.length(),
+                kernel: kernel.map(|id| self.names.of(self.profile.view.kernel_name(id))),
+                contents,
             }
-        }
-        outliers.sort_by_key(|outlier| std::cmp::Reverse(outlier.duration_ns));
-        let outlier_count = outliers.len();
-        outliers.truncate(MAX_NAMED);
-        let groups = ranges.chunks(ranges.len().div_ceil(MAX_PLOTTED));
-        let longest = |group: &[Interval]| group.iter().map(|range| range.length()).max();
-        Self {
-            name: name.into(),
-            pid,
+        };
+        steps.iter().take(MAX_NAMED).map(describe).collect()
+    }
+
+    /// There must be a step.
+    fn describe(&self, name: String, steps: Vec<Numbered>) -> Steps {
+        let summary =
+            steps.iter().map(|step| step.ran.length()).collect::<Distribution>().summary();
+        let outlier_over_ns = summary.outlier_limit();
+        let usual = usual(&steps);
+        let contents = self.contents(&usual);
+        let groups = steps.chunks(steps.len().div_ceil(MAX_PLOTTED));
+        let longest = |group: &[Numbered]| group.iter().map(|step| step.ran.length()).max();
+        let mut outliers = steps.clone();
+        outliers.retain(|step| step.ran.length() > outlier_over_ns);
+        Steps {
+            name,
+            pid: self.profile.pid_and_title(self.timeline.process).0,
             summary,
+            busy: contents.uses_ns[&Use::Running] as f64 / usual.ran.length().max(1) as f64,
             outlier_over_ns,
-            outlier_count,
-            outliers,
+            outlier_count: outliers.len(),
+            outliers: self.longest(outliers, &contents),
+            contents,
             durations_ns: groups.filter_map(longest).collect(),
         }
+    }
+
+    /// `ranges` are in order of time.
+    pub fn marked(&self, name: &str, ranges: &[Range]) -> Option<Steps> {
+        let step = |(number, range): (usize, &Range)| Numbered {
+            number,
+            submitted: range.interval,
+            ran: range.interval,
+            signature: 0,
+        };
+        let steps = (1..).zip(ranges).map(step);
+        (ranges.len() >= MIN_STEPS).then(|| self.describe(name.into(), steps.collect()))
+    }
+
+    pub fn found(&self) -> Option<FoundSteps> {
+        let ending_in =
+            |ending| Vec::from_iter(self.timeline.steps_ending_in(ending).map(Numbered::from));
+        let whole = Some(ending_in(Ending::Next)).filter(|steps| !steps.is_empty())?;
+        let steps = self.describe(self.profile.pid_and_title(self.timeline.process).1, whole);
+        let paused = ending_in(Ending::Pause);
+        Some(FoundSteps {
+            warm_up_steps: self.timeline.warm_up_steps(),
+            warm_up_ns: self.timeline.warm_up().length(),
+            pause_count: paused.len(),
+            pause_ns: paused.iter().map(|step| step.ran.length()).sum(),
+            pauses: self.longest(paused, &steps.contents),
+            steps,
+        })
     }
 }

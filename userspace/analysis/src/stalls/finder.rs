@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocprof_bpf_model::{self as model, Domain, Event, ProcessId, Purpose, label};
 use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Subject, View};
 
-use super::{Collective, Process, Queue, Rank, Stalls, Thread};
+use super::{
+    Process, Queue, Rank, Stalls, Thread,
+    jobs::{self, Member},
+};
 
 /// Anything younger was merely under way when the trace ended.
 const MIN_AGE_NS: u64 = 500_000_000;
@@ -42,7 +45,7 @@ pub struct Finder {
     view: View,
     seen: BTreeMap<ProcessId, Seen>,
     processes: Vec<Process>,
-    jobs: BTreeMap<String, Collective>,
+    ranks: Vec<Member>,
 }
 
 fn age(activity: &Activity<'_>) -> u64 {
@@ -52,7 +55,7 @@ fn age(activity: &Activity<'_>) -> u64 {
 fn collective_of(activity: &Activity<'_>) -> Option<String> {
     match activity.outermost_function() {
         Some(function) if function.purpose == Purpose::Collective => Some(function.name.clone()),
-        _ => activity.name().starts_with("nccl").then(|| "an RCCL kernel".into()),
+        _ => activity.is_collective().then(|| "an RCCL kernel".into()),
     }
 }
 
@@ -102,17 +105,17 @@ fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) 
         name: process.title(),
         threads: threads.into_values().filter(|thread| thread.for_ns >= Some(MIN_AGE_NS)).collect(),
         queues: queues.into_values().filter(|queue| queue.for_ns >= Some(MIN_AGE_NS)).collect(),
-        notes: BTreeSet::new(),
+        definition: process.clone(),
+        ..Process::default()
     }
 }
 
-/// Also says whether the rank is in a collective.
 fn rank_of(
     process: &model::Process,
     seen: &Seen,
     unfinished: &[Activity<'_>],
     host: &str,
-) -> (Rank, bool) {
+) -> Member {
     let old = || unfinished.iter().filter(|activity| age(activity) >= MIN_AGE_NS);
     let in_collective = old().find_map(|activity| Some((collective_of(activity)?, activity)));
     let has_reached = in_collective.is_some();
@@ -127,7 +130,8 @@ fn rank_of(
         Some(_) => process.title(),
         None => format!("{host}/{}", process.title()),
     };
-    (Rank { pid: process.pid.host, name, state, for_ns }, has_reached)
+    let rank = Rank { pid: process.pid.host, name, state, for_ns, definition: process.clone() };
+    Member { host: process.label(label::HOST).unwrap_or(host).into(), rank, has_reached }
 }
 
 impl Finder {
@@ -175,12 +179,9 @@ impl Finder {
             }
             self.processes.push(described);
 
-            let (rank, has_reached) =
-                rank_of(process, &seen, &unfinished, &definitions.start.hostname);
-            if has_reached {
-                self.jobs.entry(process.job()).or_default().reached.push(rank);
-            } else if seen.uses_rccl || process.label(label::RANK).is_some() {
-                self.jobs.entry(process.job()).or_default().missing.push(rank);
+            let member = rank_of(process, &seen, &unfinished, &definitions.start.hostname);
+            if member.has_reached || seen.uses_rccl || process.label(label::RANK).is_some() {
+                self.ranks.push(member);
             }
         }
     }
@@ -188,8 +189,6 @@ impl Finder {
     pub fn finish(mut self) -> Stalls {
         self.end_recording();
         self.processes.retain(|process| !process.threads.is_empty() || !process.queues.is_empty());
-        self.jobs.retain(|_, collective| !collective.reached.is_empty());
-        let collectives = self.jobs.into_iter().map(|(job, ranks)| Collective { job, ..ranks });
-        Stalls { processes: self.processes, collectives: collectives.collect() }
+        Stalls { processes: self.processes, collectives: jobs::collectives(self.ranks) }
     }
 }

@@ -1,12 +1,14 @@
 //! What has not finished: threads, queues, and collectives that some rank has not reached.
 //!
-//! `finder` reads them from the ends of recordings.
+//! `finder` reads them from the ends of recordings. `jobs` says which ranks belong together.
 
 mod finder;
+mod jobs;
 
 use std::collections::BTreeSet;
 
 pub use finder::Finder;
+use rocprof_bpf_model as model;
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -42,7 +44,40 @@ pub struct Process {
     pub name: String,
     pub threads: Vec<Thread>,
     pub queues: Vec<Queue>,
+    /// By a signal or a debugger.
+    pub is_stopped: bool,
+    /// Whether the GPU finished any of its work between two looks. `None` if that was not seen.
+    pub is_progressing: Option<bool>,
     pub notes: BTreeSet<String>,
+    #[serde(skip)]
+    pub definition: model::Process,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Moving,
+    /// A thread was twice in the same call, as one that waits for a busy GPU also is.
+    Unknown,
+    Stuck,
+}
+
+impl Process {
+    /// Any looks were `limit_ns` apart.
+    pub fn verdict(&self, limit_ns: u64) -> Verdict {
+        let is_old = |for_ns: Option<u64>| for_ns >= Some(limit_ns);
+        let has_stuck_queue = self.queues.iter().any(|it| it.is_still.unwrap_or(is_old(it.for_ns)));
+        let calls = || self.threads.iter().filter(|thread| thread.call.is_some());
+        let is_still = calls().any(|thread| thread.is_still == Some(true));
+        match self.is_progressing {
+            _ if self.is_stopped || has_stuck_queue => Verdict::Stuck,
+            Some(true) => Verdict::Moving,
+            _ if calls().any(|thread| is_old(thread.for_ns)) => Verdict::Stuck,
+            Some(false) if is_still => Verdict::Stuck,
+            None if is_still => Verdict::Unknown,
+            Some(false) | None => Verdict::Moving,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -52,6 +87,8 @@ pub struct Rank {
     /// The collective that it is in, or else what it is doing.
     pub state: String,
     pub for_ns: Option<u64>,
+    #[serde(skip)]
+    pub definition: model::Process,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -68,6 +105,14 @@ pub struct Stalls {
 }
 
 impl Stalls {
+    /// A collective stays whole if any of its ranks is chosen.
+    pub fn keep(&mut self, is_chosen: impl Fn(&model::Process) -> bool) {
+        self.processes.retain(|process| is_chosen(&process.definition));
+        self.collectives.retain(|collective| {
+            collective.reached.iter().chain(&collective.missing).any(|it| is_chosen(&it.definition))
+        });
+    }
+
     /// Adds what was seen of a live process to what a trace knows of it.
     pub fn add_look(&mut self, mut look: Process) {
         let traced = self.processes.extract_if(.., |process| process.pid == look.pid).next();
@@ -83,7 +128,11 @@ impl Stalls {
             }
         }
         for queue in traced.queues {
-            match look.queues.iter_mut().find(|seen| seen.queue == queue.queue) {
+            match look
+                .queues
+                .iter_mut()
+                .find(|seen| (&seen.gpu, seen.queue) == (&queue.gpu, queue.queue))
+            {
                 Some(seen) if seen.unfinished == queue.unfinished => seen.for_ns = queue.for_ns,
                 Some(_) => {}
                 None => look.queues.push(queue),

@@ -1,16 +1,17 @@
 //! `rocprof-bpf convert`
 
-use std::{fs::File, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use rocprof_bpf_export::Files;
 
 use crate::{
-    flags::OutputFlags,
+    flags::{Key, OutputFlags},
     invoker::Invoker,
     logging,
-    output::{place, write::Writer},
-    request::OutputRequest,
+    output::{made, place, write::Writer},
+    recordings::{self, Input},
+    request::{OutputRequest, filter::FilterFlags},
     usage::UsageError,
 };
 
@@ -22,6 +23,8 @@ pub struct Arguments {
     recording: PathBuf,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
 pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
@@ -29,18 +32,22 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     let settings = arguments.output.settings()?.with_variables(invoker)?;
     logging::apply_level(&settings)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace('%', "_");
-    let request = OutputRequest::new(
-        &settings,
-        stem.strip_suffix("_results").unwrap_or(&stem),
-        None,
-        invoker,
-    )?;
-    if request.keeps_recording && request.options.formats.is_empty() {
-        return Err(
-            UsageError("it is a recording already: choose another --output-format".into()).into()
-        );
+    let name = stem.strip_suffix("_results").unwrap_or(&stem);
+    let request = OutputRequest::new(&settings, name, None, invoker)?;
+    let filter = arguments.filters.filter();
+    let asks_for_recording = request.keeps_recording && settings.0.contains_key(&Key::OutputFormat);
+    if asks_for_recording && !filter.is_empty() {
+        let whole = Input::whole(path)?.file;
+        // Under the usual name, the part would replace the whole.
+        return made::write(settings, invoker, &format!("{name}-part"), |part| {
+            recordings::write_filtered(&whole, &filter, part)
+        });
     }
-    let recording = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    if asks_for_recording && request.options.formats.is_empty() {
+        let message = "it is a recording already: choose another --output-format, or a filter";
+        return Err(UsageError(message.into()).into());
+    }
+    let recording = Input::open(path, &filter)?.file;
     let files = Files::new(invoker.through_sudo, false);
     let run = place::run_as_process(std::process::id(), Vec::new());
     let writer = Writer { request: &request, files: &files, invoker, run: &run };

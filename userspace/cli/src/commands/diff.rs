@@ -2,11 +2,17 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
-use rocprof_bpf_analysis::diff::{Diff, Verdict};
-use rocprof_bpf_render::text;
+use anyhow::{Result, bail};
+use rocprof_bpf_analysis::diff::{Diff, Gate};
+use rocprof_bpf_render::{Detail, page, text};
 
-use crate::{output::stdout::AnswerForm, recordings::profile, say};
+use crate::{
+    invoker::Invoker,
+    output::{page::PageFlag, stdout::AnswerForm},
+    recordings::Input,
+    request::filter::FilterFlags,
+    say,
+};
 
 const SLOWER: u8 = 3;
 
@@ -21,7 +27,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// An .rpb file, as `-f rpb` writes
+    /// An .rpb file
     #[arg(value_name = "A")]
     before: PathBuf,
     /// Another, of a later run
@@ -31,28 +37,40 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     fail_over: Option<f64>,
     #[command(flatten)]
+    page: PageFlag,
+    #[command(flatten)]
     form: AnswerForm,
+    /// Give kernels their whole names
+    #[arg(long)]
+    whole_names: bool,
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let diff = Diff::of([&profile(&arguments.before)?, &profile(&arguments.after)?]);
-    arguments.form.print(&diff, text::diff)?;
-    let Some(limit) = arguments.fail_over else { return Ok(ExitCode::SUCCESS) };
-    // A gate that has nothing to look at must not pass.
-    ensure!(
-        diff.compared > 0,
-        "nothing occurs five times in both recordings: trace the same work, for longer"
-    );
-    match diff
-        .changes
-        .iter()
-        .filter(|change| change.verdict == Verdict::Slower && change.change > limit)
-        .count()
-    {
-        0 => Ok(ExitCode::SUCCESS),
-        count => {
-            say!("{count} slower by more than {}%", (limit * 1e6).round() / 1e4);
-            Ok(ExitCode::from(SLOWER))
+fn judge(diff: &Diff, limit: f64) -> Result<ExitCode> {
+    let percent = (limit * 1e6).round() / 1e4;
+    match diff.gate(limit) {
+        Gate::Passed => {}
+        Gate::TooNoisy(totals) => say!("too noisy to judge at {percent}%: {}", totals.join(", ")),
+        Gate::CannotJudge(why) => bail!(why),
+        Gate::Slower(mut totals, names) => {
+            totals.extend((names > 0).then(|| format!("{names} of the kernels, calls and ranges")));
+            say!("slower by more than {percent}%: {}", totals.join(", "));
+            return Ok(ExitCode::from(SLOWER));
         }
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
+    arguments.page.check(&[&arguments.before, &arguments.after])?;
+    let filter = arguments.filters.filter();
+    let before = Input::open(&arguments.before, &filter)?;
+    let after = Input::open(&arguments.after, &filter)?;
+    let diff = Diff::of([before.profile()?, after.profile()?]);
+    let detail = Detail { has_all_rows: true, has_whole_names: arguments.whole_names };
+    arguments.form.print(&diff, |diff| text::diff(diff, detail))?;
+    let title = format!("{} → {}", before.name(), after.name());
+    arguments.page.write(invoker, || Ok(page::of_diff(&diff, &title, detail)))?;
+    arguments.fail_over.map_or(Ok(ExitCode::SUCCESS), |limit| judge(&diff, limit))
 }

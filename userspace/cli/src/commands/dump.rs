@@ -9,7 +9,8 @@ use crate::{
     flags::OutputFlags,
     invoker::Invoker,
     output::made,
-    request::{agent::StateDir, window::Window},
+    recordings,
+    request::{agent::StateDir, filter::FilterFlags, window::Window},
 };
 
 #[derive(clap::Args)]
@@ -21,6 +22,8 @@ pub struct Arguments {
     state_dir: StateDir,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
 pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
@@ -28,6 +31,12 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     let request = arguments.window.request()?;
     let name = jiff::Timestamp::from_nanosecond(request.to.into())?.strftime("dump-%Y%m%dT%H%M%SZ");
     made::write(arguments.output.settings()?, invoker, &name.to_string(), |file| {
-        flight::fetch(&state_dir, &request, file)
+        let filter = arguments.filters.filter();
+        if filter.is_empty() {
+            return flight::fetch(&state_dir, &request, file);
+        }
+        let whole = tempfile::tempfile()?;
+        flight::fetch(&state_dir, &request, &whole)?;
+        recordings::write_filtered(&whole, &filter, file)
     })
 }

@@ -7,19 +7,39 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use rocprof_bpf_agent::flight::{self, Request};
-use rocprof_bpf_analysis::stalls::{self, Finder, Stalls};
+use rocprof_bpf_analysis::stalls::{self, Finder, Stalls, Verdict};
 use rocprof_bpf_collector::{
     Scope,
+    host::workload,
     look::{self, Queue, Subject, Thread, Unfinished},
 };
-use rocprof_bpf_model::{names, recording::Reader};
+use rocprof_bpf_model::{Process, names, recording::Reader};
 use rocprof_bpf_render::text;
 
-use crate::{output::stdout::AnswerForm, recordings, request::agent::StateDir};
+use crate::{
+    flags::{
+        Given, Key, Subset,
+        table::{Flag, Group},
+    },
+    output::stdout::AnswerForm,
+    recordings::Input,
+    request::{agent::StateDir, selection, values::duration},
+};
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const STUCK: u8 = 3;
+
+struct OfSelection;
+
+impl Subset for OfSelection {
+    fn argument(flag: &Flag, group: &Group) -> Option<clap::Arg> {
+        use Key::*;
+        matches!(flag.key, Container | Pod | Cgroup | User | Comm | SlurmJob)
+            .then(|| flag.argument(group))
+    }
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,10 +50,15 @@ pub struct Arguments {
     /// Only these processes
     #[arg(long, short, value_delimiter = ',')]
     pid: Vec<u32>,
+    /// Exit with 3 if anything has been stuck for this long, such as 30s; the looks are so far apart
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    fail_after: Option<Duration>,
     #[command(flatten)]
     state_dir: StateDir,
     #[command(flatten)]
     form: AnswerForm,
+    #[command(flatten)]
+    selection: Given<OfSelection>,
 }
 
 fn ask_agent(state_dir: &Path, finder: &mut Finder) -> Result<()> {
@@ -53,17 +78,31 @@ struct Look {
     threads: Vec<Thread>,
     unseen: usize,
     queues: Option<Vec<Queue>>,
+    is_stopped: bool,
 }
 
 fn look_at(subject: &Subject, with_names: bool) -> io::Result<Look> {
+    // First, since reading a stack may stop a thread for a moment.
+    let is_stopped = subject.is_stopped();
     let (threads, unseen) = subject.threads(with_names)?;
-    Ok(Look { threads, unseen, queues: subject.queues() })
+    Ok(Look { threads, unseen, queues: subject.queues(), is_stopped })
 }
 
 fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
     let known = subject.describe();
-    let mut process =
-        stalls::Process { pid: known.pid.host, name: known.title(), ..Default::default() };
+    let is_unmoved = |queue: &Queue| first.queues.iter().flatten().any(|it| queue.is_where(it));
+    let readable = second
+        .queues
+        .as_ref()
+        .filter(|all| all.iter().all(|it| it.oldest != Some(Unfinished::Unknown)));
+    let mut process = stalls::Process {
+        pid: known.pid.host,
+        name: known.title(),
+        is_stopped: first.is_stopped && second.is_stopped,
+        is_progressing: readable.map(|queues| !queues.iter().all(is_unmoved)),
+        definition: known,
+        ..Default::default()
+    };
     let mut note = |applies: bool, text: &str| process.notes.extend(applies.then(|| text.into()));
     note(second.unseen > 0, "a debugger holds some running threads, so they cannot be seen");
     note(
@@ -77,47 +116,48 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
         let stack = stack.to_string().lines().map(String::from).collect();
         process.threads.push(stalls::Thread { tid, name, call, for_ns: None, is_still, stack });
     }
-    for Queue { gpu, number, read_index, oldest, kernels_behind } in
-        second.queues.into_iter().flatten()
-    {
-        let unfinished = match oldest {
-            Unfinished::Kernel(Ok(symbol)) => names::demangled(&symbol),
-            Unfinished::Kernel(Err(address)) => names::kernel_at(address),
-            Unfinished::Barrier => "a wait for another queue, a copy or the host".into(),
-            Unfinished::Unknown => {
+    for queue in second.queues.into_iter().flatten() {
+        let unfinished = match queue.oldest {
+            None => continue,
+            Some(Unfinished::Kernel(address)) => names::demangled(&subject.kernel_at(address)),
+            Some(Unfinished::Barrier) => "a wait for another queue, a copy or the host".into(),
+            Some(Unfinished::Unknown) => {
                 note(true, "some of its queues cannot be read under this ROCm");
                 continue;
             }
         };
-        let is_still = Some(
-            first
-                .queues
-                .iter()
-                .flatten()
-                .any(|earlier| (earlier.number, earlier.read_index) == (number, read_index)),
-        );
+        let had_work = first
+            .queues
+            .iter()
+            .flatten()
+            .any(|it| it.number == queue.number && it.oldest.is_some());
         process.queues.push(stalls::Queue {
-            gpu: gpu.to_string(),
-            queue: number,
+            gpu: queue.gpu.to_string(),
+            queue: queue.number,
             unfinished,
-            behind: kernels_behind,
+            behind: queue.kernels_behind,
             for_ns: None,
-            is_still,
+            is_still: Some(had_work && is_unmoved(&queue)),
         });
     }
     process
 }
 
-fn on_this_host(agent: &StateDir, chosen: &[u32]) -> Result<Stalls> {
-    if chosen.is_empty() && !rustix::process::geteuid().is_root() {
+fn on_this_host(arguments: &Arguments, is_chosen: impl Fn(&Process) -> bool) -> Result<Stalls> {
+    let named = &arguments.pid;
+    if named.is_empty() && !rustix::process::geteuid().is_root() {
         log::warn!("without root, only your own processes are looked at");
     }
-    Scope::Processes(chosen.into()).check()?;
+    Scope::Processes(named.clone()).check()?;
     let mut subjects = Vec::new();
-    for pid in if chosen.is_empty() { look::candidates().collect() } else { chosen.to_vec() } {
-        match Subject::open(pid).and_then(|subject| Ok((look_at(&subject, false)?, subject))) {
-            Ok(looked_at) => subjects.push(looked_at),
-            Err(error) if !chosen.is_empty() => {
+    for pid in if named.is_empty() { look::candidates().collect() } else { named.clone() } {
+        let first_look = |subject: Subject| match is_chosen(&subject.describe()) {
+            true => Ok(Some((look_at(&subject, false)?, subject))),
+            false => Ok(None),
+        };
+        match Subject::open(pid).and_then(first_look) {
+            Ok(looked_at) => subjects.extend(looked_at),
+            Err(error) if !named.is_empty() => {
                 let fix =
                     if error.kind() == io::ErrorKind::PermissionDenied { ": use sudo" } else { "" };
                 return Err(anyhow!("cannot look into process {pid}: {error}{fix}"));
@@ -125,43 +165,63 @@ fn on_this_host(agent: &StateDir, chosen: &[u32]) -> Result<Stalls> {
             Err(error) => log::warn!("cannot look into process {pid}: {error}"),
         }
     }
+    let state_dir = arguments.state_dir.path()?;
+    let has_agent = flight::is_running(&state_dir);
+    let expects_agent = arguments.state_dir.given.is_some();
+    ensure!(has_agent || !expects_agent, "no agent is running in {}", state_dir.display());
+    std::thread::sleep(arguments.fail_after.unwrap_or(BETWEEN_LOOKS));
     let mut finder = Finder::default();
-    let state_dir = agent.path()?;
-    match flight::is_running(&state_dir) {
-        true => ask_agent(&state_dir, &mut finder)
-            .unwrap_or_else(|error| log::warn!("no times from the agent: {error:#}")),
-        false => ensure!(agent.given.is_none(), "no agent is running in {}", state_dir.display()),
+    if has_agent && let Err(error) = ask_agent(&state_dir, &mut finder) {
+        log::warn!("no times from the agent: {error:#}");
     }
     let mut stalls = finder.finish();
-    std::thread::sleep(BETWEEN_LOOKS);
+    stalls.keep(is_chosen);
     for (first, subject) in subjects {
-        look_at(&subject, true)
-            .into_iter()
-            .for_each(|second| stalls.add_look(compare(&subject, &first, second)));
+        if let Ok(second) = look_at(&subject, true) {
+            stalls.add_look(compare(&subject, &first, second));
+        }
     }
     Ok(stalls)
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let chosen = &arguments.pid;
-    let mut stalls = if arguments.recordings.is_empty() {
-        on_this_host(&arguments.state_dir, chosen)?
-    } else {
-        let mut finder = Finder::default();
-        for path in &arguments.recordings {
-            recordings::each(path, |event| finder.observe(event))?;
+fn in_recordings(paths: &[PathBuf], is_chosen: impl Fn(&Process) -> bool) -> Result<Stalls> {
+    let mut finder = Finder::default();
+    for path in paths {
+        Input::whole(path)?.each(|event| finder.observe(event))?;
+    }
+    let mut stalls = finder.finish();
+    stalls.keep(is_chosen);
+    Ok(stalls)
+}
+
+fn judge(stalls: &Stalls, limit: Duration) -> Result<ExitCode> {
+    let limit_ns = limit.as_nanos().try_into().unwrap_or(u64::MAX);
+    let worst =
+        stalls.processes.iter().map(|process| (process.verdict(limit_ns), process.pid)).max();
+    match worst {
+        Some((Verdict::Stuck, _)) => Ok(STUCK.into()),
+        Some((Verdict::Unknown, pid)) => {
+            bail!(
+                "cannot tell whether process {pid} is stuck or busy: give it the shim, or run the agent"
+            )
         }
-        finder.finish()
+        Some((Verdict::Moving, _)) | None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let selection = selection::chosen(&arguments.selection.settings()?)?;
+    let is_live = arguments.recordings.is_empty();
+    let is_chosen = |process: &Process| {
+        let pid = process.pid.host;
+        let cgroups = if is_live { workload::cgroups(pid) } else { Vec::new() };
+        (arguments.pid.is_empty() || arguments.pid.contains(&pid))
+            && selection.admits_process(process, cgroups)
     };
-    stalls.processes.retain(|process| chosen.is_empty() || chosen.contains(&process.pid));
-    stalls.collectives.retain(|collective| {
-        chosen.is_empty()
-            || collective
-                .reached
-                .iter()
-                .chain(&collective.missing)
-                .any(|rank| chosen.contains(&rank.pid))
-    });
+    let stalls = match is_live {
+        true => on_this_host(arguments, is_chosen)?,
+        false => in_recordings(&arguments.recordings, is_chosen)?,
+    };
     arguments.form.print(&stalls, text::hang)?;
-    Ok(ExitCode::SUCCESS)
+    arguments.fail_after.map_or(Ok(ExitCode::SUCCESS), |limit| judge(&stalls, limit))
 }

@@ -43,7 +43,7 @@ fn align<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Input<'a>>>
     let mut first = None::<Clock>;
     for path in paths {
         let mut clock = Clock::default();
-        recordings::each(path, |event| clock.observe(event))?;
+        recordings::Input::whole(path)?.each(|event| clock.observe(event))?;
         let start = clock.start().clone();
         ensure!(start.unix_nanoseconds != 0, "{} is empty: leave it out", path.display());
         if let Some(same) = inputs.iter().find(|it| it.start == start) {

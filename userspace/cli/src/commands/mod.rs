@@ -12,6 +12,8 @@ mod install;
 mod list_counters;
 mod manual;
 mod merge;
+mod open;
+mod query;
 mod report;
 mod self_test;
 mod shim_env;
@@ -66,6 +68,10 @@ pub enum Public {
     Hang(hang::Arguments),
     /// Say what became slower or faster between two recordings; needs no root
     Diff(diff::Arguments),
+    /// Ask a recording anything, in SQL; needs no root
+    Query(query::Arguments),
+    /// Show a recording in Perfetto; needs no root
+    Open(open::Arguments),
     /// Run all day: flight recorder, metrics, OTLP and ClickHouse
     Agent(agent::Arguments),
     /// Write out what the agent's flight recorder holds
@@ -113,7 +119,9 @@ impl Public {
             Self::Top(arguments) => top::run(&arguments, &invoker),
             Self::Report(arguments) => report::run(&arguments, &invoker),
             Self::Hang(arguments) => hang::run(&arguments),
-            Self::Diff(arguments) => diff::run(&arguments),
+            Self::Diff(arguments) => diff::run(&arguments, &invoker),
+            Self::Query(arguments) => query::run(&arguments),
+            Self::Open(arguments) => open::run(&arguments, &invoker),
             Self::Agent(arguments) => agent::run(&arguments, &invoker),
             Self::Dump(arguments) => dump::run(&arguments, &invoker),
             Self::Fleet(arguments) => fleet::run(&arguments, &invoker),

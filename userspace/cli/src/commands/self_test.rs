@@ -157,7 +157,9 @@ pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
     let has_worked =
         trace::run(&trace::Arguments { application, flags }, invoker)? == ExitCode::SUCCESS;
     let mut seen = Seen::default();
-    let read = recordings::each(&folder.join("test_results.rpb"), |event| seen.observe(event));
+    let path = folder.join("test_results.rpb");
+    let read =
+        recordings::Input::whole(&path).and_then(|input| input.each(|event| seen.observe(event)));
     let _ = std::fs::remove_dir_all(folder);
     read?;
     let outcome = if has_worked { "got its own bytes back" } else { "failed" };

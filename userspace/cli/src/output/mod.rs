@@ -2,11 +2,14 @@
 
 mod interruption;
 pub mod made;
+pub mod page;
 pub mod place;
 mod progress;
+pub mod scratch;
+pub mod serve;
 pub mod sink;
 pub mod stdout;
-mod table;
+pub mod table;
 pub mod write;
 
 pub use interruption::Interrupted;

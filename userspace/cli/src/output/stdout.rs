@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use rocprof_bpf_render::Detail;
+
 /// A reader that has seen enough, as `head` does, is no error.
 pub fn print(text: &str) -> io::Result<()> {
     match writeln!(io::stdout(), "{}", text.trim_end()) {
@@ -37,4 +39,20 @@ pub fn json(answer: &impl serde::Serialize) -> io::Result<String> {
         }
     }
     Ok(safe)
+}
+
+#[derive(clap::Args)]
+pub struct DetailFlags {
+    /// List every row, and not only the costliest
+    #[arg(long)]
+    all: bool,
+    /// Give kernels their whole names
+    #[arg(long)]
+    whole_names: bool,
+}
+
+impl DetailFlags {
+    pub fn detail(&self) -> Detail {
+        Detail { has_all_rows: self.all, has_whole_names: self.whole_names }
+    }
 }

@@ -41,6 +41,19 @@ impl Writer<'_> {
         })
     }
 
+    /// What the recording is named for. A launch through `env` or a shell is named for the program
+    /// that used ROCm most, and takes its id too if there was no other.
+    fn whole_run(&self, survey: &Survey) -> Process {
+        let is_launch = !self.run.command.is_empty();
+        let users: Vec<_> =
+            survey.traced().filter(|(_, tally)| is_launch && tally.records() > 0).collect();
+        match users.iter().max_by_key(|(_, tally)| tally.records()) {
+            Some((only, _)) if users.len() == 1 => (*only).clone(),
+            Some((busiest, _)) => Process { command: busiest.command.clone(), ..self.run.clone() },
+            None => self.run.clone(),
+        }
+    }
+
     fn file_sets(&self, survey: &Survey) -> Vec<FileSet> {
         let is_per_process = self.request.template.is_per_process();
         let mut sets = BTreeMap::<PathBuf, (Vec<_>, u64)>::new();
@@ -131,7 +144,7 @@ impl Writer<'_> {
             .inspect_err(|_| self.files.abandon())
             .with_context(kept)?;
         if self.request.keeps_recording {
-            let path = place::recording_path(self.prefix(self.run, &survey));
+            let path = place::recording_path(self.prefix(&self.whole_run(&survey), &survey));
             place.keep_as(&path, self.files).with_context(kept)?;
             Self::name_files(&[path]);
         } else {
@@ -145,10 +158,10 @@ impl Writer<'_> {
             return;
         }
         for path in paths.iter().take(MAX_FILES_NAMED) {
-            let hint = if path.extension().is_some_and(|it| it == "pftrace") {
-                "  (open it at https://ui.perfetto.dev)"
-            } else {
-                ""
+            let hint = match path.extension().and_then(|extension| extension.to_str()) {
+                Some("pftrace") => "  (open it at https://ui.perfetto.dev)",
+                Some("rpb") => "  (for `rocprof-bpf report`, `open`, `query` and `convert`)",
+                _ => "",
             };
             say!("wrote {}{hint}", printable(&path.to_string_lossy()));
         }

@@ -3,14 +3,15 @@
 pub mod agent;
 mod collect;
 mod domains;
+pub mod filter;
 mod folders;
 pub mod inspection;
 mod job;
 mod output;
-mod selection;
+pub mod selection;
 pub mod template;
 pub mod tracer;
-mod values;
+pub mod values;
 pub mod window;
 
 pub use collect::CollectRequest;

@@ -88,6 +88,9 @@ impl OutputRequest {
         let mut formats = settings.each(Key::OutputFormat, among(&names))?;
         if formats.is_empty() && !legacy.is_wanted() {
             formats.push(Some(dialect.map_or(Perfetto, |dialect| dialect.format)));
+            // Any other format or answer can be had from the recording, with no second run. A
+            // dialect asks for just the files that rocprofv3 would write.
+            formats.extend(dialect.is_none().then_some(None));
         }
         let options = Options {
             formats: formats.iter().flatten().copied().collect(),

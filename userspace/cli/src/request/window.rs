@@ -10,7 +10,7 @@ use super::values::duration;
 use crate::usage::UsageError;
 
 /// In nanoseconds since 1970.
-fn moment(text: &str) -> Result<u64, &'static str> {
+pub fn moment(text: &str) -> Result<u64, &'static str> {
     let now = Timestamp::now();
     let in_seconds = || {
         Timestamp::from_duration(jiff::SignedDuration::try_from_secs_f64(text.parse().ok()?).ok()?)

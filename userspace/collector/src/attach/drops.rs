@@ -2,7 +2,7 @@
 
 use rocprof_bpf_model::{FunctionId, GapReason, Span, Time};
 
-use super::{Attacher, Shortfall};
+use super::{Attacher, Shortfall, file::Audience};
 use crate::{
     Scope,
     host::libraries,
@@ -16,6 +16,8 @@ pub struct Dropped {
     function: FunctionId,
     /// The process that called it too fast.
     pid: u32,
+    /// Otherwise every process that shares the library has lost the probe.
+    is_alone: bool,
     since: Time,
     until: Time,
     /// How often it has been dropped. The entry stays for a while after the function is back.
@@ -23,75 +25,118 @@ pub struct Dropped {
     is_back: bool,
 }
 
+impl Dropped {
+    /// `None` for every process.
+    pub fn whose(&self) -> Option<u32> {
+        self.is_alone.then_some(self.pid)
+    }
+}
+
 impl Attacher {
-    fn note_gap(&mut self, function: FunctionId, pid: u32, span: Span) {
-        let function = self.functions.traced[function.0 as usize].definition.name.clone();
-        // Host-wide, every process that shares the library loses the probe.
-        let whose = (self.scope != Scope::Host).then_some(pid);
-        self.shortfalls.push(Shortfall {
-            pid: whose,
-            span: Some(span),
-            reason: GapReason::OverBudget { function, pid },
-        });
+    fn name_of(&self, function: FunctionId) -> &str {
+        &self.functions.traced[function.0 as usize].definition.name
     }
 
-    /// Says whether any probe went.
-    pub fn drop_function(&mut self, function: FunctionId, pid: u32, probes: &mut Probes) -> bool {
+    fn gap_of(&self, dropped: &Dropped, span: Span) -> Shortfall {
+        let function = self.name_of(dropped.function).into();
+        let reason = GapReason::OverBudget { function, pid: dropped.pid };
+        Shortfall { pid: dropped.whose(), span: Some(span), reason }
+    }
+
+    /// Before Linux 6.10, the links that serve a whole host cannot be made for one process.
+    fn may_spare(&self) -> bool {
+        let for_one = self.capabilities.attaching(&Scope::Processes(Vec::new()));
+        self.scope == Scope::Host && self.capabilities.attaching(&self.scope) == for_one
+    }
+
+    /// `None` if no probe went.
+    pub fn drop_function(
+        &mut self,
+        function: FunctionId,
+        pid: u32,
+        probes: &mut Probes,
+    ) -> Option<&Dropped> {
         let since = now();
         let mapped = libraries::mapped_by(pid);
+        let may_spare = self.may_spare();
         self.functions.note_dropped(function);
         let _ = probes.define_function(function.0, self.functions.spec(function));
         let files = self
             .files
             .iter_mut()
             .filter(|file| mapped.iter().any(|mapping| file.is_seen_as(mapping.inode)));
-        if files.map(|file| file.drop_function(function, pid, probes)).filter(|went| *went).count()
-            == 0
-        {
-            return false;
-        }
+        let outcomes =
+            files.filter_map(|file| file.drop_function(function, pid, may_spare, probes));
+        let is_alone = outcomes.reduce(|all, one| all && one)?;
         let earlier = self.dropped.extract_if(.., |earlier| {
             earlier.is_back && (earlier.function, earlier.pid) == (function, pid)
         });
         let times = earlier.map(|it| it.times).max().unwrap_or(0);
         let until = since.plus(FIRST_PAUSE_NS << times.min(5));
-        self.dropped.push(Dropped {
-            function,
-            pid,
-            since,
-            until,
-            times: times + 1,
-            is_back: false,
-        });
-        log::info!(
-            "dropped the probe on {} for process {pid}",
-            self.functions.traced[function.0 as usize].definition.name
-        );
+        let dropped =
+            Dropped { function, pid, is_alone, since, until, times: times + 1, is_back: false };
+        log::info!("dropped the probe on {} for process {pid}", self.name_of(function));
         // Its beginning is written now, in case the collector does not live to write the rest.
-        self.note_gap(function, pid, Span::between(since, since.plus(1)));
-        true
+        self.shortfalls.push(self.gap_of(&dropped, Span::between(since, since.plus(1))));
+        self.dropped.push(dropped);
+        self.dropped.last()
     }
 
     /// With no probes, the trace is over, and only the gaps are closed.
     pub fn restore_functions(&mut self, time: Time, probes: Option<&Probes>) {
-        let mut dropped = std::mem::take(&mut self.dropped);
-        for it in dropped
-            .iter_mut()
-            .filter(|dropped| !dropped.is_back && (dropped.until <= time || probes.is_none()))
-        {
-            let restore = |probes| {
-                self.files.iter_mut().all(|file| file.restore_function(it.function, it.pid, probes))
-            };
-            it.is_back = probes.is_none_or(restore);
-            if it.is_back {
-                log::info!(
-                    "restored the probe on {}",
-                    self.functions.traced[it.function.0 as usize].definition.name
-                );
-                self.note_gap(it.function, it.pid, Span::between(it.since.plus(1), now()));
+        let may_spare = self.may_spare();
+        let mut all = std::mem::take(&mut self.dropped);
+        let is_due = |dropped: &&mut Dropped| {
+            !dropped.is_back && (dropped.until <= time || probes.is_none())
+        };
+        for dropped in all.iter_mut().filter(is_due) {
+            let Dropped { function, pid, since, .. } = *dropped;
+            dropped.is_back = probes.is_none_or(|probes| {
+                self.files
+                    .iter_mut()
+                    .all(|file| file.restore_function(function, pid, may_spare, probes))
+            });
+            if dropped.is_back {
+                log::info!("restored the probe on {}", self.name_of(function));
+                self.shortfalls.push(self.gap_of(dropped, Span::between(since.plus(1), now())));
             }
         }
-        dropped.retain(|dropped| !dropped.is_back || time.since(dropped.until) < FIRST_PAUSE_NS);
-        self.dropped = dropped;
+        all.retain(|dropped| !dropped.is_back || time.since(dropped.until) < FIRST_PAUSE_NS);
+        self.dropped = all;
+    }
+
+    /// The gaps that go on at `time`.
+    pub fn open_gaps(&self, time: Time) -> impl Iterator<Item = Shortfall> {
+        let still_dropped = self.dropped.iter().filter(|dropped| !dropped.is_back);
+        still_dropped.map(move |dropped| self.gap_of(dropped, Span::between(dropped.since, time)))
+    }
+
+    /// The process may have come after a drop. It may also be a fork, which maps nothing anew.
+    /// It cannot have called the libraries before `since`.
+    pub fn spare_newcomer(&mut self, pid: u32, since: Time, probes: &Probes) {
+        if !self.may_spare() || self.dropped.iter().all(|dropped| dropped.is_back) {
+            return;
+        }
+        let Some(user) = Audience::process(pid) else { return };
+        let mut lacks = Vec::new();
+        for mapping in libraries::mapped_by(pid) {
+            for file in self.files.iter_mut().filter(|file| file.is_seen_as(mapping.inode)) {
+                file.note_user(Some(pid), mapping.inode);
+                lacks.push(file.spare_newcomer(user, probes));
+            }
+        }
+        for (functions, is_spared) in lacks {
+            let is_lacked =
+                |dropped: &&Dropped| !dropped.is_back && functions.contains(&dropped.function);
+            for dropped in self.dropped.iter().filter(is_lacked) {
+                let span = Span::between(dropped.since.max(since), now());
+                let gap = self.gap_of(dropped, span);
+                self.shortfalls.push(Shortfall {
+                    pid: Some(pid),
+                    span: is_spared.then_some(span),
+                    ..gap
+                });
+            }
+        }
     }
 }

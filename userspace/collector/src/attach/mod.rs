@@ -259,6 +259,7 @@ impl Attacher {
             }
             Err(error) => return self.failed(pid, &path, &error),
         };
+        self.spare_newcomer(pid, time, probes);
         // An injected shim is started only once it is probed.
         if let Some(since) =
             since.filter(|since| *since > time && !path.contains(INJECTED_SHIM_NAME))

@@ -1,4 +1,4 @@
-//! Tiny programs that show what a kernel can do, and constants in compiled ones.
+//! Programs that are too small to compile, and constants in compiled ones.
 
 use aya_obj::generated::bpf_insn;
 
@@ -8,6 +8,10 @@ const ADD_CONSTANT: u8 = 0x07;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const LOAD_64_BITS: u8 = 0x18;
+const LOAD_WORD: u8 = 0x79;
+const STORE_WORD: u8 = 0x7b;
+const JUMP_IF_EQUAL: u8 = 0x15;
+pub const FRAME_POINTER: u8 = 10;
 
 fn instruction(code: u8, register: u8, imm: i32) -> bpf_insn {
     // SAFETY: an instruction is plain integers.
@@ -16,17 +20,42 @@ fn instruction(code: u8, register: u8, imm: i32) -> bpf_insn {
     instruction
 }
 
+fn between(code: u8, destination: u8, source: u8, off: i16) -> bpf_insn {
+    let mut instruction = bpf_insn { off, ..instruction(code, destination, 0) };
+    instruction.set_src_reg(source);
+    instruction
+}
+
+pub fn load(register: u8, base: u8, offset: i16) -> bpf_insn {
+    between(LOAD_WORD, register, base, offset)
+}
+
+pub fn store(base: u8, offset: i16, register: u8) -> bpf_insn {
+    between(STORE_WORD, base, register, offset)
+}
+
+pub fn skip_if_zero(register: u8, instructions: i16) -> bpf_insn {
+    between(JUMP_IF_EQUAL, register, 0, instructions)
+}
+
+/// The helper's second and third arguments are the top so many bytes of the stack.
+pub fn call_with_stack(helper: u32, bytes: i16) -> [bpf_insn; 4] {
+    [
+        between(SET_TO_REGISTER, 2, FRAME_POINTER, 0),
+        instruction(ADD_CONSTANT, 2, -i32::from(bytes)),
+        instruction(SET_TO_CONSTANT, 3, bytes.into()),
+        instruction(CALL, 0, helper as i32),
+    ]
+}
+
 pub fn nothing() -> Vec<bpf_insn> {
     vec![instruction(SET_TO_CONSTANT, 0, 0), instruction(EXIT, 0, 0)]
 }
 
 /// Calls a helper with a buffer on the stack, its size, and a null address.
 pub fn calling(helper: u32) -> Vec<bpf_insn> {
-    const FRAME_POINTER: u8 = 10;
-    let mut from_frame = instruction(SET_TO_REGISTER, 1, 0);
-    from_frame.set_src_reg(FRAME_POINTER);
     let call = vec![
-        from_frame,
+        between(SET_TO_REGISTER, 1, FRAME_POINTER, 0),
         instruction(ADD_CONSTANT, 1, -8),
         instruction(SET_TO_CONSTANT, 2, 8),
         instruction(SET_TO_CONSTANT, 3, 0),

@@ -2,6 +2,7 @@
 
 mod capabilities;
 mod functions;
+pub(crate) mod hidden_returns;
 mod instructions;
 mod mappings;
 mod object;

@@ -3,7 +3,9 @@
 //! - `threads`: their stacks, and the ROCm call that each is in. `pause` gets their registers, and
 //!   `python` their CPython frames.
 //! - `queues`: the packets that the GPU has not finished. `kernel_names` says what those run.
+//! - `earlier`: those of them that were there before a trace began.
 
+mod earlier;
 mod kernel_names;
 mod pause;
 mod python;
@@ -13,6 +15,7 @@ mod threads;
 use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 
 use bytemuck::Pod;
+pub(crate) use earlier::EarlierKernels;
 pub use queues::{Queue, Unfinished};
 use rocprof_bpf_model::{Process, SystemId};
 use rocprof_bpf_symbols::{exports::Exports, library::Library};
@@ -50,10 +53,20 @@ impl Subject {
         let labels = workload::labels(pid, uid, &host::roots()).into_iter();
         Process {
             pid: SystemId { host: pid, inner: pid },
+            uid,
             name: process::read(pid, "comm", 64).trim_end().into(),
+            command: process::read(pid, "cmdline", 4096)
+                .split_terminator('\0')
+                .map(String::from)
+                .collect(),
             labels: labels.map(|(key, value)| (key.into(), value)).collect(),
             ..Process::default()
         }
+    }
+
+    /// By a signal, such as Ctrl-Z sends, or by a debugger.
+    pub fn is_stopped(&self) -> bool {
+        process::status_word(self.pid, "State").is_some_and(|state| state.eq_ignore_ascii_case("T"))
     }
 
     fn read<T: Pod>(&self, address: u64) -> Option<T> {

@@ -11,7 +11,7 @@ use hsa_sys::types::SIGNAL_KIND_USER;
 use rocprof_bpf_model::PciAddress;
 use rocprof_bpf_records::shim::{MAX_QUEUES, QUEUE_BEING_DESTROYED, QUEUES_SYMBOL};
 
-use super::{Subject, kernel_names::KernelNames};
+use super::Subject;
 
 /// Words of an `amd_queue_t`.
 type Descriptor = [u64; 32];
@@ -38,8 +38,8 @@ fn type_of(packet: &Packet) -> u8 {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unfinished {
-    /// Its symbol, or else its address.
-    Kernel(Result<String, u64>),
+    /// The address of its descriptor.
+    Kernel(u64),
     /// It waits for another queue, a copy or the host.
     Barrier,
     /// This ROCr keeps its queues in a way that is not known here.
@@ -50,8 +50,16 @@ pub struct Queue {
     pub gpu: PciAddress,
     pub number: u32,
     pub read_index: u64,
-    pub oldest: Unfinished,
+    /// `None` if it has no work.
+    pub oldest: Option<Unfinished>,
     pub kernels_behind: u64,
+}
+
+impl Queue {
+    /// Whether it is the same queue, and the GPU has finished no packet of it since.
+    pub fn is_where(&self, earlier: &Self) -> bool {
+        (self.number, self.read_index) == (earlier.number, earlier.read_index)
+    }
 }
 
 impl Subject {
@@ -89,11 +97,7 @@ impl Subject {
         })
     }
 
-    fn unfinished(
-        &self,
-        queue: &Descriptor,
-        names: &mut KernelNames<'_>,
-    ) -> Option<(Unfinished, u64)> {
+    fn unfinished(&self, queue: &Descriptor) -> Option<(Unfinished, u64)> {
         let size = u64::from(queue[SIZE] as u32);
         let slots = (queue[READ_INDEX]..queue[WRITE_INDEX]).take(size.min(MAX_PACKETS) as usize);
         let packets = slots.filter_map(|index| {
@@ -102,38 +106,32 @@ impl Subject {
         let mut packets = packets.filter(|packet| type_of(packet) != INVALID_PACKET);
         let oldest = match packets.next()? {
             packet if type_of(&packet) == KERNEL_PACKET => {
-                Unfinished::Kernel(names.at(packet[KERNEL_OBJECT]).ok_or(packet[KERNEL_OBJECT]))
+                Unfinished::Kernel(packet[KERNEL_OBJECT])
             }
             _ => Unfinished::Barrier,
         };
         Some((oldest, packets.filter(|packet| type_of(packet) == KERNEL_PACKET).count() as u64))
     }
 
-    /// Those with work. `None` if the shim lists no queue.
+    /// `None` if the shim lists no queue.
     pub fn queues(&self) -> Option<Vec<Queue>> {
         let table = self
             .addresses_of(QUEUES_SYMBOL)
             .filter_map(|address| self.read::<[[u64; MAX_QUEUES]; 3]>(address));
         let [addresses, numbers, gpus] =
             table.into_iter().find(|columns| columns[0].iter().any(|it| *it != 0))?;
-        let mut names = KernelNames::of(self);
         let queues = (0..MAX_QUEUES)
             .filter(|place| ![0, QUEUE_BEING_DESTROYED].contains(&addresses[*place]))
-            .filter_map(|place| {
-                let (read_index, (oldest, kernels_behind)) =
-                    match self.hardware_queue(addresses[place]) {
-                        Some(queue) => (queue[READ_INDEX], self.unfinished(&queue, &mut names)?),
-                        None => (0, (Unfinished::Unknown, 0)),
-                    };
+            .map(|place| {
+                let (read_index, work) = match self.hardware_queue(addresses[place]) {
+                    Some(queue) => (queue[READ_INDEX], self.unfinished(&queue)),
+                    None => (0, Some((Unfinished::Unknown, 0))),
+                };
+                let (oldest, behind) = work.unzip();
                 let gpu =
                     PciAddress { domain: (gpus[place] >> 32) as u32, location: gpus[place] as u32 };
-                Some(Queue {
-                    gpu,
-                    number: numbers[place] as u32,
-                    read_index,
-                    oldest,
-                    kernels_behind,
-                })
+                let number = numbers[place] as u32;
+                Queue { gpu, number, read_index, oldest, kernels_behind: behind.unwrap_or(0) }
             });
         Some(queues.collect())
     }

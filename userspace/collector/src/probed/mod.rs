@@ -250,6 +250,9 @@ impl Feed for Probed {
         self.drain(pipeline)?;
         let functions = &self.attacher.functions.traced;
         let mut status = pipeline.correlator.status(&threads, functions, time);
+        for Shortfall { pid, span, reason } in self.attacher.open_gaps(time) {
+            status.open.extend(pipeline.correlator.open_gap(pid, span.unwrap_or_default(), reason));
+        }
         for (key, tally) in tallies {
             if let Some(function) = functions.get(key.function as usize)
                 && !pipeline.correlator.tally((key, tally), &ended, function, &mut status)

@@ -1,7 +1,7 @@
 //! Keeps up with what processes map, and does what correlating asks of the probes.
 
 use rocprof_bpf_correlate::{Request, ShimKind};
-use rocprof_bpf_model::{GapReason, Span};
+use rocprof_bpf_model::{GapReason, Span, Time};
 use rustc_hash::FxHashSet;
 
 use super::Probed;
@@ -55,8 +55,10 @@ impl Probed {
             match request {
                 Request::Ignore(serial, is_ignored) => self.probes.set_ignored(serial, is_ignored),
                 Request::Drop { pid, function } => {
-                    if self.attacher.drop_function(function, pid, &mut self.probes) {
-                        pipeline.correlator.dropped(function, now());
+                    if let Some(dropped) =
+                        self.attacher.drop_function(function, pid, &mut self.probes)
+                    {
+                        pipeline.correlator.dropped(function, dropped.whose(), now());
                     }
                 }
                 Request::Shim { pid } => {
@@ -64,9 +66,10 @@ impl Probed {
                         injector.consider(pid);
                     }
                 }
-                Request::Mappings { .. }
-                | Request::KernelName { .. }
-                | Request::HoldUnsentBatch { .. } => {}
+                Request::Mappings { pid, .. } => {
+                    self.attacher.spare_newcomer(pid, Time::default(), &self.probes)
+                }
+                Request::KernelName { .. } | Request::HoldUnsentBatch { .. } => {}
             }
         }
     }

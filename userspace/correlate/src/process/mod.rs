@@ -3,9 +3,11 @@
 //! - `timeline`: threads, and the joining of calls with what they submitted.
 //! - `shim`: the shim's batches. `launches` and `captures`: kernels without the shim.
 //! - `markers`: ROCTx. `streams`: HIP's streams. `coverage`: what is missing, and why.
+//! - `earlier`: kernels that were running before the trace began.
 
 mod captures;
 mod coverage;
+mod earlier;
 mod launches;
 mod markers;
 mod shim;
@@ -13,8 +15,8 @@ mod streams;
 mod timeline;
 
 use rocprof_bpf_model::{
-    Call, Correlation, Domain, Ending, Event, Gap, GapReason, Process, ProcessEnd, ProcessId, Span,
-    Status, SystemId, Thread, ThreadId, Time,
+    Call, Correlation, Domain, Ending, Event, FunctionId, Gap, GapReason, Process, ProcessEnd,
+    ProcessId, Span, Status, SystemId, Thread, ThreadId, Time,
 };
 use rocprof_bpf_records::{
     maps::ThreadState,
@@ -29,6 +31,8 @@ use crate::{
     output::Output,
     source::{Description, Request, ShimKind, Source},
 };
+pub use earlier::EarlierKernel;
+use earlier::EarlierKernels;
 use launches::{HipCall, Launches};
 use markers::{Markers, RoctxCall, Text};
 use shim::{Receiver, Shim};
@@ -37,6 +41,9 @@ use timeline::{HeldCall, Timeline};
 
 /// A probe that is dropped is gone within this long.
 const DROP_TAKES_NS: u64 = 1_000_000_000;
+
+/// When each function's probe was last dropped.
+type Drops = FxHashMap<FunctionId, Time>;
 
 pub enum Fate {
     Ended { wait_status: Option<u16> },
@@ -58,6 +65,8 @@ pub struct ProcessTrace {
     launches: Launches,
     markers: Markers,
     streams: Streams,
+    drops: Drops,
+    earlier_kernels: EarlierKernels,
 }
 
 pub fn system_id(ids: Ids) -> SystemId {
@@ -99,12 +108,9 @@ fn call_of(
 }
 
 /// Such a call may well have returned, with no probe there to see it.
-fn has_lost_its_return_probe(call: &Call, output: &Output) -> bool {
+fn has_lost_its_return_probe(call: &Call, drops: &Drops) -> bool {
     matches!(call.ending, Ending::Abandoned | Ending::Unfinished)
-        && output
-            .drops
-            .get(&call.function)
-            .is_some_and(|dropped| call.span.start < dropped.plus(DROP_TAKES_NS))
+        && drops.get(&call.function).is_some_and(|it| call.span.start < it.plus(DROP_TAKES_NS))
 }
 
 impl ProcessTrace {
@@ -129,6 +135,8 @@ impl ProcessTrace {
             launches: Launches::default(),
             markers: Markers::default(),
             streams: Streams::default(),
+            drops: Drops::default(),
+            earlier_kernels: EarlierKernels::default(),
         }
     }
 
@@ -276,7 +284,7 @@ impl ProcessTrace {
         call.stack = stack;
         if output.budget.is_some() {
             thread.spending.count(call.function, start);
-            if has_lost_its_return_probe(&call, output) {
+            if has_lost_its_return_probe(&call, &self.drops) {
                 call.span = Span::at(start);
                 call.ending = Ending::EntryOnly;
             }
@@ -409,21 +417,39 @@ impl ProcessTrace {
             let start = Time(frame.call.start);
             let is_shown =
                 frame.call.flags & call_flag::QUIET == 0 && function.signature.role.is_none();
-            // Without its return probe, a call that has long returned stays open.
-            let is_dropped = output.drops.contains_key(&function.definition.id);
             let has_ended_since = thread.settled() > start;
-            if is_shown && !is_dropped && !has_ended_since && start <= status.settled() {
-                output.define(&function.definition);
-                let call = call_of(
-                    &frame.call,
-                    bytemuck::cast_slice(&frame.arguments),
-                    thread.id(output),
-                    function,
-                );
-                let span = Span::between(start, status.time);
-                status.open.push(Event::Call(Call { span, ending: Ending::Unfinished, ..call }));
+            if is_shown && !has_ended_since && start <= status.settled() {
+                let arguments = bytemuck::cast_slice(&frame.arguments);
+                let call = Call {
+                    span: Span::between(start, status.time),
+                    ending: Ending::Unfinished,
+                    ..call_of(&frame.call, arguments, thread.id(output), function)
+                };
+                if !has_lost_its_return_probe(&call, &self.drops) {
+                    output.define(&function.definition);
+                    status.open.push(Event::Call(call));
+                }
             }
         }
+    }
+
+    pub fn note_dropped(&mut self, function: FunctionId, time: Time) {
+        self.drops.insert(function, time);
+    }
+
+    pub fn add_earlier_kernel(
+        &mut self,
+        kernel: &EarlierKernel,
+        output: &mut Output,
+        status: &mut Status,
+    ) {
+        self.earlier_kernels.add_to_status(
+            kernel,
+            &self.definition,
+            &mut self.timeline,
+            output,
+            status,
+        );
     }
 
     pub fn add_to_status(&self, output: &Output, status: &mut Status) {

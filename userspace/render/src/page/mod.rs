@@ -1,27 +1,28 @@
-//! A report as one HTML file, which needs no network and stays under 5 MiB.
+//! A report or a diff as one HTML file, which needs no network. A report stays under 5 MiB.
 //!
-//! - `sections`: its tables and findings. `plots`: its SVG. `flames`: its flame graph.
+//! - `sections`: a report's findings and accounts. `tables`: those that sort and filter.
+//! - `plots`: its SVG. `flames`: its flame graphs.
 
 mod flames;
 mod plots;
 mod sections;
+mod tables;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use maud::{DOCTYPE, PreEscaped, html};
-use rocprof_bpf_analysis::report::Report;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use rocprof_bpf_analysis::{diff::Diff, report::Report};
 
-use crate::words;
+use crate::{
+    Detail,
+    words::{self, changes},
+};
 
 const MAX_BYTES: usize = 5_000_000;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// `trace` is Perfetto's, in gzip. It is carried if there is room.
-pub fn write(report: &Report, title: &str, trace: Option<&[u8]>) -> String {
-    let body = sections::all(report);
+/// `beside` goes to the right of the heading.
+fn page(title: &str, subtitle: &str, beside: Markup, body: Markup) -> String {
     let title = words::shortened(title, 200);
-    let trace = trace
-        .filter(|trace| body.0.len() + trace.len() / 3 * 4 < MAX_BYTES)
-        .map(|it| BASE64_STANDARD.encode(it));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,21 +34,43 @@ pub fn write(report: &Report, title: &str, trace: Option<&[u8]>) -> String {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                header {
-                    div { h1 { (title) } p.quiet { (words::heading(report)) } }
-                    div.open {
-                        button #perfetto data-trace=[&trace] { "Open in Perfetto" }
-                        @if trace.is_none() {
-                            input #file type="file" hidden;
-                            p.quiet { "The trace is too large to carry: choose the .pftrace that " code { "rocprof-bpf convert" } " makes." }
-                        }
-                        p #said .quiet {}
-                    }
-                }
+                header { div { h1 { (title) } p.quiet { (subtitle) } } (beside) }
                 (body)
                 script { (PreEscaped(include_str!("page.js"))) }
             }
         }
     };
     page.into_string()
+}
+
+/// `trace` is Perfetto's, in gzip. It is carried if there is room.
+pub fn write(report: &Report, title: &str, trace: Option<&[u8]>, detail: Detail) -> String {
+    let body = sections::all(report, detail);
+    let trace = trace
+        .filter(|trace| body.0.len() + trace.len() / 3 * 4 < MAX_BYTES)
+        .map(|it| BASE64_STANDARD.encode(it));
+    let button = html! {
+        div.open {
+            button #perfetto data-trace=[&trace] { "Open in Perfetto" }
+            @if trace.is_none() {
+                input #file type="file" hidden;
+                p.quiet { "The trace is too large to carry: choose its .pftrace, or run " code { "rocprof-bpf open" } "." }
+            }
+            p #said .quiet {}
+        }
+    };
+    page(title, &words::heading(report), button, body)
+}
+
+pub fn of_diff(diff: &Diff, title: &str, detail: Detail) -> String {
+    let body = html! {
+        @for text in changes::caveats(diff) { p.caveat { (text) } }
+        section { h2 { "Totals" } (tables::totals(&diff.totals)) }
+        section {
+            h2 { "Kernels, calls and ranges" }
+            @if diff.by_name.changes.is_empty() { p { (changes::NO_CHANGES) } }
+            @else { (tables::changes(&diff.by_name.changes, detail)) }
+        }
+    };
+    page(title, &changes::how_many(diff), html! {}, body)
 }

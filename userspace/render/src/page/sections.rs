@@ -1,174 +1,159 @@
-//! The page's findings and tables.
+//! A report's sections.
 
 use maud::{Markup, html};
-use rocprof_bpf_analysis::report::{Cause, Report, Timed, Use};
+use rocprof_bpf_analysis::report::{Account, Cause, Finding, Report, Steps, Use};
 
-use super::{flames, plots};
-use crate::words::{self, bytes, duration, percent, share, shortened};
+use super::{flames, plots, tables};
+use crate::{
+    Detail,
+    words::{self, caveats::Numbered, duration, percent, share, shortened, steps},
+};
 
-const MAX_ROWS: usize = 40;
+const MAX_BARS: usize = 40;
 const MAX_PLOTS: usize = 12;
+/// The timeline has this many parts of each GPU's time to zoom into, as far as all fit in the bytes.
+const MAX_PARTS: usize = 1 << 16;
+const MAX_TIMELINE_BYTES: usize = 1 << 19;
 
-fn notes<'a>(all: impl IntoIterator<Item = &'a String>) -> Markup {
-    html! { @for text in all { p.caveat { (shortened(text, 300)) } } }
+/// The first so many, and a line about the rest.
+fn some<T>(all: &[T], usual: usize, detail: Detail, show: impl Fn(&T) -> Markup) -> Markup {
+    let (shown, more) = detail.rows(all, usual);
+    html! { @for row in shown { (show(row)) } (tables::beyond(more)) }
 }
 
-fn beyond(count: usize, shown: usize) -> Markup {
-    html! { @if count > shown { p.quiet { "And " (count - shown) " more, which " code { "report --json" } " lists." } } }
-}
-
-fn findings(report: &Report) -> Markup {
+fn finding(finding: &Finding) -> Markup {
     html! {
-        @if report.findings.is_empty() { p { "None of the usual faults shows." } (notes(&report.caveats.all())) }
-        @for finding in report.findings.iter().take(MAX_PLOTS) {
-            article.finding {
-                h3 { (finding.kind.words().0) span.cost { (words::cost(finding)) } }
-                p { span.quiet { (shortened(&finding.process, 100)) " (pid " (finding.pid) "): " } (shortened(&finding.evidence, 400)) }
-                @for place in &finding.places {
-                    @let (function, source) = words::of_place(place);
-                    p.place { span { (duration(place.cost_ns)) } " in " code { (function) } " " span.quiet { (source) } }
-                }
-                p.remedy { (finding.kind.words().1) }
-                (notes(&finding.caveats))
+        article.finding {
+            h3 { (finding.kind.words().0) span.cost { (words::cost(finding)) } }
+            p { span.quiet { (shortened(&finding.process, 100)) " (pid " (finding.pid) "): " } (shortened(&finding.evidence, 400)) }
+            @for place in &finding.places {
+                @let (function, source) = words::of_place(place);
+                p.place { span { (duration(place.cost_ns)) } " in " code { (function) } " " span.quiet { (source) } }
             }
+            p.remedy { (finding.kind.words().1) }
         }
-        (beyond(report.findings.len(), MAX_PLOTS))
     }
 }
 
-fn gpus(report: &Report) -> Markup {
+/// The script draws it. Each letter is one part's busy share, from `a` for none to `z` for all.
+fn timeline(report: &Report, detail: Detail) -> Markup {
+    let shown = detail.rows(&report.gpus, MAX_BARS).0.len();
+    let parts = MAX_PARTS.min(MAX_TIMELINE_BYTES / shown.max(1)).max(1) as u64;
+    let letter =
+        |busy: f32| char::from(b'a' + (busy * 25.0).round().max((busy > 0.0).into()) as u8);
     html! {
-        @for gpu in report.gpus.iter().take(MAX_ROWS) {
-            p.label { (shortened(&gpu.name, 100)) span.quiet { " busy " (percent(share(gpu.busy_ns, report.length_ns))) } }
-            (plots::columns(gpu.busy_over_time.iter().map(|busy| (f64::from(*busy), false)), "over-time"))
+        p.quiet { "Drag across it, or scroll with Ctrl, to zoom. Double-click to see all of it." }
+        div #timeline data-length=(report.length_ns) {
+            (some(&report.gpus, MAX_BARS, detail, |gpu| html! {
+                p.label { (shortened(&gpu.name, 100)) }
+                @let busy: String = gpu.busy_in_parts(parts, report.length_ns).map(letter).collect();
+                div.lane data-busy=(busy) {
+                    (plots::columns(gpu.busy_over_time.iter().map(|busy| (f64::from(*busy), false)), "over-time"))
+                }
+            }))
+            div.axis { @for quarter in 0..=4 { span { (duration(report.length_ns / 4 * quarter)) } } }
+            div #chosen hidden {}
         }
-        div.axis { @for quarter in 0..=4 { span { (duration(report.length_ns / 4 * quarter)) } } }
-        (beyond(report.gpus.len(), MAX_ROWS))
     }
 }
 
-fn accounts(report: &Report) -> Markup {
-    let shown = || report.accounts.iter().take(MAX_ROWS);
+fn whose(account: &Account) -> Markup {
+    html! {
+        p.label {
+            (shortened(&account.process, 100))
+            span.quiet { " pid " (account.pid) " on " (shortened(&account.gpu, 100)) ", " (duration(account.length_ns)) }
+        }
+    }
+}
+
+fn accounts(report: &Report, detail: Detail) -> Markup {
+    let all = report.accounts.iter().flat_map(|account| &account.uses_ns);
     let uses: std::collections::BTreeSet<_> =
-        shown().flat_map(|it| &it.uses_ns).filter(|it| *it.1 > 0).map(|it| *it.0).collect();
+        all.filter(|(_, time)| **time > 0).map(|(how, _)| *how).collect();
     let colour = |how: Use| format!("use-{}", how as u8);
     html! {
         p.quiet { "From each process's first kernel to its last." }
-        @for account in shown() {
-            p.label { (shortened(&account.process, 100)) span.quiet { " pid " (account.pid) " on " (shortened(&account.gpu, 100)) ", " (duration(account.length_ns)) } }
+        (some(&report.accounts, MAX_BARS, detail, |account| html! {
+            (whose(account))
             div.stack {
-                @for (how, time) in account.uses_ns.iter().filter(|it| *it.1 > 0) {
+                @for (how, time) in account.uses_ns.iter().filter(|(_, time)| **time > 0) {
                     @let part = share(*time, account.length_ns);
                     div class=(colour(*how)) style={ "width:" (format!("{:.2}", part * 100.0)) "%" } title={ (words::of_use(*how)) ", " (duration(*time)) } {
                         @if part > 0.04 { (percent(part)) }
                     }
                 }
             }
-        }
+            @if let Some(sentence) = words::collectives(account) { p.quiet { (sentence) } }
+        }))
         p.legend { @for how in uses { span { i class=(colour(how)) {} (words::of_use(how)) } } }
-        (beyond(report.accounts.len(), MAX_ROWS))
     }
 }
 
-fn idle_time(report: &Report) -> Markup {
+fn idle_time(account: &Account) -> Markup {
+    let causes = words::idle_causes(account);
+    let most = causes.first().map_or(0, |(_, time)| *time);
     html! {
-        @for account in report.accounts.iter().take(MAX_PLOTS) {
-            @let causes = words::idle_causes(account);
-            @let most = causes.first().map_or(0, |(_, time)| *time);
-            p.label { (shortened(&account.process, 100)) span.quiet { " pid " (account.pid) " on " (shortened(&account.gpu, 100)) } }
-            table.causes {
-                @for (cause, time) in causes {
-                    tr {
-                        td.name { (words::of_cause(cause)) } td { (duration(time)) } td { (percent(share(time, account.length_ns))) }
-                        td.wide { div.bar.fine[cause == Cause::Requests] style={ "width:" (format!("{:.1}", share(time, most) * 100.0)) "%" } {} }
-                    }
-                }
-            }
-        }
-        (beyond(report.accounts.len(), MAX_PLOTS))
-    }
-}
-
-fn timed(what: &str, all: &[Timed], shown: usize) -> Markup {
-    html! {
-        table {
-            tr { th.name { (what) } @for heading in ["Total", "Count", "Median", "99%", "Longest", "From 100 ns to 10 s"] { th { (heading) } } }
-            @for Timed { name, summary: it, histogram } in all.iter().take(shown) {
-                @let most = histogram.iter().copied().max().unwrap_or(0);
+        (whose(account))
+        table.causes {
+            @for (cause, time) in causes {
                 tr {
-                    td.name title=(shortened(name, 1000)) { (shortened(name, 120)) }
-                    td { (duration(it.total_ns)) } td { (it.count) }
-                    @for time in [it.median_ns, it.p99_ns, it.max_ns] { td { (duration(time)) } }
-                    td { (plots::columns(histogram.iter().map(|count| (share(*count, most).sqrt(), false)), "spread")) }
-                }
-            }
-        }
-        (beyond(all.len(), shown))
-    }
-}
-
-fn copies(report: &Report) -> Markup {
-    let fastest = report.copies.iter().map(words::bandwidth).fold(1.0, f64::max);
-    html! {
-        table {
-            tr { th.name { "Direction" } @for heading in ["Size", "Count", "Bytes", "Bandwidth", ""] { th { (heading) } } }
-            @for copies in &report.copies {
-                tr {
-                    td.name { (words::direction(copies)) } td { (words::sizes(copies)) } td { (copies.count) }
-                    td { (bytes(copies.bytes as f64)) } td { (bytes(words::bandwidth(copies))) "/s" }
-                    td.wide { div.bar style={ "width:" (format!("{:.1}", words::bandwidth(copies) / fastest * 100.0)) "%" } {} }
+                    td.name { (words::of_cause(cause)) } td { (duration(time)) } td { (percent(share(time, account.length_ns))) }
+                    td.wide { div.bar.fine[cause == Cause::Requests] style={ "width:" (format!("{:.1}", share(time, most) * 100.0)) "%" } {} }
                 }
             }
         }
     }
 }
 
-fn steps(report: &Report) -> Markup {
+fn steps_with(of: &Steps, others: Vec<steps::Group>, detail: Detail) -> Markup {
+    // One very slow step would flatten all the others.
+    let top = of.summary.max_ns.min(of.summary.median_ns.saturating_mul(4));
+    let heights =
+        of.durations_ns.iter().map(|time| (share(top.min(*time), top), *time > of.outlier_over_ns));
     html! {
-        @for steps in report.steps.iter().take(MAX_PLOTS) {
-            p.label {
-                (shortened(&steps.name, 100))
-                span.quiet { " pid " (steps.pid) ", " (steps.summary.count) " times, median " (duration(steps.summary.median_ns)) ". Outliers: " (words::outliers(steps)) }
-            }
-            // A first step that loads code would flatten all the others.
-            @let top = steps.summary.max_ns.min(steps.summary.median_ns.saturating_mul(4));
-            (plots::columns(steps.durations_ns.iter().map(|time| (share(top.min(*time), top), *time > steps.outlier_over_ns)), "steps"))
-            @if top < steps.summary.max_ns { p.quiet { "Bars are cut at " (duration(top)) "." } }
+        p.label { (shortened(&of.name, 100)) span.quiet { " pid " (of.pid) ": " (steps::spread(of)) } }
+        p { (steps::usual(of)) }
+        (plots::columns(heights, "steps"))
+        @if top < of.summary.max_ns { p.quiet { "Bars are cut at " (duration(top)) "." } }
+        @for (heading, lines) in [steps::outliers(of, detail)].into_iter().chain(others) {
+            p { (heading) }
+            @if !lines.is_empty() { ul { @for line in lines { li { (line) } } } }
         }
-        (beyond(report.steps.len(), MAX_PLOTS))
     }
 }
 
-pub fn all(report: &Report) -> Markup {
-    let Report { caveats, kernels, calls, .. } = report;
-    let [of_gpu, of_calls, of_both] =
-        [notes(&caveats.gpu), notes(&caveats.calls), notes(&caveats.all())];
-    let sections = [
-        ("Findings", 1, findings(report), &html! {}),
-        ("GPU use over time", report.gpus.len(), gpus(report), &of_gpu),
-        ("Where the time went", report.accounts.len(), accounts(report), &of_both),
-        (
-            "What the CPU was doing while the GPU was idle",
-            report.idle_flame.callees.len(),
-            idle_time(report),
-            &of_gpu,
-        ),
-        (
-            "GPU idle time by stack",
-            report.idle_flame.callees.len(),
-            flames::of_idle_time(&report.idle_flame),
-            &of_gpu,
-        ),
-        ("Steps", report.steps.len(), steps(report), &of_calls),
-        ("Kernels", kernels.len(), timed("Kernel", kernels, MAX_ROWS), &of_gpu),
-        ("Copy bandwidth by size", report.copies.len(), copies(report), &of_gpu),
-        (
-            "GPU time by caller",
-            report.flame.callees.len(),
-            flames::of_gpu_time(&report.flame, report.has_stacks),
-            &of_gpu,
-        ),
-        ("Calls", calls.len(), timed("Function", calls, MAX_PLOTS), &of_calls),
-    ];
-    html! { @for (title, _, body, notes) in sections.iter().filter(|it| it.1 > 0) { section { h2 { (title) } (body) (notes) } } }
+pub fn all(report: &Report, detail: Detail) -> Markup {
+    let caveats = Numbered::of(&report.caveats);
+    let of_gpu = &caveats.references(&[&report.caveats.gpu]);
+    let of_calls = &caveats.references(&[&report.caveats.calls]);
+    let of_both = &caveats.references(&[&report.caveats.gpu, &report.caveats.calls]);
+    let section = |title: &str, references: &str, rows: usize, body: Markup| {
+        html! { @if rows > 0 { section { h2 { (title) span.incomplete { (references) } } (body) } } }
+    };
+    let findings = html! {
+        @if report.findings.is_empty() { p { "None of the usual faults shows." } }
+        (some(&report.findings, MAX_PLOTS, detail, finding))
+    };
+    let idle_stacks = report.idle_flame.callees.len();
+    let found = some(&report.found_steps, MAX_PLOTS, detail, |found| {
+        steps_with(&found.steps, steps::set_apart(found, detail), detail)
+    });
+    let marked =
+        some(&report.steps, MAX_PLOTS, detail, |marked| steps_with(marked, Vec::new(), detail));
+    html! {
+        @for line in caveats.lines() { p.caveat { (line) } }
+        (section("Findings", of_both, 1, findings))
+        (section("Where the time went", of_both, report.accounts.len(), accounts(report, detail)))
+        (section("GPU use over time", of_gpu, report.gpus.len(), timeline(report, detail)))
+        (section("What the CPU was doing while the GPU was idle", of_gpu, idle_stacks, some(&report.accounts, MAX_PLOTS, detail, idle_time)))
+        (section("GPU idle time by stack", of_gpu, idle_stacks, flames::of_idle_time(&report.idle_flame)))
+        (section("Steps", of_both, report.found_steps.len(), found))
+        (section("Steps by markers", of_both, report.steps.len(), marked))
+        (section("What marker ranges launched", of_both, report.markers.len(), tables::markers(&report.markers, detail)))
+        (section("Graphs", of_both, report.graphs.len(), tables::graphs(&report.graphs, detail)))
+        (section("Kernels", of_gpu, report.kernels.len(), tables::timed("Kernel", &report.kernels, detail)))
+        (section("Copy bandwidth by size", of_gpu, report.copies.len(), tables::copies(&report.copies, detail)))
+        (section("GPU time by caller", of_gpu, report.flame.callees.len(), flames::of_gpu_time(&report.flame, report.has_stacks)))
+        (section("Calls", of_calls, report.calls.len(), tables::timed("Function", &report.calls, detail)))
+    }
 }

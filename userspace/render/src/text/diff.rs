@@ -1,50 +1,27 @@
 //! `diff`
 
-use rocprof_bpf_analysis::{
-    Summary,
-    diff::{Diff, Verdict},
-};
+use rocprof_bpf_analysis::diff::Diff;
 
-use super::{notes, table};
-use crate::words::{duration, time};
+use super::{columns::table_of_safe_cells, notes};
+use crate::{Detail, words::changes};
 
-fn middle(summary: &Summary) -> String {
-    match summary.count {
-        0 => "-".into(),
-        _ => format!(
-            "{} ± {}",
-            duration(summary.median_ns),
-            duration((summary.upper_quartile_ns - summary.lower_quartile_ns) / 2)
-        ),
-    }
+fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    table_of_safe_cells(headings.map(str::to_uppercase).into(), rows.map(Vec::from))
 }
 
-pub fn diff(diff: &Diff) -> String {
-    let rows = diff.changes.iter().map(|row| {
-        let change = match row.verdict {
-            Verdict::Slower => format!("{:.1}% slower", row.change * 100.0),
-            Verdict::Faster => format!("{:.1}% faster", row.change * -100.0),
-            Verdict::New => "new".into(),
-            Verdict::Gone => "gone".into(),
-        };
-        [
-            change,
-            middle(&row.before),
-            middle(&row.after),
-            time(row.cost_ns),
-            row.kind.into(),
-            row.name.clone(),
-        ]
-    });
-    let changes = match &diff.changes[..] {
-        [] => "Nothing changed by more than its spread.\n".into(),
-        _ => table(["CHANGE", "BEFORE", "AFTER", "IN ALL", "KIND", "NAME"], rows),
+pub fn diff(diff: &Diff, detail: Detail) -> String {
+    let rows = diff.by_name.changes.iter().map(|row| changes::of_change(row, detail));
+    let mut text = match &diff.by_name.changes[..] {
+        [] => format!("{}\n", changes::NO_CHANGES),
+        _ => table(changes::CHANGE_HEADINGS, rows),
     };
-    format!(
-        "{changes}{} names compared; {} more occur too seldom to judge.\n{}{}",
-        diff.compared,
-        diff.too_few,
-        notes("before ", &diff.caveats_before),
-        notes("after ", &diff.caveats_after)
-    )
+    text += &format!("{}\n", changes::how_many(diff));
+    if !diff.totals.is_empty() {
+        text.insert(0, '\n');
+        text.insert_str(
+            0,
+            &table(changes::TOTAL_HEADINGS, diff.totals.iter().map(changes::of_total)),
+        );
+    }
+    text + &notes("", &changes::caveats(diff))
 }

@@ -16,6 +16,9 @@ fn how_long(for_ns: Option<u64>, is_still: Option<bool>) -> String {
 
 fn process(stuck: &Process) -> String {
     let mut text = format!("{} (pid {})\n", shortened(&stuck.name, 200), stuck.pid);
+    if stuck.is_stopped {
+        text += "  it is stopped, by a signal or a debugger: `kill -CONT` resumes it\n";
+    }
     for waiting in &stuck.queues {
         let queue =
             if waiting.queue == 0 { "copies".into() } else { format!("queue {}", waiting.queue) };

@@ -5,7 +5,12 @@ mod diff;
 mod hang;
 mod report;
 
-pub use {columns::table, diff::diff, hang::hang, report::report};
+pub use {
+    columns::{aligned, table},
+    diff::diff,
+    hang::hang,
+    report::report,
+};
 
 use crate::words::shortened;
 

@@ -1,79 +1,141 @@
 //! `report`
 
-use rocprof_bpf_analysis::report::{Account, Place, Report, Timed};
+use rocprof_bpf_analysis::report::{
+    Account, Copies, Finding, FoundSteps, Gpu, Graph, Marked, Place, Report, Steps, Timed,
+};
 
-use super::{notes, table};
-use crate::words::{self, bytes, duration, percent, share, shortened};
+use super::{columns::table_of_safe_cells, table};
+use crate::{
+    Detail,
+    words::{self, bytes, caveats::Numbered, duration, percent, share, shortened, steps},
+};
 
-const MAX_ROWS: usize = 10;
+const USUAL_ROWS: usize = 10;
 
 fn place(place: &Place) -> String {
     let (function, source) = words::of_place(place);
     format!("   {:>9} in {function} ({source})\n", duration(place.cost_ns))
 }
 
-fn findings(report: &Report) -> String {
-    let each = (1..).zip(&report.findings).take(MAX_ROWS).map(|(rank, it)| {
-        let (title, remedy) = it.kind.words();
-        let places: String = it.places.iter().map(place).collect();
-        format!(
-            "{rank}. {title}: {}\n   {} (pid {})\n   {}\n{places}   {remedy}\n{}",
-            words::cost(it),
-            shortened(&it.process, 100),
-            it.pid,
-            shortened(&it.evidence, 300),
-            notes("   ", &it.caveats)
-        )
-    });
-    match &report.findings[..] {
-        [] => format!("None.\n{}", notes("", &report.caveats.all())),
-        _ => each.collect(),
-    }
-}
-
-/// `parts` gives the times of an account, each with its words.
-fn accounts(report: &Report, parts: impl Fn(&Account) -> Vec<(u64, String)>) -> String {
+/// Whose each is goes without saying where there is one process.
+fn findings(findings: &[Finding], names_processes: bool) -> String {
     let mut text = String::new();
-    for account in report.accounts.iter().take(MAX_ROWS) {
-        let process = shortened(&account.process, 100);
-        text += &format!("{process} (pid {}) on {}\n", account.pid, shortened(&account.gpu, 80));
-        for (time, words) in parts(account) {
-            let part = percent(share(time, account.length_ns));
-            text += &format!("{:>10} {part:>5}  {words}\n", duration(time));
+    for (rank, finding) in (1..).zip(findings) {
+        let (title, remedy) = finding.kind.words();
+        text += &format!("{rank}. {title}: {}\n", words::cost(finding));
+        if names_processes {
+            text += &format!("   {} (pid {})\n", shortened(&finding.process, 100), finding.pid);
         }
+        text += &format!("   {}\n", shortened(&finding.evidence, 300));
+        text.extend(finding.places.iter().map(place));
+        text += &format!("   {remedy}\n");
     }
     text
 }
 
-fn uses(account: &Account) -> Vec<(u64, String)> {
-    let uses = account.uses_ns.iter().filter(|(_, time)| **time > 0);
-    uses.map(|(how, time)| (*time, words::of_use(*how).into())).collect()
+/// `parts` are times of the account, each with its words.
+fn account(account: &Account, parts: impl Iterator<Item = (u64, String)>) -> String {
+    let mut text = format!(
+        "{} (pid {}) on {}, {}\n",
+        shortened(&account.process, 100),
+        account.pid,
+        shortened(&account.gpu, 80),
+        duration(account.length_ns)
+    );
+    for (time, words) in parts {
+        let part = percent(share(time, account.length_ns));
+        text += &format!("{:>10} {part:>5}  {words}\n", duration(time));
+    }
+    text
 }
 
-fn causes(account: &Account) -> Vec<(u64, String)> {
-    let causes = words::idle_causes(account).into_iter();
-    causes.map(|(cause, time)| (time, words::of_cause(cause))).collect()
+fn uses(of: &Account) -> String {
+    let uses = of.uses_ns.iter().filter(|(_, time)| **time > 0);
+    let mut text = account(of, uses.map(|(how, time)| (*time, words::of_use(*how).into())));
+    text.extend(words::collectives(of).map(|sentence| format!("  {sentence}\n")));
+    text
 }
 
-fn timed(name: &str, all: &[Timed]) -> String {
-    let rows = all.iter().take(MAX_ROWS).map(|Timed { name, summary: it, .. }| {
+fn causes(of: &Account) -> String {
+    let causes = words::idle_causes(of).into_iter();
+    account(of, causes.map(|(cause, time)| (time, words::of_cause(cause))))
+}
+
+fn steps_with(of: &Steps, others: Vec<steps::Group>, detail: Detail) -> String {
+    let name = shortened(&of.name, 100);
+    let mut text =
+        format!("{name} (pid {}): {}\n  {}\n", of.pid, steps::spread(of), steps::usual(of));
+    for (heading, lines) in [steps::outliers(of, detail)].into_iter().chain(others) {
+        text += &format!("  {heading}\n");
+        text.extend(lines.iter().map(|line| format!("    {line}\n")));
+    }
+    text
+}
+
+fn gpus(gpus: &[Gpu]) -> String {
+    let rows =
+        gpus.iter().map(|gpu| [percent(gpu.busy), gpu.processes.to_string(), gpu.name.clone()]);
+    table(["BUSY", "PROCESSES", "GPU"], rows)
+}
+
+fn graphs(graphs: &[Graph]) -> String {
+    let rows = graphs.iter().map(|graph| {
         [
-            duration(it.total_ns),
-            it.count.to_string(),
-            duration(it.median_ns),
-            duration(it.p99_ns),
-            name.clone(),
+            graph.pid.to_string(),
+            duration(graph.first_ns),
+            graph.launches.to_string(),
+            graph.kernels.to_string(),
+            duration(graph.span.median_ns),
+            duration(graph.span.total_ns),
+            duration(graph.busy_ns),
+            graph.executable.clone().unwrap_or("-".into()),
         ]
     });
-    table(["TOTAL", "COUNT", "MEDIAN", "P99", name], rows)
+    table(
+        [
+            "PID",
+            "FIRST AT",
+            "LAUNCHES",
+            "KERNELS",
+            "MEDIAN SPAN",
+            "ALL SPANS",
+            "IN KERNELS",
+            "GRAPH",
+        ],
+        rows,
+    )
 }
 
-pub fn report(report: &Report) -> String {
-    let Report { caveats, gpus, kernels, calls, copies, steps, .. } = report;
-    let gpu_rows = gpus.iter().map(|gpu| {
-        [percent(share(gpu.busy_ns, report.length_ns)), duration(gpu.busy_ns), gpu.name.clone()]
+fn markers(markers: &[Marked]) -> String {
+    let rows = markers.iter().map(|marked| {
+        [
+            marked.pid.to_string(),
+            marked.count.to_string(),
+            duration(marked.total_ns),
+            marked.kernels.to_string(),
+            duration(marked.gpu_ns),
+            duration(marked.copy_ns),
+            marked.name.clone(),
+        ]
     });
-    let copy_rows = copies.iter().map(|class| {
+    table(["PID", "COUNT", "ON THE HOST", "KERNELS", "IN KERNELS", "IN COPIES", "RANGE"], rows)
+}
+
+fn timed(what: &str, all: &[Timed], detail: Detail) -> String {
+    let rows = all.iter().map(|Timed { name, summary, .. }| {
+        vec![
+            duration(summary.total_ns),
+            summary.count.to_string(),
+            duration(summary.median_ns),
+            duration(summary.p99_ns),
+            detail.name(name),
+        ]
+    });
+    table_of_safe_cells(["TOTAL", "COUNT", "MEDIAN", "P99", what].map(String::from).into(), rows)
+}
+
+fn copies(copies: &[Copies]) -> String {
+    let rows = copies.iter().map(|class| {
         [
             class.count.to_string(),
             words::sizes(class),
@@ -81,53 +143,64 @@ pub fn report(report: &Report) -> String {
             words::direction(class),
         ]
     });
-    let step_rows = steps.iter().take(MAX_ROWS).map(|repeated| {
-        let count = repeated.summary.count.to_string();
-        let median = duration(repeated.summary.median_ns);
-        [
-            repeated.pid.to_string(),
-            count,
-            median,
-            shortened(&repeated.name, 40),
-            words::outliers(repeated),
-        ]
-    });
-    let of_gpu = notes("", &caveats.gpu);
-    let of_calls = notes("", &caveats.calls);
-    let beyond = |count: usize| {
-        if count > MAX_ROWS { format!("and {} more\n", count - MAX_ROWS) } else { String::new() }
-    };
-    let sections = [
-        ("Findings", 1, findings(report) + &beyond(report.findings.len())),
-        ("GPUs", gpus.len(), table(["BUSY", "TIME", "GPU"], gpu_rows) + &of_gpu),
-        (
-            "From each process's first kernel to its last",
-            report.accounts.len(),
-            accounts(report, uses) + &beyond(report.accounts.len()) + &notes("", &caveats.all()),
-        ),
-        (
-            "What the CPU was doing while the GPU was idle",
-            report.idle_flame.callees.len(),
-            accounts(report, causes) + &beyond(report.accounts.len()) + &of_gpu,
-        ),
-        ("Kernels", kernels.len(), timed("KERNEL", kernels) + &beyond(kernels.len()) + &of_gpu),
-        ("Calls", calls.len(), timed("FUNCTION", calls) + &beyond(calls.len()) + &of_calls),
-        (
-            "Copies",
-            copies.len(),
-            table(["COUNT", "SIZE", "BANDWIDTH", "DIRECTION"], copy_rows) + &of_gpu,
-        ),
-        (
-            "Steps",
-            steps.len(),
-            table(["PID", "COUNT", "MEDIAN", "RANGE", "OUTLIERS"], step_rows)
-                + &beyond(steps.len())
-                + &of_calls,
-        ),
-    ];
-    let shown = sections
-        .iter()
-        .filter(|it| it.1 > 0)
-        .map(|(title, _, text)| format!("\n== {title}\n{text}"));
-    words::heading(report) + "\n" + &shown.collect::<String>()
+    table(["COUNT", "SIZE", "BANDWIDTH", "DIRECTION"], rows)
+}
+
+struct Sections {
+    text: String,
+    detail: Detail,
+}
+
+impl Sections {
+    /// One with no rows is left out.
+    fn add<T>(&mut self, title: &str, references: &str, all: &[T], show: impl Fn(&[T]) -> String) {
+        let (shown, more) = self.detail.rows(all, USUAL_ROWS);
+        if !shown.is_empty() {
+            self.text += &format!("\n== {title}{references}\n{}", show(shown));
+        }
+        if more > 0 {
+            self.text += &format!("and {more} more, which --all lists\n");
+        }
+    }
+}
+
+fn each<T>(show: impl Fn(&T) -> String) -> impl Fn(&[T]) -> String {
+    move |all| all.iter().map(&show).collect()
+}
+
+pub fn report(report: &Report, detail: Detail) -> String {
+    let caveats = Numbered::of(&report.caveats);
+    let of_gpu = &caveats.references(&[&report.caveats.gpu]);
+    let of_calls = &caveats.references(&[&report.caveats.calls]);
+    let of_both = &caveats.references(&[&report.caveats.gpu, &report.caveats.calls]);
+    let mut text = words::heading(report) + "\n";
+    text.extend(caveats.lines().iter().map(|line| format!("! {line}\n")));
+    if report.findings.is_empty() {
+        text += &format!("\n== Findings{of_both}\nNone.\n");
+    }
+    let mut sections = Sections { text, detail };
+    sections.add("Findings", of_both, &report.findings, |all| findings(all, report.processes > 1));
+    let title = "From each process's first kernel to its last";
+    sections.add(title, of_both, &report.accounts, each(uses));
+    if !report.idle_flame.callees.is_empty() {
+        let title = "What the CPU was doing while the GPU was idle";
+        sections.add(title, of_gpu, &report.accounts, each(causes));
+    }
+    // With one process to each GPU, their accounts have said this already.
+    if report.gpus.iter().any(|gpu| gpu.processes > 1) {
+        sections.add("GPUs", of_gpu, &report.gpus, gpus);
+    }
+    let found =
+        |found: &FoundSteps| steps_with(&found.steps, steps::set_apart(found, detail), detail);
+    sections.add("Steps", of_both, &report.found_steps, each(found));
+    let marked = |marked: &Steps| steps_with(marked, Vec::new(), detail);
+    sections.add("Steps by markers", of_both, &report.steps, each(marked));
+    sections.add("What marker ranges launched", of_both, &report.markers, markers);
+    sections.add("Graphs", of_both, &report.graphs, graphs);
+    sections.add("Kernels", of_gpu, &report.kernels, |all| timed("KERNEL", all, detail));
+    sections.add("Calls", of_calls, &report.calls, |all| timed("FUNCTION", all, detail));
+    // They are in order of size, so none is left out.
+    sections.detail.has_all_rows = true;
+    sections.add("Copies", of_gpu, &report.copies, copies);
+    sections.text
 }

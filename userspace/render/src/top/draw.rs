@@ -75,7 +75,7 @@ fn shares(frame: &mut Frame<'_>, area: Rect, heading: &str, all: &[Share]) {
     let width = usize::from(area.width).saturating_sub(28);
     let body = all.iter().map(|entry| {
         let bar = "■".repeat((entry.share * 10.0).round().min(10.0) as usize);
-        let name = Some(shortened(&entry.name, width)).filter(|it| !it.is_empty());
+        let name = Some(shortened(&entry.name.short, width)).filter(|it| !it.is_empty());
         widgets::Row::new([
             format!("  {}", name.as_deref().unwrap_or("(unnamed)")).into(),
             right(rate(entry.per_second)),

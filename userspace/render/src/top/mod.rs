@@ -32,7 +32,7 @@ fn cells(row: &Row) -> [String; 5] {
         Some(rate(row.launches_per_second)),
         row.copy_bytes_per_second.map(bytes),
         row.memory_bytes.map(|held| bytes(held as f64)),
-        Some(percent(row.blocked)),
+        (!row.lacks_waits).then(|| percent(row.blocked)),
     ];
     known.map(|cell| cell.unwrap_or("-".into()))
 }
@@ -53,7 +53,7 @@ pub fn text(snapshot: &Snapshot) -> String {
     for view in View::ALL {
         let rows = Choices::of(view).rows(snapshot).into_iter().map(|row| {
             let [busy, launches, copies, memory, blocked] = cells(row);
-            let kernel = row.kernels.first().map_or("-".into(), |it| it.name.clone());
+            let kernel = row.kernels.first().map_or("-".into(), |it| it.name.short.clone());
             [view.name_of(row), busy, launches, copies, memory, blocked, kernel]
         });
         let [busy, launches, copies, memory, blocked] = HEADINGS;

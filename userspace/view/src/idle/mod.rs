@@ -39,6 +39,8 @@ struct Run {
 struct Lane {
     /// Those that have not been accounted for.
     runs: Vec<Run>,
+    /// Its kernels that only copy, fill or decode. They end no gap, but the GPU is busy with them.
+    helper_kernels: Vec<Interval>,
     /// How far it has been, and who launched last. `None` before its first kernel.
     reached: Option<(u64, ThreadId)>,
 }
@@ -49,18 +51,33 @@ pub struct IdleCauses {
     histories: FxHashMap<ThreadId, History>,
     /// When a GPU may have worked unseen. `None` is for the whole host.
     unseen: Vec<(Option<ProcessId>, Interval)>,
+    filtered_out: Vec<(Option<ProcessId>, Interval)>,
+}
+
+/// The parts of gaps that are put down to no code.
+struct Exceptions {
+    unseen: Spans,
+    not_idle: Spans,
+}
+
+fn of_process(
+    all: &[(Option<ProcessId>, Interval)],
+    process: ProcessId,
+) -> impl Iterator<Item = Interval> {
+    let own = all.iter().filter(move |(owner, _)| owner.is_none_or(|owner| owner == process));
+    own.map(|(_, interval)| *interval)
 }
 
 impl Lane {
     /// `next` is the kernel that ends the gap, or stands for it.
-    fn account_for(&mut self, next: Run, unseen: &Spans, explainer: &mut Explainer<'_>) {
+    fn account_for(&mut self, next: Run, exceptions: &Exceptions, explainer: &mut Explainer<'_>) {
         let reached = self.reached.map_or(next.interval.start, |(time, _)| time);
         self.reached = Some((reached.max(next.interval.end), next.thread));
         if reached >= next.interval.start {
             return;
         }
         let gap = Interval::new(reached, next.interval.start);
-        unseen.cursor(gap.start).split(gap, |part, is_unseen| {
+        let mut account = |part: Interval, is_unseen| {
             if is_unseen {
                 return explainer.add_plain(Cause::Unknown, part.length());
             }
@@ -69,6 +86,11 @@ impl Lane {
                 explainer.explain(next.thread, Interval::new(part.start, launch));
             }
             explainer.add_plain(Cause::Launched, part.end - launch);
+        };
+        exceptions.not_idle.cursor(gap.start).split(gap, |part, is_not_idle| {
+            if !is_not_idle {
+                exceptions.unseen.cursor(part.start).split(part, &mut account);
+            }
         });
     }
 
@@ -77,31 +99,34 @@ impl Lane {
         &mut self,
         until: u64,
         idle_until: u64,
-        unseen: &Spans,
+        exceptions: &Exceptions,
         explainer: &mut Explainer<'_>,
     ) {
         let mut runs = std::mem::take(&mut self.runs);
         runs.sort_by_key(|run| run.interval.start);
         self.runs = runs.split_off(runs.partition_point(|run| run.interval.start <= until));
         for run in runs {
-            self.account_for(run, unseen, explainer);
+            self.account_for(run, exceptions, explainer);
         }
         if let Some((_, last)) = self.reached {
             let (thread, submitted) =
                 self.runs.first().map_or((last, u64::MAX), |next| (next.thread, next.submitted));
             let interval = Interval::new(idle_until, idle_until);
-            self.account_for(Run { thread, submitted, interval }, unseen, explainer);
+            self.account_for(Run { thread, submitted, interval }, exceptions, explainer);
         }
+        let reached = self.reached.map_or(until, |(time, _)| time);
+        self.helper_kernels.retain(|kernel| kernel.end > reached);
     }
 }
 
 impl IdleCauses {
     fn add_run(&mut self, activity: &Activity<'_>, interval: Interval) {
-        if let Some((origin, gpu)) = activity.origin().zip(activity.agent())
-            && !activity.is_helper_kernel()
-        {
-            let run = Run { thread: origin.thread, submitted: origin.submitted.0, interval };
-            self.lanes.entry((activity.process.id, gpu)).or_default().runs.push(run);
+        let Some((origin, gpu)) = activity.origin().zip(activity.agent()) else { return };
+        let lane = self.lanes.entry((activity.process.id, gpu)).or_default();
+        if activity.is_helper_kernel() {
+            lane.helper_kernels.push(interval);
+        } else {
+            lane.runs.push(Run { thread: origin.thread, submitted: origin.submitted.0, interval });
         }
     }
 
@@ -142,6 +167,9 @@ impl IdleCauses {
                     CpuDetail::Sample(sample) => history.add_sample(sample.clone()),
                 }
             }
+            Entry::Remark(remark) if remark.is_filtered_out() => {
+                self.filtered_out.push((remark.process, remark.span.into()))
+            }
             Entry::Remark(remark) if remark.hides_work() => {
                 self.unseen.push((remark.process, remark.span.into()))
             }
@@ -160,12 +188,14 @@ impl IdleCauses {
         self.histories.values_mut().for_each(History::put_in_order);
         let mut blames = Vec::new();
         for (&(process, gpu), lane) in &mut self.lanes {
-            let unseen =
-                self.unseen.iter().filter(|(owner, _)| owner.is_none_or(|it| it == process));
-            let unseen: Spans = unseen.map(|(_, interval)| *interval).collect();
+            let filtered_out = of_process(&self.filtered_out, process);
+            let exceptions = Exceptions {
+                unseen: of_process(&self.unseen, process).collect(),
+                not_idle: filtered_out.chain(lane.helper_kernels.iter().copied()).collect(),
+            };
             let mut explainer = Explainer::new((process, gpu), &self.histories, view);
             let (until, idle_until) = limits(process);
-            lane.settle(until, idle_until, &unseen, &mut explainer);
+            lane.settle(until, idle_until, &exceptions, &mut explainer);
             blames.extend(explainer.finish());
         }
         blames

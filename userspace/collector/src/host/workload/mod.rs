@@ -46,7 +46,11 @@ fn from_environment(environment: &str) -> Labels {
             .filter_map(|variable| variable.strip_prefix(*name)?.strip_prefix('='));
         values.next()?.parse::<u64>().ok()
     };
-    let keys = [(label::RANK, &RANK_VARIABLES[..]), (label::SLURM_JOB, &["SLURM_JOB_ID"])];
+    let keys = [
+        (label::RANK, &RANK_VARIABLES[..]),
+        (label::SLURM_JOB, &["SLURM_JOB_ID"]),
+        (label::MASTER_PORT, &["MASTER_PORT"]),
+    ];
     let found = keys.map(|(key, names)| Some((key, names.iter().find_map(number)?.to_string())));
     found.into_iter().flatten().collect()
 }

@@ -6,7 +6,8 @@ mod pending;
 use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
-    AllocationOperation, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, ThreadId,
+    AllocationOperation, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, Stack, StackId,
+    ThreadId,
     arguments::{self, Value},
     names,
 };
@@ -35,11 +36,17 @@ pub struct Rocpd<'a> {
     database: Database,
     rows: FxHashMap<(ProcessId, Info), i64>,
     argument_text: String,
+    call_stacks: FxHashMap<StackId, String>,
 }
 
 /// SQLite's integers are signed. An address in the upper half keeps its bits.
 fn signed(number: u64) -> i64 {
     number as i64
+}
+
+/// A JSON array of frames, the innermost first.
+fn call_stack(stack: &Stack) -> String {
+    json!(stack.frames).to_string()
 }
 
 impl<'a> Rocpd<'a> {
@@ -54,8 +61,13 @@ impl<'a> Rocpd<'a> {
             format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
         let database =
             Database::open(&context.files.draft_of(&path), &guid).map_err(io::Error::other)?;
-        let mut this =
-            Self { context, database, rows: FxHashMap::default(), argument_text: String::new() };
+        let mut this = Self {
+            context,
+            database,
+            rows: FxHashMap::default(),
+            argument_text: String::new(),
+            call_stacks: FxHashMap::default(),
+        };
         this.write_definitions(set).map_err(io::Error::other)?;
         Ok(this)
     }
@@ -172,9 +184,13 @@ impl<'a> Rocpd<'a> {
         let extra =
             if notes.is_empty() { Cow::from("{}") } else { json!(notes).to_string().into() };
         let id = signed(record.correlation);
+        let call_stack = match record.stack() {
+            Some(stack) => self.call_stacks.entry(stack.id).or_insert_with(|| call_stack(stack)),
+            None => "{}",
+        };
         let event = self.database.insert(
-            "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata)",
-            row![category, id, signed(record.ancestor()), id, &extra[..]],
+            "rocpd_event(category_id, stack_id, parent_stack_id, correlation_id, extdata, call_stack)",
+            row![category, id, signed(record.ancestor()), id, &extra[..], call_stack],
         )?;
         if let Detail::Call(call, function) = record.detail {
             for (position, (name, value)) in

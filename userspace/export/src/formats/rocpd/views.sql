@@ -70,7 +70,7 @@ CREATE VIEW kernels AS
         k.group_segment_size AS lds_size, k.private_segment_size AS scratch_size,
         s.arch_vgpr_count AS vgpr_count, s.accum_vgpr_count, s.sgpr_count,
         s.group_segment_size AS static_lds_size, s.private_segment_size AS static_scratch_size,
-        e.stack_id, e.parent_stack_id, e.correlation_id AS corr_id
+        e.stack_id, e.parent_stack_id, e.correlation_id AS corr_id, e.call_stack
     FROM rocpd_kernel_dispatch k JOIN event_details e ON e.id = k.event_id
         JOIN thread_ids t ON t.id = k.tid
         LEFT JOIN rocpd_info_kernel_symbol s ON s.id = k.kernel_id
@@ -87,7 +87,7 @@ CREATE VIEW memory_copies AS
         s.name AS src_device, s.absolute_index AS src_agent_abs_index,
         s.logical_index AS src_agent_log_index, s.type_index AS src_agent_type_index,
         s.type AS src_agent_type, c.src_address, e.stack_id, e.parent_stack_id,
-        e.correlation_id AS corr_id
+        e.correlation_id AS corr_id, e.call_stack
     FROM rocpd_memory_copy c JOIN event_details e ON e.id = c.event_id
         JOIN thread_ids t ON t.id = c.tid JOIN rocpd_string n ON n.id = c.name_id
         LEFT JOIN rocpd_string r ON r.id = c.region_name_id
@@ -100,7 +100,7 @@ CREATE VIEW memory_allocations AS
         a.absolute_index AS agent_abs_index, a.logical_index AS agent_log_index,
         a.type_index AS agent_type_index, a.type AS agent_type, l.address, l.size, l.queue_id,
         q.name AS queue_name, l.stream_id, m.name AS stream_name, e.stack_id, e.parent_stack_id,
-        e.correlation_id AS corr_id
+        e.correlation_id AS corr_id, e.call_stack
     FROM rocpd_memory_allocate l JOIN event_details e ON e.id = l.event_id
         JOIN thread_ids t ON t.id = l.tid LEFT JOIN rocpd_info_agent a ON a.id = l.agent_id
         LEFT JOIN rocpd_info_queue q ON q.id = l.queue_id

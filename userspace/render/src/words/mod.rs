@@ -1,10 +1,14 @@
 //! Quantities and names, as people read them.
+//!
+//! - `steps`, `changes` and `caveats`: the sentences that the text and the page have in common.
+
+pub(crate) mod caveats;
+pub(crate) mod changes;
+pub(crate) mod steps;
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use rocprof_bpf_analysis::report::{
-    Account, Cause, Copies, Finding, Kind, Place, Report, Steps, Use,
-};
+use rocprof_bpf_analysis::report::{Account, Cause, Copies, Finding, Kind, Place, Report, Use};
 use rocprof_bpf_model::names::printable;
 
 fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
@@ -60,9 +64,10 @@ pub fn shortened(text: &str, width: usize) -> String {
 
 pub(crate) fn heading(report: &Report) -> String {
     let Report { host, unix_ns, length_ns, processes, events, .. } = report;
+    let filtered = if report.is_filtered { " that the filters match" } else { "" };
     let plural = if *processes == 1 { "" } else { "es" };
     format!(
-        "{}, {} from {}: {processes} process{plural}, {events} events",
+        "{}, {} from {}: {processes} process{plural}, {events} events{filtered}",
         shortened(host, 80),
         duration(*length_ns),
         date(*unix_ns)
@@ -71,10 +76,10 @@ pub(crate) fn heading(report: &Report) -> String {
 
 pub(crate) fn of_use(how: Use) -> &'static str {
     match how {
-        Use::Running => "running its kernels",
+        Use::Running => "busy",
         Use::NothingLaunched => "idle: nothing launched",
         Use::Launching => "idle: launch under way",
-        Use::Synchronization => "idle: host in a synchronization",
+        Use::Synchronization => "idle: host in a wait",
         Use::Copy => "idle: copying",
         Use::Allocation => "idle: host allocating",
         Use::Decode => "idle: decoding input",
@@ -105,7 +110,7 @@ pub(crate) fn of_place(place: &Place) -> (String, String) {
 pub(crate) fn cost(finding: &Finding) -> String {
     match finding.kind {
         Kind::NeverFreed => bytes(finding.bytes as f64),
-        Kind::IgnoredErrors => format!("{} errors", finding.count),
+        Kind::IgnoredErrors => counted(finding.count, "error"),
         _ => format!("{} ({})", duration(finding.cost_ns), percent(finding.share)),
     }
 }
@@ -123,14 +128,21 @@ pub(crate) fn direction(copies: &Copies) -> String {
     copies.direction.to_lowercase().replace('_', " ")
 }
 
-pub(crate) fn outliers(steps: &Steps) -> String {
-    let named = steps
-        .outliers
-        .iter()
-        .map(|outlier| format!("no. {} ({})", outlier.number, duration(outlier.duration_ns)));
-    let more = steps.outlier_count - steps.outliers.len();
-    let all: Vec<_> = named.chain((more > 0).then(|| format!("and {more} more"))).collect();
-    if all.is_empty() { "none".into() } else { all.join(", ") }
+/// `2 kernels`, or `1 kernel`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if count == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
+    }
+}
+
+/// `None` for a process that ran none of RCCL's kernels there.
+pub(crate) fn collectives(account: &Account) -> Option<String> {
+    let hidden = percent(share(account.collective_hidden_ns, account.collective_ns));
+    let time = duration(account.collective_ns);
+    (account.collective_ns > 0)
+        .then(|| format!("RCCL's kernels ran for {time}, and compute hid {hidden} of that."))
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
-//! What became slower or faster between two runs.
+//! The kernels, calls and marker ranges whose own times have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_view::{Distribution, Summary};
 use serde::Serialize;
 
-use crate::Profile;
+use crate::{Name, Profile, names::Names};
 
 /// With fewer, a run has no spread to judge by.
 const MIN_COUNT: u64 = 5;
@@ -27,7 +27,8 @@ pub enum Verdict {
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub kind: &'static str,
-    pub name: String,
+    #[serde(flatten)]
+    pub name: Name,
     pub verdict: Verdict,
     /// Of the median: 0.1 is a tenth slower. Zero for what is new or gone.
     pub change: f64,
@@ -38,14 +39,12 @@ pub struct Change {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Diff {
+pub struct ByName {
     /// The largest first.
     pub changes: Vec<Change>,
     pub compared: usize,
     /// Names that occur too seldom to judge.
     pub too_few: usize,
-    pub caveats_before: Vec<String>,
-    pub caveats_after: Vec<String>,
 }
 
 type Times = BTreeMap<String, Summary>;
@@ -68,8 +67,8 @@ fn calls(profile: &Profile) -> Times {
 fn markers(profile: &Profile) -> Times {
     let mut all = Times::new();
     for (name, by_process) in &profile.gathered.ranges {
-        let mut times = Distribution::default();
-        by_process.values().flatten().for_each(|range| times.add(range.length()));
+        let times: Distribution =
+            by_process.values().flatten().map(|range| range.interval.length()).collect();
         all.insert(name.clone(), times.summary());
     }
     all
@@ -77,9 +76,12 @@ fn markers(profile: &Profile) -> Times {
 
 fn judge(kind: &'static str, name: &str, before: Summary, after: Summary) -> Option<Change> {
     let found = |verdict, change, cost_ns| {
-        Some(Change { kind, name: name.into(), verdict, change, cost_ns, before, after })
+        Some(Change { kind, name: Name::plain(name), verdict, change, cost_ns, before, after })
     };
     match (before.count, after.count) {
+        // A kernel that runs once can be most of a job's time.
+        (0, _) if kind == "kernel" => return found(Verdict::New, 0.0, after.total_ns as f64),
+        (_, 0) if kind == "kernel" => return found(Verdict::Gone, 0.0, -(before.total_ns as f64)),
         (0, MIN_COUNT..) => return found(Verdict::New, 0.0, after.total_ns as f64),
         (MIN_COUNT.., 0) => return found(Verdict::Gone, 0.0, -(before.total_ns as f64)),
         (..MIN_COUNT, _) | (_, ..MIN_COUNT) => return None,
@@ -111,7 +113,7 @@ fn changes(kind: &'static str, [before, after]: &[Times; 2]) -> Vec<Change> {
     judged.filter(|change| change.cost_ns.abs() >= least_cost).collect()
 }
 
-impl Diff {
+impl ByName {
     fn compare(&mut self, kind: &'static str, times: &[Times; 2]) {
         let [before, after] = times;
         for (name, before) in before {
@@ -127,21 +129,27 @@ impl Diff {
     /// Whether `name` is that of a kernel at one grid, and the whole kernel has changed.
     fn has_kernel_of(&self, name: &str) -> bool {
         let mut remainders =
-            self.changes.iter().filter_map(|change| name.strip_prefix(&change.name));
+            self.changes.iter().filter_map(|change| name.strip_prefix(&change.name.whole));
         remainders.any(|remainder| remainder.starts_with(GRID))
     }
 
     pub fn of(runs: [&Profile; 2]) -> Self {
-        let [caveats_before, caveats_after] = runs.map(|run| run.caveats(None).all());
-        let mut diff = Self { caveats_before, caveats_after, ..Self::default() };
+        let mut diff = Self::default();
         diff.compare("kernel", &runs.map(|run| kernels(run, false)));
         diff.compare("call", &runs.map(calls));
         diff.compare("marker", &runs.map(markers));
         // A kernel that runs at several sizes has a spread that would hide a change at any of them.
         let mut of_grids = changes("kernel", &runs.map(|run| kernels(run, true)));
-        of_grids.retain(|change| change.change != 0.0 && !diff.has_kernel_of(&change.name));
+        of_grids.retain(|change| change.change != 0.0 && !diff.has_kernel_of(&change.name.whole));
         diff.changes.append(&mut of_grids);
         diff.changes.sort_by(|one, other| other.cost_ns.abs().total_cmp(&one.cost_ns.abs()));
+        let names = Names::of_kernels_in(&runs);
+        for Change { name, .. } in diff.changes.iter_mut().filter(|change| change.kind == "kernel")
+        {
+            let (kernel, grid) =
+                name.whole.split_at(name.whole.rfind(GRID).unwrap_or(name.whole.len()));
+            name.short = names.of(kernel).short + grid;
+        }
         diff
     }
 }

@@ -1,4 +1,8 @@
 //! One library on disk, and its links.
+//!
+//! - `relinking`: how those change as functions are dropped and restored.
+
+mod relinking;
 
 use std::{io, os::fd::AsFd};
 
@@ -23,6 +27,8 @@ use crate::{
     },
     kernel::{Link, Probes, Program, now},
 };
+
+use relinking::Spare;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -55,6 +61,8 @@ struct Attachment {
     replaceable: Vec<Link>,
     /// Each with the process that called it too fast.
     dropped: Vec<(FunctionId, u32)>,
+    /// For the other processes, where the audience is everyone.
+    spares: Vec<Spare>,
 }
 
 impl Attachment {
@@ -63,7 +71,8 @@ impl Attachment {
     }
 
     fn into_links(self) -> Vec<Link> {
-        self.fixed.into_iter().chain(self.replaceable).collect()
+        let spares = self.spares.into_iter().flat_map(|spare| spare.links);
+        self.fixed.into_iter().chain(self.replaceable).chain(spares).collect()
     }
 }
 
@@ -77,6 +86,8 @@ pub struct ProbedFile {
     /// The inode numbers under which processes see it: an overlay may give it its own.
     inodes: FxHashSet<u64>,
     last_user: Option<u32>,
+    /// The processes that are known to map it.
+    users: Vec<Audience>,
 }
 
 impl ProbedFile {
@@ -135,12 +146,15 @@ impl ProbedFile {
             attachments: Vec::new(),
             inodes: FxHashSet::default(),
             last_user: None,
+            users: Vec::new(),
         })
     }
 
     pub fn note_user(&mut self, pid: Option<u32>, inode: u64) {
         self.last_user = pid.or(self.last_user);
         self.inodes.insert(inode);
+        let user = pid.and_then(Audience::process).filter(|user| !self.users.contains(user));
+        self.users.extend(user);
     }
 
     pub fn is_seen_as(&self, inode: u64) -> bool {
@@ -206,63 +220,9 @@ impl ProbedFile {
             fixed,
             replaceable,
             dropped: Vec::new(),
+            spares: Vec::new(),
         });
         Ok(since)
-    }
-
-    /// Says whether that could be done.
-    fn relink(&mut self, index: usize, dropped: Vec<(FunctionId, u32)>, kernel: &Probes) -> bool {
-        let is_kept = |probe: &&Probe| {
-            probe.may_be_dropped && !dropped.iter().any(|(function, _)| probe.is_of(*function))
-        };
-        let place = self.place(self.attachments[index].audience, true);
-        match links::make(self.probes.iter().filter(is_kept), place, kernel) {
-            Ok(new) => links::close_meanwhile(std::mem::replace(
-                &mut self.attachments[index].replaceable,
-                new,
-            )),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(_) => return false,
-        }
-        self.attachments[index].dropped = dropped;
-        true
-    }
-
-    /// Says whether a probe went.
-    pub fn drop_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
-        let has_it = |attachment: &Attachment| {
-            attachment.covers(pid)
-                && attachment.with_returns
-                && attachment.dropped.iter().all(|it| it.0 != function)
-        };
-        let index = self
-            .attachments
-            .iter()
-            .position(has_it)
-            .filter(|_| self.probes.iter().any(|it| it.is_of(function)));
-        index.is_some_and(|index| {
-            self.relink(
-                index,
-                [&self.attachments[index].dropped[..], &[(function, pid)]].concat(),
-                kernel,
-            )
-        })
-    }
-
-    /// Says whether the probe is there again, if it went for this process's sake.
-    pub fn restore_function(&mut self, function: FunctionId, pid: u32, kernel: &Probes) -> bool {
-        let index = self
-            .attachments
-            .iter()
-            .position(|attachment| attachment.dropped.contains(&(function, pid)));
-        index.is_none_or(|index| {
-            let others = self.attachments[index]
-                .dropped
-                .iter()
-                .copied()
-                .filter(|other| *other != (function, pid));
-            self.relink(index, others.collect(), kernel)
-        })
     }
 
     pub fn attachment_count(&self) -> usize {
@@ -270,6 +230,11 @@ impl ProbedFile {
     }
 
     pub fn forget_ended_processes(&mut self) {
+        self.users.retain(|user| !user.has_ended());
+        for attachment in &mut self.attachments {
+            let ended = attachment.spares.extract_if(.., |spare| spare.audience.has_ended());
+            links::close_meanwhile(ended.flat_map(|spare| spare.links).collect());
+        }
         self.attachments
             .extract_if(.., |it| it.audience.has_ended())
             .for_each(|ended| links::close_meanwhile(ended.into_links()));

@@ -1,0 +1,130 @@
+//! The totals of one run, and of each of its steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocprof_bpf_model::Domain;
+use rocprof_bpf_view::{Interval, Spans, steps::Ending};
+use serde::Serialize;
+
+use crate::{Profile, profile::Timeline};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quantity {
+    WallTime,
+    GpuTime,
+    IdleTime,
+    Kernels,
+    GraphLaunches,
+    Copies,
+    Waits,
+}
+
+impl Quantity {
+    pub fn is_time(self) -> bool {
+        self <= Self::IdleTime
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::WallTime => "wall time",
+            Self::GpuTime => "GPU time",
+            Self::IdleTime => "idle time",
+            Self::Kernels => "kernels",
+            Self::GraphLaunches => "graph launches",
+            Self::Copies => "copies",
+            Self::Waits => "waits",
+        }
+    }
+}
+
+/// What is not known is left out.
+pub type Amounts = BTreeMap<Quantity, u64>;
+
+/// More steps would not make their medians any surer.
+const MAX_STEPS: usize = 4096;
+
+pub struct Measures {
+    pub of_run: Amounts,
+    /// Of the process with the most GPU time, in order.
+    pub of_steps: Vec<Amounts>,
+    /// Every process that ran kernels began and ended within the recording.
+    pub is_whole: bool,
+    /// Kernels and copies that have GPU times, and those that lack them or were lost.
+    pub timed: u64,
+    pub missing: u64,
+}
+
+/// The counts and the GPU time are of what was `submitted`.
+fn amounts(timeline: &Timeline, submitted: Interval, ran: Interval, has_calls: bool) -> Amounts {
+    let work = timeline.submitted_in(submitted);
+    let kernels = || work.iter().filter(|work| work.is_own_kernel());
+    let graph_launches: BTreeSet<_> = kernels().filter_map(|kernel| kernel.graph_launch).collect();
+    let wall_time = timeline.seen_of(ran);
+    let mut amounts = Amounts::from([
+        (Quantity::WallTime, wall_time),
+        (
+            Quantity::GpuTime,
+            kernels().map(|kernel| kernel.ran.length()).fold(0, u64::saturating_add),
+        ),
+        (Quantity::IdleTime, wall_time.saturating_sub(timeline.busy.covered(ran))),
+        (Quantity::Kernels, kernels().count() as u64),
+        (Quantity::Copies, work.iter().filter(|work| work.is_copy()).count() as u64),
+    ]);
+    if has_calls {
+        amounts.insert(Quantity::GraphLaunches, graph_launches.len() as u64);
+        amounts.extend(timeline.waits_in(submitted).map(|waits| (Quantity::Waits, waits)));
+    }
+    amounts
+}
+
+fn first_kernel_to_last(timeline: &Timeline) -> Option<Interval> {
+    let start = timeline.own_kernels().map(|kernel| kernel.ran.start).min()?;
+    Some(Interval::new(start, timeline.own_kernels().map(|kernel| kernel.ran.end).max()?))
+}
+
+/// Processes that run side by side share their wall time and their idle time.
+fn of_run(each: &[(&Timeline, Interval, Amounts)]) -> Amounts {
+    let mut sums = each.first().map(|(.., amounts)| amounts.clone()).unwrap_or_default();
+    if let [_, others @ ..] = each
+        && !others.is_empty()
+    {
+        for (.., amounts) in others {
+            sums.retain(|quantity, sum| {
+                amounts.get(quantity).inspect(|more| *sum = sum.saturating_add(**more)).is_some()
+            });
+        }
+        let wall: Spans = each.iter().map(|(_, ran, _)| *ran).collect();
+        let busy: Spans =
+            each.iter().flat_map(|(timeline, ran, _)| timeline.busy.within(*ran)).collect();
+        sums.insert(Quantity::WallTime, wall.total());
+        sums.insert(Quantity::IdleTime, wall.total() - busy.total());
+    }
+    sums
+}
+
+impl Measures {
+    pub fn of(profile: &mut Profile) -> Self {
+        let has_calls = profile.view.definitions().start.domains.contains(Domain::HipRuntime);
+        let timelines = profile.take_timelines();
+        let each = timelines.iter().filter_map(|timeline| {
+            let ran = first_kernel_to_last(timeline)?;
+            Some((timeline, ran, amounts(timeline, Interval::new(0, u64::MAX), ran, has_calls)))
+        });
+        let each: Vec<_> = each.collect();
+        let busiest = each.iter().max_by_key(|(.., amounts)| amounts[&Quantity::GpuTime]);
+        let of_steps = busiest.map(|(timeline, ..)| {
+            let steps = timeline.steps_ending_in(Ending::Next);
+            let some = steps.step_by(timeline.steps.len().div_ceil(MAX_STEPS).max(1));
+            some.map(|(_, step)| amounts(timeline, step.submitted, step.ran, has_calls)).collect()
+        });
+        let work = timelines.iter().flat_map(|timeline| &timeline.host.work);
+        Self {
+            of_run: of_run(&each),
+            of_steps: of_steps.unwrap_or_default(),
+            is_whole: each.iter().all(|(it, ..)| it.host.began_in_trace && it.host.ended_in_trace),
+            timed: work.filter(|work| work.gpu.is_some()).count() as u64,
+            missing: profile.gathered.shortfalls.missing_work(),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The part of a recording that a command is asked about, as a recording of its own.
+//!
+//! The recording is read twice. A [`Planner`] finds the processes and the windows of time that a
+//! [`Filter`] means. A [`Sieve`] then passes on the events that lie in those.
+
+mod planner;
+mod sieve;
+
+use std::ops::RangeInclusive;
+
+pub use planner::Planner;
+pub use sieve::Sieve;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// Nanoseconds since the recording began.
+    SinceStart(u64),
+    /// Nanoseconds since 1970.
+    Unix(u64),
+}
+
+/// An event must match one entry of each list that has any.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+    /// Ids on the host, or names.
+    pub processes: Vec<String>,
+    /// Numbers from 0, or PCI addresses.
+    pub gpus: Vec<String>,
+    /// Messages of ranges. A `#` stands for any number.
+    pub markers: Vec<String>,
+    /// Of the steps that are found, counted from 1.
+    pub steps: Option<RangeInclusive<usize>>,
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Says which part of a filter matched nothing, and what the recording has instead.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoMatch(String);

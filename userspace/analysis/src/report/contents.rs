@@ -1,0 +1,69 @@
+//! What one step holds, and where its time went.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocprof_bpf_model::{Domain, KernelId};
+use rocprof_bpf_view::{Interval, Spans, View};
+use serde::Serialize;
+
+use super::division::{Divider, Division, OnGpu, Use};
+use crate::profile::Timeline;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Contents {
+    pub graph_launches: u64,
+    /// Those of the graphs are among `kernels` too.
+    pub graph_kernels: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    /// `None` if they were not all traced.
+    pub waits: Option<u64>,
+    pub uses_ns: BTreeMap<Use, u64>,
+    #[serde(skip)]
+    kernel_ns: BTreeMap<Option<KernelId>, u64>,
+}
+
+impl Contents {
+    /// The counts are of what was `submitted`, and the times are of the GPU while the step `ran`.
+    pub fn of(timeline: &Timeline, submitted: Interval, ran: Interval, view: &View) -> Self {
+        let has_calls = view.definitions().start.domains.contains(Domain::HipRuntime);
+        let waits = timeline.waits_in(submitted).filter(|_| has_calls);
+        let mut contents = Self { waits, ..Self::default() };
+        let mut graph_launches = BTreeSet::new();
+        let mut pending = Vec::new();
+        for work in timeline.submitted_in(submitted) {
+            contents.copies += u64::from(work.is_copy());
+            if work.is_own_kernel() {
+                contents.kernels += 1;
+                contents.graph_kernels += u64::from(work.graph_launch.is_some());
+                graph_launches.extend(work.graph_launch);
+                pending.push(Interval::new(work.submitted, work.ran.start));
+                let sum = contents.kernel_ns.entry(work.kernel).or_default();
+                *sum = sum.saturating_add(work.ran.length());
+            }
+        }
+        contents.graph_launches = graph_launches.len() as u64;
+
+        // The step ends with the wait for the next step's first kernel.
+        pending.push(Interval::new(submitted.end, ran.end));
+        let on_gpu = OnGpu { pending: Spans::of(pending), ..OnGpu::default() };
+        let mut divider = Divider::new(timeline, &on_gpu, ran.start);
+        let mut idle = Division::default();
+        timeline.busy.cursor(ran.start).split(ran, |part, is_busy| {
+            if !is_busy {
+                idle.add(&divider.divide(part));
+            }
+        });
+        contents.uses_ns = idle.uses(timeline.busy.covered(ran));
+        contents
+    }
+
+    /// The kernel whose time grew most from the usual step to this one.
+    pub fn most_grown_kernel(&self, usual: &Self) -> Option<Option<KernelId>> {
+        let growth = |(kernel, time): (&Option<KernelId>, &u64)| {
+            let grown = time.checked_sub(usual.kernel_ns.get(kernel).copied().unwrap_or(0))?;
+            Some((grown, *kernel))
+        };
+        self.kernel_ns.iter().filter_map(growth).max().map(|(_, kernel)| kernel)
+    }
+}

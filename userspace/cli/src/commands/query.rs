@@ -1,0 +1,131 @@
+//! `rocprof-bpf query`
+
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use rocprof_bpf_export::{
+    Survey, Table,
+    query::{Answer, Database, Value},
+};
+use rocprof_bpf_model::names::{self, printable};
+use rocprof_bpf_render::{text, words::shortened};
+use rocprof_bpf_view::short_names;
+use serde::{Serialize, Serializer};
+
+use crate::{
+    output::{scratch::Scratch, stdout, table},
+    recordings::Input,
+    request::filter::FilterFlags,
+    usage::UsageError,
+};
+
+const MAX_CELL_CHARACTERS: usize = 120;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// An .rpb file
+    #[arg(value_name = "REC")]
+    recording: PathBuf,
+    /// One statement for SQLite, such as 'SELECT * FROM top_kernels'
+    #[arg(value_name = "SQL")]
+    sql: String,
+    /// Answer in CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Answer in JSON
+    #[arg(long)]
+    json: bool,
+    /// Shorten no name or other text in the table
+    #[arg(long)]
+    whole_names: bool,
+    #[command(flatten)]
+    filters: FilterFlags,
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Integer(number) => number.to_string(),
+        Value::Real(number) => number.to_string(),
+        Value::Text(text) => text.clone(),
+        Value::Blob(bytes) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+    }
+}
+
+fn as_table(answer: &Answer, survey: &Survey, has_whole_names: bool) -> String {
+    let kernels = survey.definitions().kernels.values();
+    let kernels: Vec<_> = kernels.map(|kernel| names::demangled(&kernel.symbol)).collect();
+    let short: BTreeMap<_, _> = short_names(kernels.iter().map(String::as_str));
+    let cell = |value: &Value| match value {
+        Value::Real(number) => format!("{number:.3}"),
+        Value::Text(text) if !has_whole_names => {
+            shortened(short.get(&text[..]).unwrap_or(text), MAX_CELL_CHARACTERS)
+        }
+        _ => printable(&plain(value)),
+    };
+    let headings = answer.columns.iter().map(|column| printable(column)).collect();
+    let rows = answer.rows.iter().map(|row| row.iter().map(cell).collect());
+    let is_text =
+        |column: usize| answer.rows.iter().any(|row| matches!(row[column], Value::Text(_)));
+    let texts: Vec<_> = (0..answer.columns.len()).map(is_text).collect();
+    text::aligned(&Vec::from_iter([headings].into_iter().chain(rows)), |column| texts[column])
+}
+
+fn as_csv(answer: &Answer) -> Result<String> {
+    let mut bytes = Vec::new();
+    let mut csv = Table::new(&mut bytes, answer.columns.iter().map(String::as_str))?;
+    for row in &answer.rows {
+        for value in row {
+            match value {
+                // It is printed, so it may reach a terminal as well as a spreadsheet.
+                Value::Text(text) => csv.text(&printable(text))?,
+                _ => csv.number(&plain(value))?,
+            };
+        }
+        csv.end_row()?;
+    }
+    csv.finish()?;
+    Ok(String::from_utf8(bytes)?)
+}
+
+/// An object that keeps the order of the columns.
+struct Row<'a>(&'a [String], &'a [Value]);
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(self.1.iter().map(|value| match value {
+            Value::Null => serde_json::Value::Null,
+            Value::Integer(number) => (*number).into(),
+            Value::Real(number) => (*number).into(),
+            Value::Text(_) | Value::Blob(_) => plain(value).into(),
+        })))
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let input = Input::open(&arguments.recording, &arguments.filters.filter())?;
+    let rocpd = Scratch::rocpd(&input)?;
+    let mut database = Database::open(&rocpd.path).context("cannot open the temporary database")?;
+    // Finding them takes another reading.
+    if arguments.sql.to_lowercase().contains("steps") {
+        for (process, steps) in input.profile()?.into_steps() {
+            database.add_steps(process.pid.host, &steps)?;
+        }
+    }
+    // The file stays readable while it is open, and Ctrl-C then leaves nothing behind.
+    let survey = rocpd.remove();
+    let answer = database.ask(&arguments.sql).map_err(|error| {
+        let error = printable(&error.to_string());
+        UsageError(format!("{error}; 'SELECT name FROM sqlite_schema' lists the tables"))
+    })?;
+    table::warnings(&survey).iter().for_each(|warning| log::warn!("{warning}"));
+    stdout::print(&if arguments.json {
+        stdout::json(&Vec::from_iter(answer.rows.iter().map(|row| Row(&answer.columns, row))))?
+    } else if arguments.csv {
+        as_csv(&answer)?
+    } else {
+        as_table(&answer, &survey, arguments.whole_names)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

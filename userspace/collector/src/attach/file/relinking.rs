@@ -1,0 +1,158 @@
+//! Takes one function's probes away from one process, and gives them back.
+//!
+//! A link that serves everyone cannot leave one process out. So the function leaves that link, and
+//! every other process gets a link of its own for it. New links are made before old ones go.
+
+use std::{collections::BTreeSet, io};
+
+use rocprof_bpf_model::FunctionId;
+
+use super::{Attachment, Audience, ProbedFile};
+use crate::{
+    attach::links::{self, Probe},
+    kernel::{Link, Probes},
+};
+
+/// Each link takes the kernel milliseconds, in which the ring buffer is not read.
+const MAX_SPARED: usize = 64;
+
+/// One process's own links, for the functions that were dropped for the sake of others.
+pub(super) struct Spare {
+    pub audience: Audience,
+    functions: BTreeSet<FunctionId>,
+    pub links: Vec<Link>,
+}
+
+impl Attachment {
+    fn dropped_functions(&self) -> BTreeSet<FunctionId> {
+        self.dropped.iter().map(|(function, _)| *function).collect()
+    }
+}
+
+impl ProbedFile {
+    /// A process that has ended needs none.
+    fn links_for(
+        &self,
+        audience: Audience,
+        is_wanted: impl Fn(&Probe) -> bool,
+        kernel: &Probes,
+    ) -> io::Result<Vec<Link>> {
+        let probes: Vec<_> = self.probes.iter().filter(|probe| is_wanted(probe)).collect();
+        match links::make(probes.into_iter(), self.place(audience, true), kernel) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            made => made,
+        }
+    }
+
+    /// Brings one user's own links up to date. Returns those that they replace.
+    fn spare(&mut self, index: usize, user: Audience, kernel: &Probes) -> io::Result<Vec<Link>> {
+        let attachment = &self.attachments[index];
+        let mut functions = attachment.dropped_functions();
+        functions
+            .retain(|it| user.pid().is_some_and(|pid| !attachment.dropped.contains(&(*it, pid))));
+        let known = attachment.spares.iter().position(|spare| spare.audience == user);
+        if known.map_or(functions.is_empty(), |it| attachment.spares[it].functions == functions) {
+            return Ok(Vec::new());
+        }
+        if known.is_none() && attachment.spares.len() >= MAX_SPARED {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let links =
+            self.links_for(user, |probe| functions.iter().any(|it| probe.is_of(*it)), kernel)?;
+        let spares = &mut self.attachments[index].spares;
+        let old = known.map(|place| spares.swap_remove(place).links);
+        spares.extend((!functions.is_empty()).then_some(Spare {
+            audience: user,
+            functions,
+            links,
+        }));
+        Ok(old.unwrap_or_default())
+    }
+
+    /// `None` if nothing could be changed. Otherwise it says whether all other processes are spared.
+    fn relink(
+        &mut self,
+        index: usize,
+        dropped: Vec<(FunctionId, u32)>,
+        may_spare: bool,
+        kernel: &Probes,
+    ) -> Option<bool> {
+        let attachment = &self.attachments[index];
+        let audience = attachment.audience;
+        let gone: BTreeSet<_> = dropped.iter().map(|(function, _)| *function).collect();
+        let mut old = Vec::new();
+        if gone != attachment.dropped_functions() {
+            let is_kept =
+                |probe: &Probe| probe.may_be_dropped && !gone.iter().any(|it| probe.is_of(*it));
+            let new = self.links_for(audience, is_kept, kernel).ok()?;
+            old = std::mem::replace(&mut self.attachments[index].replaceable, new);
+        }
+        self.attachments[index].dropped = dropped;
+        let mut are_spared = may_spare || audience != Audience::Everyone;
+        if may_spare && audience == Audience::Everyone {
+            for user in self.users.clone() {
+                are_spared &=
+                    self.spare(index, user, kernel).map(|links| old.extend(links)).is_ok();
+            }
+        }
+        links::close_meanwhile(old);
+        Some(are_spared)
+    }
+
+    /// `None` if no probe went. Otherwise it says whether it went for this process alone.
+    pub fn drop_function(
+        &mut self,
+        function: FunctionId,
+        pid: u32,
+        may_spare: bool,
+        kernel: &Probes,
+    ) -> Option<bool> {
+        let has_it = |attachment: &Attachment| {
+            let is_gone = |(gone, whose): &(FunctionId, u32)| {
+                *gone == function && (*whose == pid || !may_spare)
+            };
+            attachment.covers(pid)
+                && attachment.with_returns
+                && !attachment.dropped.iter().any(is_gone)
+        };
+        let index = self.attachments.iter().position(has_it)?;
+        self.probes.iter().find(|probe| probe.is_of(function))?;
+        let dropped = [&self.attachments[index].dropped[..], &[(function, pid)]].concat();
+        self.relink(index, dropped, may_spare, kernel)
+    }
+
+    /// Says whether the probe is there again, if it went for this process's sake.
+    pub fn restore_function(
+        &mut self,
+        function: FunctionId,
+        pid: u32,
+        may_spare: bool,
+        kernel: &Probes,
+    ) -> bool {
+        let has_it = |attachment: &Attachment| attachment.dropped.contains(&(function, pid));
+        let Some(index) = self.attachments.iter().position(has_it) else { return true };
+        let mut others = self.attachments[index].dropped.clone();
+        others.retain(|other| *other != (function, pid));
+        self.relink(index, others, may_spare, kernel).is_some()
+    }
+
+    /// Gives a process that came after a drop its own links. Returns the functions that it lacked
+    /// until now, and whether it has them from now on.
+    pub fn spare_newcomer(
+        &mut self,
+        user: Audience,
+        kernel: &Probes,
+    ) -> (BTreeSet<FunctionId>, bool) {
+        let is_shared = |attachment: &Attachment| attachment.audience == Audience::Everyone;
+        let Some(index) = self.attachments.iter().position(is_shared) else {
+            return Default::default();
+        };
+        let attachment = &self.attachments[index];
+        if attachment.spares.iter().any(|spare| spare.audience == user) {
+            return Default::default();
+        }
+        let mut lacked = attachment.dropped_functions();
+        lacked.retain(|it| user.pid().is_some_and(|pid| !attachment.dropped.contains(&(*it, pid))));
+        (lacked, self.spare(index, user, kernel).is_ok())
+    }
+}

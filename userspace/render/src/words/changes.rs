@@ -1,0 +1,67 @@
+//! The rows and remarks of a diff.
+
+use rocprof_bpf_analysis::{
+    Summary,
+    diff::{Change, Diff, Total, Verdict},
+};
+
+use super::{duration, percent, shortened, time};
+use crate::Detail;
+
+pub const TOTAL_HEADINGS: [&str; 5] = ["Change", "Noise", "Before", "After", "Total"];
+pub const CHANGE_HEADINGS: [&str; 6] = ["Change", "Before", "After", "In all", "Kind", "Name"];
+pub const NO_CHANGES: &str = "No kernel, call or range changed by more than its spread.";
+
+pub fn of_total(total: &Total) -> [String; 5] {
+    let amount =
+        |amount: u64| if total.quantity.is_time() { duration(amount) } else { amount.to_string() };
+    let change = match (total.before, total.after) {
+        (before, after) if before == after => "same".into(),
+        (0, _) => "new".into(),
+        _ => format!("{:+.1}%", total.change * 100.0),
+    };
+    let noise =
+        if total.noise > 0.0 { format!("±{}", percent(total.noise)) } else { String::new() };
+    [change, noise, amount(total.before), amount(total.after), total.title()]
+}
+
+fn middle(summary: &Summary) -> String {
+    let spread = (summary.upper_quartile_ns - summary.lower_quartile_ns) / 2;
+    match summary.count {
+        0 => "-".into(),
+        _ => format!("{} ± {}", duration(summary.median_ns), duration(spread)),
+    }
+}
+
+pub fn of_change(row: &Change, detail: Detail) -> [String; 6] {
+    let change = match row.verdict {
+        Verdict::Slower => format!("{:.1}% slower", row.change * 100.0),
+        Verdict::Faster => format!("{:.1}% faster", row.change * -100.0),
+        Verdict::New => "new".into(),
+        Verdict::Gone => "gone".into(),
+    };
+    let name = detail.name(&row.name);
+    [change, middle(&row.before), middle(&row.after), time(row.cost_ns), row.kind.into(), name]
+}
+
+pub fn how_many(diff: &Diff) -> String {
+    let by_name = &diff.by_name;
+    format!(
+        "{} names compared; {} more occur too seldom to judge.",
+        by_name.compared, by_name.too_few
+    )
+}
+
+/// One that both runs have is given once.
+pub fn caveats(diff: &Diff) -> Vec<String> {
+    let mut all = Vec::from_iter(
+        diff.lacks_gpu_times.iter().map(|why| format!("no GPU times are compared: {why}")),
+    );
+    for text in &diff.caveats_before {
+        let whose = if diff.caveats_after.contains(text) { "both" } else { "before" };
+        all.push(format!("{whose}: {text}"));
+    }
+    let only_after = diff.caveats_after.iter().filter(|text| !diff.caveats_before.contains(text));
+    all.extend(only_after.map(|text| format!("after: {text}")));
+    all.iter().map(|text| shortened(text, 300)).collect()
+}
