@@ -14,7 +14,7 @@ mod container;
 mod cpu_limit;
 pub mod device_log;
 mod kernel_log;
-pub mod llama_server;
+pub mod llama;
 pub mod readers;
 mod recording;
 mod running;

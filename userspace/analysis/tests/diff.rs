@@ -62,7 +62,7 @@ fn more_of_the_same_kernel_is_slower() {
 fn parts_of_longer_runs_are_compared_only_by_step() {
     let part = Job { exits: false, ..USUAL };
     assert_eq!(gate(part, Job { steps: 100, ..part }), Gate::Passed);
-    assert!(is_slower_in(&gate(part, Job { on_host: MS, ..part }), "wall time of a step"));
+    assert!(is_slower_in(&gate(part, Job { on_host: MS, ..part }), "wall time of a quick step"));
 }
 
 #[test]

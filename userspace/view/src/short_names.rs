@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+const ANONYMOUS: &str = "(anonymous namespace)::";
 const MAX_CHARACTERS: usize = 60;
 /// Of a name that is cut in the middle, so much of its beginning stays.
 const HEAD_CHARACTERS: usize = 24;
@@ -14,7 +15,9 @@ fn without_signature(whole: &str) -> &str {
     let mut start = 0;
     for (place, character) in whole.char_indices() {
         match character {
-            '(' if depth == 0 && place > start => return &whole[start..place],
+            '(' if depth == 0 && place > start && !whole[place..].starts_with(ANONYMOUS) => {
+                return &whole[start..place];
+            }
             '<' | '(' => depth += 1,
             '>' | ')' => depth = depth.saturating_sub(1),
             ' ' if depth == 0 => start = place + 1,
@@ -25,7 +28,7 @@ fn without_signature(whole: &str) -> &str {
 }
 
 fn without_namespaces(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
+    let name = name.replace(ANONYMOUS, "");
     let is_of_word = |character: char| character.is_alphanumeric() || character == '_';
     let mut pieces: Vec<_> = name.split("::").collect();
     let last = pieces.pop().unwrap_or_default();

@@ -1,6 +1,10 @@
 //! `report`, `diff`, `query`, `open` and the agent, on real applications.
 
-use end_to_end::{Agent, Rocm, Running, Stage, llama_server::LlamaServer, readers, servers};
+use end_to_end::{
+    Agent, Rocm, Running, Stage,
+    llama::{LlamaServer, bench},
+    readers, servers,
+};
 use serde_json::{Value, json};
 use testbed::{
     applications::{self, LLAMA_ROCM, TINYGRAD_ROCM},
@@ -8,12 +12,6 @@ use testbed::{
 };
 
 const TOKENS: &str = "-p 0 -n 48 -r 4";
-
-fn bench(stage: &Stage, flags: &str, arguments: &str, variables: &[(&str, &str)]) {
-    let bench = applications::llama("llama-bench").unwrap();
-    let mut command = stage.launcher(flags, &bench, arguments);
-    Running::start(command.envs(variables.iter().copied())).finish().succeeded();
-}
 
 fn query(stage: &Stage, flags: &str, sql: &str) -> end_to_end::Finished {
     Running::start(stage.tracer(&format!("query {flags}")).arg(sql)).finish()
@@ -29,17 +27,17 @@ fn llama_benchs_tokens_are_its_steps_and_the_advice_fits_a_job_of_graphs() {
     bench(&stage, "-o run", TOKENS, &[]);
     let report = stage.answer("report run_results.rpb");
     let launches = stage.recording("run").calls_to("hipGraphLaunch").len();
-    let [graph] = &report["graphs"].as_array().unwrap()[..] else {
-        panic!("{:#}", report["graphs"])
-    };
-    assert_eq!(graph["launches"], launches);
-    assert!(graph["busy_ns"].as_u64() < graph["span"]["total_ns"].as_u64());
+    // Its layers are split between the two GPUs.
+    let [first, second] = &report["graphs"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    let of_both = |key: &str| first[key].as_u64().unwrap() + second[key].as_u64().unwrap();
+    assert_eq!(of_both("launches"), launches as u64);
+    assert!(first["busy_ns"].as_u64() < first["span"]["total_ns"].as_u64());
     let steps = &report["found_steps"][0];
     let counted = ["count", "warm_up_steps", "pause_count"].map(|it| steps[it].as_u64().unwrap());
     // One token warms the model up, and the last step has no time.
     assert_eq!(counted.iter().sum::<u64>(), 48 * 4, "{steps:#}");
     let usual = &steps["contents"];
-    assert_eq!([&usual["graph_launches"], &usual["kernels"]], [&json!(1), &graph["kernels"]]);
+    assert_eq!([&usual["graph_launches"], &usual["kernels"]], [2, of_both("kernels")]);
     assert!(usual["copies"].as_u64() > Some(0) && usual["waits"].as_u64() > Some(0));
     let fields = |key: &str| readers::fields(&json!({key: report[key]}));
     let promised = [fields("graphs"), fields("found_steps")].concat().into_iter();
@@ -56,7 +54,7 @@ fn llama_benchs_tokens_are_its_steps_and_the_advice_fits_a_job_of_graphs() {
 
     let text = stage.run("report run_results.rpb").succeeded().stdout;
     assert!(
-        text.contains(&format!("A usual step: 1 graph of {} kernels", graph["kernels"])),
+        text.contains(&format!("A usual step: 2 graphs of {} kernels", of_both("kernels"))),
         "{text}"
     );
     assert!(
@@ -105,32 +103,19 @@ fn tinygrads_iterations_are_its_steps_and_compiling_is_its_warm_up() {
 }
 
 #[test]
-fn diff_fails_on_llama_without_flash_attention_or_graphs_and_not_on_twenty_unchanged_pairs() {
+fn diff_fails_on_llama_without_flash_attention_with_twice_the_work_and_with_no_gpu_times() {
     let stage = Stage::new(LLAMA_ROCM).without_log();
     let gate = |before: &str, after: &str| {
         stage.run(&format!(
             "diff {before}_results.rpb {after}_results.rpb --fail-over 5% --html diff.html"
         ))
     };
-    for run in 0..7 {
-        bench(&stage, &format!("-f rpb -o {run}"), &format!("{TOKENS} -fa 1"), &[]);
-        for earlier in 0..run {
-            gate(&earlier.to_string(), &run.to_string()).succeeded();
-        }
-    }
+    bench(&stage, "-f rpb -o 0", &format!("{TOKENS} -fa 1"), &[]);
     bench(&stage, "-f rpb -o plain", &format!("{TOKENS} -fa 0"), &[]);
     let said = gate("0", "plain");
     assert!(said.stdout.contains("gone") && said.stdout.contains("soft_max_f32"), "{said:?}");
     said.refused(3, "GPU time of a step");
     assert!(stage.read("diff.html").contains("flash_attn_combine_results"));
-
-    let no_graphs = [("GGML_CUDA_DISABLE_GRAPHS", "1")];
-    bench(&stage, "-f rpb -o eager", &format!("{TOKENS} -fa 1"), &no_graphs);
-    // Against the quickest, since whatever else runs on this machine may have slowed the others.
-    let quick = |run: &u32| {
-        stage.answer(&format!("report {run}_results.rpb"))["found_steps"][0]["median_ns"].as_u64()
-    };
-    gate(&(0..7).min_by_key(quick).unwrap().to_string(), "eager").refused(3, "wall time of a");
 
     bench(&stage, "-f rpb -o twice", "-p 0 -n 48 -r 8 -fa 1", &[]);
     gate("0", "twice").refused(3, "GPU time of the run");
@@ -218,7 +203,7 @@ fn a_launch_through_a_shell_keeps_a_recording_that_open_shows_in_perfetto() {
     assert_eq!(written, ["hello_results.pftrace", "hello_results.rpb"]);
 
     let mut open = Running::start(&mut stage.tracer("open hello_results.rpb --port 0"));
-    open.wait_for_stdout("trace.pftrace\n");
+    open.wait_for_stdout("trace.pftrace");
     let said = open.stderr();
     let port = said.split("-L 9001:127.0.0.1:").nth(1).unwrap().split(' ').next().unwrap();
     let mut browser = readers::python(&stage, "opened_trace.py", open.stdout().trim());

@@ -1,6 +1,6 @@
 //! Real applications, each compared with the device's log.
 
-use end_to_end::{Running, Stage, device_log, llama_server::LlamaServer, readers};
+use end_to_end::{Running, Stage, device_log, llama::LlamaServer, readers};
 use serde_json::{Value, json};
 use testbed::applications::{self, LLAMA_ROCM, TINYGRAD_ROCM};
 

@@ -9,7 +9,8 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
     let mut spinner = Bursts::start(&mut stage.workload_with_shim("@bursts"));
     let mut neighbour = Running::paused_at(&mut stage.workload_with_shim("@steady"), "running");
     let mut bystander = Bursts::start(&mut stage.workload_with_shim("@bursts"));
-    let mut tracer = stage.start_tracing("--all-processes -o spin -f rpb --log-level info");
+    let mut tracer =
+        stage.start_tracing("--all-processes --max-overhead 10% -o spin -f rpb --log-level info");
     let (mut polls, mut others) = (0, 0);
     tracer.wait_until("the probe dropped", |tracer| {
         spinner.nanoseconds("poll", 50_000);

@@ -2,9 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use end_to_end::{
-    Agent, CpuLimit, Recording, Rocm, Running, Stage, llama_server::LlamaServer, readers,
-};
+use end_to_end::{Agent, CpuLimit, Recording, Rocm, Running, Stage, llama::LlamaServer, readers};
 use rocprof_bpf_model::Event;
 use serde_json::{Value, json};
 use testbed::applications::{self, LLAMA_ROCM, TINYGRAD_ROCM};
@@ -79,7 +77,7 @@ fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) 
     assert_costs(first, &planted[stall]);
     assert_is_in(first, function);
     assert!(first["evidence"].as_str().unwrap().contains(evidence), "{first:#}");
-    testbed::promises::keep("findings", readers::fields(first));
+    testbed::promises::keep("causes", readers::fields(first));
 
     planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=15")));
     assert_eq!(report(&stage, "good")["findings"], json!([]));

@@ -3,6 +3,7 @@
 mod cluster;
 mod cupy;
 mod engines;
+mod gate;
 mod launchers;
 mod openmp;
 mod rccl;

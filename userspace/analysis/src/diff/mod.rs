@@ -83,17 +83,21 @@ impl Diff {
             return Gate::CannotJudge(why.into());
         }
         let named = |is_so: &dyn Fn(&Total) -> bool| -> Vec<_> {
-            self.totals
-                .iter()
-                .filter(|total| total.is_gated && is_so(total))
-                .map(Total::title)
-                .collect()
+            self.totals.iter().filter(|total| is_so(total)).map(Total::title).collect()
         };
-        let slower = named(&|total| total.change - total.noise > limit);
+        let slower = named(&|total| total.is_gated && total.change - total.noise > limit);
         // Steps say more surely what a whole run leaves open.
         let has_steps = self.totals.iter().any(|total| total.per == Basis::Step);
-        let surest = if has_steps { Basis::Step } else { Basis::Run };
-        let unsure = named(&|total| total.per == surest && total.change + total.noise > limit);
+        let tells = |total: &Total| match total.quantity {
+            Quantity::WallTime | Quantity::GpuTime if has_steps => total.per == Basis::Step,
+            Quantity::WallTime | Quantity::GpuTime => total.is_gated,
+            Quantity::IdleTime
+            | Quantity::Kernels
+            | Quantity::GraphLaunches
+            | Quantity::Copies
+            | Quantity::Waits => false,
+        };
+        let unsure = named(&|total| tells(total) && total.change + total.noise > limit);
         let is_slower =
             |change: &&Change| change.verdict == Verdict::Slower && change.change > limit;
         match self.by_name.changes.iter().filter(is_slower).count() {

@@ -77,6 +77,12 @@ fn amounts(runs: &[Measures; 2], per: Basis, quantity: Quantity) -> Option<[u64;
     Some([before?, after?])
 }
 
+/// How much longer the steps took than if all had been quick ones.
+fn lost_to_slow_steps(steps: &[Amounts]) -> f64 {
+    let quick = usual(steps, Quantity::WallTime, Basis::QuickStep).unwrap_or(0);
+    steps.iter().map(|step| step[&Quantity::WallTime].saturating_sub(quick) as f64).sum()
+}
+
 /// In nanoseconds.
 fn host_noise(runs: &[Measures; 2], per: Basis) -> f64 {
     let idle = amounts(runs, per, Quantity::IdleTime).map_or(0, |[before, _]| before) as f64;
@@ -84,7 +90,7 @@ fn host_noise(runs: &[Measures; 2], per: Basis) -> f64 {
     let has_changed =
         counts.filter_map(|it| amounts(runs, per, *it)).any(|[before, after]| before != after);
     match per {
-        Basis::Run => HOST_NOISE * idle + RUN_NOISE_NS,
+        Basis::Run => HOST_NOISE * idle + RUN_NOISE_NS + lost_to_slow_steps(&runs[1].of_steps),
         Basis::Step | Basis::QuickStep if has_changed => 0.0,
         Basis::Step | Basis::QuickStep => HOST_NOISE * idle,
     }
@@ -100,8 +106,13 @@ fn compare(runs: &[Measures; 2], per: Basis, quantity: Quantity) -> Option<Total
     if matches!(quantity, Quantity::WallTime | Quantity::IdleTime) {
         noise += share(host_noise(runs, per));
     }
-    // Parts of two longer runs need not hold the same amount of work.
-    let is_same_work = per != Basis::Run || runs.iter().all(|run| run.is_whole);
+    let is_gated = match (per, quantity) {
+        // Whatever else runs on the host can move the median, and leaves the quick steps alone.
+        (Basis::QuickStep, Quantity::WallTime) | (Basis::Step, Quantity::GpuTime) => true,
+        // Parts of two longer runs need not hold the same amount of work.
+        (Basis::Run, Quantity::WallTime | Quantity::GpuTime) => runs.iter().all(|run| run.is_whole),
+        _ => false,
+    };
     Some(Total {
         quantity,
         per,
@@ -109,7 +120,7 @@ fn compare(runs: &[Measures; 2], per: Basis, quantity: Quantity) -> Option<Total
         after,
         change: share(after as f64 - before as f64),
         noise,
-        is_gated: is_same_work && matches!(quantity, Quantity::WallTime | Quantity::GpuTime),
+        is_gated,
     })
 }
 

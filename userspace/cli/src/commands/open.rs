@@ -26,7 +26,7 @@ use crate::{
     waiting::{Signals, runtime},
 };
 
-/// Perfetto's page may fetch from no other port of the browser's host.
+/// Some versions of Perfetto's page may fetch from no other port of the browser's host.
 const BROWSERS_PORT: u16 = 9001;
 
 #[derive(clap::Args)]

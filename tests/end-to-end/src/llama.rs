@@ -1,4 +1,4 @@
-//! A running `llama-server`, on loopback.
+//! A traced `llama-bench`, and a running `llama-server` on loopback.
 
 use std::process::Command;
 
@@ -6,6 +6,13 @@ use serde_json::{Value, json};
 use testbed::applications;
 
 use crate::{Running, Stage, servers};
+
+/// `flags` are the tracer's.
+pub fn bench(stage: &Stage, flags: &str, arguments: &str, variables: &[(&str, &str)]) {
+    let bench = applications::llama("llama-bench").unwrap();
+    let mut command = stage.launcher(flags, &bench, arguments);
+    Running::start(command.envs(variables.iter().copied())).finish().succeeded();
+}
 
 pub struct LlamaServer {
     running: Running,
