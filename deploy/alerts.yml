@@ -6,6 +6,35 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.workload }} on {{ $labels.instance }} has been stuck for {{ $value | humanizeDuration }}"
+      # A series begins with its first event, which increase() alone would miss.
+      - alert: GpuFault
+        expr: >-
+          increase(rocprof_bpf_gpu_events_total{event="fault"}[10m]) > 0
+          or (rocprof_bpf_gpu_events_total{event="fault"}
+          unless rocprof_bpf_gpu_events_total{event="fault"} offset 10m)
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.workload }} faulted on GPU {{ $labels.gpu }} of {{ $labels.instance }}: the dumps folder says why"
+      - alert: GpuReset
+        expr: >-
+          increase(rocprof_bpf_gpu_events_total{event="reset"}[10m]) > 0
+          or (rocprof_bpf_gpu_events_total{event="reset"}
+          unless rocprof_bpf_gpu_events_total{event="reset"} offset 10m)
+        labels: { severity: critical }
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} was reset under {{ $labels.workload }}"
+      - alert: GpuQueuesEvicted
+        expr: rate(rocprof_bpf_gpu_event_seconds_total{event="eviction"}[5m]) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The driver keeps {{ $labels.workload }} off GPU {{ $labels.gpu }} of {{ $labels.instance }} for {{ $value | humanizePercentage }} of the time"
+      - alert: TraceLacksGpuTimes
+        expr: rocprof_bpf_processes{coverage="launches"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.workload }} on {{ $labels.instance }} launches kernels without the shim, so its GPU times and faults are not seen"
       - alert: GpuHeldButIdle
         expr: >-
           sum by (instance, gpu) (rocprof_bpf_memory_in_use_bytes) > 2 ^ 30

@@ -71,7 +71,17 @@ const BY_NAME: [(&[&str], Option<Action>); 11] = [
     (&["Launch"], Some(Action::LaunchUndescribed)),
     (&["Memcpy", "Memset", "hsa_amd_memory_async_copy", "hsa_memory_copy"], Some(Action::Copy)),
     (
-        &["Malloc", "Alloc", "Free", "hipMemCreate", "hipMemRelease", "pool_allocate", "pool_free"],
+        &[
+            "Malloc",
+            "Alloc",
+            "Free",
+            "hipMemCreate",
+            "hipMemRelease",
+            "hipMemMap",
+            "hipMemUnmap",
+            "pool_allocate",
+            "pool_free",
+        ],
         Some(Action::Allocate),
     ),
     (&["Synchronize", "signal_wait"], Some(Action::Synchronize)),

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1 };
+enum { DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1, APERTURE_VIOLATION = 1 << 5 };
+enum { ADDRESS_BITS = 47 };
 enum { ENTRY_OFFSET_WORD = 2 };
 enum { FORMAT_INDIRECT_BUFFER = 1, FORMAT_BARRIER_VALUE = 2 };
 
@@ -82,6 +83,17 @@ static void log_kernel(const struct queue *queue, const struct running_kernel *k
                kernel->name ?: "-");
 }
 
+// The queue runs nothing more, and the kernel never finishes.
+static void fail(struct queue *queue, uint64_t address) {
+    queue->has_failed = true;
+    if (address >> ADDRESS_BITS) {
+        __atomic_store_n(queue->save_area->errors, APERTURE_VIOLATION, __ATOMIC_RELEASE);
+        event_set(queue->save_area->error_event);
+    } else {
+        event_fault(queue->gpu, address);
+    }
+}
+
 static bool finish_kernels(struct queue *queue, uint64_t now) {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < queue->running_count; i++) {
@@ -92,7 +104,10 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
             kernel.end_ns = now_ns();
             now = kernel.end_ns;
         }
-        if (kernel.end_ns > now) {
+        if (kernel.end_ns <= now && kernel.bad_address && !queue->has_failed) {
+            fail(queue, kernel.bad_address);
+        }
+        if (kernel.end_ns > now || queue->has_failed) {
             queue->running[kept++] = kernel;
             continue;
         }
@@ -147,8 +162,9 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
     if (job.duration_ns == JOB_UNTIL_RELEASED) {
         *(uint64_t *)host_address((uint64_t)job.total) = JOB_BEGUN;
     } else {
-        job.duration_ns *= slowdown;
+        job.duration_ns = state_at_clock(queue->gpu, job.duration_ns * slowdown);
     }
+    bool faults = state_is_shared() && !memory_is_mapped(queue->gpu, (uint64_t)job.total);
     const uint64_t *descriptor = (const uint64_t *)packet->kernel_object;
     queue->running[queue->running_count++] = (struct running_kernel){
         .start_ns = now,
@@ -161,6 +177,7 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         .index = queue->next_index,
         .slot = queue->next_index % (queue->ring_bytes / PACKET_BYTES),
         .total = job.total ? host_address((uint64_t)job.total) : NULL,
+        .bad_address = faults ? (uint64_t)job.total : 0,
         .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
         .workgroup = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
         .scratch_bytes = packet->private_segment_size,
@@ -238,9 +255,12 @@ static bool take_packet(struct queue *queue) {
 }
 
 bool aql_step(struct queue *queue) {
+    if (queue->has_failed) {
+        return false;
+    }
     uint64_t now = now_ns();
     bool finished = queue->running_count > 0 && finish_kernels(queue, now);
-    bool took = take_packet(queue);
+    bool took = !queue->has_failed && take_packet(queue);
     bool freed = release_slots(queue, queue->running_count > 0 ? queue->running : NULL);
     // Sleeping would stretch a short kernel to the length of a timer tick.
     bool about_to_finish = queue->running_count > 0 && queue->running[0].end_ns < now + spin_ns;

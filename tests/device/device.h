@@ -24,6 +24,18 @@ int event_destroy(uint32_t id);
 int event_set(uint32_t id);
 int event_reset(uint32_t id);
 int event_wait(struct kfd_ioctl_wait_events_args *args);
+// Fires the process's memory event, for the page of this address.
+void event_fault(uint32_t gpu, uint64_t address);
+
+// smi.c
+int smi_open(struct kfd_ioctl_smi_events_args *args);
+
+// state.c: with a shared state, the device also faults, and has virtual memory.
+bool state_is_shared(void);
+// Says whether there was room. Negative bytes are given back.
+bool state_take_memory(uint32_t gpu, int64_t bytes);
+// How long a kernel takes at the GPU's present clock.
+uint64_t state_at_clock(uint32_t gpu, uint64_t duration_ns);
 
 // habits.c
 extern struct habits {
@@ -41,6 +53,7 @@ void require(bool condition, const char *problem);
 int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args);
 int memory_free(uint64_t handle);
 int memory_map(struct kfd_ioctl_map_memory_to_gpu_args *args, bool is_mapped);
+void memory_map_virtual(uint64_t address, uint64_t bytes, bool is_mapped);
 void memory_note_file_mapping(void *address);
 bool memory_is_mapped(uint32_t gpu, uint64_t address);
 // Of the allocation that holds the address, or zero.
@@ -59,13 +72,23 @@ struct running_kernel {
     uint64_t start_ns, end_ns, signal, tag;
     uint64_t entry, index, slot, last_sample_ns;
     uint64_t *total;
+    // What it will fault on, or zero.
+    uint64_t bad_address;
     const char *name;
     uint64_t copied_bytes;
     uint32_t grid[3], scratch_bytes, lds_bytes;
     uint16_t workgroup[3];
 };
 
+// The beginning of the area into which a GPU saves a queue's waves.
+struct save_area {
+    uint32_t offsets_and_sizes[6];
+    int64_t *errors;
+    uint32_t error_event;
+};
+
 struct queue {
+    const struct save_area *save_area;
     bool live, is_aql;
     uint32_t serial, gpu, doorbell;
     uint8_t *ring;
@@ -75,7 +98,7 @@ struct queue {
     struct running_kernel running[MAX_RUNNING];
     uint32_t running_count;
     uint64_t next_index;
-    bool awaiting_scratch, has_dispatched, is_profiling;
+    bool has_failed, awaiting_scratch, has_dispatched, is_profiling;
     // A copy of the ring, with each packet as it was when it became visible.
     uint8_t *first_seen;
     uint64_t seen_until, announced_until, frees_slots_at;
@@ -86,6 +109,7 @@ struct queue {
 // engine.c
 int queue_create(struct kfd_ioctl_create_queue_args *args);
 int queue_destroy(uint32_t id);
+void engine_pause(bool is_paused);
 
 // sharing.c: whether a kernel may start, and that the last has ended.
 void gpu_claim(void);

@@ -1,9 +1,19 @@
-// The ioctls of /dev/kfd, interface version 1.11, or 1.16 with PC sampling.
+// The ioctls of /dev/kfd, interface version 1.11, or 1.15 with virtual memory, or 1.16 with PC
+// sampling.
 #include "device.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+
+// These are newer than Debian 12's header.
+enum { EXPORT_DMABUF_IOCTL = 0x24 };
+struct export_dmabuf_args {
+    uint64_t handle;
+    uint32_t flags;
+    int descriptor;
+};
 
 static int get_apertures(struct kfd_ioctl_get_process_apertures_new_args *args) {
     const char *text = getenv("SIM_DEVICE_GPUS");
@@ -32,12 +42,19 @@ static int get_clocks(struct kfd_ioctl_get_clock_counters_args *args) {
     return 0;
 }
 
+static uint32_t minor_version(void) {
+    if (sampling_is_offered()) {
+        return 16;
+    }
+    return state_is_shared() ? 15 : 11;
+}
+
 // By number alone: the size of an ioctl's arguments grows from one ROCm release to the next.
 int driver_ioctl(unsigned long request, void *args) {
     switch (_IOC_NR(request)) {
     case _IOC_NR(AMDKFD_IOC_GET_VERSION):
         *(struct kfd_ioctl_get_version_args *)args =
-            (struct kfd_ioctl_get_version_args){1, sampling_is_offered() ? 16 : 11};
+            (struct kfd_ioctl_get_version_args){1, minor_version()};
         return 0;
     case PC_SAMPLE_IOCTL:
         return sampling_ioctl(args);
@@ -73,6 +90,11 @@ int driver_ioctl(unsigned long request, void *args) {
         return queue_create(args);
     case _IOC_NR(AMDKFD_IOC_DESTROY_QUEUE):
         return queue_destroy(*(uint32_t *)args);
+    case _IOC_NR(AMDKFD_IOC_SMI_EVENTS):
+        return smi_open(args);
+    case EXPORT_DMABUF_IOCTL:
+        ((struct export_dmabuf_args *)args)->descriptor = memfd_create("sim-buffer", MFD_CLOEXEC);
+        return 0;
     case _IOC_NR(AMDKFD_IOC_SVM):
         return EPERM;
     case _IOC_NR(AMDKFD_IOC_SET_XNACK_MODE):

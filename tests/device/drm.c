@@ -3,6 +3,7 @@
 
 #include <amdgpu.h>
 #include <amdgpu_drm.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <xf86drm.h>
@@ -40,4 +41,44 @@ EXPORT int amdgpu_query_gpu_info(amdgpu_device_handle dev, struct amdgpu_gpu_inf
 EXPORT const char *amdgpu_get_marketing_name(amdgpu_device_handle dev) {
     (void)dev;
     return "Simulated gfx906";
+}
+
+// The rest are for virtual memory. Only the addresses that are mapped matter, not the buffers.
+
+EXPORT int amdgpu_bo_import(amdgpu_device_handle dev, enum amdgpu_bo_handle_type type,
+                            uint32_t shared_handle, struct amdgpu_bo_import_result *output) {
+    (void)type;
+    (void)shared_handle;
+    *output = (struct amdgpu_bo_import_result){.buf_handle = (amdgpu_bo_handle)dev};
+    return 0;
+}
+
+EXPORT int amdgpu_bo_export(amdgpu_bo_handle buf_handle, enum amdgpu_bo_handle_type type,
+                            uint32_t *shared_handle) {
+    (void)buf_handle;
+    (void)type;
+    *shared_handle = 1;
+    return 0;
+}
+
+EXPORT int amdgpu_bo_free(amdgpu_bo_handle buf_handle) {
+    (void)buf_handle;
+    return 0;
+}
+
+EXPORT int amdgpu_bo_va_op(amdgpu_bo_handle bo, uint64_t offset, uint64_t size, uint64_t addr,
+                           uint64_t flags, uint32_t ops) {
+    (void)bo;
+    (void)offset;
+    (void)flags;
+    memory_map_virtual(addr, size, ops != AMDGPU_VA_OP_UNMAP);
+    return 0;
+}
+
+EXPORT int drmCommandWriteRead(int fd, unsigned long drmCommandIndex, void *data,
+                               unsigned long size) {
+    (void)fd;
+    (void)data;
+    (void)size;
+    return drmCommandIndex == DRM_AMDGPU_GEM_MMAP ? 0 : -EINVAL;
 }

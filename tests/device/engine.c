@@ -13,6 +13,7 @@ enum { MAX_QUEUES = 256, DOORBELL_BYTES = 8, POLLS_BEFORE_SLEEP = 20 };
 
 static struct queue queues[MAX_QUEUES];
 static uint32_t slots_used, queues_created;
+static bool is_evicted;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void forget_queues(void) {
@@ -32,7 +33,7 @@ static void *run_engine(void *unused) {
     pthread_sigmask(SIG_BLOCK, &all, NULL);
     for (uint64_t idle_polls = 0;; idle_polls++) {
         pthread_mutex_lock(&lock);
-        for (struct queue *queue = queues; queue < queues + slots_used; queue++) {
+        for (struct queue *queue = queues; !is_evicted && queue < queues + slots_used; queue++) {
             if (queue->live && (queue->is_aql ? aql_step(queue) : sdma_step(queue))) {
                 idle_polls = 0;
             }
@@ -45,6 +46,12 @@ static void *run_engine(void *unused) {
     return NULL;
 }
 
+void engine_pause(bool is_paused) {
+    pthread_mutex_lock(&lock);
+    is_evicted = is_paused;
+    pthread_mutex_unlock(&lock);
+}
+
 int queue_create(struct kfd_ioctl_create_queue_args *args) {
     pthread_mutex_lock(&lock);
     uint32_t slot = 0;
@@ -54,6 +61,7 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
     if (slot < MAX_QUEUES) {
         queues[slot] = (struct queue){
             .live = true,
+            .save_area = (const struct save_area *)args->ctx_save_restore_address,
             .is_aql = args->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
             .serial = queues_created,
             .doorbell = slot,

@@ -7,7 +7,7 @@
 #include <time.h>
 
 struct event {
-    bool live, auto_reset, signalled;
+    bool live, auto_reset, signalled, is_for_faults;
     // Two threads have waited for it.
     bool is_shared;
     uint32_t waiters;
@@ -18,6 +18,7 @@ struct event {
 enum { LONGEST_SHARED_WAIT_MS = 100 };
 
 static struct event events[KFD_SIGNAL_EVENT_LIMIT];
+static struct kfd_hsa_memory_exception_data fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t fired = PTHREAD_COND_INITIALIZER;
 
@@ -36,7 +37,9 @@ int event_create(struct kfd_ioctl_create_event_args *args) {
     pthread_mutex_lock(&lock);
     for (uint32_t id = 1; id < KFD_SIGNAL_EVENT_LIMIT && error; id++) {
         if (!events[id].live && events[id].waiters == 0) {
-            events[id] = (struct event){.live = true, .auto_reset = args->auto_reset};
+            events[id] = (struct event){.live = true,
+                                        .auto_reset = args->auto_reset,
+                                        .is_for_faults = args->event_type == KFD_IOC_EVENT_MEMORY};
             args->event_id = args->event_slot_index = args->event_trigger_data = id;
             // With zero here, signals get no mailbox and the runtime's handlers never wake.
             args->event_page_offset = 1ULL << 12;
@@ -69,6 +72,16 @@ int event_destroy(uint32_t id) { return change_event(id, DESTROY); }
 int event_set(uint32_t id) { return change_event(id, SET); }
 int event_reset(uint32_t id) { return change_event(id, RESET); }
 
+void event_fault(uint32_t gpu, uint64_t address) {
+    fault = (struct kfd_hsa_memory_exception_data){
+        .failure.NotPresent = 1, .va = address & ~0xfffULL, .gpu_id = FIRST_GPU_ID + gpu};
+    for (uint32_t id = 1; id < KFD_SIGNAL_EVENT_LIMIT; id++) {
+        if (events[id].live && events[id].is_for_faults) {
+            event_set(id);
+        }
+    }
+}
+
 // One thread can use up a firing that another was about to wait for, as when ROCr destroys a queue.
 // A newer driver prevents that with event ages. Here the wait times out, and ROCr looks again.
 static uint32_t timeout_of(const struct kfd_ioctl_wait_events_args *args) {
@@ -87,7 +100,7 @@ static uint32_t timeout_of(const struct kfd_ioctl_wait_events_args *args) {
 }
 
 int event_wait(struct kfd_ioctl_wait_events_args *args) {
-    const struct kfd_event_data *wanted = (const void *)args->events_ptr;
+    struct kfd_event_data *wanted = (void *)args->events_ptr;
     uint32_t count = args->num_events;
     uint64_t firings_before[count];
     struct timespec deadline;
@@ -115,7 +128,11 @@ int event_wait(struct kfd_ioctl_wait_events_args *args) {
         }
     } while (pthread_cond_clockwait(&fired, &lock, CLOCK_MONOTONIC, &deadline) == 0);
     for (uint32_t i = 0; i < count; i++) {
-        events[wanted[i].event_id].waiters--;
+        struct event *event = &events[wanted[i].event_id];
+        event->waiters--;
+        if (event->is_for_faults && event->firings != firings_before[i]) {
+            wanted[i].memory_exception_data = fault;
+        }
     }
     pthread_mutex_unlock(&lock);
     return 0;

@@ -37,6 +37,12 @@ static bool is_device(int descriptor, off_t size) {
 }
 
 static const char *redirect(const char *path, char buffer[PATH_MAX]) {
+    bool is_state = starts_with(path, "/sys/class/kfd/kfd/proc") ||
+                    starts_with(path, "/sys/bus/pci/devices/0000:4");
+    if (is_state && state_is_shared()) {
+        (void)snprintf(buffer, PATH_MAX, "%s%s", getenv("SIM_DEVICE_STATE"), path);
+        return buffer;
+    }
     if (!starts_with(path, "/sys/devices/virtual/kfd") && !starts_with(path, "/sys/class/kfd") &&
         !starts_with(path, "/sys/module/amdgpu")) {
         return path;

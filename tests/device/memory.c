@@ -69,6 +69,10 @@ static int remember(struct range range) {
 }
 
 int memory_allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
+    bool is_on_gpu = args->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
+    if (is_on_gpu && !state_take_memory(args->gpu_id - FIRST_GPU_ID, (int64_t)args->size)) {
+        return ENOMEM;
+    }
     args->handle = __atomic_add_fetch(&last_handle, 1, __ATOMIC_RELAXED);
     struct range range = {
         .gpu_address = args->va_addr,
@@ -99,6 +103,9 @@ int memory_free(uint64_t handle) {
         if (range->flags & KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL) {
             doorbells_unmapped(range->gpu);
         }
+        if (range->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM) {
+            state_take_memory(range->gpu, -(int64_t)range->bytes);
+        }
         memmove(range, range + 1, (size_t)(ranges + --range_count - range) * sizeof *range);
     }
     pthread_mutex_unlock(&lock);
@@ -116,6 +123,19 @@ int memory_map(struct kfd_ioctl_map_memory_to_gpu_args *args, bool is_mapped) {
     pthread_mutex_unlock(&lock);
     args->n_success = args->n_devices;
     return 0;
+}
+
+void memory_map_virtual(uint64_t address, uint64_t bytes, bool is_mapped) {
+    // No allocation has a handle as large as an address.
+    memory_free(address);
+    if (is_mapped) {
+        mprotect((void *)address, bytes, PROT_READ | PROT_WRITE);
+        remember((struct range){.gpu_address = address,
+                                .host_address = address,
+                                .bytes = bytes,
+                                .handle = address,
+                                .mapped_on = UINT32_MAX});
+    }
 }
 
 void memory_note_file_mapping(void *address) {

@@ -1,4 +1,4 @@
-"""opened_trace.py ADDRESS PORT: opens what `open` printed, and prints how many kernels Perfetto has.
+"""opened_trace.py ADDRESS PORT: opens what `open` printed, and counts the kernels in Perfetto.
 
 Perfetto's address leads to a local copy of its UI. Port 9001 leads to PORT, as `ssh -L` would.
 """

@@ -130,6 +130,11 @@ messages! {
     Holding = 10, false;
     Serial = 11, false;
     Joined = 12, false;
+    Trouble = 13, true;
+    Suspect = 14, false;
+    Block = 15, false;
+    DriverText = 16, false;
+    DriverStatus = 17, false;
 }
 
 /// An injected shim has seen everything that was submitted since this time.
@@ -330,4 +335,67 @@ pub struct Scratch {
     pub queue: u32,
     pub flags: u32,
     pub bytes: u64,
+}
+
+pub mod trouble {
+    /// `code` has the bits of ROCr's reasons.
+    pub const MEMORY_FAULT: u32 = 0;
+    /// `code` is HSA's status.
+    pub const QUEUE_ERROR: u32 = 1;
+    /// `code` has the bits of ROCr's causes.
+    pub const HARDWARE_EXCEPTION: u32 = 2;
+    pub const OUT_OF_MEMORY: u32 = 3;
+}
+
+/// A fault, or an allocation that failed. Its [`Suspect`]s and [`Block`]s follow it.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Trouble {
+    pub origin: Origin,
+    pub kind: u32,
+    pub agent: u32,
+    pub code: u32,
+    /// The shim has seen every allocation, and has forgotten none that was freed.
+    pub knows_all_blocks: u32,
+    pub address: u64,
+    /// Those that were asked for.
+    pub bytes: u64,
+    /// What the process holds on this agent.
+    pub in_use: u64,
+}
+
+/// The [`Dispatch`] with this id may have been running.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Suspect {
+    pub id: u64,
+}
+
+/// Memory near a fault's address, or among the largest on a GPU that is full.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    pub address: u64,
+    pub bytes: u64,
+    pub allocated: Origin,
+    /// All zeroes if the process still holds it.
+    pub freed: Origin,
+}
+
+/// Followed by bytes from a GPU's event descriptor, which may end within a line.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct DriverText {
+    pub time: u64,
+    pub agent: u32,
+    /// The driver's own number for the GPU, which its lines use.
+    pub gpu_id: u32,
+}
+
+/// Whether the driver's events can be read. It is repeated with the definitions.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct DriverStatus {
+    /// An `errno`, or zero. `ENOTSUP` means that the driver has only throttling and resets to tell.
+    pub error: i32,
 }

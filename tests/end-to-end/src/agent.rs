@@ -37,6 +37,9 @@ impl Agent {
         command.args(stage.words(&line));
         // Or a job's first calls would race with the probing of a ROCm that it has never seen.
         command.env("ROCM_PATH", stage.rocm.prefix()).envs(variables.iter().copied());
+        if stage.path("state").exists() {
+            command.envs(stage.device_variables());
+        }
         let running = Running::start(&mut command);
         let mut agent = Self { running, address: String::new() };
         agent.address = agent.logged("tracing", 1)["listen"].as_str().unwrap().into();
@@ -59,6 +62,18 @@ impl Agent {
 
     pub fn page(&self) -> String {
         servers::get(&format!("http://{}/metrics", self.address)).unwrap()
+    }
+
+    /// Each metric's name, with each of its labels.
+    pub fn series(&self) -> Vec<String> {
+        let page = self.page();
+        let series = page.lines().filter(|it| !it.starts_with('#')).map(|line| {
+            let (name, labels) = line.split_once(['{', ' ']).unwrap();
+            let labels =
+                labels.split("\",").filter_map(|it| Some(format!(" {}", it.split_once("=\"")?.0)));
+            name.to_owned() + &labels.collect::<String>()
+        });
+        series.collect()
     }
 
     /// The sum of the series that begin so, after the common prefix.

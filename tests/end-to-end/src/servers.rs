@@ -49,10 +49,26 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
+    /// Waits until each of the dashboard's chosen panels has data.
+    pub fn each_panel(&self, is_chosen: impl Fn(&str) -> bool) {
+        let dashboard = include_str!("../../../deploy/dashboard.json")
+            .replace("$instance", ".*")
+            .replace("$workload", ".*")
+            .replace("$__rate_interval", "1m");
+        let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+        let panels = dashboard["panels"].as_array().unwrap().iter();
+        let queries = panels.map(|panel| panel["targets"][0]["expr"].as_str().unwrap());
+        let chosen: Vec<_> = queries.filter(|query| is_chosen(query)).collect();
+        assert!(!chosen.is_empty());
+        for query in chosen {
+            self.number(query);
+        }
+    }
+
     pub fn start(stage: &Stage, target: &str) -> Self {
         let rules = paths::root().join("deploy/alerts.yml");
         let config = serde_json::json!({
-            "global": {"scrape_interval": "250ms"}, "rule_files": [rules],
+            "global": {"scrape_interval": "250ms", "evaluation_interval": "1s"}, "rule_files": [rules],
             "scrape_configs": [{"job_name": "rocprof-bpf", "static_configs": [{"targets": [target]}]}],
         });
         fs::write(stage.path("prometheus.yml"), config.to_string()).unwrap();

@@ -22,6 +22,7 @@ pub struct Stage {
     pub gpus: Gpus,
     habits: &'static str,
     logs: bool,
+    has_state: bool,
     /// What each workload and tracer is run through.
     prefix: Vec<String>,
     folder: TempDir,
@@ -49,6 +50,7 @@ impl Stage {
             gpus: Gpus::Mi60(2),
             habits: "",
             logs: true,
+            has_state: false,
             prefix: Vec::new(),
             folder,
             kernel_log: KernelLog::from_now(),
@@ -59,6 +61,18 @@ impl Stage {
     pub fn awkward(mut self) -> Self {
         self.habits = device::AWKWARD;
         self
+    }
+
+    /// Its GPUs fault, tell of events, have 1 GiB for all processes, and have sysfs files.
+    pub fn with_state(mut self) -> Self {
+        self.has_state = true;
+        testbed::write_gpu_state(&self.path("state")).unwrap();
+        self
+    }
+
+    /// One of the first GPU's sysfs files.
+    pub fn gpu_file(&self, name: &str) -> PathBuf {
+        self.path("state/sys/bus/pci/devices/0000:43:00.0").join(name)
     }
 
     /// Workloads and the tracer run as nobody, with nothing on their path, and so with no sudo.
@@ -145,11 +159,13 @@ impl Stage {
         if device::has_real_gpu() {
             return Vec::new();
         }
+        let state = ("SIM_DEVICE_STATE", self.path("state").display().to_string());
         let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
         [
             device::environment(self.rocm, self.gpus).unwrap(),
             vec![("SIM_DEVICE_SKEW_PPM", "80".into()), ("SIM_DEVICE_HABITS", self.habits.into())],
             Vec::from_iter(self.logs.then_some(log)),
+            Vec::from_iter(self.has_state.then_some(state)),
         ]
         .concat()
     }
@@ -210,11 +226,11 @@ impl Stage {
         Running::paused_at(command.env("SIM_DEVICE_SLOWDOWN", slowdown.to_string()), "ready")
     }
 
-    /// The program under test. Only when it launches does it get the device, to pass on.
+    /// The program under test. It gets the device when it launches, to pass on, or for its sysfs files.
     pub fn tracer(&self, line: &str) -> Command {
         let mut command = self.prefixed(paths::product());
         let words = self.words(line);
-        if words.iter().any(|word| word == "--") {
+        if self.has_state || words.iter().any(|word| word == "--") {
             command.envs(self.device_variables());
         }
         command.args(words);

@@ -19,4 +19,4 @@ mod rocm;
 mod topology;
 
 pub use rocm::Rocm;
-pub use topology::Gpus;
+pub use topology::{Gpus, write_gpu_state};

@@ -1,6 +1,6 @@
 //! The sysfs tree through which the KFD driver describes one CPU node and some GPUs.
 
-use std::{fmt::Write as _, fs, io, path::Path};
+use std::{fmt::Write as _, fs, io, os::unix::fs::PermissionsExt, path::Path};
 
 /// `FIRST_GPU_ID` in the device's `device.h`.
 const FIRST_GPU_ID: u64 = 1000;
@@ -71,6 +71,27 @@ pub fn write(root: &Path, gpus: Gpus) -> io::Result<()> {
         write_gpu(&topology.join(format!("nodes/{}", gpu + 1)), gpus, gpu)?;
     }
     Ok(())
+}
+
+/// amdgpu's files for the first two MI60s, and the folder in which the driver lists its processes.
+pub fn write_gpu_state(root: &Path) -> io::Result<()> {
+    let files = [
+        ("mem_info_vram_total", "1073741824\n"),
+        ("mem_info_vram_used", "10485760\n"),
+        ("hwmon/hwmon3/freq1_input", "1725000000\n"),
+        ("hwmon/hwmon3/freq2_input", "1000000000\n"),
+        ("hwmon/hwmon3/power1_average", "225000000\n"),
+        ("hwmon/hwmon3/temp2_input", "71000\n"),
+        ("ras/umc_err_count", "ue: 0\nce: 2\n"),
+        ("ras/gfx_err_count", "ue: 0\nce: 1\n"),
+    ];
+    for bus in ["43", "44"] {
+        let folder = root.join(format!("sys/bus/pci/devices/0000:{bus}:00.0"));
+        files.iter().try_for_each(|(name, text)| write_file(&folder.join(name), text))?;
+    }
+    let processes = root.join("sys/class/kfd/kfd/proc");
+    fs::create_dir_all(&processes)?;
+    fs::set_permissions(processes, fs::Permissions::from_mode(0o777))
 }
 
 fn write_cpu(node: &Path, gpus: u64) -> io::Result<()> {

@@ -6,9 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rocprof_bpf_analysis::{
     Profile,
+    crash::Crashes,
     filter::{Filter, NoMatch, Planner},
 };
 use rocprof_bpf_model::{
@@ -83,6 +84,16 @@ impl<'a> Input<'a> {
         let mut profile = Profile::default();
         self.each(|event| profile.observe(event))?;
         Ok(profile)
+    }
+
+    pub fn crashes(&self) -> Result<Crashes> {
+        let is_file = self.file.metadata()?.is_file();
+        ensure!(
+            is_file,
+            "{} is read twice, so it cannot be a pipe: save it first",
+            self.path.display()
+        );
+        Crashes::of(|observe| self.each(observe))
     }
 
     pub fn name(&self) -> String {

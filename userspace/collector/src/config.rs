@@ -18,6 +18,7 @@ pub struct Config {
     pub records_stacks: bool,
     /// How often each core is sampled. With `None`, threads are not followed at all.
     pub cpu_hertz: Option<u32>,
+    pub gpu_state: Wish,
     /// The sink is told a status before each flush.
     pub reports_status: bool,
     /// Calls are counted in the kernel, and are known only through the status.
@@ -57,6 +58,15 @@ pub enum Tracer {
     Uprobes,
     /// It needs no root. Of a process that it did not launch, it gets only what the shim sees.
     InProcess,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    #[default]
+    No,
+    /// Its lack is no gap.
+    IfThere,
+    Yes,
 }
 
 impl Config {

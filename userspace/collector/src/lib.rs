@@ -3,7 +3,8 @@
 //! - [`Collector`]: the loop. It drives one `feed` of records, and the `pipeline` that takes them.
 //! - `probed`: the feed that can see a whole host, through [`kernel`], [`attach`] and `inject`.
 //! - `in_process`: the feed that needs no root, and reads what processes write into shared memory.
-//! - `cpu`: the source of threads' states and samples, beside either feed.
+//! - `cpu`: the source of threads' states and samples, beside either feed. `gpu_state`: that of
+//!   clocks, power and the like.
 //! - [`kernel`]: the BPF programs, their maps and links, and news of mapped files.
 //! - [`attach`]: which files are probed, for whom, and since when.
 //! - `inject`: loading the shim into running processes.
@@ -21,6 +22,7 @@ mod cpu;
 mod error;
 mod feed;
 mod functions;
+mod gpu_state;
 pub mod host;
 mod in_process;
 mod inject;
@@ -34,7 +36,7 @@ mod selection;
 mod x86_64;
 
 pub use collector::Collector;
-pub use config::{Config, Scope, Tracer};
+pub use config::{Config, Scope, Tracer, Wish};
 pub use error::Error;
 pub use feed::Launcher;
 pub use periods::Period;

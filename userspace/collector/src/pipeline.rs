@@ -1,18 +1,22 @@
 //! From records to events: correlation, stacks, their names, and the sink.
 
-use std::io;
+use std::{io, time::Duration};
 
 use rocprof_bpf_correlate::{Correlator, Request, Source, TracedFunction};
-use rocprof_bpf_model::{Event, GapReason, Start, Status, Time};
+use rocprof_bpf_model::{Event, GapReason, PciAddress, Start, Status, Time};
 
 use crate::{
-    Config, Error,
-    code::{Namer, Spaces, Stacks, Walker},
+    Config, Error, Wish,
+    code::{Namer, Spaces, StackOwners, Stacks, Walker},
     cpu::Cpu,
+    gpu_state::{News, Sampler},
     host::{clock, describer::Procfs, topology},
     kernel::now,
     look::EarlierKernels,
 };
+
+/// How often the GPUs' state is read: for a trace, and for what runs all day.
+const GPU_STATE_PERIODS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// Where the events go.
 pub trait Sink {
@@ -32,9 +36,11 @@ pub struct Pipeline<'a> {
     /// Every record sent before this has been read.
     read_until: Time,
     stacks: Stacks,
+    stack_owners: StackOwners,
     cpu: Option<Cpu>,
     namer: Namer,
     earlier_kernels: EarlierKernels,
+    gpu_state: Option<Sampler>,
 }
 
 fn start_event(config: &Config) -> Start {
@@ -62,6 +68,9 @@ impl<'a> Pipeline<'a> {
         let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
         let (cpu, cpu_lack) = cpu.unwrap_or_default();
         let agents = topology::read();
+        let addresses = agents.iter().filter_map(|agent| agent.pci);
+        let mut gpus: Vec<_> = addresses.collect();
+        gpus.dedup_by_key(|address| PciAddress::device(*address));
         let start = start_event(config);
         let time = start.time;
         let mut correlator = Correlator::new(start, config.starts_paused, agents, describer);
@@ -75,7 +84,13 @@ impl<'a> Pipeline<'a> {
         if let Some(plan) = &config.inspection {
             correlator.set_plan(plan.clone());
         }
+        let gpus =
+            gpus.into_iter().filter_map(|address| Some((correlator.gpu_at(address)?, address)));
+        let period = GPU_STATE_PERIODS[usize::from(config.reports_status)];
+        let gpu_state =
+            (config.gpu_state != Wish::No).then(|| Sampler::start(gpus.collect(), period));
         Ok(Self {
+            gpu_state: gpu_state.transpose().map_err(Error::system("start a thread"))?,
             config: config.clone(),
             correlator,
             spaces,
@@ -83,6 +98,7 @@ impl<'a> Pipeline<'a> {
             last_tick: time,
             read_until: time,
             stacks: Stacks::default(),
+            stack_owners: StackOwners::default(),
             cpu,
             namer,
             earlier_kernels: EarlierKernels::default(),
@@ -100,6 +116,9 @@ impl<'a> Pipeline<'a> {
             self.correlator.record(record, functions);
         } else if let Some(stack) = self.stacks.record(record, &mut self.spaces, walker) {
             self.correlator.stack(stack.sent, stack.id, stack.lasts);
+            if self.config.reports_status && stack.id.0 == stack.sent {
+                self.stack_owners.add(stack.pid, stack.id);
+            }
         }
         self.deliver()
     }
@@ -173,9 +192,27 @@ impl<'a> Pipeline<'a> {
         for_probes
     }
 
+    fn take_gpu_state(&mut self) {
+        for news in self.gpu_state.iter().flat_map(Sampler::news) {
+            match news {
+                News::State(state) => self.correlator.note(Event::GpuState(state)),
+                News::Missing(why) if self.config.gpu_state == Wish::Yes => {
+                    self.correlator.shortfall(
+                        None,
+                        None,
+                        GapReason::NoGpuState { why },
+                        self.last_tick,
+                    );
+                }
+                News::Missing(_) => {}
+            }
+        }
+    }
+
     /// A feed has read what was sent before `time`: all of it, if `is_complete`.
     pub fn caught_up(&mut self, time: Time, is_complete: bool) -> Result<(), Error> {
         self.stacks.pass_on(now(), &self.namer);
+        self.take_gpu_state();
         if let Some(cpu) = &mut self.cpu {
             cpu.tick(&mut self.correlator, &self.namer);
         }
@@ -209,6 +246,7 @@ impl<'a> Pipeline<'a> {
         if let Some(cpu) = &mut self.cpu {
             cpu.add_to_status(status, &mut self.correlator);
         }
+        status.retired_stacks.extend(self.stack_owners.take_retired());
     }
 
     pub fn finish_cpu(&mut self, end: Time) -> Result<(), Error> {
@@ -221,6 +259,7 @@ impl<'a> Pipeline<'a> {
     pub fn tidy(&mut self, walker: &mut dyn Walker) {
         self.cpu.iter_mut().for_each(Cpu::tidy);
         self.correlator.source.tidy(self.read_until);
+        self.stack_owners.tidy(|pid| self.correlator.has_process(pid));
         self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, walker));
     }
 

@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{
-    Agent, CallCounts, Event, FunctionId, Gap, GapReason, Loss, ProcessId, Span, Stack, StackId,
-    Start, Status, Time,
+    Agent, AgentId, CallCounts, Event, FunctionId, Gap, GapReason, Loss, PciAddress, ProcessId,
+    Span, Stack, StackId, Start, Status, Time,
 };
 use rocprof_bpf_records::{
     cpu,
@@ -71,6 +71,11 @@ impl<S: Source> Correlator<S> {
 
     pub fn note(&mut self, event: Event) {
         self.output.push(event);
+    }
+
+    /// The id of the GPU with this address.
+    pub fn gpu_at(&self, address: PciAddress) -> Option<AgentId> {
+        self.output.gpu_at(address)
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
@@ -152,6 +157,10 @@ impl<S: Source> Correlator<S> {
         if let Some(process) = self.processes.values_mut().find(|process| process.pid() == pid) {
             process.add_earlier_kernel(kernel, &mut self.output, status);
         }
+    }
+
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.processes.values().any(|process| process.pid() == pid)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -296,6 +305,7 @@ impl<S: Source> Correlator<S> {
         let since_tick = Span::between(self.output.last_tick.min(time), time);
         process.get_mut().note_losses(change.lost, since_tick, &mut self.output);
         process.get_mut().recover_unsent(time, &mut self.source, &mut self.output);
+        process.get_mut().conclude_troubles(Time(u64::MAX), &mut self.source, &mut self.output);
         if change.kind == kind::EXEC {
             return process.get_mut().end_program(time, true, &mut self.output);
         }
@@ -371,7 +381,10 @@ impl<S: Source> Correlator<S> {
     pub fn tick(&mut self, time: Time) {
         self.output.last_tick = time;
         self.cpu_threads.tick(time);
-        self.processes.values_mut().for_each(|process| process.tick(time, &mut self.output));
+        for process in self.processes.values_mut() {
+            process.tick(time, &mut self.output);
+            process.conclude_troubles(time, &mut self.source, &mut self.output);
+        }
         self.give_up_on_unclaimed(time, |waiting| {
             waiting.span.is_some() && time.since(waiting.noted) > UNCLAIMED_NS
         });
@@ -463,7 +476,8 @@ impl<S: Source> Correlator<S> {
                 self.call(&call, bytemuck::cast_slice(&frame.arguments), functions);
             }
         }
-        for (_, process) in self.processes.drain() {
+        for (_, mut process) in self.processes.drain() {
+            process.conclude_troubles(Time(u64::MAX), &mut self.source, &mut self.output);
             process.end(end, Fate::OutlivesTrace, &mut self.output);
         }
         self.suspend(false, end);

@@ -1,6 +1,8 @@
 //! A function whose calls are recorded. A record names it by its place in the source's list.
 
-use rocprof_bpf_model::{Domain, Function, FunctionId};
+use std::sync::Arc;
+
+use rocprof_bpf_model::{Claim, Domain, Function, FunctionId};
 use rocprof_bpf_symbols::{
     actions::Action,
     catalogue::{Role, Signature},
@@ -11,6 +13,9 @@ pub struct TracedFunction {
     pub signature: Signature,
     /// In some file, the kernel single-steps its first instruction.
     pub is_stepped: bool,
+    /// For the ledger, which keeps one with each allocation.
+    pub(crate) shared_name: Arc<str>,
+    pub(crate) claim: Option<Claim>,
 }
 
 impl TracedFunction {
@@ -25,7 +30,8 @@ impl TracedFunction {
             harmless_results: signature.harmless_result.into_iter().collect(),
             purpose: Action::purpose(signature.action, domain),
         };
-        Self { definition, signature, is_stepped: false }
+        let claim = definition.claim();
+        Self { definition, signature, is_stepped: false, shared_name: name.into(), claim }
     }
 
     /// Nothing else in the trace depends on seeing every call of it.

@@ -28,4 +28,4 @@ pub use budget::Budget;
 pub use correlator::Correlator;
 pub use function::TracedFunction;
 pub use process::EarlierKernel;
-pub use source::{Description, Request, ShimKind, Source, Verdict};
+pub use source::{Description, Occupants, Request, ShimKind, Source, Verdict};

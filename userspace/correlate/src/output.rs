@@ -3,7 +3,7 @@
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{
     Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
-    ProcessId, Span, StackId, Start, Time,
+    PciAddress, ProcessId, Span, StackId, Start, Time,
 };
 use rocprof_bpf_symbols::catalogue;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,6 +22,8 @@ pub struct Output {
     pub stop: Time,
     pub last_tick: Time,
     pub domains: Domains,
+    /// A flag has asked for them, so their lack is a gap. By default they are taken if they come.
+    pub expects_driver_events: bool,
     pub starts_paused: bool,
     /// Whether processes that lack the shim are given it.
     pub injects: bool,
@@ -46,6 +48,8 @@ impl Output {
             stop: Time(u64::MAX),
             last_tick: start.time,
             domains: start.domains,
+            expects_driver_events: !start.omits_chatty_calls
+                && start.domains.contains_any(&Domain::KFD),
             events: vec![Event::Start(start)],
             requests: Vec::new(),
             stack_aliases: FxHashMap::default(),
@@ -128,6 +132,10 @@ impl Output {
         }
         self.events.push(Event::Agent(self.agents[index].clone()));
         self.agents.get(index)
+    }
+
+    pub fn gpu_at(&self, address: PciAddress) -> Option<AgentId> {
+        Some(self.agents.iter().find(|agent| agent.pci == Some(address))?.id)
     }
 
     pub fn known_agent(&self, id: AgentId) -> Option<&Agent> {

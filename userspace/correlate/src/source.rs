@@ -1,6 +1,6 @@
 //! What correlating asks of the source of its records, which may do I/O.
 
-use rocprof_bpf_model::{FunctionId, Kernel};
+use rocprof_bpf_model::{Agent, FunctionId, Kernel, Neighbour};
 use rocprof_bpf_records::ring::ThreadSeen;
 use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME, Library};
 
@@ -43,7 +43,22 @@ pub enum Verdict {
     },
 }
 
+/// Who else holds memory on a GPU.
+#[derive(Default)]
+pub struct Occupants {
+    /// The largest first.
+    pub neighbours: Vec<Neighbour>,
+    pub total_bytes: Option<u64>,
+    /// Why they are not known, or not named.
+    pub caveat: Option<String>,
+}
+
 pub trait Source {
+    /// All but the process with this pid.
+    fn occupants(&mut self, _gpu: &Agent, _pid: u32) -> Occupants {
+        Occupants::default()
+    }
+
     fn describe(&mut self, seen: &ThreadSeen) -> Verdict;
     /// Of a process that the probes have not met.
     fn may_want(&self, pid: u32) -> bool;

@@ -52,7 +52,9 @@ impl Block {
                 Entry::Activity(Activity { span, .. }) => {
                     activities.push((span.start, Reverse(span.nanoseconds), index))
                 }
-                Entry::Remark(_) | Entry::Cpu(_) => self.order.push(index),
+                Entry::Remark(_) | Entry::Cpu(_) | Entry::Incident(_) | Entry::GpuState(_) => {
+                    self.order.push(index)
+                }
                 Entry::Measurement(measurement) => {
                     let Measured::Samples { samples, .. } = &measurement.content else { continue };
                     size += samples.len();
@@ -151,6 +153,12 @@ impl<'a> Reading<'a> {
             match context.view.entry(&block.events[*index]) {
                 Entry::Activity(activity) => self.activity(activity)?,
                 Entry::Remark(remark) => self.remark(&remark)?,
+                Entry::Incident(incident) => self
+                    .exporters_of(Some(incident.process))
+                    .try_for_each(|exporter| exporter.incident(incident))?,
+                Entry::GpuState(state) => {
+                    self.exporters_of(None).try_for_each(|exporter| exporter.gpu_state(state))?
+                }
                 Entry::Cpu(on_cpu) => {
                     let own = on_cpu.process.id;
                     let traced = context.survey.workers.get(&own).copied().unwrap_or(own);

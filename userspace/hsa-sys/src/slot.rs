@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use crate::types::{
     Agent, Executable, PitchedPointer, PointerInfo, Pool, Queue, QueueErrorHandler, QueueRequest,
-    ScratchEvent, Signal, Status, Symbol, Times,
+    ScratchEvent, Signal, Status, Symbol, SystemEventHandler, Times,
 };
 
 pub use crate::table::{Part, Slot};
@@ -98,10 +98,13 @@ slots! {
     Amd 16 hsa_amd_memory_async_copy_on_engine(u64, Agent, u64, Agent, usize, u32, *const Signal, Signal, u32, bool) -> Status;
     Amd 28 hsa_amd_pointer_info(u64, *mut PointerInfo, usize, usize, usize) -> Status;
     Amd 33 hsa_amd_signal_create(i64, u32, *const Agent, u64, *mut Signal) -> Status;
+    Amd 36 hsa_amd_register_system_event_handler(SystemEventHandler, Out) -> Status;
     Amd 37 hsa_amd_queue_intercept_create(Agent, u32, u32, QueueErrorHandler, *mut c_void, u32, u32, *mut *mut Queue) -> Status;
     Amd 40 hsa_amd_memory_async_copy_rect(Pitched, Dim3, Pitched, Dim3, Dim3, Agent, u32, u32, *const Signal, Signal) -> Status;
     Amd 57 hsa_amd_vmem_handle_create(Pool, usize, u32, u64, *mut u64) -> Status;
     Amd 58 hsa_amd_vmem_handle_release(u64) -> Status;
+    Amd 59 hsa_amd_vmem_map(u64, usize, usize, u64, u64) -> Status;
+    Amd 60 hsa_amd_vmem_unmap(u64, usize) -> Status;
     Amd 68 hsa_amd_queue_get_info(*mut Queue, u32, Out) -> Status;
     Amd 71 hsa_amd_signal_wait_all(u32, Out, Out, Out, u64, u32, Out) -> u32;
     Amd 78 hsa_amd_memory_async_batch_copy(*const c_void, u32, u32, *const Signal) -> Status;

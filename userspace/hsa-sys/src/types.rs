@@ -7,6 +7,8 @@ use core::{
 
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
+pub const ERROR: Status = 0x1000;
+pub const OUT_OF_RESOURCES: Status = 0x1008;
 
 macro_rules! handles {
     ($($name:ident),*) => {$(
@@ -101,6 +103,17 @@ impl Packet {
         Self::of_words([header, handler as usize as u64, user_data, 0, 0, 0, 0, 0])
     }
 
+    /// The signals that must be zero before the queue goes past it. Null ones stand for none.
+    pub fn awaited(&self) -> [Signal; 5] {
+        // SAFETY: both are 64 bytes with no padding.
+        let [_, first, second, third, fourth, fifth, ..]: [u64; 8] =
+            unsafe { core::mem::transmute(*self) };
+        match self.kind() {
+            packet::BARRIER_AND => [first, second, third, fourth, fifth].map(Signal),
+            _ => [Signal(0); 5],
+        }
+    }
+
     pub fn kind(&self) -> u8 {
         self.header as u8
     }
@@ -183,6 +196,22 @@ pub struct ScratchEvent {
 
 pub type QueueErrorHandler = Option<unsafe extern "C" fn(Status, *mut Queue, *mut c_void)>;
 
+/// A fault or an exception. For an exception, the low half of `address` is the type of reset, and
+/// the high half its cause.
+#[repr(C)]
+pub struct SystemEvent {
+    pub kind: u32,
+    pub agent: Agent,
+    pub address: u64,
+    pub reasons: u32,
+}
+
+pub const MEMORY_FAULT_EVENT: u32 = 0;
+pub const HARDWARE_EXCEPTION_EVENT: u32 = 1;
+
+/// The runtime takes the event as dealt with if any handler returns [`SUCCESS`].
+pub type SystemEventHandler = unsafe extern "C" fn(*const SystemEvent, *mut c_void) -> Status;
+
 /// An element of `hsa_amd_queue_create`'s argument.
 #[repr(C)]
 pub struct QueueRequest {
@@ -226,6 +255,8 @@ pub mod agent_info {
     pub const ENGINES: u32 = 0xA00C;
     pub const ARRAYS_PER_ENGINE: u32 = 0xA00D;
     pub const PCI_DOMAIN: u32 = 0xA00F;
+    /// The number by which the driver knows it.
+    pub const DRIVER_ID: u32 = 0xA112;
     pub const DIES: u32 = 0xA111;
 }
 

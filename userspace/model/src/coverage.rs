@@ -87,6 +87,10 @@ pub enum GapReason {
     CpuRecordsLost { count: u64 },
     FilteredOut,
     EarlierKernel,
+    NoDriverEvents { why: String },
+    DriverEventsLost,
+    MalformedDriverEvents { count: u64 },
+    NoGpuState { why: String },
 }
 
 impl GapReason {
@@ -137,6 +141,10 @@ impl fmt::Display for GapReason {
             Self::EarlierKernel => {
                 f.write_str("a kernel was running before the trace began, and is older than it is shown")
             }
+            Self::NoDriverEvents { why } => write!(f, "the driver's events are missing: {why}"),
+            Self::DriverEventsLost => f.write_str("some of the driver's events were lost: it made them faster than they were read"),
+            Self::MalformedDriverEvents { count } => write!(f, "{count} of the driver's events could not be understood"),
+            Self::NoGpuState { why } => write!(f, "part of the GPUs' state is missing: {why}"),
             Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",
@@ -239,5 +247,19 @@ impl ProcessEnd {
     pub fn signal(&self) -> Option<u16> {
         const SIGNAL_BITS: u16 = 0x7f;
         Some(self.wait_status & SIGNAL_BITS).filter(|signal| *signal != 0)
+    }
+
+    /// The same, but for those with which a job is asked to end.
+    pub fn crash_signal(&self) -> Option<u16> {
+        // Hang-up, interrupt, broken pipe and terminate.
+        const POLITE_SIGNALS: [u16; 4] = [1, 2, 13, 15];
+        self.signal().filter(|signal| !POLITE_SIGNALS.contains(signal))
+    }
+
+    /// Whether it failed so soon after `time` that what happened then may be why.
+    pub fn is_failure_soon_after(&self, time: Time) -> bool {
+        const SOON_NS: u64 = 60_000_000_000;
+        let was_asked_to_end = self.signal() != self.crash_signal();
+        self.wait_status != 0 && !was_asked_to_end && self.time.since(time) < SOON_NS
     }
 }

@@ -258,6 +258,13 @@ pub struct PciAddress {
     pub location: u32,
 }
 
+impl PciAddress {
+    /// That of the whole GPU, of which this may be a partition.
+    pub fn device(self) -> Self {
+        Self { location: self.location & 0xfff8, ..self }
+    }
+}
+
 impl std::fmt::Display for PciAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let bus = self.location >> 8 & 0xff;

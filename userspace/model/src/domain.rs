@@ -20,10 +20,14 @@ pub enum Domain {
     Copy,
     Allocation,
     Scratch,
+    KfdQueue,
+    KfdMigration,
+    KfdMapping,
+    KfdDropped,
 }
 
 /// A domain, its name in rocprofv3's files, its category, and its name in statistics.
-const TABLE: [(Domain, &str, &str, &str); 16] = [
+const TABLE: [(Domain, &str, &str, &str); 20] = [
     (Domain::HipRuntime, "HIP_RUNTIME_API", "hip_api", "HIP_API"),
     (Domain::HipCompiler, "HIP_COMPILER_API", "hip_api", "HIP_API"),
     (Domain::HsaCore, "HSA_CORE_API", "hsa_api", "HSA_API"),
@@ -40,6 +44,10 @@ const TABLE: [(Domain, &str, &str, &str); 16] = [
     (Domain::Copy, "MEMORY_COPY", "memory_copy", "MEMORY_COPY"),
     (Domain::Allocation, "MEMORY_ALLOCATION", "memory_allocation", "MEMORY_ALLOCATION"),
     (Domain::Scratch, "SCRATCH_MEMORY", "scratch_memory", "SCRATCH_MEMORY"),
+    (Domain::KfdQueue, "KFD_QUEUE", "kfd", "KFD"),
+    (Domain::KfdMigration, "KFD_PAGE_MIGRATE", "kfd", "KFD"),
+    (Domain::KfdMapping, "KFD_PAGE_FAULT", "kfd", "KFD"),
+    (Domain::KfdDropped, "KFD_EVENT_DROPPED_EVENTS", "kfd", "KFD"),
 ];
 
 impl Domain {
@@ -47,7 +55,19 @@ impl Domain {
     pub const HSA: [Self; 4] = [Self::HsaCore, Self::HsaAmd, Self::HsaImage, Self::HsaFinalizer];
     pub const MARKERS: [Self; 3] = [Self::MarkerCore, Self::MarkerControl, Self::MarkerName];
     /// What the shim reports.
-    pub const GPU: [Self; 4] = [Self::Kernel, Self::Copy, Self::Allocation, Self::Scratch];
+    pub const GPU: [Self; 8] = [
+        Self::Kernel,
+        Self::Copy,
+        Self::Allocation,
+        Self::Scratch,
+        Self::KfdQueue,
+        Self::KfdMigration,
+        Self::KfdMapping,
+        Self::KfdDropped,
+    ];
+    /// The driver's events.
+    pub const KFD: [Self; 4] =
+        [Self::KfdQueue, Self::KfdMigration, Self::KfdMapping, Self::KfdDropped];
 
     pub fn all() -> impl Iterator<Item = Self> {
         TABLE.iter().map(|row| row.0)

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Agent, Allocation, Call, Coverage, CpuSample, Dispatch, Ending, Enumeration, Function, Gap,
-    Inspection, Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin, Process, ProcessEnd,
-    Scratch, Stack, Start, Thread, ThreadId, Time, Timing, Turn, WallClock,
+    GpuState, Incident, Inspection, Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin,
+    Process, ProcessEnd, Scratch, Stack, Start, Thread, ThreadId, Time, Timing, Turn, WallClock,
 };
 
 /// Events are in the order in which they became complete, which is not the order of their times.
@@ -42,6 +42,8 @@ pub enum Event {
     StillOpen,
     Turn(Turn),
     CpuSample(CpuSample),
+    Incident(Incident),
+    GpuState(GpuState),
 }
 
 impl Event {

@@ -89,6 +89,7 @@ impl Definitions {
             Event::Gap(gap) => gap.process,
             Event::Loss(loss) => loss.process,
             Event::ProcessEnd(end) => Some(end.process),
+            Event::Incident(incident) => Some(incident.process),
             Event::Measurement(measurement) => Some(measurement.process),
             _ => self.process_of(event.thread()?),
         }

@@ -87,6 +87,8 @@ impl Event {
             Self::ProcessEnd(end) => Span::at(end.time),
             Self::Turn(turn) => turn.span(),
             Self::CpuSample(sample) => Span::at(sample.time),
+            Self::Incident(incident) => incident.span,
+            Self::GpuState(state) => Span::at(state.time),
             _ => return None,
         })
     }
@@ -193,6 +195,18 @@ impl Event {
             Self::CpuSample(sample) => {
                 visit!(visitor: Thread [&mut sample.thread], Stack sample.stack.iter_mut());
                 &mut sample.time
+            }
+            Self::Incident(incident) => {
+                visit!(visitor: Process [&mut incident.process], Agent incident.gpu.iter_mut());
+                for site in incident.what.sites_mut() {
+                    visit!(visitor: Stack site.stack.iter_mut());
+                    visitor.time(&mut site.time);
+                }
+                &mut incident.span.start
+            }
+            Self::GpuState(state) => {
+                visit!(visitor: Agent [&mut state.gpu]);
+                &mut state.time
             }
             Self::Measurement(measurement) => {
                 visit!(visitor: Process [&mut measurement.process]);

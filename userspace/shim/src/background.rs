@@ -12,7 +12,7 @@ use std::{
 use rocprof_bpf_records::shim::REPEAT_NS;
 
 use crate::{
-    outlet,
+    driver_events, outlet,
     process::{self, lock},
     queues::{self, Queue, registry},
     tracked::{definitions, signal_pool},
@@ -39,8 +39,10 @@ fn round() -> bool {
     }
     if outlet::has_listener() && now >= *next_repeat {
         definitions::repeat();
+        driver_events::record_status();
         *next_repeat = now + REPEAT_NS;
     }
+    driver_events::keep_reading();
     registry::all().for_each(Queue::release_if_stuck);
     let is_busy = queues::collect_finished();
     if is_busy && outlet::is_active() {
@@ -86,5 +88,6 @@ pub fn stop() {
     thread.thread().unpark();
     let _ = thread.join();
     definitions::repeat();
+    driver_events::record_status();
     outlet::say_goodbye();
 }

@@ -5,6 +5,7 @@
 //! - `queues`: the job's own queues, whose packets the `publisher` holds back for a moment.
 //! - `inspect`: counters, thread trace and PC sampling.
 //! - `background`: the shim's own thread.
+//! - `trouble`: faults and failed allocations. `driver_events`: evictions, page faults and resets.
 //! - `tracked`: code objects, signals and memory.
 //! - `outlet`: how records leave the process.
 //! - `runtime` and `process`: ROCr as it was before the hooks, and the process around it.
@@ -28,6 +29,7 @@
 )]
 
 mod background;
+mod driver_events;
 mod entry;
 mod hooks;
 mod inspect;
@@ -38,3 +40,4 @@ mod publisher;
 mod queues;
 mod runtime;
 mod tracked;
+mod trouble;

@@ -46,6 +46,8 @@ pub struct KnownAgent {
     pub handle: Agent,
     pub pools: Vec<Pool>,
     pub description: shim::Agent,
+    /// The number by which the driver knows it.
+    pub driver_id: u32,
 }
 
 static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
@@ -135,7 +137,8 @@ fn describe(handle: Agent) -> Option<KnownAgent> {
         name: info(handle, agent_info::NAME),
         product: info(handle, agent_info::PRODUCT),
     };
-    Some(KnownAgent { handle, pools, description })
+    let driver_id = if device == DEVICE_GPU { info(handle, agent_info::DRIVER_ID) } else { 0 };
+    Some(KnownAgent { handle, pools, description, driver_id })
 }
 
 impl Runtime {

@@ -1,8 +1,8 @@
 //! Sorts each kind of event into one of the few shapes that readers know.
 
 use rocprof_bpf_model::{
-    Event, GapReason, Inspection, Level, Loss, Measurement, Process, ProcessEnd, ProcessId,
-    Purpose, Span, Start, Time,
+    Event, GapReason, GpuState, Incident, Inspection, Level, Loss, Measurement, Process,
+    ProcessEnd, ProcessId, Purpose, Span, Start, Time,
 };
 
 use crate::{Activity, CpuDetail, Detail, OnCpu, View};
@@ -15,6 +15,8 @@ pub enum Entry<'a> {
     Exit(&'a ProcessEnd),
     Activity(Activity<'a>),
     Cpu(OnCpu<'a>),
+    Incident(&'a Incident),
+    GpuState(&'a GpuState),
     Remark(Remark<'a>),
     Inspection(&'a Inspection),
     Measurement(&'a Measurement),
@@ -61,6 +63,8 @@ impl<'a> Entry<'a> {
             }
             Event::Gap(gap) => remark(gap.process, gap.span, Subject::Gap(&gap.reason)),
             Event::Loss(loss) => remark(loss.process, loss.span, Subject::Loss(loss)),
+            Event::Incident(incident) => Self::Incident(incident),
+            Event::GpuState(state) => Self::GpuState(state),
             Event::Start(start) => Self::Start(start),
             Event::End(time) => Self::End(*time),
             Event::Process(process) => Self::Process(process),

@@ -158,6 +158,23 @@ fn matches_rocm_6_3_and_7_2() {
         ("offsetof(HsaApiTable, tools_)", offset_of!(Root, tools)),
         ("offsetof(hsa_amd_event_scratch_alloc_end_t, flags)", offset_of!(ScratchEvent, flags)),
         ("offsetof(hsa_amd_event_scratch_alloc_end_t, size)", offset_of!(ScratchEvent, bytes)),
+        ("HSA_AMD_AGENT_INFO_DRIVER_UID", agent_info::DRIVER_ID as usize),
+        ("HSA_STATUS_ERROR", ERROR as usize),
+        ("HSA_STATUS_ERROR_OUT_OF_RESOURCES", OUT_OF_RESOURCES as usize),
+        ("HSA_AMD_GPU_MEMORY_FAULT_EVENT", MEMORY_FAULT_EVENT as usize),
+        ("HSA_AMD_GPU_HW_EXCEPTION_EVENT", HARDWARE_EXCEPTION_EVENT as usize),
+        (
+            "offsetof(hsa_amd_event_t, memory_fault.virtual_address)",
+            offset_of!(SystemEvent, address),
+        ),
+        (
+            "offsetof(hsa_amd_event_t, memory_fault.fault_reason_mask)",
+            offset_of!(SystemEvent, reasons),
+        ),
+        (
+            "offsetof(hsa_amd_event_t, hw_exception.reset_cause)",
+            offset_of!(SystemEvent, address) + 4,
+        ),
         ("HSA_AMD_QUEUE_INFO_DOORBELL_ID", QUEUE_INFO_DOORBELL as usize),
     ];
     compare(Rocm::V6_3, [3, 2, 2], (71, 4), &newer);

@@ -8,20 +8,9 @@ use end_to_end::{
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use testbed::{paths, promises};
+use testbed::promises;
 
 const STEPS: usize = 40;
-
-/// Each metric's name, with each of its labels.
-fn series_of(page: &str) -> Vec<String> {
-    let series = page.lines().filter(|it| !it.starts_with('#')).map(|line| {
-        let (name, labels) = line.split_once(['{', ' ']).unwrap();
-        let labels =
-            labels.split("\",").filter_map(|it| Some(format!(" {}", it.split_once("=\"")?.0)));
-        name.to_owned() + &labels.collect::<String>()
-    });
-    series.collect()
-}
 
 /// Returns it at its last pause.
 fn run_a_rank(stage: &Stage, agent: &mut Agent) -> Running {
@@ -67,15 +56,10 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     prometheus.number("sum(rocprof_bpf_memory_in_use_bytes) >= 64 * 2^20");
     assert!(prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total)") > 0.0);
 
-    promises::keep("metrics", series_of(&agent.page()));
-    let dashboard = fs::read_to_string(paths::root().join("deploy/dashboard.json")).unwrap();
-    let dashboard = dashboard
-        .replace("$instance", ".*")
-        .replace("$workload", ".*")
-        .replace("$__rate_interval", "1m");
-    for panel in serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].as_array().unwrap() {
-        prometheus.number(panel["targets"][0]["expr"].as_str().unwrap());
-    }
+    promises::keep("metrics", agent.series());
+    // These need another job, or another flag.
+    let others = ["gpu_event", "idle_seconds", "function_dropped"];
+    prometheus.each_panel(|query| !others.iter().any(|word| query.contains(word)));
     agent.stop();
 }
 
@@ -171,7 +155,7 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     agent.wait_for("outlet_up", |it| it == 1.0);
     promises::keep(
         "outlet-metrics",
-        series_of(&agent.page()).into_iter().filter(|it| it.ends_with("outlet")),
+        agent.series().into_iter().filter(|it| it.ends_with("outlet")),
     );
     assert!(!agent.stop().contains("hunter"));
 

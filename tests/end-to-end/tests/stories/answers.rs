@@ -42,7 +42,7 @@ fn llama_benchs_tokens_are_its_steps_and_the_advice_fits_a_job_of_graphs() {
     let fields = |key: &str| readers::fields(&json!({key: report[key]}));
     let promised = [fields("graphs"), fields("found_steps")].concat().into_iter();
     promises::keep(
-        "report",
+        "report-steps",
         promised.filter(|it| !it.contains("outliers[]") && !it.contains("pauses[]")),
     );
 
@@ -203,7 +203,7 @@ fn a_launch_through_a_shell_keeps_a_recording_that_open_shows_in_perfetto() {
     assert_eq!(written, ["hello_results.pftrace", "hello_results.rpb"]);
 
     let mut open = Running::start(&mut stage.tracer("open hello_results.rpb --port 0"));
-    open.wait_for_stdout("trace.pftrace");
+    open.wait_for_stdout("https://");
     let said = open.stderr();
     let port = said.split("-L 9001:127.0.0.1:").nth(1).unwrap().split(' ').next().unwrap();
     let mut browser = readers::python(&stage, "opened_trace.py", open.stdout().trim());

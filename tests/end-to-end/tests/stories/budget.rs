@@ -27,7 +27,7 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
     tracer.wait_for_stderr("info: restored the probe on hipEventQuery");
     spinner.nanoseconds("poll", 7);
     neighbour.resume();
-    neighbour.finish().succeeded();
+    let neighbours_pid = neighbour.finish().succeeded().pid;
     let said = tracer.interrupt().stderr;
     assert!(said.contains("hipEventQuery was not traced for a while"), "{said}");
 
@@ -53,7 +53,8 @@ fn a_spin_loses_its_probe_for_a_while_and_every_other_call_is_still_seen_once() 
     // The neighbour ran through both replacements of the links.
     assert!(trace.calls.iter().all(|it| matches!(it.ending, Ending::Returned(_)) || trace.name(it) == "hipEventQuery"));
     let mut steps = std::collections::BTreeMap::<_, Vec<u32>>::new();
-    for call in trace.calls_to("hipLaunchKernel") {
+    let launches = trace.calls_to("hipLaunchKernel").into_iter();
+    for call in launches.filter(|call| trace.pid(call.thread) == neighbours_pid) {
         steps.entry(call.thread).or_default().push(call.arguments[1] as u32);
     }
     assert!(

@@ -37,6 +37,11 @@ fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
     assert_eq!(first["kind"], fault, "{:#}", report["findings"]);
     testbed::promises::keep("findings", readers::fields(first));
     let planted = Some(said.trim().parse().unwrap()).filter(|it| *it > 0.0);
+    // The kernels with which it decodes keep the GPU busy. The first eight come before its steps.
+    let kernels = device_log::kernels(&stage, first["pid"].as_u64().unwrap() as u32).into_iter();
+    let decoding = kernels.filter(|it| fault == "decode_bound" && it.tag == 1).skip(8);
+    let planted =
+        planted.map(|it: f64| it - decoding.map(|it| it.end - it.start).sum::<u64>() as f64);
     let (planted, found) = (
         planted.unwrap_or_else(|| idle_ns(&stage, &first["pid"])),
         first[measure].as_f64().unwrap(),

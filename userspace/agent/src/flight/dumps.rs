@@ -1,14 +1,19 @@
 //! The thread that makes dumps, one at a time.
 
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, BufReader, Write},
     os::unix::net::UnixStream,
+    path::Path,
     sync::mpsc,
     thread::JoinHandle,
     time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::Result;
+use rocprof_bpf_analysis::crash::Crashes;
+use rocprof_bpf_model::{Event, recording::Reader};
+use rocprof_bpf_render::text;
 
 use super::{
     extract::{Parts, Request},
@@ -44,6 +49,14 @@ impl<W: Write> Write for Limited<W> {
     }
 }
 
+fn crashes_in(path: &Path) -> Result<Crashes> {
+    let read = |observe: &mut dyn FnMut(&Event)| {
+        let mut events = Reader::new(BufReader::new(File::open(path)?))?;
+        anyhow::Ok(events.try_for_each(|event| event.map(|event| observe(&event)))?)
+    };
+    Ok(Crashes::of(read)?.only_explained())
+}
+
 fn save(
     parts: Parts,
     request: &Request,
@@ -60,10 +73,26 @@ fn save(
     let written =
         parts.write(request, Limited { output: Folder::new_file(&partial)?, room: max_bytes });
     written.inspect_err(|_| _ = std::fs::remove_file(&partial))?;
-    dumps.trim(max_bytes - partial.metadata()?.len(), |_| false)?;
+    let crashes = crashes_in(&partial).unwrap_or_else(|error| {
+        log::error!(error:% = format!("{error:#}"); "cannot explain a dump");
+        Crashes::default()
+    });
+    let explanation = (!crashes.crashes.is_empty()).then(|| text::crash(&crashes));
+    let bytes =
+        partial.metadata()?.len() + explanation.as_ref().map_or(0, |text| text.len() as u64);
+    dumps.trim(max_bytes.saturating_sub(bytes), |_| false)?;
+    if let Some(explanation) = &explanation {
+        let beside = Folder::explanation_of(&path);
+        let _ = std::fs::remove_file(&beside);
+        Folder::new_file(&beside)?.write_all(explanation.as_bytes())?;
+    }
     std::fs::rename(partial, &path)?;
     let Cause { trigger, pid, job, what } = cause;
     log::warn!(trigger, pid, job:%, what:%, path:% = path.display(); "dumped the flight recorder");
+    if let Some(text) = explanation {
+        let explanation = text.lines().map(str::trim).collect::<Vec<_>>().join(" | ");
+        log::warn!(path:% = path.display(), explanation:%; "explained a crash");
+    }
     Ok(())
 }
 

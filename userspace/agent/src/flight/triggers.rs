@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use rocprof_bpf_model::{ProcessId, Span, Status, Time};
+use rocprof_bpf_model::{Happening, Incident, ProcessEnd, ProcessId, Span, Status, Time};
 use rocprof_bpf_view::{Activity, Detail, Entry, View};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::extract::Request;
 use crate::{config, parts::Moment};
-
-/// The signals with which a job is asked to end: hang-up, interrupt, broken pipe and terminate.
-const POLITE_SIGNALS: [u16; 4] = [1, 2, 13, 15];
 
 pub struct Cause {
     pub trigger: &'static str,
@@ -32,6 +29,10 @@ pub struct Triggers {
     last_dump: Option<Time>,
     /// Each hang gives one dump, however long it lasts.
     hung: FxHashSet<ProcessId>,
+    /// Their ends are no second cause.
+    faulted: FxHashSet<ProcessId>,
+    /// When each process was last refused memory. Most get over it, so that alone is no cause.
+    refused: FxHashMap<ProcessId, Time>,
 }
 
 fn is_over(nanoseconds: u64, threshold: Duration) -> bool {
@@ -40,7 +41,15 @@ fn is_over(nanoseconds: u64, threshold: Duration) -> bool {
 
 impl Triggers {
     pub fn new(config: config::Triggers) -> Self {
-        Self { config, suppressed: 0, fired: None, last_dump: None, hung: FxHashSet::default() }
+        Self {
+            config,
+            suppressed: 0,
+            fired: None,
+            last_dump: None,
+            hung: FxHashSet::default(),
+            faulted: FxHashSet::default(),
+            refused: FxHashMap::default(),
+        }
     }
 
     /// Says whether it will be dumped.
@@ -80,6 +89,40 @@ impl Triggers {
         }
     }
 
+    fn cause_of_end(&mut self, exit: &ProcessEnd) -> Option<(&'static str, Span, String)> {
+        let refused = self.refused.remove(&exit.process);
+        if self.faulted.remove(&exit.process) || !self.config.crash {
+            return None;
+        }
+        match refused.filter(|time| exit.is_failure_soon_after(*time)) {
+            Some(time) => {
+                Some(("out-of-memory", Span::between(time, exit.time), "out of GPU memory".into()))
+            }
+            None => {
+                Some(("crash", Span::at(exit.time), format!("signal {}", exit.crash_signal()?)))
+            }
+        }
+    }
+
+    fn trigger_of(&mut self, incident: &Incident) -> Option<&'static str> {
+        let trigger = match incident.what {
+            Happening::Fault(_) => self.faulted.insert(incident.process).then_some("fault"),
+            Happening::Reset { .. } => Some("reset"),
+            Happening::OutOfMemory(_) => {
+                self.refused.insert(incident.process, incident.span.start);
+                None
+            }
+            Happening::Eviction { .. }
+            | Happening::PageFault { .. }
+            | Happening::Migration { .. }
+            | Happening::Unmapping { .. }
+            | Happening::Throttling { .. }
+            | Happening::ResetOver
+            | Happening::Dropped { .. } => None,
+        };
+        trigger.filter(|_| self.config.crash)
+    }
+
     #[inline]
     pub fn observe(&mut self, entry: &Entry<'_>, view: &View) {
         let is_dumped = match entry {
@@ -90,18 +133,15 @@ impl Triggers {
                 let span = Span::between(asked_for, activity.span.end());
                 self.fire(trigger, activity.process.id, span, &activity.name(), view)
             }
-            Entry::Exit(exit) => {
-                let is_crash = |signal: &u16| self.config.crash && !POLITE_SIGNALS.contains(signal);
-                let Some(signal) = exit.signal().filter(is_crash) else { return };
-                self.fire(
-                    "crash",
-                    exit.process,
-                    Span::at(exit.time),
-                    &format!("signal {signal}"),
-                    view,
-                )
+            Entry::Exit(exit) if let Some((trigger, span, what)) = self.cause_of_end(exit) => {
+                self.fire(trigger, exit.process, span, &what, view)
             }
-            Entry::Start(_)
+            Entry::Incident(incident) if let Some(trigger) = self.trigger_of(incident) => self
+                .fire(trigger, incident.process, incident.span, &incident.what.to_string(), view),
+            Entry::Exit(_)
+            | Entry::Incident(_)
+            | Entry::GpuState(_)
+            | Entry::Start(_)
             | Entry::End(_)
             | Entry::Process(_)
             | Entry::Remark(_)
@@ -134,6 +174,8 @@ impl Triggers {
             }
         }
         self.hung = hung;
+        self.faulted.retain(|process| status.processes.contains(process));
+        self.refused.retain(|process, _| status.processes.contains(process));
     }
 
     pub fn take(&mut self, at: Moment) -> Option<Dump> {

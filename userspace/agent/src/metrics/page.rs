@@ -11,7 +11,8 @@ use super::{
     sums::{OutletHealth, Sums},
 };
 
-const TRIGGERS: [&str; 5] = ["api-error", "crash", "hang", "slow-call", "slow-kernel"];
+const TRIGGERS: [&str; 8] =
+    ["api-error", "crash", "fault", "hang", "out-of-memory", "reset", "slow-call", "slow-kernel"];
 
 enum Sample {
     Number(f64),
@@ -127,7 +128,20 @@ impl Page {
         self.series("step_seconds_total workload", "The sum of those steps' durations.", &sums.steps, |sum| seconds(sum.nanoseconds));
         self.series("function_dropped workload function", "The overhead budget has dropped it in the last minute, so its series are withheld.", &sums.dropped, |it| number(*it));
         self.series("oldest_unfinished_seconds workload", "The age of the oldest unfinished call, kernel or copy.", &sums.oldest_unfinished, |it| seconds(*it));
+        self.series("gpu_events_total gpu workload event", "Faults, failed allocations and the driver's events, counted by each process that saw them.", &sums.incidents, |sum| number(sum.count));
+        self.series("gpu_event_seconds_total gpu workload event", "The sum of those events' durations.", &sums.incidents, |sum| seconds(sum.nanoseconds));
         self.series("processes workload coverage", "Live processes, by what is seen of them.", &sums.processes, |it| number(*it));
+    }
+
+    fn gpus(&mut self, sums: &Sums) {
+        for gauge in rocprof_bpf_model::Gauge::ALL {
+            let states = sums.gpu_states.iter();
+            let rows = states.filter_map(|(gpu, state)| {
+                Some((vec![&gpu[..]], Sample::Number(state.value(gauge)?)))
+            });
+            let help = format!("The GPU's {}.", gauge.title());
+            self.add(&format!("gpu_{} gpu", gauge.name()), &help, rows);
+        }
     }
 
     #[rustfmt::skip]
@@ -157,6 +171,7 @@ impl Page {
 pub fn families(sums: &Sums) -> Vec<MetricFamily> {
     let mut page = Page::default();
     page.workloads(sums);
+    page.gpus(sums);
     page.agent(sums);
     page.0
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rocprof_bpf_model::{
-    CallCounts, Dispatch, FunctionId, Level, ProcessId, Purpose, Status, Time,
+    CallCounts, Dispatch, FunctionId, GpuState, Incident, Level, ProcessId, Purpose, Status, Time,
 };
 use rocprof_bpf_view::{
     Activity, BusyTime, Detail, Entry, Remark, RunningKernels, Subject, View, idle::IdleCauses,
@@ -69,6 +69,9 @@ pub struct Sums {
     pub oldest_unfinished: Series<1, u64>,
     pub steps: Series<1, Work>,
     pub dropped: Series<2, u64>,
+    pub incidents: Series<3, Work>,
+    /// The latest of each GPU, by its address.
+    pub gpu_states: BTreeMap<Arc<str>, GpuState>,
     pub dumps: BTreeMap<&'static str, u64>,
     pub lost_by_probes: u64,
     pub gaps: u64,
@@ -145,6 +148,14 @@ impl Sums {
         }
     }
 
+    fn add_incident(&mut self, incident: &Incident, view: &View) {
+        let job = &label(view.job(Some(incident.process)));
+        let labels = [view.gpu_address(incident.gpu), job, &incident.what.name().into()];
+        let sum = self.incidents.at(labels, self.room());
+        sum.count += 1;
+        sum.nanoseconds = sum.nanoseconds.saturating_add(incident.span.nanoseconds);
+    }
+
     #[inline]
     pub fn observe(&mut self, entry: &Entry<'_>, view: &View) {
         self.idle_causes.observe(entry, view);
@@ -152,6 +163,7 @@ impl Sums {
             Entry::Start(start) => {
                 self.now = start.time;
                 self.fresh_calls.clear();
+                self.gpu_states.clear();
                 self.running_kernels = RunningKernels::default();
                 self.running_steps = RunningSteps::default();
             }
@@ -163,6 +175,10 @@ impl Sums {
                 Subject::Gap(reason) => self.gaps += u64::from(!reason.is_intended()),
                 Subject::Coverage(_) => {}
             },
+            Entry::Incident(incident) => self.add_incident(incident, view),
+            Entry::GpuState(state) => {
+                self.gpu_states.insert(view.gpu_address(Some(state.gpu)).clone(), (*state).clone());
+            }
             Entry::End(_)
             | Entry::Process(_)
             | Entry::Exit(_)
@@ -277,6 +293,7 @@ impl Sums {
         self.calls.expire(before);
         self.waiting.expire(before);
         self.steps.expire(before);
+        self.incidents.expire(before);
         // An idle GPU has a busy time too.
         for gpu in view.gpu_addresses() {
             self.gpu_busy.at([gpu], self.room());

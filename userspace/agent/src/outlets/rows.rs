@@ -78,7 +78,15 @@ fn row_of<'a>(entry: Entry<'a>, view: &'a View) -> Option<Row<'a>> {
             let row = row_at(Span::at(exit.time), Some(exit.process), view);
             Some(Row { kind: "exit", amount: exit.wait_status.into(), ..row })
         }
+        Entry::Incident(incident) => Some(Row {
+            kind: "gpu_event",
+            name: incident.what.to_string().into(),
+            gpu: view.gpu_address(incident.gpu),
+            amount: incident.what.bytes().unwrap_or(0),
+            ..row_at(incident.span, Some(incident.process), view)
+        }),
         Entry::Start(_)
+        | Entry::GpuState(_)
         | Entry::End(_)
         | Entry::Process(_)
         | Entry::Inspection(_)

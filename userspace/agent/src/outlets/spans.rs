@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
-use rocprof_bpf_model::{self as model, GapReason, Process, ProcessId, arguments, label};
+use rocprof_bpf_model::{self as model, GapReason, Incident, Process, ProcessId, arguments, label};
 use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Subject, View};
 
 use super::{
@@ -145,6 +145,15 @@ fn remark_span(remark: &Remark<'_>, batch: &Batch) -> Option<Span> {
     })
 }
 
+fn incident_span(incident: &Incident, batch: &Batch, view: &View) -> Span {
+    let Incident { process, gpu, span, what } = incident;
+    let owner = owner(batch, Some(*process));
+    let own = id_of((owner, gpu, span.start, span.nanoseconds, what.name(), what.address()));
+    let mut span = span_at(*span, what.to_string(), "gpu_event", batch);
+    span.attributes.push(KeyValue::text("rocprof.gpu", view.gpu_address(*gpu)));
+    Span { trace_id: [id_of(owner), own].concat(), span_id: own.into(), ..span }
+}
+
 /// With whose it is.
 fn span_of(entry: Entry<'_>, batch: &Batch, view: &View) -> Option<(Option<ProcessId>, Span)> {
     match entry {
@@ -152,7 +161,11 @@ fn span_of(entry: Entry<'_>, batch: &Batch, view: &View) -> Option<(Option<Proce
             Some((Some(activity.process.id), activity_span(&activity, batch, view)?))
         }
         Entry::Remark(remark) => Some((remark.process, remark_span(&remark, batch)?)),
+        Entry::Incident(incident) => {
+            Some((Some(incident.process), incident_span(incident, batch, view)))
+        }
         Entry::Start(_)
+        | Entry::GpuState(_)
         | Entry::End(_)
         | Entry::Process(_)
         | Entry::Exit(_)

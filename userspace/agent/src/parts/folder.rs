@@ -62,6 +62,11 @@ impl Folder {
         Ok(self.list()?.iter().filter_map(Stored::number).max().map_or(1, |last| last + 1))
     }
 
+    /// A dump of a crash has this beside it, and the two go together.
+    pub fn explanation_of(recording: &Path) -> PathBuf {
+        recording.with_extension("txt")
+    }
+
     pub fn new_file(path: &Path) -> io::Result<File> {
         File::options().write(true).create_new(true).mode(0o600).open(path)
     }
@@ -69,11 +74,15 @@ impl Folder {
     /// Removes the oldest until the rest fit, and any of which `is_stale` says so. Returns the
     /// bytes that are left.
     pub fn trim(&self, max_bytes: u64, is_stale: impl Fn(&Stored) -> bool) -> io::Result<u64> {
-        let all = self.list()?;
+        let mut all = self.list()?;
+        for stored in &mut all {
+            stored.bytes += Self::explanation_of(&stored.path).metadata().map_or(0, |it| it.len());
+        }
         let mut total = all.iter().map(|it| it.bytes).sum();
         for stored in all {
             if total > max_bytes || is_stale(&stored) {
                 fs::remove_file(&stored.path)?;
+                let _ = fs::remove_file(Self::explanation_of(&stored.path));
                 total -= stored.bytes;
             }
         }

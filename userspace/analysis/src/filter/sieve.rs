@@ -112,6 +112,10 @@ impl Sieve {
                     && (remark.is_coverage() || touches(extent, self.hull))
             }
             Entry::Exit(exit) => self.has_process(exit.process) && touches(extent, self.hull),
+            Entry::Incident(incident) => {
+                self.has_process(incident.process) && touches(extent, self.hull)
+            }
+            Entry::GpuState(_) => touches(extent, self.hull),
             Entry::Process(process) => self.has_process(process.id),
             Entry::Measurement(measurement) => {
                 self.has_measurements = true;

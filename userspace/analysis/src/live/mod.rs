@@ -8,7 +8,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use rocprof_bpf_model::{Event, ProcessId, Status, Time};
+use rocprof_bpf_model::{AgentId, Domain, Event, GpuState, ProcessId, Status, Time};
 use rocprof_bpf_view::{Entry, Interval, RunningKernels, View, idle::IdleCauses};
 
 pub use idling::IdleReason;
@@ -23,6 +23,8 @@ pub struct Live {
     usage: BTreeMap<Option<ProcessId>, Usage>,
     idle_causes: IdleCauses,
     running: RunningKernels,
+    /// The latest of each GPU.
+    gpu_states: BTreeMap<AgentId, GpuState>,
     last_status: Time,
     /// Shares of time have been given up to here.
     reported_until: Time,
@@ -49,6 +51,14 @@ impl Live {
             }
             Entry::Remark(remark) => {
                 self.usage.entry(remark.process).or_default().add_remark(&remark, &self.view)
+            }
+            Entry::GpuState(state) => drop(self.gpu_states.insert(state.gpu, state.clone())),
+            Entry::Incident(incident) => {
+                // Page faults and migrations are how managed memory always works.
+                if matches!(incident.what.domain(), None | Some(Domain::KfdQueue)) {
+                    let usage = self.usage.entry(Some(incident.process)).or_default();
+                    usage.notes.insert(incident.what.to_string());
+                }
             }
             Entry::End(_)
             | Entry::Process(_)
@@ -78,6 +88,7 @@ impl Live {
         let host = self.usage.get(&None);
         let period = Period {
             view: &self.view,
+            gpu_states: &self.gpu_states,
             now,
             nanoseconds: now.since(self.last_status),
             settled,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocprof_bpf_model::{Process, Time};
+use rocprof_bpf_model::{AgentId, GpuState, Process, Time};
 use rocprof_bpf_view::{Interval, Spans, View, Weight};
 use serde::Serialize;
 
@@ -39,6 +39,9 @@ pub struct Row {
     pub lacks_waits: bool,
     /// The main one, in the last few seconds.
     pub idle_reason: Option<IdleReason>,
+    /// Only of a GPU: its gauges, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub state: BTreeMap<&'static str, f64>,
     pub kernels: Vec<Share>,
     pub calls: Vec<Share>,
     /// What these numbers lack.
@@ -60,6 +63,7 @@ pub(super) type Member<'a> = (&'a Process, &'a Usage);
 /// The time that a snapshot is of.
 pub(super) struct Period<'a> {
     pub view: &'a View,
+    pub gpu_states: &'a BTreeMap<AgentId, GpuState>,
     pub now: Time,
     /// Counts are of the time since the last snapshot.
     pub nanoseconds: u64,
@@ -164,7 +168,14 @@ impl Period<'_> {
         for address in BTreeSet::from_iter(self.view.gpu_addresses()) {
             let mut users = members.to_vec();
             users.retain(|(_, usage)| usage.gpus.contains_key(address));
-            snapshot.gpus.push(self.row(address.to_string(), &users, Some(address)));
+            let mut row = self.row(address.to_string(), &users, Some(address));
+            let own = self
+                .gpu_states
+                .values()
+                .filter(|it| self.view.gpu_address(Some(it.gpu)) == address);
+            row.state
+                .extend(own.flat_map(GpuState::known).map(|(gauge, value)| (gauge.name(), value)));
+            snapshot.gpus.push(row);
         }
         snapshot
     }

@@ -48,6 +48,10 @@ fn affects(reason: &GapReason) -> Affects {
         | EarlierKernel
         | NotListening { .. }
         | StacksLost { .. }
+        | NoDriverEvents { .. }
+        | DriverEventsLost
+        | MalformedDriverEvents { .. }
+        | NoGpuState { .. }
         | CpuInPart { .. }
         | NoCpu { .. }
         | CpuRecordsLost { .. }

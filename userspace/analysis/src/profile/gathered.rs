@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    Call, Dispatch, Domain, Function, FunctionId, GapReason, KernelId, Marker, MarkerKind,
-    ProcessId, Purpose, ThreadId, arguments,
+    Agent, AgentId, Call, Dispatch, Domain, Function, FunctionId, GapReason, Gauge, GpuState,
+    Happening, Incident, KernelId, Marker, MarkerKind, PciAddress, ProcessId, Purpose, ThreadId,
+    arguments,
 };
 use rocprof_bpf_view::{
     Activity, Detail, Distribution, Flames, GraphLaunch, Interval, Remark, Subject, Transfer, View,
@@ -25,6 +26,14 @@ const MAX_RANGE_NAME_CHARACTERS: usize = 200;
 
 /// `None` stands for all further grids.
 pub type Grid = Option<[u32; 3]>;
+
+/// A whole GPU: its host's number in a recording of several, and its address.
+type Device = (Option<u64>, PciAddress);
+
+fn device_of(gpu: AgentId, view: &View) -> Option<Device> {
+    let agent = view.definitions().agents.get(&gpu)?;
+    Some((agent.property(Agent::HOST), agent.pci?.device()))
+}
 
 /// One whole marker range.
 #[derive(Clone, Copy)]
@@ -65,6 +74,8 @@ pub struct Gathered {
     pub ranges: FxHashMap<String, FxHashMap<ProcessId, Vec<Range>>>,
     /// By direction, and by the greatest power of four that their size reaches.
     pub copies: BTreeMap<(&'static str, u64), CopySums>,
+    /// Each reading of a shader clock: its time, and the hertz.
+    clocks: FxHashMap<Device, Vec<(u64, f64)>>,
     pub flames: Flames,
     pub shortfalls: Shortfalls,
 }
@@ -116,6 +127,30 @@ impl Gathered {
         } else if let Subject::Gap(GapReason::NewLibrary { .. }) = remark.subject {
             self.miss(remark.process, Wait::Unseen, Interval::default());
         }
+    }
+
+    pub fn add_incident(&mut self, incident: &Incident) {
+        if let Happening::Eviction { .. } = incident.what {
+            let host = self.hosts.entry(incident.process).or_default();
+            let evicted = &mut host.waits[Wait::Evicted as usize];
+            // The driver tells of one eviction once for each of the process's GPUs.
+            let is_new =
+                evicted.last().is_none_or(|last| last.overlap(incident.span.into()).is_none());
+            *host.evictions.entry(incident.what.to_string()).or_default() += u64::from(is_new);
+            evicted.push(incident.span.into());
+        }
+    }
+
+    pub fn add_gpu_state(&mut self, state: &GpuState, view: &View) {
+        if let Some((device, hertz)) =
+            device_of(state.gpu, view).zip(state.value(Gauge::ShaderClock))
+        {
+            self.clocks.entry(device).or_default().push((state.time.0, hertz));
+        }
+    }
+
+    pub fn clock_of(&self, gpu: AgentId, view: &View) -> &[(u64, f64)] {
+        device_of(gpu, view).and_then(|device| self.clocks.get(&device)).map_or(&[], Vec::as_slice)
     }
 
     /// Some allocation may have gone unseen.

@@ -12,6 +12,8 @@ use super::memory::{CostlyCopy, Memory};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     FilteredOut,
+    /// The driver had taken all of the process's queues off their GPUs.
+    Evicted,
     Unseen,
     Decode,
     PageableCopy,
@@ -42,6 +44,8 @@ pub struct Host {
     pub loads: Vec<Interval>,
     /// By what failed, and how.
     pub errors: BTreeMap<String, Vec<Interval>>,
+    /// How often the driver evicted its queues, by why.
+    pub evictions: BTreeMap<String, u64>,
     pub began_in_trace: bool,
     pub ended_in_trace: bool,
     pub work: Vec<Work>,

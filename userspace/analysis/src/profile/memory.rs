@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rocprof_bpf_model::{Call, Function, Parameter};
+use rocprof_bpf_model::{Call, Claim, Function};
 
 const TINY_COPY_BYTES: u64 = 4096;
 /// Values of `hipMemcpyKind`.
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
 const BY_ADDRESS: u32 = 4;
-/// Every copy has its destination and its source first. A release has its address first.
+/// Every copy has its destination and its source first.
 const DESTINATION_WORD: usize = 0;
 const SOURCE_WORD: usize = 1;
-const ADDRESS_WORD: usize = 0;
 /// From pinned memory, an asynchronous copy returns sooner than this, and than any bus could carry it.
 const PINNED_CALL_NS: u64 = 50_000;
 const FASTEST_BUS_BYTES_PER_NS: u64 = 64;
@@ -27,20 +26,14 @@ pub enum CopyKind {
 /// What a function does to memory, and which of a call's words say so.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
-    Takes { address_word: usize, bytes_word: usize, is_registration: bool },
-    Releases,
+    Claims(Claim),
     Copies { bytes_word: usize, kind: CopyKind, is_async: bool },
     Unknown,
 }
 
-fn word_where(function: &Function, is_it: impl Fn(&Parameter) -> bool) -> Option<usize> {
-    let parameter = function.parameters.iter().find(|parameter| is_it(parameter))?;
-    Some(parameter.word.into())
-}
-
 impl CopyKind {
     fn of(function: &Function) -> Self {
-        let kind_word = word_where(function, |parameter| parameter.name == "kind");
+        let kind_word = function.word_where(|parameter| parameter.name == "kind");
         if function.name.contains("HtoD") {
             Self::Fixed(HOST_TO_DEVICE)
         } else if function.name.contains("DtoH") {
@@ -56,29 +49,12 @@ impl CopyKind {
 impl Effect {
     pub fn of(function: &Function) -> Self {
         let has = |part| function.name.contains(part);
-        if !function.name.starts_with("hip") || has("Graph") {
-            return Self::Unknown;
-        }
-        if has("Free") || has("Unregister") {
-            return Self::Releases;
-        }
-        let is_size = |parameter: &Parameter| ["size", "sizeBytes"].contains(&&parameter.name[..]);
-        let Some(bytes_word) = word_where(function, is_size) else { return Self::Unknown };
-        if has("Memcpy") {
-            return Self::Copies {
-                bytes_word,
-                kind: CopyKind::of(function),
-                is_async: has("Async"),
-            };
-        }
-        if has("HostRegister") {
-            return Self::Takes { address_word: ADDRESS_WORD, bytes_word, is_registration: true };
-        }
-        match word_where(function, |parameter| parameter.is_output) {
-            Some(address_word) if has("Malloc") || has("Alloc") => {
-                Self::Takes { address_word, bytes_word, is_registration: false }
+        let is_copy = function.name.starts_with("hip") && has("Memcpy") && !has("Graph");
+        match function.bytes_word().filter(|_| is_copy) {
+            Some(bytes_word) => {
+                Self::Copies { bytes_word, kind: CopyKind::of(function), is_async: has("Async") }
             }
-            _ => Self::Unknown,
+            None => function.claim().map_or(Self::Unknown, Self::Claims),
         }
     }
 }
@@ -149,7 +125,7 @@ impl Memory {
     /// Of a call that succeeded.
     pub fn observe(&mut self, call: &Call, effect: Effect) -> Option<CostlyCopy> {
         match effect {
-            Effect::Takes { address_word, bytes_word, is_registration } => {
+            Effect::Claims(Claim::Takes { address_word, bytes_word, is_registration }) => {
                 let block = Block {
                     bytes: call.word(bytes_word)?,
                     since: call.span.start.0,
@@ -157,7 +133,9 @@ impl Memory {
                 };
                 self.blocks.insert(call.word(address_word)?, block);
             }
-            Effect::Releases => self.release(call.word(ADDRESS_WORD)?, call),
+            Effect::Claims(Claim::Releases { address_word }) => {
+                self.release(call.word(address_word)?, call)
+            }
             Effect::Copies { bytes_word, kind, is_async } => {
                 return self.judge_copy(call, call.word(bytes_word)?, kind, is_async);
             }

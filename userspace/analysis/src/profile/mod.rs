@@ -53,6 +53,8 @@ impl Profile {
             Entry::Exit(exit) => {
                 self.gathered.hosts.entry(exit.process).or_default().ended_in_trace = true;
             }
+            Entry::Incident(incident) => self.gathered.add_incident(incident),
+            Entry::GpuState(state) => self.gathered.add_gpu_state(state, &self.view),
             Entry::End(time) => {
                 self.end = self.end.max(time);
                 self.is_whole = true;

@@ -73,6 +73,11 @@ impl Timeline {
         (!may_lack_some).then_some(count)
     }
 
+    /// The part of `spans`, within the window, in which its queues were evicted.
+    pub fn evicted_within(&self, spans: &Spans, window: Interval) -> u64 {
+        self.waits[Wait::Evicted as usize].within(window).map(|part| spans.covered(part)).sum()
+    }
+
     /// The time of the window that was neither filtered out nor hidden from the trace.
     pub fn seen_of(&self, window: Interval) -> u64 {
         let missing = [Wait::FilteredOut, Wait::Unseen].map(|how| &self.waits[how as usize]);

@@ -54,7 +54,8 @@ impl Contents {
                 idle.add(&divider.divide(part));
             }
         });
-        contents.uses_ns = idle.uses(timeline.busy.covered(ran));
+        contents.uses_ns =
+            idle.uses(timeline.busy.covered(ran), timeline.evicted_within(&timeline.busy, ran));
         contents
     }
 

@@ -19,6 +19,7 @@ pub enum Use {
     Decode,
     Neighbour,
     Unseen,
+    Evicted,
 }
 
 /// Nanoseconds of one gap or of many, by cause.
@@ -66,11 +67,13 @@ impl Division {
         seen + self.behind_neighbour + self.nothing_launched
     }
 
-    /// `running` is the time between the gaps. What was filtered out has no use.
-    pub fn uses(&self, running: u64) -> BTreeMap<Use, u64> {
+    /// `running` is the time between the gaps, and `suspended` the part of it in which the kernels
+    /// had been evicted. What was filtered out has no use.
+    pub fn uses(&self, running: u64, suspended: u64) -> BTreeMap<Use, u64> {
         let copying = self.of(Wait::PageableCopy) + self.of(Wait::TinyCopy) + self.of(Wait::Copy);
         BTreeMap::from([
-            (Use::Running, running + self.helper_kernels),
+            (Use::Running, running - suspended + self.helper_kernels),
+            (Use::Evicted, self.of(Wait::Evicted) + suspended),
             (Use::NothingLaunched, self.nothing_launched),
             (Use::Launching, self.of(Wait::Launch)),
             (Use::Synchronization, self.of(Wait::Synchronization)),

@@ -10,6 +10,7 @@ use super::{
     division::{Division, Use},
     idle::{Idle, Pattern},
     kinds::Kind,
+    slowdown::SlowClock,
 };
 use crate::profile::{Host, Timeline, Wait};
 
@@ -180,10 +181,28 @@ impl Search<'_> {
         }
     }
 
+    /// What the driver and the hardware cost.
+    fn outside_the_job(&mut self) {
+        let Evidence { timeline, idle, .. } = self.evidence;
+        let evictions = &timeline.host.evictions;
+        if let Some((why, _)) = evictions.iter().max_by_key(|(_, count)| **count) {
+            let count = evictions.values().sum();
+            let evidence = format!("It did so {count} times. Most often, it had the {why}.");
+            self.add(Finding::new(Kind::Evicted, idle.uses()[&Use::Evicted], count, evidence));
+        }
+        if let Some(SlowClock { lost_ns, highest_hertz, fallen_hertz }) = idle.slow_clock {
+            let [highest, fallen] = [highest_hertz, fallen_hertz].map(|hertz| hertz / 1e6);
+            let evidence = format!(
+                "The shader clock fell from {highest:.0} MHz to {fallen:.0} MHz, and the same kernels then took longer."
+            );
+            self.add(Finding::new(Kind::SlowClock, lost_ns, 0, evidence));
+        }
+    }
+
     /// A use of time that is large has a finding, though no habit explains it.
     fn large_uses(&mut self) {
         let all = self.evidence.idle.uses();
-        let rest = self.rest.uses(0);
+        let rest = self.rest.uses(0, 0);
         let calls = |waits: &[Wait]| {
             waits.iter().map(|wait| self.evidence.timeline.host.counts[*wait as usize].calls).sum()
         };
@@ -239,7 +258,8 @@ impl Search<'_> {
 }
 
 fn timed(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let is_seen = |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched);
+    let is_seen =
+        |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched | Cause::Evicted);
     let has_cpu = evidence.causes.iter().any(is_seen);
     let mut search = Search { evidence, rest: evidence.idle.time, found: Vec::new() };
     // With --cpu, the code that the host was in says more than these two.
@@ -252,6 +272,7 @@ fn timed(evidence: &Evidence<'_>) -> Vec<Finding> {
     search.set_apart(Kind::Pauses, Pattern::Pause, (!has_cpu).then_some(pauses));
     search.habits();
     search.other_kernels();
+    search.outside_the_job();
     search.large_uses();
     if has_cpu {
         search.with_cpu();

@@ -45,6 +45,8 @@ pub struct Occupancy {
     pub computing: Spans,
     /// When two or more were computing.
     pub shared: Spans,
+    /// Readings of its shader clock: their times, and the hertz.
+    pub clock: Vec<(u64, f64)>,
     /// The busiest first.
     processes: Vec<ProcessId>,
 }
@@ -112,6 +114,7 @@ fn describe(id: AgentId, mut users: Vec<User<'_>>, profile: &Profile) -> (Gpu, O
         name: gpu.name.clone(),
         shared: Spans::shared(users.iter().map(|user| &user.own)),
         computing,
+        clock: profile.gathered.clock_of(id, &profile.view).to_vec(),
         processes: users.iter().map(|user| user.timeline.process).collect(),
     };
     (gpu, occupancy)

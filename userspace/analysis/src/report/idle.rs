@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_view::{Interval, Role, Spans, Work, steps::Ending};
-use rustc_hash::FxHashMap;
 
 use super::{
     division::{Divider, Division, OnGpu, Use},
     gpus::Occupancy,
+    slowdown::{SlowClock, slowdown},
 };
 use crate::profile::{Timeline, Wait};
 
@@ -16,7 +16,6 @@ const SMALL_KERNEL_NS: u64 = 50_000;
 /// Beyond these, the host is doing work of its own, or HIP is loading code.
 const MAX_BETWEEN_LAUNCHES_NS: u64 = 1_000_000;
 const MAX_LAUNCH_GAP_NS: u64 = 20_000_000;
-const MIN_RUNS_ALONE: u64 = 5;
 
 /// What a gap is like. It has the first of these that fits, or none.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,36 +46,16 @@ pub struct Gaps {
 pub struct Idle {
     pub window: Interval,
     running: u64,
+    /// Of `running`: its kernels had begun, and were evicted.
+    suspended: u64,
     pub time: Division,
     by_pattern: [Gaps; PATTERNS],
     /// How much longer its kernels took beside another process's than alone.
     pub slowed_by_neighbour: u64,
+    pub slow_clock: Option<SlowClock>,
     /// When RCCL's kernels ran, and how much of that its other kernels ran too.
     pub in_collectives: u64,
     pub hidden_in_collectives: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Sum {
-    count: u64,
-    nanoseconds: u64,
-}
-
-fn slowdown(kernels: &[&Work], shared: &Spans) -> u64 {
-    let mut times = FxHashMap::<_, (Sum, Sum)>::default();
-    for kernel in kernels {
-        let length = kernel.ran.length();
-        let (alone, beside) = times.entry(kernel.kernel).or_default();
-        let sum = if shared.covered(kernel.ran) > length / 2 { beside } else { alone };
-        sum.count += 1;
-        sum.nanoseconds = sum.nanoseconds.saturating_add(length);
-    }
-    let mut slower_by = 0.0;
-    for (alone, beside) in times.values().filter(|(alone, _)| alone.count >= MIN_RUNS_ALONE) {
-        let mean_alone = alone.nanoseconds as f64 / alone.count as f64;
-        slower_by += beside.nanoseconds as f64 - mean_alone * beside.count as f64;
-    }
-    slower_by as u64
 }
 
 /// One gap, and the kernels on either side of it.
@@ -148,9 +127,16 @@ impl Idle {
 
         let mut idle = Self::default();
         idle.add_gaps(timeline, work.split_first()?, &on_gpu);
-        idle.running = spans_of(&work, |_| true).total();
+        let running = spans_of(&work, |_| true);
+        idle.running = running.total();
+        idle.suspended = timeline.evicted_within(&running, idle.window);
+        // A kernel that was evicted has taken longer for that reason.
+        let evicted = &timeline.waits[Wait::Evicted as usize];
+        let undisturbed: Vec<_> =
+            work.iter().copied().filter(|it| evicted.covered(it.ran) == 0).collect();
+        idle.slow_clock = SlowClock::of(&undisturbed, &gpu.clock);
         if !gpu.shared.intervals().is_empty() {
-            idle.slowed_by_neighbour = slowdown(&work, &gpu.shared);
+            idle.slowed_by_neighbour = slowdown(&undisturbed, &gpu.shared);
         }
         let collectives = spans_of(&work, |kernel| kernel.role == Role::Collective);
         idle.in_collectives = collectives.total();
@@ -200,22 +186,6 @@ impl Idle {
 
     /// They add up to its length.
     pub fn uses(&self) -> BTreeMap<Use, u64> {
-        self.time.uses(self.running)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_kernel_that_takes_longer_beside_another_process_is_put_down_to_it() {
-        let kernel = |index: u64| {
-            let length = if index < 6 { 40 } else { 70 };
-            Work { ran: Interval::new(index * 100, index * 100 + length), ..Work::default() }
-        };
-        let kernels: Vec<_> = (0..8).map(kernel).collect();
-        let shared = Spans::of(vec![Interval::new(600, 800)]);
-        assert_eq!(slowdown(&Vec::from_iter(&kernels), &shared), 60);
+        self.time.uses(self.running, self.suspended)
     }
 }

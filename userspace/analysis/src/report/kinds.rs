@@ -36,6 +36,8 @@ pub enum Kind {
     ExposedCollectives,
     WarmUp,
     Pauses,
+    Evicted,
+    SlowClock,
 }
 
 impl Kind {
@@ -53,7 +55,11 @@ impl Kind {
             Cause::Core => Self::Core,
             Cause::Throttled => Self::Throttled,
             Cause::Blocked => Self::Blocked,
-            Cause::RocmCall | Cause::Launched | Cause::Requests | Cause::Unknown => return None,
+            Cause::RocmCall
+            | Cause::Launched
+            | Cause::Requests
+            | Cause::Unknown
+            | Cause::Evicted => return None,
         })
     }
 
@@ -174,6 +180,14 @@ impl Kind {
             Self::Pauses => (
                 "The job pauses between steps",
                 "That is no fault in a server that waits for requests. Otherwise --cpu names the code.",
+            ),
+            Self::Evicted => (
+                "The driver took the job's queues off the GPU",
+                "That is no fault of the job's kernels. Leave GPU memory some room, and turn off NUMA balancing.",
+            ),
+            Self::SlowClock => (
+                "Kernels grew slower as the GPU's clock fell",
+                "Look at its power and temperature in Perfetto: it has met its power cap, or is not cooled enough.",
             ),
             Self::Blocked => (
                 "The GPU waits while the host is blocked",

@@ -4,6 +4,7 @@
 //!   `causes`: the code behind them, from `--cpu`.
 //! - `findings`: the faults that they add up to, each of one of the `kinds`.
 //! - `steps`, and the `contents` of one. `graphs`, `markers` and `gpus`: the GPU's time by each.
+//! - `slowdown`: what a neighbour or a fallen clock added to kernels.
 //! - `flames`: GPU time and idle time by stack.
 
 mod causes;
@@ -16,6 +17,7 @@ mod graphs;
 mod idle;
 mod kinds;
 mod markers;
+mod slowdown;
 mod steps;
 
 use std::{cmp::Reverse, collections::BTreeMap};

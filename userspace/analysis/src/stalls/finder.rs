@@ -160,6 +160,8 @@ impl Finder {
             | Entry::Inspection(_)
             | Entry::Measurement(_)
             | Entry::Cpu(_)
+            | Entry::Incident(_)
+            | Entry::GpuState(_)
             | Entry::Nothing => {}
         }
     }

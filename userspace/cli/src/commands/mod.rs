@@ -3,6 +3,7 @@
 mod agent;
 mod attach;
 mod convert;
+mod crash;
 mod diff;
 mod doctor;
 mod dump;
@@ -66,6 +67,8 @@ pub enum Public {
     Report(report::Arguments),
     /// Say where stuck jobs are stuck
     Hang(hang::Arguments),
+    /// Say how a job died: which kernel faulted, and on whose memory; needs no root
+    Crash(crash::Arguments),
     /// Say what became slower or faster between two recordings; needs no root
     Diff(diff::Arguments),
     /// Ask a recording anything, in SQL; needs no root
@@ -119,6 +122,7 @@ impl Public {
             Self::Top(arguments) => top::run(&arguments, &invoker),
             Self::Report(arguments) => report::run(&arguments, &invoker),
             Self::Hang(arguments) => hang::run(&arguments),
+            Self::Crash(arguments) => crash::run(&arguments),
             Self::Diff(arguments) => diff::run(&arguments, &invoker),
             Self::Query(arguments) => query::run(&arguments),
             Self::Open(arguments) => open::run(&arguments, &invoker),
@@ -204,6 +208,7 @@ mod tests {
         let manual = concat!(
             include_str!("../../../../docs/rocprofv3.md"),
             include_str!("../../../../docs/containers.md"),
+            include_str!("../../../../docs/crashes.md"),
             include_str!("../../../../docs/kernels.md"),
             include_str!("../../../../docs/tracing.md")
         );

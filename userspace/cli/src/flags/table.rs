@@ -88,10 +88,11 @@ pub static GROUPS: &[Group] = &[
         one(Calls, "calls ROCPROF_BPF_CALLS", "HOW", "Trace calls in-process, which needs no root, or with uprobes [default: auto, which is in-process for -- APP]"),
         switch(Stacks, "stacks", "Record who called each launch, copy, allocation and synchronization"),
         optional(Cpu, "cpu", "HZ", "Record threads' states, and sample their stacks so often, to say why the GPU was idle; or off [default: 99]"),
+        switch(GpuState, "gpu-state", "Record each GPU's memory, clocks, power, temperature and ECC errors [default: on with no domain flag, but for the agent]"),
         one(MaxOverhead, "max-overhead", "PERCENT", "Stop probing, for a while, a function that costs a thread more; or off [default: 2% host-wide with no domain flag, else off]"),
         switch(Inject, "inject", "Load the shim into running processes that lack it, for GPU times"),
     ]),
-    tracing("What to trace [default: HIP calls but chatty ones, rocJPEG, markers, kernels and copies]", &[
+    tracing("What to trace [default: HIP calls but chatty ones, rocJPEG, markers, kernels, copies and evictions]", &[
         switch(SysTrace, "sys-trace s", "Everything"),
         switch(RuntimeTrace, "runtime-trace r", "Everything but HSA and HIP compiler calls"),
         switch(HipTrace, "hip-trace", "HIP calls of both kinds below"),
@@ -110,6 +111,11 @@ pub static GROUPS: &[Group] = &[
         switch(RcclTrace, "rccl-trace ROCPROF_RCCL_API_TRACE", "RCCL calls"),
         switch(RocdecodeTrace, "rocdecode-trace ROCPROF_ROCDECODE_API_TRACE", "rocDecode calls"),
         switch(RocjpegTrace, "rocjpeg-trace ROCPROF_ROCJPEG_API_TRACE", "rocJPEG calls"),
+        switch(KfdTrace, "kfd-trace", "The driver's events of all four kinds below"),
+        switch(KfdQueueTrace, "kfd-queue-trace ROCPROF_KFD_QUEUE_TRACE", "When the driver kept a process's queues off the GPU"),
+        switch(KfdPageMigrationTrace, "kfd-page-migration-trace ROCPROF_KFD_PAGE_MIGRATION_TRACE", "Migrations of managed memory"),
+        switch(KfdPageMappingTrace, "kfd-page-mapping-trace ROCPROF_KFD_PAGE_MAPPING_TRACE", "Page faults that the driver mended, and pages that it unmapped"),
+        switch(KfdDroppedEventsTrace, "kfd-dropped-events-trace ROCPROF_KFD_DROPPED_EVENTS_TRACE", "How many events the driver had no room for"),
     ]),
     tracing("When to trace", &[
         many(CollectionPeriod, "collection-period P", "DELAY:LENGTH:REPEAT", "Collect only in these periods; a REPEAT of 0 is for ever"),
@@ -119,7 +125,7 @@ pub static GROUPS: &[Group] = &[
     output("Output", &[
         one(OutputDirectory, "output-directory d ROCPROF_OUTPUT_PATH", "DIR", "Write DIR/NAME_<kind> [default: the working folder]"),
         one(OutputFile, "output-file o ROCPROF_OUTPUT_FILE_NAME", "NAME", "It and DIR may hold keys such as %pid% and %hostname%"),
-        many(OutputFormat, "output-format f ROCPROF_OUTPUT_FORMAT", "FORMAT", "pftrace, csv, json, otf2, rocpd, folded, pprof, or rpb to keep the recording [default: pftrace]"),
+        many(OutputFormat, "output-format f ROCPROF_OUTPUT_FORMAT", "FORMAT", "pftrace, csv, json, otf2, rocpd, folded, pprof, or rpb to keep the recording [default: pftrace rpb]"),
         one(Dialect, "dialect ROCPROF_BPF_DIALECT", "VERSION", "Spell as rocprofv3 6.2 or 7.0 does [default: 6.2]"),
         one(AgentIndex, "agent-index A ROCPROF_AGENT_INDEX", "KIND", "absolute, relative or type-relative; implies --dialect 7.0"),
         switch(GroupByQueue, "group-by-queue ROCPROF_GROUP_BY_QUEUE", "A track for each queue; false for each HIP stream [default: true]"),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs::File, path::PathBuf};
 use anyhow::{Context, Result};
 use rocprof_bpf_export::{ExportError, FileSet, Files, Survey, export};
 use rocprof_bpf_model::{Process, names::printable};
+use rocprof_bpf_render::text;
 
 use super::{
     interruption::Watch,
@@ -14,6 +15,7 @@ use super::{
 use crate::{
     flags::{self, Key},
     invoker::Invoker,
+    recordings::Input,
     request::{OutputRequest, template::Subject},
     say,
 };
@@ -150,7 +152,19 @@ impl Writer<'_> {
         } else {
             place.discard();
         }
+        if survey.may_have_crash && log::log_enabled!(log::Level::Warn) {
+            Self::explain_crashes(place)?;
+        }
         survey.inspection_failure.map_or(Ok(()), |reason| Err(anyhow::Error::msg(reason)))
+    }
+
+    fn explain_crashes(place: &Place) -> Result<()> {
+        let crashes =
+            Input { file: place.file.try_clone()?, path: &place.path }.crashes()?.only_explained();
+        if !crashes.crashes.is_empty() {
+            say!("\n{}", text::crash(&crashes).trim_end());
+        }
+        Ok(())
     }
 
     fn name_files(paths: &[PathBuf]) {

@@ -17,7 +17,9 @@ use crate::{
 
 const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
 /// With those that choose domains.
-const TRACE_FLAGS: [Key; 9] = [
+const TRACE_FLAGS: [Key; 11] = [
+    Key::Stacks,
+    Key::GpuState,
     Key::Cpu,
     Key::Container,
     Key::Pod,
@@ -82,12 +84,16 @@ pub fn tracing(
     if let Some(refused) = settings.0.keys().find(|key| !is_allowed(**key)) {
         let name = table::name_of(*refused);
         return Err(complain(&format!(
-            "the agent takes no --{name}: only domains, selections, --cpu, --max-overhead and --rocm-root"
+            "the agent takes no --{name}: only domains, selections, --cpu, --stacks, --gpu-state, --max-overhead and --rocm-root"
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
     if tracing.omits_chatty_calls {
         tracing.domains.set(Domain::Rccl, settings.switch(Key::RcclTrace) != Some(false));
+    }
+    // Many fleets have AMD's own exporter for this.
+    if tracing.gpu_state == collector::Wish::IfThere {
+        tracing.gpu_state = collector::Wish::No;
     }
     if config.metrics.only {
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));

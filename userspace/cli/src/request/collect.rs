@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer};
+use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer, Wish};
 use rocprof_bpf_model::Domain;
 
 use super::{
@@ -131,6 +131,11 @@ impl CollectRequest {
             inspection,
             records_stacks: settings.is_on(Key::Stacks),
             cpu_hertz: settings.one(Key::Cpu, hertz)?.flatten(),
+            gpu_state: match settings.switch(Key::GpuState) {
+                Some(true) => Wish::Yes,
+                None if is_default => Wish::IfThere,
+                _ => Wish::No,
+            },
             shim_to_inject: injects.then_some(embedded::SHIM),
             omits_chatty_calls: is_default,
             omits_registration: settings.is_on(Key::HipApi)

@@ -18,9 +18,13 @@ const RUNTIME: &[Domain] = &[
     Copy,
     Allocation,
     Scratch,
+    KfdQueue,
+    KfdMigration,
+    KfdMapping,
+    KfdDropped,
 ];
 const DEFAULT: &[Domain] =
-    &[HipRuntime, RocJpeg, MarkerCore, MarkerControl, MarkerName, Kernel, Copy];
+    &[HipRuntime, RocJpeg, MarkerCore, MarkerControl, MarkerName, Kernel, Copy, KfdQueue];
 
 /// These only add, and the text trace's flags with them.
 const AGGREGATES: &[(Key, &[&[Domain]])] = &[
@@ -51,6 +55,11 @@ const SPECIFIC: &[(Key, &[Domain])] = &[
     (Key::RcclTrace, &[Rccl]),
     (Key::RocdecodeTrace, &[RocDecode]),
     (Key::RocjpegTrace, &[RocJpeg]),
+    (Key::KfdTrace, &Domain::KFD),
+    (Key::KfdQueueTrace, &[KfdQueue]),
+    (Key::KfdPageMigrationTrace, &[KfdMigration]),
+    (Key::KfdPageMappingTrace, &[KfdMapping]),
+    (Key::KfdDroppedEventsTrace, &[KfdDropped]),
 ];
 
 pub fn is_flag(key: Key) -> bool {
@@ -92,6 +101,9 @@ mod tests {
         assert_eq!(domains("--hip-trace"), [HipRuntime, HipCompiler]);
         assert_eq!(domains("--hip-compiler-trace=false --hip-trace"), [HipRuntime]);
         assert_eq!(domains("--hsa-trace 0 --sys-trace --hip-compiler-trace no"), domains("-r"));
-        assert_eq!(domains("--marker-trace off --hip-trace false"), [RocJpeg, Kernel, Copy]);
+        assert_eq!(
+            domains("--marker-trace off --hip-trace false"),
+            [RocJpeg, Kernel, Copy, KfdQueue]
+        );
     }
 }

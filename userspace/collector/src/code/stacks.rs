@@ -33,6 +33,7 @@ const CODE_WAIT_NS: u64 = 1_000_000_000;
 
 /// What the calls that name the stack `sent` are to name instead.
 pub struct Sighting {
+    pub pid: u32,
     pub sent: u32,
     pub id: StackId,
     /// Otherwise only one call names it.
@@ -213,7 +214,7 @@ impl Stacks {
         if id == stack.id {
             self.awaiting_code.push_back((now(), stack, python));
         }
-        Some(Sighting { sent: head.id, id, lasts })
+        Some(Sighting { pid: head.pid, sent: head.id, id, lasts })
     }
 
     /// Hands on the stacks whose code objects have come, or will not.

@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn a_stack_is_retired_after_two_epochs_unless_a_thread_still_waits_in_it() {
         let mut ids = StackIds::default();
-        let sighting = |sent, first| Sighting { sent, id: StackId(first | OF_CPU), lasts: true };
+        let sighting =
+            |sent, first| Sighting { pid: 0, sent, id: StackId(first | OF_CPU), lasts: true };
         let are_new = [(1, 1), (2, 2), (3, 2)].map(|(sent, first)| ids.add(&sighting(sent, first)));
         assert_eq!(are_new, [true, true, false]);
         ids.begin_epoch(&FxHashSet::default());

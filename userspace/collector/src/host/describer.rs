@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use rocprof_bpf_correlate::{Description, ShimKind, Source, Verdict};
-use rocprof_bpf_model::{Time, label};
+use rocprof_bpf_correlate::{Description, Occupants, ShimKind, Source, Verdict};
+use rocprof_bpf_model::{Agent, Time, label};
 use rocprof_bpf_records::ring::ThreadSeen;
 use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashMap;
 
 use super::{
-    libraries, process,
+    libraries, occupants, process,
     unsent::{self, UnsentBatches},
     workload,
 };
@@ -128,6 +128,10 @@ impl Procfs {
 }
 
 impl Source for Procfs {
+    fn occupants(&mut self, gpu: &Agent, pid: u32) -> Occupants {
+        occupants::of(gpu, pid, &self.roots)
+    }
+
     fn may_want(&self, pid: u32) -> bool {
         let snapshot = || self.remembered.get(&pid).cloned().or_else(|| self.snapshot(pid));
         self.selection.is_empty() || snapshot().is_none_or(|it| it.description.is_some())

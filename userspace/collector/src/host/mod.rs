@@ -2,10 +2,11 @@
 
 pub mod clock;
 pub mod describer;
-
+pub(crate) mod gpu_files;
 pub mod libraries;
 pub mod maps;
 pub mod mounts;
+mod occupants;
 pub mod process;
 pub mod topology;
 pub(crate) mod unsent;

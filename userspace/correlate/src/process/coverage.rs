@@ -20,6 +20,8 @@ pub struct Counts {
     /// Graph launches and copies that HIP has yet to report. HIP 6.4 never reports some graphs.
     pub unreported_calls: u64,
     pub stacks_lost: u64,
+    /// Of the driver's.
+    pub malformed_lines: u64,
 }
 
 pub struct Shortfalls {
@@ -27,6 +29,8 @@ pub struct Shortfalls {
     pub counts: Counts,
     pub uses_runtime: bool,
     pub has_had_shim: bool,
+    /// With which its shim failed to read the driver's events, or zero. An old shim does not say.
+    pub driver_error: Option<i32>,
     has_submitted: bool,
     lasting_gaps: Vec<GapReason>,
     /// The source's own totals, as far as they have been passed on.
@@ -42,6 +46,7 @@ impl Shortfalls {
             counts: Counts::default(),
             uses_runtime: false,
             has_had_shim: false,
+            driver_error: None,
             has_submitted: false,
             lasting_gaps: Vec::new(),
             source_losses: Losses::default(),
@@ -139,6 +144,21 @@ impl Shortfalls {
         Coverage { process: self.process, span, level }
     }
 
+    fn why_no_driver_events(&self) -> Option<String> {
+        const ENOTSUP: i32 = 95;
+        match self.driver_error {
+            Some(0) => None,
+            Some(ENOTSUP) => {
+                Some("the driver tells of evictions and pages only from Linux 6.0".into())
+            }
+            Some(error) => Some(format!(
+                "the shim cannot read them from /dev/kfd: {}",
+                std::io::Error::from_raw_os_error(error)
+            )),
+            None => Some("its shim is too old: restart it with this release's `shim-env`".into()),
+        }
+    }
+
     /// Every gap that lasts as long as the process.
     pub fn reasons(&self, output: &Output) -> Vec<GapReason> {
         let counts = &self.counts;
@@ -160,6 +180,13 @@ impl Shortfalls {
         }
         if counts.unreported_calls > 0 {
             reasons.push(GapReason::UnreportedCalls { calls: counts.unreported_calls });
+        }
+        if output.expects_driver_events && self.has_gpu_times() {
+            reasons
+                .extend(self.why_no_driver_events().map(|why| GapReason::NoDriverEvents { why }));
+        }
+        if counts.malformed_lines > 0 {
+            reasons.push(GapReason::MalformedDriverEvents { count: counts.malformed_lines });
         }
         if counts.stacks_lost > 0 {
             reasons.push(GapReason::StacksLost { calls: counts.stacks_lost });

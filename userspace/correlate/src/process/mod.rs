@@ -3,20 +3,23 @@
 //! - `timeline`: threads, and the joining of calls with what they submitted.
 //! - `shim`: the shim's batches. `launches` and `captures`: kernels without the shim.
 //! - `markers`: ROCTx. `streams`: HIP's streams. `coverage`: what is missing, and why.
+//! - `troubles`: faults and failed allocations, with the `ledger` of its memory.
 //! - `earlier`: kernels that were running before the trace began.
 
 mod captures;
 mod coverage;
 mod earlier;
 mod launches;
+mod ledger;
 mod markers;
 mod shim;
 mod streams;
 mod timeline;
+mod troubles;
 
 use rocprof_bpf_model::{
     Call, Correlation, Domain, Ending, Event, FunctionId, Gap, GapReason, Process, ProcessEnd,
-    ProcessId, Span, Status, SystemId, Thread, ThreadId, Time,
+    ProcessId, Purpose, Site, Span, Status, SystemId, Thread, ThreadId, Time,
 };
 use rocprof_bpf_records::{
     maps::ThreadState,
@@ -41,6 +44,8 @@ use timeline::{HeldCall, Timeline};
 
 /// A probe that is dropped is gone within this long.
 const DROP_TAKES_NS: u64 = 1_000_000_000;
+
+const HIP_ERROR_OUT_OF_MEMORY: u32 = 2;
 
 /// When each function's probe was last dropped.
 type Drops = FxHashMap<FunctionId, Time>;
@@ -305,6 +310,10 @@ impl ProcessTrace {
             let hip = HipCall { process: &self.definition, tid, call: &call, function, text };
             self.launches.observe(&hip, &mut self.shim, &mut self.timeline, output);
         }
+        if is_hip && (function.claim.is_some() || function.definition.purpose == Purpose::Allocate)
+        {
+            self.note_memory_call(tid, &call, function);
+        }
         if !is_quiet {
             output.define(&function.definition);
         }
@@ -313,6 +322,31 @@ impl ProcessTrace {
         let stream = self.streams.of_call(&call, function);
         let held = HeldCall { call, stream, is_quiet, may_start_flow: !has(call_flag::INSIDE_HIP) };
         self.timeline.add_call(tid, record.depth.into(), held, horizon, output);
+    }
+
+    fn note_memory_call(&mut self, tid: u32, call: &Call, function: &TracedFunction) {
+        let Ending::Returned(result) = call.ending else { return };
+        let function_name = Some(function.shared_name.clone());
+        let site = Site {
+            function: function_name,
+            stack: call.stack,
+            ..self.timeline.site(tid, call.span.start)
+        };
+        let troubles = &mut self.shim.troubles;
+        if let (0, Some(claim)) = (result as u32, function.claim) {
+            troubles.ledger.observe(call, claim, site);
+        } else if result as u32 == HIP_ERROR_OUT_OF_MEMORY
+            && !function.definition.name.contains("Host")
+        {
+            let bytes = function.definition.bytes_word().and_then(|word| call.word(word));
+            troubles.note_failed_call(call.span, site, bytes.unwrap_or(0));
+        }
+    }
+
+    /// Writes the faults and failed allocations that have settled by `time`.
+    pub fn conclude_troubles(&mut self, time: Time, source: &mut impl Source, output: &mut Output) {
+        let who = (self.id(), self.pid());
+        self.shim.troubles.conclude(time, who, source, output);
     }
 
     /// The keys of threads that may or may not be inside the call that made a submission.
@@ -367,6 +401,8 @@ impl ProcessTrace {
 
     /// The program ends here: by `exec`, by exit, or else with the trace.
     pub fn end_program(&mut self, time: Time, has_ended: bool, output: &mut Output) {
+        let evictions = self.shim.driver_events.open(time, &self.timeline, output);
+        output.events.extend(evictions);
         self.shim.hip_reports.finish(&mut self.timeline, output);
         self.timeline.end_program(time, output);
         self.markers.abandon(time, output);
@@ -459,6 +495,7 @@ impl ProcessTrace {
         status.processes.push(process);
         status.memory.extend(self.shim.memory().map(|(agent, bytes)| (process, agent, bytes)));
         self.timeline.add_to_status(until, output, status);
+        status.open.extend(self.shim.driver_events.open(time, &self.timeline, output));
         status
             .open
             .extend(self.markers.open_ranges().filter_map(|range| range.so_far(until, time)));
@@ -467,7 +504,10 @@ impl ProcessTrace {
             // These may be true only for the moment, while a shim wakes.
             let may_pass = match reason {
                 GapReason::NoShim | GapReason::NotInjected { .. } => self.shim.state.is_mapped(),
-                _ => matches!(reason, GapReason::NoDispatches { .. }),
+                _ => matches!(
+                    reason,
+                    GapReason::NoDispatches { .. } | GapReason::MalformedDriverEvents { .. }
+                ),
             };
             if !may_pass {
                 status.open.push(Event::Gap(Gap { process: Some(process), span, reason }));

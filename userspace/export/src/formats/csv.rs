@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rocprof_bpf_model::{AgentId, Domain, Kernel};
+use rocprof_bpf_model::{AgentId, Domain, Incident, Kernel};
 use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,8 @@ const ALLOCATIONS: &str =
     "Kind Operation Agent_Id Allocation_Size Address Correlation_Id Start_Timestamp End_Timestamp";
 const SCRATCH: &str =
     "Kind Operation Agent_Id Queue_Id Thread_Id Alloc_Flags Start_Timestamp End_Timestamp";
+const INCIDENTS: &str =
+    "Kind Operation Description Agent_Id Process_Id Address Size Start_Timestamp End_Timestamp";
 const COVERAGE: &str = "Kind Description Process_Id Correlation_Id Start_Timestamp End_Timestamp";
 
 /// What a family's files are called, before `_trace.csv` or `_stats.csv`.
@@ -194,6 +196,18 @@ impl Exporter for Csv<'_> {
             &remark.text(),
             [pid, 0, remark.span.start.0, remark.span.end().0],
         )
+    }
+
+    fn incident(&mut self, incident: &Incident) -> io::Result<()> {
+        let Incident { process, gpu, span, what } = incident;
+        let pid = self.context.definitions.processes.get(process).map_or(0, |it| it.pid.host);
+        let (kind, operation) = what.kind_and_operation();
+        let index = self.open(Domain::KfdQueue.category(), "_trace", &[INCIDENTS])?;
+        let table = self.tables[index].1.text(kind)?.text(&operation)?.text(&what.to_string())?;
+        self.agents.write(table, *gpu)?.integers([pid.into()])?;
+        table
+            .text(&what.address().map(|address| format!("{address:#018x}")).unwrap_or_default())?;
+        table.integers([what.bytes().unwrap_or(0), span.start.0, span.end().0])?.end_row()
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {

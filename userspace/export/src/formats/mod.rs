@@ -12,6 +12,7 @@ mod rocpd;
 mod summary;
 mod tracks;
 
+use rocprof_bpf_model::{GpuState, Incident};
 use rocprof_bpf_view::{OnCpu, Remark};
 use std::io;
 
@@ -39,6 +40,13 @@ pub trait Exporter {
     }
     /// rocprofv3's formats have no place for these.
     fn cpu(&mut self, _: &OnCpu<'_>) -> io::Result<()> {
+        Ok(())
+    }
+    /// Statistics, flames and the text trace have no place for these.
+    fn incident(&mut self, _: &Incident) -> io::Result<()> {
+        Ok(())
+    }
+    fn gpu_state(&mut self, _: &GpuState) -> io::Result<()> {
         Ok(())
     }
     fn finish(self: Box<Self>) -> io::Result<()>;

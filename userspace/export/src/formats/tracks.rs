@@ -1,6 +1,6 @@
 //! Which row of a timeline a record belongs on.
 
-use rocprof_bpf_model::{AgentId, Direction, MarkerKind, ProcessId, ThreadId};
+use rocprof_bpf_model::{AgentId, Direction, Gauge, MarkerKind, ProcessId, ThreadId};
 use rocprof_bpf_view::Detail;
 
 use crate::{context::Context, record::Record};
@@ -21,6 +21,8 @@ pub enum Track {
     Allocations,
     Scratch(Option<AgentId>),
     MemoryInUse(AgentId),
+    Incidents(Option<AgentId>),
+    Gauge(AgentId, Gauge),
     Coverage,
     Missing,
 }
@@ -81,6 +83,8 @@ impl Track {
             Self::Allocations => "Memory allocations".into(),
             Self::Scratch(agent) => gpu(agent, "scratch"),
             Self::MemoryInUse(agent) => gpu(Some(agent), "memory in use"),
+            Self::Incidents(agent) => gpu(agent, "faults and driver events"),
+            Self::Gauge(agent, gauge) => gpu(Some(agent), gauge.title()),
             Self::Coverage => "Coverage".into(),
             Self::Missing => "Coverage: gaps and losses".into(),
         }

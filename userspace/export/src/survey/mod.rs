@@ -5,7 +5,7 @@ mod measurements;
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    Definitions, Event, GapReason, Inspection, Level, Process, ProcessId, Time, label,
+    Definitions, Event, GapReason, Happening, Inspection, Level, Process, ProcessId, Time, label,
     recording::ReadError,
 };
 use rocprof_bpf_view::{Activity, Detail, Entry, KernelNames, Remark, Subject, View};
@@ -23,6 +23,7 @@ pub struct Tally {
     pub kernels: u64,
     pub copies: u64,
     pub memory_events: u64,
+    pub incidents: u64,
     pub lost: u64,
     pub unfinished_calls: u64,
     pub unfinished_on_gpu: u64,
@@ -37,7 +38,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.calls + self.markers + self.kernels + self.copies + self.memory_events
+        self.calls + self.markers + self.kernels + self.copies + self.memory_events + self.incidents
     }
 
     pub fn add_activity(&mut self, activity: &Activity<'_>) {
@@ -89,6 +90,8 @@ pub struct Survey {
     /// The end of the trace, or of the last event in a recording that was cut short.
     pub end: Time,
     pub is_cut_short: bool,
+    /// Some process faulted, was refused memory, or died of a signal.
+    pub may_have_crash: bool,
     pub inspection: Option<Inspection>,
     pub measurements: BTreeMap<ProcessId, Index>,
     /// The first reason why a process's dispatches could not be looked into.
@@ -171,7 +174,8 @@ impl Survey {
                 *self.children.entry(process.parent.host).or_default() += 1;
             }
             Entry::Exit(exit) => {
-                self.processes.entry(exit.process).or_default().ended = Some(exit.time)
+                self.processes.entry(exit.process).or_default().ended = Some(exit.time);
+                self.may_have_crash |= exit.crash_signal().is_some();
             }
             Entry::Activity(activity) => {
                 self.processes.entry(activity.process.id).or_default().add_activity(&activity);
@@ -202,7 +206,12 @@ impl Survey {
                     .or_default()
                     .observe(&measurement.content);
             }
-            Entry::Cpu(_) | Entry::Nothing => {}
+            Entry::Incident(incident) => {
+                self.processes.entry(incident.process).or_default().incidents += 1;
+                self.may_have_crash |=
+                    matches!(incident.what, Happening::Fault(_) | Happening::OutOfMemory(_));
+            }
+            Entry::Cpu(_) | Entry::GpuState(_) | Entry::Nothing => {}
         }
     }
 }

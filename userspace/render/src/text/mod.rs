@@ -1,12 +1,14 @@
 //! Answers for a terminal or a log, a file each.
 
 mod columns;
+mod crash;
 mod diff;
 mod hang;
 mod report;
 
 pub use {
     columns::{aligned, table},
+    crash::crash,
     diff::diff,
     hang::hang,
     report::report,

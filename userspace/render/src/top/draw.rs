@@ -15,6 +15,7 @@ use rocprof_bpf_analysis::live::{Row, Share, Snapshot};
 use super::{
     HEADINGS, IDLE_HEADING, cells, idle_reason,
     keys::{Choices, View},
+    state_line,
 };
 use crate::words::{date, percent, rate, shortened};
 
@@ -110,7 +111,8 @@ pub fn screen(
     let idling = selected.filter(|row| row.idle_reason.is_some());
     let idling =
         idling.map(|row| Line::from(format!("  Idle mostly while {}", idle_reason(row, true))));
-    let notes: Vec<_> = idling.into_iter().chain(notes).collect();
+    let state = selected.filter(|row| !row.state.is_empty()).map(|row| Line::from(state_line(row)));
+    let notes: Vec<_> = state.into_iter().chain(idling).chain(notes).collect();
     let listed = (rows.len().max(1) + 2).min(usize::from(frame.area().height) / 2) as u16;
     let parts =
         [Length(2), Length(listed), Fill(1), Fill(1), Length(notes.len() as u16), Length(1)];

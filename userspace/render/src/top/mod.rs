@@ -18,6 +18,7 @@ use ratatui::{
     crossterm::event::{self, Event},
 };
 use rocprof_bpf_analysis::live::{Row, Snapshot};
+use rocprof_bpf_model::Gauge;
 
 use crate::{
     text::table,
@@ -47,6 +48,45 @@ fn idle_reason(row: &Row, with_function: bool) -> String {
     }
 }
 
+const STATE_HEADINGS: [&str; 6] =
+    ["MEMORY OF ALL", "SHADER CLOCK", "MEMORY CLOCK", "POWER", "TEMPERATURE", "ECC FIXED/NOT"];
+
+fn state_cells(row: &Row) -> [String; 6] {
+    let value = |gauge: Gauge| row.state.get(gauge.name()).copied();
+    let clock = |gauge| value(gauge).map(|hertz| format!("{:.0} MHz", hertz / 1e6));
+    let memory = value(Gauge::MemoryUsed).zip(value(Gauge::MemoryTotal));
+    let errors = value(Gauge::CorrectedErrors).zip(value(Gauge::UncorrectedErrors));
+    let known = [
+        memory.map(|(used, total)| format!("{} of {}", bytes(used), bytes(total))),
+        clock(Gauge::ShaderClock),
+        clock(Gauge::MemoryClock),
+        value(Gauge::Power).map(|watts| format!("{watts:.0} W")),
+        value(Gauge::Temperature).map(|degrees| format!("{degrees:.0} °C")),
+        errors.map(|(corrected, uncorrected)| format!("{corrected}/{uncorrected}")),
+    ];
+    known.map(|cell| cell.unwrap_or("-".into()))
+}
+
+/// For the GPU that is selected.
+fn state_line(row: &Row) -> String {
+    let [memory, shader_clock, memory_clock, power, temperature, errors] = state_cells(row);
+    format!(
+        "  {memory}, {shader_clock}, memory {memory_clock}, {power}, {temperature}, ECC {errors}"
+    )
+}
+
+fn state_table(snapshot: &Snapshot) -> Option<String> {
+    let known = snapshot.gpus.iter().filter(|row| !row.state.is_empty());
+    let cells = |row: &Row| {
+        let [memory, shader_clock, memory_clock, power, temperature, errors] = state_cells(row);
+        [row.name.clone(), memory, shader_clock, memory_clock, power, temperature, errors]
+    };
+    let rows: Vec<_> = known.map(cells).collect();
+    let [memory, shader_clock, memory_clock, power, temperature, errors] = STATE_HEADINGS;
+    let headings = ["GPU", memory, shader_clock, memory_clock, power, temperature, errors];
+    (!rows.is_empty()).then(|| table(headings, rows) + "\n")
+}
+
 /// All three views, for `--once`.
 pub fn text(snapshot: &Snapshot) -> String {
     let mut text = String::new();
@@ -61,6 +101,7 @@ pub fn text(snapshot: &Snapshot) -> String {
             &(table([view.heading(), busy, launches, copies, memory, blocked, "TOP KERNEL"], rows)
                 + "\n");
     }
+    text.extend(state_table(snapshot));
     let of_processes = snapshot
         .processes
         .iter()

@@ -84,6 +84,7 @@ pub(crate) fn of_use(how: Use) -> &'static str {
         Use::Allocation => "idle: host allocating",
         Use::Decode => "idle: decoding input",
         Use::Neighbour => "held by another process",
+        Use::Evicted => "evicted by the driver",
         Use::Unseen => "not traced",
     }
 }

@@ -56,6 +56,7 @@ fn spent(how: Use) -> &'static str {
         Use::Allocation => "allocating",
         Use::Decode => "decoding",
         Use::Neighbour => "behind another process",
+        Use::Evicted => "evicted by the driver",
         Use::Unseen => "not traced",
     }
 }

@@ -20,7 +20,7 @@ use hsa_sys::{
     table::Table,
 };
 
-use crate::queues::other_tools;
+use crate::{queues::other_tools, trouble};
 
 /// Does nothing if this version of the table has no such function.
 pub fn replace<F>(table: &Table, slot: Slot<F>, hook: F) {
@@ -41,6 +41,7 @@ pub fn install(table: &Table) {
     executables::install(table);
     copies::install(table);
     scratch::install(table);
+    trouble::listen_for_faults();
     if let Some(entry) = table.entry(slot::hsa_queue_add_write_index_screlease) {
         // SAFETY: the entry is in the table, and has just been replaced.
         unsafe { other_tools::watch(entry.cast()) };

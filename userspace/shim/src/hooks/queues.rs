@@ -17,6 +17,7 @@ use crate::{
     process::is_forked,
     queues::{self, other_tools, registry},
     runtime::call,
+    trouble,
 };
 
 pub fn install(table: &Table) {
@@ -44,6 +45,35 @@ unsafe fn note_new(address: *const Queue, gpu: Agent) {
     });
 }
 
+/// A job's handler for a queue's errors, and its data.
+type JobsHandler = (unsafe extern "C" fn(Status, *mut Queue, *mut c_void), *mut c_void);
+
+unsafe extern "C" fn on_queue_error(status: Status, address: *mut Queue, jobs: *mut c_void) {
+    if let Some(queue) = registry::find(address) {
+        outlet::contain(|| trouble::queue_error(queue, status));
+    }
+    // SAFETY: `through_the_shim` made the data, and never frees it.
+    unsafe {
+        let (handler, data) = *jobs.cast::<JobsHandler>();
+        handler(status, address, data);
+    }
+}
+
+/// With no handler of the job's, the runtime's own must run, and so there can be none of the shim's.
+/// The runtime may call a handler while its queue is being destroyed, so these 16 bytes stay.
+fn through_the_shim(
+    on_error: QueueErrorHandler,
+    data: *mut c_void,
+) -> (QueueErrorHandler, *mut c_void) {
+    match on_error {
+        Some(handler) => {
+            let jobs: Box<JobsHandler> = Box::new((handler, data));
+            (Some(on_queue_error), Box::into_raw(jobs).cast())
+        }
+        None => (None, data),
+    }
+}
+
 macro_rules! creators {
     ($($hook:ident: $function:ident;)*) => {$(
         #[allow(clippy::too_many_arguments)]
@@ -57,6 +87,7 @@ macro_rules! creators {
             lds: u32,
             out: *mut *mut Queue,
         ) -> Status {
+            let (on_error, data) = through_the_shim(on_error, data);
             // SAFETY: the hook's contract; on success `out` holds a new queue.
             unsafe {
                 let status = call!($function(gpu, size, kind, on_error, data, scratch, lds, out));

@@ -147,6 +147,15 @@ impl Flight {
         !newest.is_empty()
     }
 
+    /// The oldest, and those that may overlap it. The last `waiting` are known not to have begun.
+    pub fn may_be_running(&self, gpu: Agent, waiting: usize) -> Vec<u64> {
+        let kernels = &lock(&self.followed.0).kernels;
+        let unblocked = kernels.iter().take(kernels.len().saturating_sub(waiting)).enumerate();
+        let running =
+            unblocked.take_while(|(place, kernel)| *place == 0 || !kernel.waits_for_earlier);
+        running.filter(|(_, kernel)| kernel.gpu == gpu).map(|(_, kernel)| kernel.id).collect()
+    }
+
     /// Runs `action`, before whose end it is not known whether the newest kernels' times are true.
     pub fn without_collecting(&self, action: impl FnOnce()) {
         self.is_held_back.store(true, Ordering::Release);

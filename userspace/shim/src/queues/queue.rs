@@ -294,6 +294,15 @@ impl Queue {
         }
     }
 
+    /// The ids of its kernels on this GPU that have not finished, and wait for nothing.
+    ///
+    /// # Safety
+    /// The queue is live.
+    pub unsafe fn may_be_running(&self, gpu: Agent) -> Vec<u64> {
+        // SAFETY: by this function's contract.
+        self.flight.may_be_running(gpu, unsafe { self.ring() }.kernels_behind_a_wait())
+    }
+
     /// The runtime has shut down, and its signals have gone with it.
     pub fn forget_supplies(&self) {
         lock(&self.producers).workshop = rewrite::Workshop::default();

@@ -134,12 +134,24 @@ pub unsafe fn adopt(address: *const hsa::Queue) -> Option<&'static Queue> {
     Some(queue)
 }
 
+/// Gives `look` the queues that are live. None of them is destroyed until it returns.
+pub fn while_none_goes<T>(look: impl FnOnce(&mut dyn Iterator<Item = &'static Queue>) -> T) -> T {
+    let _changing = lock(&CHANGING);
+    let is_live = |queue: &&Queue| {
+        let address = LISTING.addresses.get(queue.place).map(|it| it.load(Ordering::Acquire));
+        !matches!(address, None | Some(0 | QUEUE_BEING_DESTROYED))
+    };
+    look(&mut all().filter(is_live))
+}
+
 /// Runs `destroy`, and frees the queue's place. Meanwhile the place is taken, but cannot be found:
 /// the runtime may give the address to another thread's new queue before this returns.
 pub fn remove<T>(queue: &Queue, destroy: impl FnOnce() -> T) -> T {
     queue.forget_reservations();
     set(&DOORBELLS, queue.place, 0);
+    let changing = lock(&CHANGING);
     set(&LISTING.addresses, queue.place, QUEUE_BEING_DESTROYED);
+    drop(changing);
     let result = destroy();
     queue.flight.end();
     set(&LISTING.addresses, queue.place, 0);

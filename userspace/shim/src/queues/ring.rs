@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use hsa_sys::types::{AmdQueue, Packet, Queue, packet};
+use hsa_sys::types::{AmdQueue, Packet, Queue, Signal, packet};
 
 use crate::{
     publisher::Ring,
@@ -35,6 +35,19 @@ impl HsaRing<'_> {
     /// The slot is about to be written. That would otherwise hold up the next lock.
     pub fn prefetch(&self, index: u64) {
         crate::process::prefetch(self.slot(index) as u64);
+    }
+
+    /// How many of the last kernels cannot have begun, since a barrier before them still waits.
+    pub fn kernels_behind_a_wait(&self) -> usize {
+        let end = self.0.write_index.load(Ordering::Acquire);
+        let start = self.read_index().max(end.saturating_sub(self.size()));
+        let is_unset = |signal: &Signal| {
+            // SAFETY: a signal that a packet in the ring waits for is live.
+            signal.0 != 0 && !unsafe { runtime::is_done(*signal) }
+        };
+        let packets = (start..end).filter_map(|index| self.packet(index));
+        let behind = packets.skip_while(|packet| !packet.awaited().iter().any(is_unset));
+        behind.filter(|packet| packet.kind() == packet::KERNEL_DISPATCH).count()
     }
 
     fn slot(&self, index: u64) -> *mut Packet {

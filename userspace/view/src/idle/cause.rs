@@ -23,6 +23,7 @@ pub enum Cause {
     Launched,
     Requests,
     Unknown,
+    Evicted,
 }
 
 impl Cause {
@@ -43,6 +44,7 @@ impl Cause {
             Self::RocmCall => ("rocm_call", "in a ROCm call"),
             Self::Launched => ("launched", "launched, not yet started"),
             Self::Requests => ("requests", "waiting for requests"),
+            Self::Evicted => ("evicted", "evicted by the driver"),
             Self::Unknown => ("unknown", "not seen"),
         }
     }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use cause::{Blame, Cause};
 pub use code::compiles;
-use rocprof_bpf_model::{AgentId, ProcessId, Status, ThreadId};
+use rocprof_bpf_model::{AgentId, Happening, Incident, ProcessId, Status, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::{Activity, CpuDetail, Detail, Entry, Interval, OnCpu, Spans, View};
@@ -52,11 +52,13 @@ pub struct IdleCauses {
     /// When a GPU may have worked unseen. `None` is for the whole host.
     unseen: Vec<(Option<ProcessId>, Interval)>,
     filtered_out: Vec<(Option<ProcessId>, Interval)>,
+    evicted: Vec<(Option<ProcessId>, Interval)>,
 }
 
 /// The parts of gaps that are put down to no code.
 struct Exceptions {
     unseen: Spans,
+    evicted: Spans,
     not_idle: Spans,
 }
 
@@ -87,11 +89,20 @@ impl Lane {
             }
             explainer.add_plain(Cause::Launched, part.end - launch);
         };
+        let mut evicted = 0;
         exceptions.not_idle.cursor(gap.start).split(gap, |part, is_not_idle| {
-            if !is_not_idle {
-                exceptions.unseen.cursor(part.start).split(part, &mut account);
+            if is_not_idle {
+                return;
             }
+            exceptions.evicted.cursor(part.start).split(
+                part,
+                |piece, is_evicted| match is_evicted {
+                    true => evicted += piece.length(),
+                    false => exceptions.unseen.cursor(piece.start).split(piece, &mut account),
+                },
+            );
         });
+        explainer.add_plain(Cause::Evicted, evicted);
     }
 
     /// Accounts for the kernels that started by `until`, and for any gap before `idle_until`.
@@ -173,7 +184,12 @@ impl IdleCauses {
             Entry::Remark(remark) if remark.hides_work() => {
                 self.unseen.push((remark.process, remark.span.into()))
             }
+            Entry::Incident(Incident {
+                process, span, what: Happening::Eviction { .. }, ..
+            }) => self.evicted.push((Some(*process), (*span).into())),
             Entry::Remark(_)
+            | Entry::Incident(_)
+            | Entry::GpuState(_)
             | Entry::End(_)
             | Entry::Process(_)
             | Entry::Exit(_)
@@ -191,6 +207,7 @@ impl IdleCauses {
             let filtered_out = of_process(&self.filtered_out, process);
             let exceptions = Exceptions {
                 unseen: of_process(&self.unseen, process).collect(),
+                evicted: of_process(&self.evicted, process).collect(),
                 not_idle: filtered_out.chain(lane.helper_kernels.iter().copied()).collect(),
             };
             let mut explainer = Explainer::new((process, gpu), &self.histories, view);
@@ -235,6 +252,7 @@ impl IdleCauses {
         self.histories.retain(|thread, _| threads.contains_key(thread));
         self.histories.values_mut().for_each(|history| history.forget_before(idle_until));
         self.unseen.retain(|(_, interval)| interval.end > idle_until);
+        self.evicted.retain(|(_, interval)| interval.end > idle_until);
         blames
     }
 }

@@ -1,18 +1,24 @@
 //! Makes events of the shim's messages about GPU work and memory.
 
 use rocprof_bpf_model::{
-    Allocation, AllocationOperation, Direction, Dispatch, Domain, Event, KernelCopy, MemoryCopy,
-    Scratch, ScratchOperation, Span, Time, Timing, WhyUntimed,
+    Allocation, AllocationOperation, Block, Direction, Dispatch, Domain, Event, FaultKind,
+    KernelCopy, MemoryCopy, Scratch, ScratchOperation, Site, Span, Time, Timing, WhyUntimed,
 };
-use rocprof_bpf_records::shim::{self, outcome};
+use rocprof_bpf_records::shim::{self, outcome, trouble};
 
 use crate::{
     output::Output,
-    process::timeline::{References, Timeline},
+    process::{
+        timeline::{References, Timeline},
+        troubles::{Kind, Trouble},
+    },
 };
 
 /// A GPU's clock is never this far off, so times further ahead are not this work's.
 const MAX_CLOCK_ERROR_NS: u64 = 1_000_000_000;
+
+/// Among the causes of ROCr's hardware exceptions.
+const CAUSE_ECC: u32 = 1 << 1;
 
 pub fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
     if start <= end && Time(end) < arrived.plus(MAX_CLOCK_ERROR_NS) {
@@ -125,6 +131,36 @@ impl Receiver<'_> {
             Allocation { origin, span, operation, agent: None, address, bytes, in_use };
         let references = References { agent, ..References::NONE };
         self.timeline.submit(Event::Allocation(allocation), references, None, from, self.output);
+    }
+
+    fn site_of(&self, origin: shim::Origin) -> Site {
+        let from = self.timeline.submitter(origin, self.arrived);
+        self.timeline.site(from.tid, from.time)
+    }
+
+    pub fn trouble_of(&self, message: &shim::Trouble) -> Option<Trouble> {
+        let shim::Trouble { code, address, bytes, .. } = *message;
+        let kind = match message.kind {
+            trouble::MEMORY_FAULT => Kind::Fault(FaultKind::Memory { address, reasons: code }),
+            trouble::QUEUE_ERROR => Kind::Fault(FaultKind::Queue { status: code }),
+            trouble::HARDWARE_EXCEPTION => {
+                Kind::Fault(FaultKind::Hardware { is_ecc: code & CAUSE_ECC != 0 })
+            }
+            trouble::OUT_OF_MEMORY => Kind::OutOfMemory { bytes },
+            _ => return None,
+        };
+        Some(Trouble {
+            gpu: self.timeline.names.agent(message.agent),
+            held_bytes: Some(message.in_use),
+            knows_all_blocks: message.knows_all_blocks != 0,
+            ..Trouble::new(kind, self.site_of(message.origin))
+        })
+    }
+
+    pub fn block_of(&self, message: &shim::Block) -> Block {
+        let shim::Block { address, bytes, allocated, freed } = *message;
+        let freed = (freed.time != 0).then(|| self.site_of(freed));
+        Block { address, bytes, allocated: self.site_of(allocated), freed }
     }
 
     pub fn scratch(&mut self, message: &shim::Scratch) {

@@ -2,8 +2,11 @@
 //!
 //! - `state`: what the batches' headers say.
 //! - `messages` and `measurements`: the events that come of the rest.
+//! - `driver`: the driver's events, from its `driver_lines`.
 //! - `hip_reports`: what HIP reports through the shim of release 0.1.0.
 
+mod driver;
+mod driver_lines;
 mod hip_reports;
 mod measurements;
 mod messages;
@@ -15,8 +18,10 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     bytes::split,
+    process::troubles::Troubles,
     source::{Request, Source},
 };
+use driver::DriverEvents;
 pub use hip_reports::HipReports;
 use measurements::Measurements;
 pub use messages::Receiver;
@@ -26,6 +31,8 @@ pub use state::ShimState;
 pub struct Shim {
     pub state: ShimState,
     pub hip_reports: HipReports,
+    pub driver_events: DriverEvents,
+    pub troubles: Troubles,
     /// Of its latest batch. The shim of release 0.1.0 gives none.
     serial: Option<Serial>,
     /// The bytes that the process holds on each agent.
@@ -170,6 +177,27 @@ impl Shim {
             shim::Joined::KIND if let Some((shim::Joined { time }, _)) = split(body) => {
                 let before = Span::between(process.started, timeline.host_time(time).min(*arrived));
                 output.gap(Some(process.id), before, GapReason::BeforeInjection);
+            }
+            shim::Trouble::KIND if let Some((trouble, _)) = split(body) => {
+                receiver.trouble_of(&trouble).into_iter().for_each(|it| self.troubles.add(it));
+            }
+            shim::Suspect::KIND if let Some((shim::Suspect { id }, _)) = split(body) => {
+                if let Some(trouble) = self.troubles.latest() {
+                    trouble.suspects.push(timeline.number_of_unfinished(id));
+                }
+            }
+            shim::Block::KIND if let Some((block, _)) = split(body) => {
+                if let Some(trouble) = self.troubles.latest() {
+                    trouble.blocks.push(receiver.block_of(&block));
+                }
+            }
+            shim::DriverText::KIND if let Some((head, text)) = split(body) => {
+                self.driver_events.read(&head, text, receiver)
+            }
+            shim::DriverStatus::KIND
+                if let Some((shim::DriverStatus { error }, _)) = split(body) =>
+            {
+                timeline.shortfalls.driver_error = Some(error);
             }
             Serial::KIND if let Some((serial, _)) = split(body) => {
                 if self.serial.is_none() {

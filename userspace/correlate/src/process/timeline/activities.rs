@@ -164,6 +164,10 @@ impl Activities {
         });
     }
 
+    pub fn key_of(&self, shim_id: u64) -> Option<u64> {
+        self.key_of_shim_id.get(&shim_id).copied()
+    }
+
     pub fn open_count(&self) -> usize {
         self.open.len()
     }

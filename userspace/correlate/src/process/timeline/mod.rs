@@ -9,7 +9,7 @@ mod ranges;
 mod thread;
 
 use rocprof_bpf_model::{
-    Dispatch, Domain, Ending, Event, GapReason, Origin, ProcessId, Status, SystemId, Thread,
+    Dispatch, Domain, Ending, Event, GapReason, Origin, ProcessId, Site, Status, SystemId, Thread,
     ThreadId, Time, Timing,
 };
 use rocprof_bpf_records::shim;
@@ -244,6 +244,18 @@ impl Timeline {
 
     pub fn open_dispatch(&mut self, key: u64) -> Option<&mut Dispatch> {
         self.activities.dispatch_mut(key)
+    }
+
+    /// Of the dispatch that the shim knows by this id.
+    pub fn number_of_unfinished(&mut self, shim_id: u64) -> Option<u64> {
+        let key = self.activities.key_of(shim_id)?;
+        Some(self.open_dispatch(key)?.number)
+    }
+
+    /// With the range that the thread was in, if that is still known.
+    pub fn site(&self, tid: u32, time: Time) -> Site {
+        let range = self.threads.get(&tid).and_then(|thread| thread.ranges.innermost_at(time));
+        Site { time, tid, range, ..Site::default() }
     }
 
     pub fn open_count(&self) -> usize {

@@ -1,6 +1,10 @@
 //! The table of kinds and operations that JSON records index into.
 
-use rocprof_bpf_model::{AllocationOperation, Domain, FunctionId, MarkerKind, ScratchOperation};
+use std::borrow::Cow;
+
+use rocprof_bpf_model::{
+    AllocationOperation, Domain, FunctionId, Happening, MarkerKind, ScratchOperation,
+};
 use rocprof_bpf_view::Detail;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -11,7 +15,8 @@ use crate::{context::Context, record::Record};
 const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FINALIZE_EXT_API \
     HIP_RUNTIME_API HIP_COMPILER_API MARKER_CORE_API MARKER_CONTROL_API MARKER_NAME_API MEMORY_COPY \
     KERNEL_DISPATCH SCRATCH_MEMORY CORRELATION_ID_RETIREMENT RCCL_API OMPT MEMORY_ALLOCATION \
-    RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API MARKER_CORE_RANGE_API";
+    RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API MARKER_CORE_RANGE_API \
+    KFD_EVENT_UNMAP_FROM_GPU KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE GPU_EVENT";
 
 /// These too are in its order. Other functions are in the catalogue's.
 const ROCJPEG: &str = "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestroy rocJpegCreate \
@@ -25,7 +30,7 @@ const RANGE_START_OPERATION: usize = 3;
 const DISPATCH_COMPLETE_OPERATION: usize = 2;
 
 pub struct Kinds<'a> {
-    table: Vec<(&'static str, Vec<&'a str>)>,
+    table: Vec<(&'static str, Vec<Cow<'a, str>>)>,
     functions: FxHashMap<FunctionId, (usize, usize)>,
     marker_domain: &'static str,
 }
@@ -57,7 +62,7 @@ impl<'a> Kinds<'a> {
             operations.into_iter().for_each(|operation| _ = kinds.intern(kind, operation));
         }
         for (domain, name) in &context.options.known_functions {
-            kinds.intern(domain.name(), name);
+            kinds.intern(domain.name(), *name);
         }
         for function in context.definitions.functions.values() {
             let place = kinds.intern(function.domain.name(), &function.name);
@@ -70,13 +75,19 @@ impl<'a> Kinds<'a> {
         self.table.iter().position(|(known, _)| *known == name).unwrap_or(0)
     }
 
-    fn intern(&mut self, kind: &str, operation: &'a str) -> (usize, usize) {
+    fn intern(&mut self, kind: &str, operation: impl Into<Cow<'a, str>>) -> (usize, usize) {
+        let operation = operation.into();
         let kind = self.kind(kind);
         let operations = &mut self.table[kind].1;
         let index =
             operations.iter().position(|known| *known == operation).unwrap_or(operations.len());
         operations.extend((index == operations.len()).then_some(operation));
         (kind, index)
+    }
+
+    pub fn of_incident(&mut self, what: &Happening) -> (usize, usize) {
+        let (kind, operation) = what.kind_and_operation();
+        self.intern(kind, operation)
     }
 
     /// A record's kind and operation.

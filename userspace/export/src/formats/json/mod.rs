@@ -9,7 +9,7 @@ mod records;
 
 use std::io::{self, BufWriter, Write};
 
-use rocprof_bpf_model::{Domain, Process, ProcessId};
+use rocprof_bpf_model::{Domain, Incident, Process, ProcessId};
 use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -158,6 +158,23 @@ impl Exporter for Json<'_> {
         let concerned =
             self.set.processes.iter().filter(|id| remark.process.is_none_or(|only| only == **id));
         concerned.into_iter().try_for_each(|process| self.append(*process, COVERAGE, &element))
+    }
+
+    fn incident(&mut self, incident: &Incident) -> io::Result<()> {
+        let Incident { process, gpu, span, what } = incident;
+        let (kind, operation) = self.kinds.of_incident(what);
+        let element = json!({
+            "kind": kind,
+            "operation": operation,
+            "description": what.to_string(),
+            "pid": self.context.definitions.processes.get(process).map(|it| it.pid.host),
+            "agent_id": records::agent_handle(*gpu),
+            "start_timestamp": span.start,
+            "end_timestamp": span.end(),
+            "address": what.address().map(|address| format!("{address:#x}")),
+            "bytes": what.bytes(),
+        });
+        self.append(*process, Domain::KfdQueue.category(), &element)
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {

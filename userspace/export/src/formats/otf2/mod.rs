@@ -9,7 +9,7 @@ mod sorter;
 
 use std::io::{self, Write};
 
-use rocprof_bpf_model::{MarkerKind, ProcessId, Span};
+use rocprof_bpf_model::{Domain, Incident, MarkerKind, ProcessId, Span};
 use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
@@ -131,6 +131,16 @@ impl Exporter for Otf2<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn incident(&mut self, incident: &Incident) -> io::Result<()> {
+        let Incident { process, gpu, span, what } = incident;
+        self.add(
+            (*process, Track::Incidents(*gpu)),
+            *span,
+            &what.to_string(),
+            Domain::KfdQueue.category(),
+        )
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {

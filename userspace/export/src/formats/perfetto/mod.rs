@@ -11,7 +11,9 @@ mod threads;
 
 use std::io;
 
-use rocprof_bpf_model::{ProcessId, Span, label};
+use rocprof_bpf_model::{
+    Domain, Gauge, GpuState, Incident, ProcessId, Span, arguments::Value, label,
+};
 use rocprof_bpf_view::{Detail, OnCpu, Remark};
 use rustc_hash::FxHashMap;
 
@@ -129,6 +131,11 @@ impl<'a> Perfetto<'a> {
             Track::MemoryInUse(_) => {
                 descriptor.counter = Some(CounterDescriptor { unit: proto::UNIT_BYTES })
             }
+            Track::Gauge(_, gauge) => {
+                let is_memory = matches!(gauge, Gauge::MemoryUsed | Gauge::MemoryTotal);
+                let unit = if is_memory { proto::UNIT_BYTES } else { Default::default() };
+                descriptor.counter = Some(CounterDescriptor { unit });
+            }
             _ => {}
         }
         descriptor.parent_uuid =
@@ -140,8 +147,8 @@ impl<'a> Perfetto<'a> {
     /// Lanes share their track's name, and the viewer shows them as its rows.
     fn uuid(&mut self, process: Option<ProcessId>, track: Track, span: Span) -> io::Result<u64> {
         let rows = self.rows.entry((process, track)).or_default();
-        let has_one_lane =
-            track.nests() || matches!(track, Track::MemoryInUse(_) | Track::Untimed(_));
+        let has_one_lane = track.nests()
+            || matches!(track, Track::MemoryInUse(_) | Track::Gauge(..) | Track::Untimed(_));
         let lane = if has_one_lane { 0 } else { rows.lanes.place(span) };
         if let Some(uuid) = rows.uuids.get(lane) {
             return Ok(*uuid);
@@ -210,6 +217,29 @@ impl Exporter for Perfetto<'_> {
 
     fn cpu(&mut self, on_cpu: &OnCpu<'_>) -> io::Result<()> {
         self.on_cpu(on_cpu)
+    }
+
+    fn incident(&mut self, incident: &Incident) -> io::Result<()> {
+        let Incident { process, gpu, span, what } = incident;
+        let uuid = self.uuid(Some(*process), Track::Incidents(*gpu), *span)?;
+        self.packets.name(Domain::KfdQueue.category(), &what.to_string());
+        self.packets.text("operation", &what.kind_and_operation().1);
+        if let Some(address) = what.address() {
+            self.packets.argument("address", Value::Address(address));
+        }
+        if let Some(bytes) = what.bytes() {
+            self.packets.number("bytes", bytes);
+        }
+        self.slice(uuid, *span)
+    }
+
+    fn gpu_state(&mut self, state: &GpuState) -> io::Result<()> {
+        for (gauge, value) in state.known() {
+            let uuid = self.uuid(None, Track::Gauge(state.gpu, gauge), Span::at(state.time))?;
+            self.packets.counter_value(value.round() as u64);
+            self.packets.emit(EventType::Counter, uuid, state.time)?;
+        }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {

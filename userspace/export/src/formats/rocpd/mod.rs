@@ -6,8 +6,8 @@ mod pending;
 use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
-    AllocationOperation, Kernel, MarkerKind, Process, ProcessId, ScratchOperation, Stack, StackId,
-    ThreadId,
+    AllocationOperation, GpuState, Incident, Kernel, MarkerKind, Process, ProcessId,
+    ScratchOperation, Stack, StackId, ThreadId,
     arguments::{self, Value},
     names,
 };
@@ -331,6 +331,28 @@ impl Exporter for Rocpd<'_> {
             .insert("coverage(kind, description, pid, start, end)", row)
             .map(drop)
             .map_err(io::Error::other)
+    }
+
+    fn incident(&mut self, incident: &Incident) -> io::Result<()> {
+        let Incident { process, gpu, span, what } = incident;
+        let pid = self.context.definitions.processes.get(process).map(|it| it.pid.host);
+        let gpu = &self.context.view.gpu_address(*gpu)[..];
+        let [address, bytes] = [what.address(), what.bytes()].map(|it| it.map(signed));
+        let [start, end] = [span.start.0, span.end().0].map(signed);
+        let row = row![what.name(), what.to_string(), pid, gpu, start, end, address, bytes];
+        let target = "gpu_events(event, description, pid, gpu, start, end, address, size)";
+        self.database.insert(target, row).map(drop).map_err(io::Error::other)
+    }
+
+    fn gpu_state(&mut self, state: &GpuState) -> io::Result<()> {
+        let gpu = &self.context.view.gpu_address(Some(state.gpu))[..];
+        for (gauge, value) in state.known() {
+            let row = row![gpu, signed(state.time.0), gauge.name(), value.round() as i64];
+            self.database
+                .insert("gpu_state(gpu, timestamp, gauge, value)", row)
+                .map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {

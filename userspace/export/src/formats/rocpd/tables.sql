@@ -54,3 +54,7 @@ CREATE TABLE rocpd_memory_allocate{uuid} ({id}, {owner}, tid INTEGER, agent_id I
 
 -- Not part of rocpd: what the trace covers and lacks. A null pid is the whole host.
 CREATE TABLE coverage (kind TEXT, description TEXT, pid INTEGER, start BIGINT, end BIGINT);
+-- Nor are these: faults and the driver's events, and the readings of each GPU's state.
+CREATE TABLE gpu_events (event TEXT, description TEXT, pid INTEGER, gpu TEXT, start BIGINT,
+    end BIGINT, address INTEGER, size INTEGER);
+CREATE TABLE gpu_state (gpu TEXT, timestamp BIGINT, gauge TEXT, value INTEGER);
