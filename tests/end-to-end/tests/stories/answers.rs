@@ -104,7 +104,8 @@ fn tinygrads_iterations_are_its_steps_and_compiling_is_its_warm_up() {
 
 #[test]
 fn diff_fails_on_llama_without_flash_attention_with_twice_the_work_and_with_no_gpu_times() {
-    let stage = Stage::new(LLAMA_ROCM).without_log();
+    let mut stage = Stage::new(LLAMA_ROCM).without_log();
+    stage.gpus = testbed::Gpus::Mi60(1);
     let gate = |before: &str, after: &str| {
         stage.run(&format!(
             "diff {before}_results.rpb {after}_results.rpb --fail-over 5% --html diff.html"
