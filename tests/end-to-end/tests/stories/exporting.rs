@@ -57,12 +57,12 @@ fn ctrl_c_during_convert_leaves_the_earlier_files() {
 fn a_full_disk_during_convert_leaves_the_earlier_files() {
     let stage = Stage::new(Rocm::main());
     write_recording(&stage, "short.rpb", 10);
-    write_recording(&stage, "long.rpb", 50_000);
+    write_recording(&stage, "long.rpb", 100_000);
     fs::create_dir(stage.path("small")).unwrap();
     for format in ["csv", "json", "rocpd", "pftrace", "otf2"] {
         let convert = format!("{} convert -f {format} -d small -o job", paths::product().display());
         let script = format!(
-            "mount -t tmpfs -o size=400k none small; rm -rf before; {convert} short.rpb && \
+            "mount -t tmpfs -o size=700k none small; rm -rf before; {convert} short.rpb && \
              cp -r small before; {convert} long.rpb; echo $?; diff -r small before"
         );
         let mut command = stage.command("unshare");
