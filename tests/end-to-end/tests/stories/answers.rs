@@ -107,15 +107,14 @@ fn diff_fails_on_llama_without_flash_attention_with_twice_the_work_and_with_no_g
     let mut stage = Stage::new(LLAMA_ROCM).without_log();
     stage.gpus = testbed::Gpus::Mi60(1);
     let gate = |before: &str, after: &str| {
-        stage.run(&format!(
-            "diff {before}_results.rpb {after}_results.rpb --fail-over 5% --html diff.html"
-        ))
+        stage.run(&format!("diff {before}_results.rpb {after}_results.rpb --fail-over 5%"))
     };
     bench(&stage, "-f rpb -o 0", &format!("{TOKENS} -fa 1"), &[]);
     bench(&stage, "-f rpb -o plain", &format!("{TOKENS} -fa 0"), &[]);
     let said = gate("0", "plain");
     assert!(said.stdout.contains("gone") && said.stdout.contains("soft_max_f32"), "{said:?}");
     said.refused(3, "GPU time of a step");
+    stage.run("diff 0_results.rpb plain_results.rpb --html diff.html").succeeded();
     assert!(stage.read("diff.html").contains("flash_attn_combine_results"));
 
     bench(&stage, "-f rpb -o twice", "-p 0 -n 48 -r 8 -fa 1", &[]);

@@ -117,7 +117,11 @@ fn hip_events_still_time_kernels_that_are_traced(stage: Stage) {
         .filter(|event| matches!(event, Event::Scratch(it) if it.bytes > 0 && it.queue > 0));
     let expected =
         if stage.rocm == Rocm::V5_2 { (0, vec![GapReason::NoScratchEvents]) } else { (1, vec![]) };
-    assert_eq!((scratch.count(), trace.gaps.clone()), expected);
+    // ROCm 5.2 does not say what the driver calls a GPU, so the shim cannot ask for its events.
+    let (no_events, other_gaps): (Vec<_>, Vec<_>) =
+        trace.gaps.iter().cloned().partition(|gap| matches!(gap, GapReason::NoDriverEvents { .. }));
+    assert_eq!((scratch.count(), other_gaps), expected);
+    assert_eq!(no_events.len(), usize::from(stage.rocm == Rocm::V5_2));
 
     let lanes = "select count(distinct track_id), max(depth) from slice where name like '%gemm%'";
     let last_change = "select max(value) - (select value from counter order by ts desc limit 1) >= 64 * 1024 * 1024 \

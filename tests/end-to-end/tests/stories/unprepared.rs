@@ -187,7 +187,13 @@ fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
             .filter(|it| it.timing.caveat().is_none())
             .count();
     }
-    assert!(timed > 0 && held() == before);
+    assert!(timed > 0);
+    // The thread that reads the driver's events ends a moment after each trace.
+    end_to_end::servers::eventually(|| {
+        let [descriptors, threads] = held();
+        let is_no_more = descriptors == before[0] && threads <= before[1];
+        is_no_more.then_some(()).ok_or(format!("{:?} after {before:?}", [descriptors, threads]))
+    });
     assert_eq!(workload.finish().succeeded().stdout, "running\nright\n");
 }
 

@@ -12,7 +12,10 @@ const PURPOSES: [(&[&str], Purpose); 8] = [
     (&["hipGraph", "hipDrvGraph", "LaunchHostFunc", "Attribute"], Purpose::Other),
     (&["Launch"], Purpose::Launch),
     (&["Memcpy", "Memset"], Purpose::Copy),
-    (&["Malloc", "Alloc", "Free", "hipMemCreate", "hipMemRelease"], Purpose::Allocate),
+    (
+        &["Malloc", "Alloc", "Free", "hipMemCreate", "hipMemRelease", "hipMemMap", "hipMemUnmap"],
+        Purpose::Allocate,
+    ),
     (&["Synchronize"], Purpose::Synchronize),
     (&["rocJpegDecode", "rocDecDecode", "rocDecGetVideoFrame"], Purpose::Decode),
     (&["ncclGroupEnd"], Purpose::Collective),

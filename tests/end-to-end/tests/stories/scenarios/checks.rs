@@ -139,7 +139,7 @@ pub fn rocjpeg_in_every_format(stage: Stage) {
 
 pub fn a_decode_is_tied_to_its_gpu_work(stage: Stage) {
     stage
-        .run("--runtime-trace --scratch-memory-trace false -f rpb -o more -- @decode more")
+        .run("--runtime-trace --scratch-memory-trace false --kfd-trace false -f rpb -o more -- @decode more")
         .succeeded();
     let trace = stage.recording("more").complete();
     let arguments = |function, names: &[&str]| {
