@@ -26,7 +26,9 @@ const ROCTX: &[(&str, Domain)] = &[
     ("roctxGet", Domain::MarkerCore),
 ];
 
-pub static LIBRARIES: [Library; 8] = [
+pub static LIBRARIES: [Library; 9] = [
+    // Before HIP, so that a search of all libraries for a function finds the longer prefix first.
+    Library { stem: "libhipfile", prefixes: &[("hipFile", Domain::HipFile)] },
     Library {
         stem: "libamdhip64",
         prefixes: &[("hip", Domain::HipRuntime), ("__hip", Domain::HipCompiler)],

@@ -194,8 +194,8 @@ pub mod stage {
 pub struct Switches {
     /// One of [`stage`], which the collector sets.
     pub stage: AtomicU32,
-    /// Through ROCTx.
-    pub is_paused: AtomicU32,
+    /// A [`Regions`](crate::regions::Regions).
+    pub regions: AtomicU32,
     pub records_stacks: AtomicU32,
 }
 

@@ -22,6 +22,7 @@ pub mod maps;
 pub mod order;
 #[cfg(feature = "shim")]
 pub mod outbox;
+pub mod regions;
 pub mod ring;
 #[cfg(feature = "shim")]
 pub mod shim;

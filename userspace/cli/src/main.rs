@@ -24,9 +24,12 @@ mod text_file;
 mod usage;
 mod waiting;
 
-use std::process::ExitCode;
+use std::{os::unix::ffi::OsStrExt, process::ExitCode};
 
-use clap::Parser;
+use clap::{
+    Parser,
+    error::{ContextKind, ErrorKind},
+};
 use rocprof_bpf_model::names::printable;
 
 use commands::CommandLine;
@@ -36,9 +39,25 @@ use usage::UsageError;
 const FAILED: u8 = 1;
 const BAD_REQUEST: u8 = 2;
 
+fn parse() -> CommandLine {
+    CommandLine::try_parse().unwrap_or_else(|error| {
+        let traces = std::env::args_os().nth(1).is_some_and(|it| it.as_bytes().starts_with(b"-"));
+        let word = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        if error.kind() != ErrorKind::UnknownArgument || !traces || !word.starts_with('-') {
+            error.exit();
+        }
+        let _ = error.print();
+        say!(
+            "If {} is a flag of rocprofv3, this release has never heard of it: leave it out, or upgrade.",
+            printable(&word)
+        );
+        std::process::exit(BAD_REQUEST.into())
+    })
+}
+
 fn main() -> ExitCode {
     logging::start();
-    <CommandLine>::parse().run().unwrap_or_else(|error| {
+    parse().run().unwrap_or_else(|error| {
         let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
         say!("rocprof-bpf: {}", lines.join("\n"));
         ExitCode::from(match error.downcast_ref::<Interrupted>() {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{Domain, Domains};
+use rocprof_bpf_records::regions::Regions;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Period, Selection, host::process};
@@ -37,6 +38,10 @@ pub struct Config {
     pub needs_ranges: bool,
     /// Each process is paused until it calls `roctxProfilerResume`.
     pub starts_paused: bool,
+    /// A pause undoes only one resume. Only for [`Tracer::InProcess`].
+    pub nests_regions: bool,
+    /// The call that ends a range takes no correlation id.
+    pub hides_range_ends: bool,
     /// Empty for all the time.
     pub periods: Vec<Period>,
     /// Host-wide, libraries in these folders are probed before any process maps them.
@@ -70,6 +75,11 @@ pub enum Wish {
 }
 
 impl Config {
+    /// As each process begins.
+    pub(crate) fn regions(&self) -> Regions {
+        Regions::new(self.starts_paused, self.nests_regions)
+    }
+
     /// Whether a process with no shim needs its kernels named.
     pub(crate) fn names_launches(&self) -> bool {
         self.domains.contains(Domain::Kernel)

@@ -43,6 +43,7 @@ pub struct Functions {
     quiet: Domains,
     omits_chatty_calls: bool,
     omits_registration: bool,
+    hides_range_ends: bool,
     pub records_stacks: bool,
     pub has_budget: bool,
 
@@ -71,6 +72,7 @@ impl Functions {
             quiet,
             omits_chatty_calls,
             omits_registration,
+            hides_range_ends: config.hides_range_ends,
             numbers: FxHashMap::default(),
             traced: Vec::new(),
             specs: Vec::new(),
@@ -113,7 +115,9 @@ impl Functions {
         if self.traced.len() >= MAX_FUNCTIONS as usize {
             return Err(io::Error::other(format!("{MAX_FUNCTIONS} functions are probed already")));
         }
-        self.specs.push(spec_of(&function, library, !is_shown));
+        let ends_range = matches!(role, Some(Role::Pop | Role::Stop));
+        let is_quiet = !is_shown || (ends_range && self.hides_range_ends);
+        self.specs.push(spec_of(&function, library, is_quiet));
         self.numbers.insert(name.into(), self.traced.len());
         self.traced.push(function);
         Ok(self.traced.last_mut())

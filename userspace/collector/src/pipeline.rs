@@ -73,7 +73,7 @@ impl<'a> Pipeline<'a> {
         gpus.dedup_by_key(|address| PciAddress::device(*address));
         let start = start_event(config);
         let time = start.time;
-        let mut correlator = Correlator::new(start, config.starts_paused, agents, describer);
+        let mut correlator = Correlator::new(start, config.regions(), agents, describer);
         correlator.note(Event::WallClock(clock::quality()));
         if let Some(reason) = cpu_lack {
             correlator.shortfall(None, None, reason, time);

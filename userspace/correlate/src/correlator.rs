@@ -7,6 +7,7 @@ use rocprof_bpf_model::{
     Agent, AgentId, CallCounts, Event, FunctionId, Gap, GapReason, Loss, PciAddress, ProcessId,
     Span, Stack, StackId, Start, Status, Time,
 };
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     cpu,
     maps::{Tally, TallyKey, ThreadState},
@@ -51,10 +52,10 @@ pub struct Correlator<S> {
 }
 
 impl<S: Source> Correlator<S> {
-    pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>, source: S) -> Self {
+    pub fn new(start: Start, regions: Regions, agents: Vec<Agent>, source: S) -> Self {
         Self {
             source,
-            output: Output::new(start, starts_paused, agents),
+            output: Output::new(start, regions, agents),
             processes: FxHashMap::default(),
             process_of_thread: FxHashMap::default(),
             cpu_threads: CpuThreads::default(),

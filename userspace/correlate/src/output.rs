@@ -5,6 +5,7 @@ use rocprof_bpf_model::{
     Agent, AgentId, Domain, Domains, EnumerationId, Event, Format, Function, Gap, GapReason,
     PciAddress, ProcessId, Span, StackId, Start, Time,
 };
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_symbols::catalogue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,7 +25,8 @@ pub struct Output {
     pub domains: Domains,
     /// A flag has asked for them, so their lack is a gap. By default they are taken if they come.
     pub expects_driver_events: bool,
-    pub starts_paused: bool,
+    /// As each process begins.
+    pub regions: Regions,
     /// Whether processes that lack the shim are given it.
     pub injects: bool,
     pub budget: Option<Budget>,
@@ -42,7 +44,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(start: Start, starts_paused: bool, agents: Vec<Agent>) -> Self {
+    pub fn new(start: Start, regions: Regions, agents: Vec<Agent>) -> Self {
         let mut output = Self {
             start: start.time,
             stop: Time(u64::MAX),
@@ -53,7 +55,7 @@ impl Output {
             events: vec![Event::Start(start)],
             requests: Vec::new(),
             stack_aliases: FxHashMap::default(),
-            starts_paused,
+            regions,
             injects: false,
             budget: None,
             plan: None,

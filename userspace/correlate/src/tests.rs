@@ -1,5 +1,6 @@
 use bytemuck::{Pod, bytes_of};
 use rocprof_bpf_model::{Domain, Event, FunctionId, Gap, GapReason, Start, Time};
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     ring::{self, Ids, ThreadSeen, kind},
     shim::{self, BatchHeader, Message, Prefix},
@@ -34,7 +35,7 @@ fn replay_calls_of(function: &str, records: &[Vec<u8>]) -> Vec<Event> {
         domains: [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect(),
         ..Start::default()
     };
-    let mut correlator = Correlator::new(start, false, Vec::new(), Anyone);
+    let mut correlator = Correlator::new(start, Regions::new(false, false), Vec::new(), Anyone);
     for serial in [1, 2] {
         let id = Ids { outer: serial, inner: serial };
         let seen = ThreadSeen {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Definitions, Direction, Kernel, KernelId, Named, ProcessId, StackId,
+    Agent, AgentId, Allocation, AllocationOperation, Definitions, Direction, Kernel, KernelId,
+    Named, ProcessId, StackId,
 };
 use rocprof_bpf_view::View;
 use rustc_hash::FxHashMap;
@@ -88,6 +89,12 @@ impl<'a> Context<'a> {
 
     pub fn agent(&self, id: Option<AgentId>) -> Option<&'a Agent> {
         self.definitions.agents.get(&id?)
+    }
+
+    pub fn agent_of_allocation(&self, allocation: &Allocation) -> Option<AgentId> {
+        use AllocationOperation::{Free, VirtualFree};
+        let is_free = matches!(allocation.operation, Free | VirtualFree);
+        allocation.agent.filter(|_| !is_free || self.options.dialect.frees_have_agents)
     }
 
     /// Counts the host's nodes from 0, whatever numbers are missing among them.

@@ -21,6 +21,21 @@ pub struct Dialect {
     pub marker_domain: &'static str,
     /// When the dialect is named and no format is.
     pub format: Format,
+    /// Whether the end of a range takes a correlation id of its own.
+    pub numbers_range_ends: bool,
+    /// Whether a timeline has a track for each stream, unless a flag says otherwise.
+    pub groups_by_stream: bool,
+    /// Whether `--pid` takes in the process's children, and a line on any input detaches.
+    pub attaches_as_rocprofv3: bool,
+    /// Whether each `--pmc` is a run of its own.
+    pub replays_for_counters: bool,
+    pub thread_trace_bytes: u32,
+    /// Whether JSON splits an agent's bit fields, and writes an address as text.
+    pub has_newer_json_values: bool,
+    /// Whether a free names the agent whose memory it was.
+    pub frees_have_agents: bool,
+    /// Whether rocpd holds nothing but what AMD's reader accepts.
+    pub has_strict_rocpd: bool,
 }
 
 impl Dialect {
@@ -30,6 +45,14 @@ impl Dialect {
         copy_prefix: "",
         marker_domain: "MARKER_CORE_API",
         format: Format::Csv,
+        numbers_range_ends: true,
+        groups_by_stream: false,
+        attaches_as_rocprofv3: false,
+        replays_for_counters: false,
+        thread_trace_bytes: 256 << 20,
+        has_newer_json_values: false,
+        frees_have_agents: true,
+        has_strict_rocpd: false,
     };
     pub const V7_0: Self = Self {
         name: "7.0",
@@ -37,8 +60,21 @@ impl Dialect {
         copy_prefix: "MEMORY_COPY_",
         marker_domain: "MARKER_CORE_RANGE_API",
         format: Format::Rocpd,
+        numbers_range_ends: false,
+        ..Self::V6_2
     };
-    pub const ALL: [Self; 2] = [Self::V6_2, Self::V7_0];
+    pub const V2026: Self = Self {
+        name: "2026",
+        groups_by_stream: true,
+        attaches_as_rocprofv3: true,
+        replays_for_counters: true,
+        thread_trace_bytes: 384 << 20,
+        has_newer_json_values: true,
+        frees_have_agents: false,
+        has_strict_rocpd: true,
+        ..Self::V7_0
+    };
+    pub const ALL: [Self; 3] = [Self::V6_2, Self::V7_0, Self::V2026];
 }
 
 impl Default for Dialect {

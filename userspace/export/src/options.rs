@@ -1,6 +1,6 @@
 //! How to export.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use regex::Regex;
 
@@ -26,6 +26,8 @@ pub struct Options {
     pub tools: Tools,
     /// JSON numbers functions in this order, so that a number means the same in every file.
     pub known_functions: Vec<(Domain, &'static str)>,
+    /// What the user gave, under the keys of a job file.
+    pub settings: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

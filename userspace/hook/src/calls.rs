@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use rocprof_bpf_records::{
     in_process::{Wrapper, stage, wrapper_flag},
     maps::{self, FunctionSpec, MAX_DEPTH, ThreadState, function_flag},
+    regions::Regions,
     ring::{Bytes, Call, MAX_ARGUMENTS, MAX_TEXT_BYTES, call_flag, kind},
     stacks::Registers,
 };
@@ -174,9 +175,11 @@ fn flags_of_new_call(thread: &Thread, spec: &FunctionSpec) -> Option<u8> {
     let switches = thread.memory.switches();
     let is_switch = spec.flags & (function_flag::PAUSES | function_flag::RESUMES) != 0;
     if is_switch {
-        switches.is_paused.store((spec.flags & function_flag::PAUSES != 0).into(), Relaxed);
+        let pauses = spec.flags & function_flag::PAUSES != 0;
+        let change = |regions| Some(Regions(regions).after(pauses).0);
+        let _ = switches.regions.fetch_update(Relaxed, Relaxed, change);
     }
-    let is_paused = switches.is_paused.load(Relaxed) != 0 && !is_switch;
+    let is_paused = Regions(switches.regions.load(Relaxed)).is_paused() && !is_switch;
     let stage = switches.stage.load(Relaxed);
     let is_hidden = is_paused || stage != stage::RECORDING;
     if is_hidden && (stage == stage::OVER || spec.flags & function_flag::KEEPS_STATE == 0) {

@@ -24,10 +24,11 @@ pub enum Domain {
     KfdMigration,
     KfdMapping,
     KfdDropped,
+    HipFile,
 }
 
 /// A domain, its name in rocprofv3's files, its category, and its name in statistics.
-const TABLE: [(Domain, &str, &str, &str); 20] = [
+const TABLE: [(Domain, &str, &str, &str); 21] = [
     (Domain::HipRuntime, "HIP_RUNTIME_API", "hip_api", "HIP_API"),
     (Domain::HipCompiler, "HIP_COMPILER_API", "hip_api", "HIP_API"),
     (Domain::HsaCore, "HSA_CORE_API", "hsa_api", "HSA_API"),
@@ -48,6 +49,7 @@ const TABLE: [(Domain, &str, &str, &str); 20] = [
     (Domain::KfdMigration, "KFD_PAGE_MIGRATE", "kfd", "KFD"),
     (Domain::KfdMapping, "KFD_PAGE_FAULT", "kfd", "KFD"),
     (Domain::KfdDropped, "KFD_EVENT_DROPPED_EVENTS", "kfd", "KFD"),
+    (Domain::HipFile, "HIPFILE_API", "hipfile_api", "HIPFILE_API"),
 ];
 
 impl Domain {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use end_to_end::{Running, Stage};
 use rocprof_bpf_correlate::{Correlator, Description, ShimKind, Source, TracedFunction, Verdict};
 use rocprof_bpf_model::{Domain, Event, FunctionId, Start, Time, recording::Writer};
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     ring::{self, Ids, ThreadSeen, kind},
     shim::BatchHeader,
@@ -53,8 +54,12 @@ fn replay() -> f64 {
         .map(|(id, name)| TracedFunction::new(FunctionId(id), Domain::HipRuntime, name))
         .collect();
     let domains = [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect();
-    let mut correlator =
-        Correlator::new(Start { domains, ..Start::default() }, false, Vec::new(), Anyone);
+    let mut correlator = Correlator::new(
+        Start { domains, ..Start::default() },
+        Regions::new(false, false),
+        Vec::new(),
+        Anyone,
+    );
     for thread in 1..=THREADS as u32 {
         let id = Ids { outer: thread, inner: thread };
         let seen = ThreadSeen {

@@ -66,7 +66,7 @@ fn tags(stage: &Stage, name: &str) -> BTreeMap<u64, u64> {
 #[test]
 fn each_dispatch_gets_its_own_counters_in_every_format() {
     let stage = stage();
-    trace(&stage, "--pmc SQ_WAVES TCC_HIT_sum,wavespercu -f csv json pftrace -o out");
+    trace(&stage, "--pmc SQ_WAVES TCC_HIT_sum,wavespercu -f csv json pftrace rocpd -o out");
     let (rows, tags) = (readers::csv(&stage, "out_counter_collection.csv"), tags(&stage, "out"));
     assert_eq!((rows.len(), tags.len()), (36, 12));
     for row in &rows {
@@ -98,6 +98,27 @@ fn each_dispatch_gets_its_own_counters_in_every_format() {
         )
     });
     assert_eq!(waves.collect::<BTreeMap<_, _>>(), tags);
+    let query = "select dispatch_id, cast(value as integer) as waves from counters_collection \
+        where counter_name = 'SQ_WAVES' order by 1";
+    let expected = tags.iter().map(|(id, tag)| json!({"dispatch_id": id, "waves": 16 * tag}));
+    assert_eq!(readers::sqlite(&stage, "out", query), Vec::from_iter(expected));
+}
+
+#[test]
+fn each_pmc_flag_is_a_pass_with_the_definitions_under_their_newer_name() {
+    let stage = stage();
+    let folder = stage.path("rocm/share/rocprofiler-sdk");
+    fs::rename(folder.join("counter_defs.yaml"), folder.join("config.yaml")).unwrap();
+    let counters = |file: &str| {
+        let rows = readers::csv(&stage, &format!("{file}_counter_collection.csv"));
+        Vec::from_iter(counts(rows.iter().map(|row| row["Counter_Name"].clone())).into_keys())
+    };
+    let flags = "--pmc SQ_WAVES,GRBM_COUNT --pmc TCC_HIT_sum -f csv -o out";
+    trace(&stage, &format!("{flags} --replay-mode application"));
+    assert_eq!(counters("pass_1/out"), ["GRBM_COUNT", "SQ_WAVES"]);
+    assert_eq!(counters("pass_2/out"), ["TCC_HIT_sum"]);
+    trace(&stage, flags);
+    assert_eq!(counters("out"), ["GRBM_COUNT", "SQ_WAVES", "TCC_HIT_sum"]);
 }
 
 /// aqlprofile's static objects may be gone by the time that ROCr shuts down.

@@ -35,6 +35,7 @@ mod random_jobs;
 mod reporting;
 mod scenarios;
 mod stacks;
+mod todays_rocprofv3;
 mod top;
 mod unprepared;
 mod untrusted;

@@ -1,6 +1,6 @@
 //! `--all-processes` and `--pid`: the collector runs in this process.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, io::IsTerminal, time::Duration};
 
 use anyhow::Result;
 use rocprof_bpf_collector::{
@@ -18,7 +18,7 @@ use crate::{
     },
     request::{self, CollectRequest, Job},
     say,
-    waiting::{Signals, elapsed, runtime},
+    waiting::{Signals, elapsed, enter, runtime},
 };
 
 async fn all_ended(scope: &Scope) {
@@ -30,6 +30,12 @@ async fn all_ended(scope: &Scope) {
     }
 }
 
+fn ends_on_enter(request: &CollectRequest) -> bool {
+    matches!(request.config.scope, Scope::Processes(_))
+        && request.duration.is_none()
+        && (request.detaches_on_any_input || std::io::stdin().is_terminal())
+}
+
 fn announce(request: &CollectRequest, libraries: usize) {
     let whom = match &request.config.scope {
         Scope::Processes(pids) => {
@@ -38,7 +44,8 @@ fn announce(request: &CollectRequest, libraries: usize) {
         _ if request.config.selection.is_empty() => "every ROCm process".into(),
         _ => "the selected ROCm processes".into(),
     };
-    let until = request.duration.map_or("until Ctrl-C".into(), |duration| {
+    let keys = if ends_on_enter(request) { "Enter or Ctrl-C" } else { "Ctrl-C" };
+    let until = request.duration.map_or(format!("until {keys}"), |duration| {
         format!("for {}", humantime::format_duration(duration))
     });
     match (request.config.tracer, libraries) {
@@ -59,6 +66,7 @@ async fn collect(request: &CollectRequest, place: &Place) -> Result<Result<usize
         tokio::select! {
             _ = signals.next() => {}
             () = elapsed(request.duration) => {}
+            () = enter(), if ends_on_enter(request) => {}
             () = all_ended(&request.config.scope) => {}
         }
     };
@@ -75,14 +83,14 @@ fn why_empty(config: &Config, libraries: usize) -> &'static str {
             "no ROCm library was found or loaded; `rocprof-bpf doctor` says where it looks"
         }
         (Scope::Host, _) => "no process made a traced call in that time; is a ROCm job running?",
-        (_, 0) => "the process has loaded no ROCm library; for its children, use --all-processes",
+        (_, 0) => "the process has loaded no ROCm library; for its children, add --attach-children",
         _ => {
             "the process made no traced call in that time; it may be idle, or inside one long call"
         }
     }
 }
 
-pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) -> Result<()> {
+pub fn run(Job { mut collect, mut output, settings, .. }: Job, invoker: &Invoker) -> Result<()> {
     let may_probe = Capabilities::detect().is_privileged;
     collect.config.tracer =
         request::tracer::for_running(collect.asked_tracer, &collect.config, may_probe)?;
@@ -93,6 +101,7 @@ pub fn run(Job { mut collect, mut output, settings }: Job, invoker: &Invoker) ->
     } else {
         std::process::id()
     };
+    request::children::consider(&mut collect.config, collect.attaches_children);
     let files = Files::new(invoker.through_sudo, true);
     let run = place::run_as_process(pid, Vec::new());
     let place = Place::prepare(&mut output, &run, &files, invoker)?;

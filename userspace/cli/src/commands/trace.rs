@@ -35,7 +35,7 @@ pub fn run(Arguments { application, flags }: &Arguments, mut invoker: Invoker) -
     if launches {
         invoker.become_user()?;
     }
-    let jobs = request::all_jobs(given, launches, &invoker)?;
+    let jobs = request::all_jobs(flags, launches, &invoker)?;
     if jobs.iter().any(|job| job.settings.is_on(Key::Echo)) {
         let words: Vec<_> = application.iter().map(|word| word.to_string_lossy()).collect();
         jobs.iter().try_for_each(|_| stdout::print(&format!("command: {}", words.join(" "))))?;

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::{
+    key::Key,
     settings::{Setting, Settings},
     table::{self, Flag, GROUPS, Group},
 };
@@ -37,6 +38,8 @@ pub type OutputFlags = Given<OfOutput>;
 
 pub struct Given<S> {
     values: Vec<(&'static Flag, Vec<String>)>,
+    /// The counters of each `--pmc`.
+    pub counter_groups: Vec<Vec<String>>,
     subset: PhantomData<S>,
 }
 
@@ -66,7 +69,10 @@ impl<S> FromArgMatches for Given<S> {
             let values = matches.try_get_many::<String>(flag.name()).ok()??;
             Some((flag, values.cloned().collect()))
         });
-        Ok(Self { values: given.collect(), subset: PhantomData })
+        let groups = matches.try_get_occurrences::<String>(table::name_of(Key::Pmc)).ok().flatten();
+        let groups = groups.into_iter().flatten().map(|group| group.cloned().collect::<Vec<_>>());
+        let counter_groups = groups.filter(|group| !group.is_empty()).collect();
+        Ok(Self { values: given.collect(), counter_groups, subset: PhantomData })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -12,4 +12,4 @@ pub mod table;
 
 pub use given::{Given, OutputFlags, Subset, TraceFlags};
 pub use key::Key;
-pub use settings::{Settings, among};
+pub use settings::{Setting, Settings, among};

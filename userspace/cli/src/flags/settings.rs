@@ -97,7 +97,7 @@ impl Settings {
         for (flag, state) in table::all() {
             let Some(Setting { values, source }) = self.0.get(&flag.key) else { continue };
             match state {
-                State::Refused if *values != ["false"] => {
+                State::Refused if *values != ["false"] && *values != ["0"] => {
                     return Err(UsageError(format!("{source} is refused: {}", flag.help)));
                 }
                 State::HasNoEffect => log::warn!("{source} is not needed: {}", flag.help),
@@ -105,6 +105,14 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    /// As a job file would give them.
+    pub fn by_job_key(&self) -> BTreeMap<String, Vec<String>> {
+        let given = self.0.iter().filter(|(key, _)| **key != Key::Input);
+        given
+            .map(|(key, setting)| (table::name_of(*key).replace('-', "_"), setting.values.clone()))
+            .collect()
     }
 
     pub fn switch(&self, key: Key) -> Option<bool> {

@@ -67,6 +67,9 @@ const NO_BUFFER: &str = "the trace is streamed, so there is no Perfetto buffer t
 const NO_SDK: &str = "rocprofiler-sdk is not loaded";
 const NO_GROUPS: &str =
     "counters are not taken in turns within one run; give a pmc: line for each group";
+const NO_SPM: &str = "counters are not streamed; --pmc reads them around each dispatch";
+pub const NO_REPLAY: &str =
+    "running a kernel twice could harm the job; use --replay-mode application";
 
 #[rustfmt::skip]
 pub static GROUPS: &[Group] = &[
@@ -75,6 +78,8 @@ pub static GROUPS: &[Group] = &[
         many(Pid, "pid p attach", "PID", "These running processes"),
         one(Duration, "duration", "TIME", "Stop after this long, such as 10s or 2m [default: until Ctrl-C or exit]"),
         one(AttachDurationMsec, "attach-duration-msec", "MSEC", "The same, in milliseconds"),
+        switch(AttachChildren, "attach-children", "With --pid, also its descendants that use ROCm [default: on in --dialect 2026]"),
+        switch(AttachSyncOutput, "attach-sync-output", "Write the files before exiting, as is always done"),
     ]),
     tracing("Which of the host's processes; each implies --all-processes", &[
         many(Container, "container", "NAME|ID", "In these containers"),
@@ -111,6 +116,7 @@ pub static GROUPS: &[Group] = &[
         switch(RcclTrace, "rccl-trace ROCPROF_RCCL_API_TRACE", "RCCL calls"),
         switch(RocdecodeTrace, "rocdecode-trace ROCPROF_ROCDECODE_API_TRACE", "rocDecode calls"),
         switch(RocjpegTrace, "rocjpeg-trace ROCPROF_ROCJPEG_API_TRACE", "rocJPEG calls"),
+        switch(HipfileTrace, "hipfile-trace", "hipFile calls"),
         switch(KfdTrace, "kfd-trace", "The driver's events of all four kinds below"),
         switch(KfdQueueTrace, "kfd-queue-trace ROCPROF_KFD_QUEUE_TRACE", "When the driver kept a process's queues off the GPU"),
         switch(KfdPageMigrationTrace, "kfd-page-migration-trace ROCPROF_KFD_PAGE_MIGRATION_TRACE", "Migrations of managed memory"),
@@ -121,14 +127,21 @@ pub static GROUPS: &[Group] = &[
         many(CollectionPeriod, "collection-period P", "DELAY:LENGTH:REPEAT", "Collect only in these periods; a REPEAT of 0 is for ever"),
         one(CollectionPeriodUnit, "collection-period-unit", "UNIT", "hour, min, sec, msec, usec or nsec [default: sec]"),
         switch(SelectedRegions, "selected-regions ROCPROF_SELECTED_REGIONS", "Collect only between roctxProfilerResume and roctxProfilerPause"),
+        switch(SelectedRegionsRefCount, "selected-regions-ref-count ROCPROF_SELECTED_REGIONS_REF_COUNT", "Let those regions nest: only the outermost pause stops the trace"),
+    ]),
+    tracing("Ranks, when a launcher such as mpirun starts a copy of this program for each", &[
+        many(ProfileMpiRanks, "profile-mpi-ranks", "RANKS", "Trace only these, such as 0-3,8; the others run untraced"),
+        one(MpiWorldRankVariable, "mpi-world-rank-variable", "NAME", "The variable that holds the rank [default: those of MPI, Slurm and torchrun]"),
+        one(MpiWorldSizeVariable, "mpi-world-size-variable", "NAME", "The variable that holds the number of ranks"),
+        switch(ProcessSync, "process-sync", "Exit only when the copies with the same parent have written their files"),
     ]),
     output("Output", &[
         one(OutputDirectory, "output-directory d ROCPROF_OUTPUT_PATH", "DIR", "Write DIR/NAME_<kind> [default: the working folder]"),
         one(OutputFile, "output-file o ROCPROF_OUTPUT_FILE_NAME", "NAME", "It and DIR may hold keys such as %pid% and %hostname%"),
         many(OutputFormat, "output-format f ROCPROF_OUTPUT_FORMAT", "FORMAT", "pftrace, csv, json, otf2, rocpd, folded, pprof, or rpb to keep the recording [default: pftrace rpb]"),
-        one(Dialect, "dialect ROCPROF_BPF_DIALECT", "VERSION", "Spell as rocprofv3 6.2 or 7.0 does [default: 6.2]"),
+        one(Dialect, "dialect ROCPROF_BPF_DIALECT", "VERSION", "6.2, 7.0 or 2026: the rocprofv3 whose spellings and defaults to use [default: 6.2]"),
         one(AgentIndex, "agent-index A ROCPROF_AGENT_INDEX", "KIND", "absolute, relative or type-relative; implies --dialect 7.0"),
-        switch(GroupByQueue, "group-by-queue ROCPROF_GROUP_BY_QUEUE", "A track for each queue; false for each HIP stream [default: true]"),
+        switch(GroupByQueue, "group-by-queue ROCPROF_GROUP_BY_QUEUE", "A track for each queue; false for each HIP stream [default: true, but in --dialect 2026]"),
         switch(MangledKernels, "mangled-kernels M", "Leave kernel names mangled"),
         switch(TruncateKernels, "truncate-kernels T ROCPROF_TRUNCATE_KERNELS", "Cut kernel names to the bare function"),
         switch(KernelRename, "kernel-rename ROCPROF_KERNEL_RENAME", "Name each kernel after the ROCTx range that launched it"),
@@ -153,17 +166,18 @@ pub static GROUPS: &[Group] = &[
     ]),
     tracing("Inside kernels. Not yet run on hardware; check there with: rocprof-bpf --pmc SQ_WAVES --att -- APP", &[
         many(Pmc, "pmc", "COUNTER", "Read these hardware counters around each dispatch"),
+        one(ReplayMode, "replay-mode", "MODE", "application: run it again for each --pmc [default: so in --dialect 2026, else one run]"),
         one(ExtraCounters, "extra-counters E", "FILE", "More definitions, written as in ROCm's counter_defs.yaml"),
         switch(ListAvail, "list-avail L", "List each GPU's counters"),
         switch(Att, "att advanced-thread-trace", "Trace the instructions of each kernel's first dispatch"),
         one(AttTargetCu, "att-target-cu", "N", "On this compute unit of each engine [default: 1]"),
         one(AttShaderEngineMask, "att-shader-engine-mask", "MASK", "On these shader engines [default: 0x1]"),
         one(AttSimdSelect, "att-simd-select", "MASK", "On these SIMDs; from gfx10, on the one with this number [default: 0xF]"),
-        one(AttBufferSize, "att-buffer-size", "BYTES", "Of GPU memory for the trace [default: 0x10000000]"),
+        one(AttBufferSize, "att-buffer-size", "BYTES", "Of GPU memory for the trace [default: 256 MiB, or 384 in --dialect 2026]"),
         many(AttGpuIndex, "att-gpu-index", "N", "On these of the process's GPUs [default: all]"),
         switch(AttSerializeAll, "att-serialize-all", "Keep other dispatches off the GPU meanwhile"),
         many(AttPerfcounters, "att-perfcounters", "NAME[:SIMDS]", "Also read up to eight SQ counters during the trace"),
-        one(AttPerfcounterCtrl, "att-perfcounter-ctrl", "N", "How often, from 1 (most) to 32"),
+        one(AttPerfcounterCtrl, "att-perfcounter-ctrl", "N", "How often, from 1 (most) to 32; 0 is never"),
         one(AttActivity, "att-activity", "N", "Read the counters of the viewer's activity summary, that often"),
         switch(PcSamplingBetaEnabled, "pc-sampling-beta-enabled ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "Allow PC sampling, which needs the next three"),
         one(PcSamplingMethod, "pc-sampling-method", "METHOD", "host_trap or stochastic"),
@@ -194,12 +208,26 @@ pub static GROUPS: &[Group] = &[
         switch(Readlink, "readlink", NO_SDK),
         switch(Realpath, "realpath", NO_SDK),
         switch(SuppressMarkerPreload, "suppress-marker-preload", "no ROCTx library is preloaded"),
+        one(AttResourceMode, "att-resource-mode", "MODE", "the trace's buffers are made when the first kernel is chosen"),
     ]},
     Group { heading: "Refused", state: State::Refused, converts: false, flags: &[
         switch(KokkosTrace, "kokkos-trace", "it needs rocprofiler-sdk's Kokkos tool; load a Kokkos connector for ROCTx and use --marker-trace"),
         one(BenchmarkMode, "benchmark-mode", "MODE", "it measures rocprofiler-sdk, which is not loaded"),
         many(PmcGroups, "pmc-groups", "COUNTER", NO_GROUPS),
         one(PmcGroupInterval, "pmc-group-interval", "N", NO_GROUPS),
+        switch(HipGraphTrace, "hip-graph-trace", "graph launches have no records of their own; use --hip-runtime-trace --kernel-trace, and `report` lists each graph"),
+        switch(HipEventTrace, "hip-event-trace", "the GPU's side of events is not timed; --hip-runtime-trace has the calls"),
+        switch(RocshmemTrace, "rocshmem-trace", "rocSHMEM's calls are not traced; --kernel-trace has its kernels"),
+        many(OmptTrace, "ompt-trace", "CATEGORY", "OpenMP's events are not traced; --hsa-trace --kernel-trace show what it offloads"),
+        switch(KernelReplayBetaEnabled, "kernel-replay-beta-enabled", NO_REPLAY),
+        switch(AttNoIntercept, "att-no-intercept", "a thread trace is started and stopped around a dispatch, so dispatches must be seen"),
+        one(AttConsecutiveKernels, "att-consecutive-kernels", "N", "each dispatch has a trace of its own; choose several with --dispatch-count"),
+        switch(AttNoDetail, "att-no-detail", "a thread trace always has its instructions"),
+        switch(AttPerfcounterTargetOnly, "att-perfcounter-target-only", "a thread trace reads its counters on every compute unit"),
+        switch(SpmBetaEnabled, "spm-beta-enabled", NO_SPM),
+        many(Spm, "spm", "COUNTER", NO_SPM),
+        one(SpmSampleInterval, "spm-sample-interval", "N", NO_SPM),
+        one(SpmSampleIntervalUnit, "spm-sample-interval-unit", "UNIT", NO_SPM),
     ]},
 ];
 
@@ -237,7 +265,7 @@ impl Flag {
             }
             Takes::One(value) => argument.value_name(value),
             Takes::Many(value) => {
-                let may_be_empty = matches!(self.key, Pmc | Preload);
+                let may_be_empty = matches!(self.key, Pmc | Preload | OmptTrace | Spm);
                 argument
                     .value_name(value)
                     .num_args(usize::from(!may_be_empty)..)

@@ -5,6 +5,7 @@
 
 mod application;
 pub mod helper;
+mod peers;
 
 use std::{
     ffi::OsString,
@@ -18,6 +19,7 @@ use rocprof_bpf_export::Files;
 
 use crate::{
     embedded,
+    flags::Key,
     invoker::Invoker,
     output::{
         place::{self, Place},
@@ -28,6 +30,7 @@ use crate::{
 };
 use application::Application;
 use helper::Helper;
+use peers::Peers;
 
 const WHY_EMPTY: &str =
     "the application made no traced ROCm call; does it use the GPU, and link ROCm dynamically?";
@@ -51,6 +54,9 @@ fn run_job(
     helper: &mut Option<Helper>,
     invoker: &Invoker,
 ) -> Result<(ExitStatus, Result<()>)> {
+    if !job.is_chosen_rank {
+        return Ok((application.run(&invoker.environment)?.wait()?, Ok(())));
+    }
     let files = Files::default();
     let libraries = embedded::unpack(invoker)?;
     let place = Place::prepare(
@@ -96,6 +102,8 @@ pub fn run(
             return Ok(status.into());
         }
     };
+    let syncs = jobs.iter().any(|job| job.settings.is_on(Key::ProcessSync));
+    let peers = syncs.then(Peers::join).transpose()?;
     for job in jobs {
         let (status, traced) = run_job(job, &application, &mut helper, invoker)?;
         if status.success() {
@@ -112,5 +120,7 @@ pub fn run(
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
         ));
     }
+    // A rank that failed waits for nobody: its exit is what tells the launcher to end the job.
+    peers.map(Peers::wait).transpose()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -12,4 +12,4 @@ pub mod stdout;
 pub mod table;
 pub mod write;
 
-pub use interruption::Interrupted;
+pub use interruption::{Interrupted, Watch};

@@ -13,7 +13,6 @@ use super::{
     progress, table,
 };
 use crate::{
-    flags::{self, Key},
     invoker::Invoker,
     recordings::Input,
     request::{OutputRequest, template::Subject},
@@ -83,13 +82,10 @@ impl Writer<'_> {
     }
 
     fn write_settings(&self, sets: &[FileSet]) -> Result<()> {
-        let Some(settings) = &self.request.settings else { return Ok(()) };
-        let job: BTreeMap<_, _> = settings
-            .0
-            .iter()
-            .filter(|(key, _)| **key != Key::Input)
-            .map(|(key, setting)| (flags::table::name_of(*key).replace('-', "_"), &setting.values))
-            .collect();
+        if !self.request.writes_settings {
+            return Ok(());
+        }
+        let job = &self.request.options.settings;
         for set in sets {
             serde_json::to_writer_pretty(
                 self.files.create(&set.path("config.json"))?,

@@ -6,7 +6,7 @@ use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer, Wish};
 use rocprof_bpf_model::Domain;
 
 use super::{
-    domains, inspection, selection, tracer,
+    dialect, domains, inspection, selection, tracer,
     values::{duration, unit},
 };
 use crate::{
@@ -29,6 +29,10 @@ pub struct CollectRequest {
     /// `None` for `auto`.
     pub asked_tracer: Option<Tracer>,
     pub duration: Option<Duration>,
+    /// `None` if neither a flag nor the dialect says.
+    pub attaches_children: Option<bool>,
+    /// Enter detaches even if the input is no terminal.
+    pub detaches_on_any_input: bool,
 }
 
 fn period(text: &str, unit_ns: u64) -> Result<Period, &'static str> {
@@ -123,6 +127,12 @@ impl CollectRequest {
         let unit_ns = unit(settings, Key::CollectionPeriodUnit)?
             .map_or(1_000_000_000, |unit| unit.nanoseconds);
         let usual_overhead = (scope == Scope::Host && is_default).then_some(USUAL_OVERHEAD);
+        let dialect = dialect::in_force(settings)?;
+        let starts_paused = settings.is_on(Key::SelectedRegions);
+        let nests_regions = settings.is_on(Key::SelectedRegionsRefCount);
+        if nests_regions && !starts_paused {
+            log::warn!("--selected-regions-ref-count has no effect without --selected-regions");
+        }
         let config = Config {
             max_overhead: settings.one(Key::MaxOverhead, overhead)?.unwrap_or(usual_overhead),
             scope,
@@ -143,12 +153,22 @@ impl CollectRequest {
                     .iter()
                     .any(|flag| settings.is_on(*flag)),
             needs_ranges: settings.is_on(Key::KernelRename),
-            starts_paused: settings.is_on(Key::SelectedRegions),
+            starts_paused,
+            nests_regions: nests_regions && starts_paused,
+            // In a running process, the end of a range may be all that is seen of it.
+            hides_range_ends: launches && !dialect.numbers_range_ends,
             periods: settings.each(Key::CollectionPeriod, |text| period(text, unit_ns))?,
             ..Config::default()
         };
         let in_milliseconds = settings.number(Key::AttachDurationMsec)?.map(Duration::from_millis);
         let duration = settings.one(Key::Duration, duration)?.or(in_milliseconds);
-        Ok(Self { asked_tracer: tracer::asked(settings, &config)?, config, duration })
+        let usual_children = dialect.attaches_as_rocprofv3.then_some(true);
+        Ok(Self {
+            asked_tracer: tracer::asked(settings, &config)?,
+            config,
+            duration,
+            attaches_children: settings.switch(Key::AttachChildren).or(usual_children),
+            detaches_on_any_input: dialect.attaches_as_rocprofv3,
+        })
     }
 }

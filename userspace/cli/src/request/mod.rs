@@ -1,13 +1,16 @@
 //! Settings become what to collect and what to write.
 
 pub mod agent;
+pub mod children;
 mod collect;
+mod dialect;
 mod domains;
 pub mod filter;
 mod folders;
 pub mod inspection;
 mod job;
 mod output;
+mod ranks;
 pub mod selection;
 pub mod template;
 pub mod tracer;

@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 
 use regex::Regex;
-use rocprof_bpf_export::{
-    AgentIndex, Destination, Dialect, Format, KernelNames, Legacy, Options, Summary,
-};
+use rocprof_bpf_export::{AgentIndex, Destination, Format, KernelNames, Legacy, Options, Summary};
 use rocprof_bpf_model::Domain;
 use rocprof_bpf_symbols::{catalogue, library::LIBRARIES};
 
-use super::{inspection, template::Template, values::unit};
+use super::{dialect, inspection, ranks, template::Template, values::unit};
 use crate::{
     flags::{Key, Settings, among},
     invoker::Invoker,
@@ -22,8 +20,8 @@ pub struct OutputRequest {
     pub template: Template,
     pub keeps_recording: bool,
     pub minimum_bytes: u64,
-    /// What to write as `NAME_config.json`.
-    pub settings: Option<Settings>,
+    /// Whether to write `NAME_config.json`.
+    pub writes_settings: bool,
 }
 
 fn known_functions() -> Vec<(Domain, &'static str)> {
@@ -67,9 +65,7 @@ impl OutputRequest {
         let indices =
             [("absolute", Absolute), ("relative", Relative), ("type-relative", TypeRelative)];
         let agent_index = settings.one(Key::AgentIndex, among(&indices))?;
-        let named_dialect = settings
-            .one(Key::Dialect, among(&Dialect::ALL.map(|dialect| (dialect.name, dialect))))?;
-        let dialect = named_dialect.or(agent_index.map(|_| Dialect::V7_0));
+        let dialect = dialect::asked(settings)?;
         if agent_index.is_some() && dialect.is_some_and(|dialect| !dialect.labels_agents) {
             return Err(UsageError(
                 "--agent-index is part of --dialect 7.0: remove one of the two".into(),
@@ -105,27 +101,33 @@ impl OutputRequest {
                 _ => KernelNames::Demangled,
             },
             renames_kernels: settings.is_on(Key::KernelRename),
-            groups_by_stream: settings.switch(Key::GroupByQueue) == Some(false),
+            groups_by_stream: match settings.switch(Key::GroupByQueue) {
+                Some(groups_by_queue) => !groups_by_queue,
+                None => dialect.unwrap_or_default().groups_by_stream,
+            },
             statistics: settings.is_on(Key::Stats),
             summary: summary(settings)?,
             legacy,
             tools: inspection::tools::find(settings, invoker)?,
             known_functions: known_functions(),
+            settings: settings.by_job_key(),
         };
         let mut path = PathBuf::from(settings.text(Key::OutputDirectory).unwrap_or(""));
         path.extend(subfolder);
         path.push(
             settings.text(Key::OutputFile).filter(|name| !name.is_empty()).unwrap_or(default_name),
         );
+        let mut template = Template::parse(&path.to_string_lossy())?;
+        ranks::name_files(&mut template, settings, invoker)?;
         Ok(Self {
             options,
-            template: Template::parse(&path.to_string_lossy())?,
+            template,
             keeps_recording: formats.contains(&None),
             minimum_bytes: settings
                 .number::<u64>(Key::MinimumOutputData)?
                 .unwrap_or(0)
                 .saturating_mul(1024),
-            settings: settings.is_on(Key::OutputConfig).then(|| settings.clone()),
+            writes_settings: settings.is_on(Key::OutputConfig),
         })
     }
 }

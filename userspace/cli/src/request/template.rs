@@ -161,6 +161,13 @@ impl Template {
         self.0.push(Part::Text(text));
     }
 
+    /// Gives a key this value, whatever the process.
+    pub fn settle(&mut self, key: &'static str, value: u32) {
+        for part in self.0.iter_mut().filter(|part| **part == Part::Key(key)) {
+            *part = Part::Text(value.to_string());
+        }
+    }
+
     fn depends_on_process(part: &Part) -> bool {
         let is_shared =
             |key| matches!(key, "cwd" | "hostname" | "size" | "launch_date" | "launch_time");

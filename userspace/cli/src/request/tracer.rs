@@ -37,6 +37,15 @@ pub fn needs_uprobes(config: &Config) -> Option<&'static str> {
 /// As the flag says, or `None` for `auto`.
 pub fn asked(settings: &Settings, config: &Config) -> Result<Option<Tracer>, UsageError> {
     let asked = settings.one(Key::Calls, named)?.flatten();
+    let launches = matches!(config.scope, Scope::LaunchedBy(_));
+    let may_probe = !launches || asked == Some(Tracer::Uprobes) || needs_uprobes(config).is_some();
+    if config.nests_regions && may_probe {
+        return Err(UsageError(
+            "--selected-regions-ref-count needs calls traced in-process: use it with -- APP, and without --calls uprobes or --max-overhead".into(),
+        ));
+    }
+    // Without this, a program that refuses preloads would get probes, which do not count regions.
+    let asked = asked.or(config.nests_regions.then_some(Tracer::InProcess));
     match needs_uprobes(config).filter(|_| asked == Some(Tracer::InProcess)) {
         Some(what) => Err(UsageError(format!("{what} needs uprobes: remove --calls in-process"))),
         None => Ok(asked),

@@ -135,7 +135,7 @@ impl CallMemory {
     pub fn resume_from(&self, earlier: &Self) {
         let last_correlation = earlier.counters().last_correlation.load(Relaxed);
         self.counters().last_correlation.store(last_correlation, Relaxed);
-        self.switches().is_paused.store(earlier.switches().is_paused.load(Relaxed), Relaxed);
+        self.switches().regions.store(earlier.switches().regions.load(Relaxed), Relaxed);
     }
 }
 

@@ -68,7 +68,7 @@ impl InProcess {
         let memory = CallMemory::open(pid, descriptor)?;
         let switches = memory.switches();
         switches.stage.store(self.stage, Relaxed);
-        switches.is_paused.store(pipeline.config.starts_paused.into(), Relaxed);
+        switches.regions.store(pipeline.config.regions().0, Relaxed);
         switches.records_stacks.store(pipeline.config.records_stacks.into(), Relaxed);
         if let Some(earlier) = client.earlier_memory.take() {
             memory.resume_from(&earlier);

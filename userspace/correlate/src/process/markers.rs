@@ -114,8 +114,8 @@ impl Markers {
             Role::Pop => thread.ranges.pop(roctx.range(MarkerKind::Nested), output),
             Role::Start => self.start(roctx, timeline, output),
             Role::Stop => self.stop(roctx, output),
-            Role::Pause => timeline.set_paused(true, time, output),
-            Role::Resume => timeline.set_paused(false, time, output),
+            Role::Pause => timeline.switch(true, time, output),
+            Role::Resume => timeline.switch(false, time, output),
             Role::NameThread => roctx.name(Some(Named::Thread(roctx.call.thread)), output),
             Role::NameDevice => {
                 roctx.name(subject.map(|device| Named::Device(device as u32)), output)

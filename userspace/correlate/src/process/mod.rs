@@ -21,6 +21,7 @@ use rocprof_bpf_model::{
     Call, Correlation, Domain, Ending, Event, FunctionId, Gap, GapReason, Process, ProcessEnd,
     ProcessId, Purpose, Site, Span, Status, SystemId, Thread, ThreadId, Time,
 };
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     maps::ThreadState,
     ring::{self, Ids, Losses, ThreadExit, ThreadSeen, call_flag},
@@ -128,7 +129,7 @@ impl ProcessTrace {
             ..Process::default()
         };
         let mut timeline = Timeline::new(definition.id);
-        timeline.set_paused(output.starts_paused, definition.started, output);
+        timeline.set_regions(output.regions, definition.started, output);
         Self {
             definition,
             key: seen.process_key,
@@ -426,7 +427,7 @@ impl ProcessTrace {
 
     pub fn end(mut self, time: Time, fate: Fate, output: &mut Output) {
         self.end_program(time, matches!(fate, Fate::Ended { .. }), output);
-        self.timeline.set_paused(false, time, output);
+        self.timeline.set_regions(Regions::new(false, false), time, output);
         let span = self.traced_span(time, output);
         output.push(Event::Coverage(self.timeline.shortfalls.coverage(span)));
         for reason in self.timeline.shortfalls.reasons(output) {

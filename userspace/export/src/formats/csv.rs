@@ -163,7 +163,7 @@ impl Exporter for Csv<'_> {
             }
             Detail::Allocation(allocation) => {
                 agents
-                    .write(table.text(&record.name)?, allocation.agent)?
+                    .write(table.text(&record.name)?, self.context.agent_of_allocation(allocation))?
                     .integers([allocation.bytes])?;
                 table.text(&format!("{:#018x}", allocation.address))?.integers(id_and_times)?
             }

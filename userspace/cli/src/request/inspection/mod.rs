@@ -26,6 +26,8 @@ use crate::{
 use parsing::{number_in, words};
 
 const MAX_DEFINITIONS_MEBIBYTES: u64 = 16;
+/// The newer name comes first.
+const DEFINITIONS_FILES: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
 const FILTERS: [Key; 4] = [
     Key::KernelIncludeRegex,
     Key::KernelExcludeRegex,
@@ -63,8 +65,9 @@ fn sampling(settings: &Settings) -> Result<Option<Sampling>, UsageError> {
 /// Those of the first ROCm that has any, and over them the user's.
 pub fn defined_counters(settings: &Settings, invoker: &Invoker) -> Result<Definitions, UsageError> {
     let folders = library_folders(invoker, settings.text(Key::RocmRoot));
-    let mut candidates =
-        folders.iter().map(|folder| folder.join("../share/rocprofiler-sdk/counter_defs.yaml"));
+    let mut candidates = folders.iter().flat_map(|folder| {
+        DEFINITIONS_FILES.map(|name| folder.join("../share/rocprofiler-sdk").join(name))
+    });
     let installed = candidates.find(|path| path.is_file());
     let mut all = Definitions::new();
     for path in
@@ -73,7 +76,7 @@ pub fn defined_counters(settings: &Settings, invoker: &Invoker) -> Result<Defini
         add_definitions(&text_file::read(path, MAX_DEFINITIONS_MEBIBYTES)?, &mut all)
             .map_err(|problem| UsageError(format!("{}: {problem}", path.display())))?;
     }
-    let fix = "ROCm's counter_defs.yaml was not found: install rocprofiler-sdk, or give --rocm-root or --extra-counters";
+    let fix = "ROCm's counter_defs.yaml was not found, nor its config.yaml: install rocprofiler-sdk, or give --rocm-root or --extra-counters";
     if all.is_empty() { Err(UsageError(fix.into())) } else { Ok(all) }
 }
 

@@ -6,6 +6,7 @@ use rocprof_bpf_records::order::ThreadTrace;
 use super::parsing::{number_in, words};
 use crate::{
     flags::{Key, Settings, table},
+    request::dialect,
     usage::UsageError,
 };
 
@@ -20,8 +21,15 @@ const CONFLICTS: [[Key; 2]; 5] = [
     [Key::AttPerfcounterCtrl, Key::Pmc],
 ];
 
+/// A period of 0 turns the trace's counters off.
+fn is_given(settings: &Settings, flag: Key) -> bool {
+    let is_about_counters = [Key::AttPerfcounters, Key::AttPerfcounterCtrl].contains(&flag);
+    let are_off = settings.text(Key::AttPerfcounterCtrl) == Some("0");
+    !(settings.list(flag).is_empty() || (is_about_counters && are_off))
+}
+
 pub fn check(settings: &Settings) -> Result<(), UsageError> {
-    let is_given = |flag| !settings.list(flag).is_empty();
+    let is_given = |flag| is_given(settings, flag);
     if let Some(pair) = CONFLICTS.iter().find(|pair| pair.iter().all(|flag| is_given(*flag))) {
         let [one, other] = pair.map(table::name_of);
         return Err(UsageError(format!("--{one} cannot be used with --{other}: remove one")));
@@ -51,11 +59,13 @@ pub fn add_to(
     let number =
         |flag, range, usual| Ok(settings.one(flag, number_in(range))?.unwrap_or(usual) as u32);
     let activity = number(Key::AttActivity, 1..=32, 0)?;
-    let period = number(Key::AttPerfcounterCtrl, 1..=32, 0)?;
+    let period = number(Key::AttPerfcounterCtrl, 0..=32, 0)?;
     let wanted = if activity > 0 {
         ACTIVITY.split_whitespace().collect()
-    } else {
+    } else if period > 0 {
         words(settings, Key::AttPerfcounters)
+    } else {
+        Vec::new()
     };
     let counters = if wanted.is_empty() {
         None
@@ -67,11 +77,12 @@ pub fn add_to(
     let gpus = words(settings, Key::AttGpuIndex).into_iter().map(|index| {
         index.parse().map_err(|_| UsageError(format!("Invalid GPU Device Index: {index}")))
     });
+    let usual_bytes = dialect::in_force(settings)?.thread_trace_bytes;
     plan.order.thread_trace = Some(ThreadTrace {
         target_cu: number(Key::AttTargetCu, 0..=15, 1)?,
         engine_mask: number(Key::AttShaderEngineMask, 1..=u32::MAX.into(), 1)?,
         simd_mask: number(Key::AttSimdSelect, 0..=15, 15)?,
-        buffer_bytes: number(Key::AttBufferSize, 1 << 20..=u32::MAX.into(), 256 << 20)?,
+        buffer_bytes: number(Key::AttBufferSize, 1 << 20..=u32::MAX.into(), usual_bytes.into())?,
         gpus: gpus.collect::<Result<_, _>>()?,
         is_once_a_kernel: plan.order.iterations.is_empty() && plan.order.limit.is_none(),
         serializes_all: settings.is_on(Key::AttSerializeAll),

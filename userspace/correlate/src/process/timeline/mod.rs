@@ -12,6 +12,7 @@ use rocprof_bpf_model::{
     Dispatch, Domain, Ending, Event, GapReason, Origin, ProcessId, Site, Status, SystemId, Thread,
     ThreadId, Time, Timing,
 };
+use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::shim;
 use rustc_hash::FxHashMap;
 
@@ -48,6 +49,7 @@ pub struct Timeline {
     threads: FxHashMap<u32, ThreadTrace>,
     held_calls: usize,
     activities: Activities,
+    regions: Regions,
     pauses: Pauses,
     pub names: ShimNames,
     pub shortfalls: Shortfalls,
@@ -62,6 +64,7 @@ impl Timeline {
             threads: FxHashMap::default(),
             held_calls: 0,
             activities: Activities::default(),
+            regions: Regions::default(),
             pauses: Pauses::default(),
             names: ShimNames::default(),
             shortfalls: Shortfalls::new(process),
@@ -91,8 +94,14 @@ impl Timeline {
         }
     }
 
-    pub fn set_paused(&mut self, is_paused: bool, time: Time, output: &mut Output) {
-        if let Some(span) = self.pauses.set(is_paused, time) {
+    /// The process has paused, or else resumed.
+    pub fn switch(&mut self, pauses: bool, time: Time, output: &mut Output) {
+        self.set_regions(self.regions.after(pauses), time, output);
+    }
+
+    pub fn set_regions(&mut self, regions: Regions, time: Time, output: &mut Output) {
+        self.regions = regions;
+        if let Some(span) = self.pauses.set(regions.is_paused(), time) {
             output.gap(Some(self.process), span, GapReason::Paused);
         }
     }

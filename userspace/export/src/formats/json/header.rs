@@ -6,36 +6,14 @@ use std::{
     io::{self, Write},
 };
 
-use rocprof_bpf_model::{Agent, Kernel, Process, names};
+use rocprof_bpf_model::{Kernel, Process, names};
 use rocprof_bpf_view::Durations;
 use serde_json::{Value, json};
 
-use super::records::agent_handle;
 use crate::{context::Context, formats::agents, statistics::Statistics};
 
 /// A process can claim any id.
 const MAX_CODE_OBJECTS: u32 = 1 << 16;
-
-fn agent(agent: &Agent, context: &Context<'_>) -> Value {
-    let mut object = json!({
-        "id": agent_handle(Some(agent.id)),
-        "type": if agent.is_gpu() { 2 } else { 1 },
-        "name": agent.name,
-        "vendor_name": agents::vendor(agent),
-        "product_name": agent.product,
-        "model_name": "",
-        "node_id": agent.node,
-        "logical_node_id": context.logical_node(agent),
-        "logical_node_type_id": context.definitions.ordinal(agent),
-    });
-    for (name, number) in agents::numbers(agent) {
-        match name.split_once("_dim_") {
-            Some((limit, axis)) => object[format!("{limit}_dim")][axis] = number.into(),
-            None => object[name] = number.into(),
-        }
-    }
-    object
-}
 
 fn kernel_symbol(kernel: &Kernel, context: &Context<'_>) -> Value {
     let is_placeholder = kernel.symbol.is_empty();
@@ -122,6 +100,7 @@ pub fn write(
         "init_time": process.started.max(definitions.start.time),
         "fini_time": survey.processes.get(&process.id).and_then(|it| it.ended).unwrap_or(survey.end),
         "command": process.command,
+        "config": context.options.settings,
         "labels": process.labels.iter().cloned().collect::<BTreeMap<_, _>>(),
     });
     write!(
@@ -129,7 +108,11 @@ pub fn write(
         r#""metadata":{metadata},"counters":{},"#,
         super::measurements::definitions(context)
     )?;
-    write_values(output, "agents", definitions.agents.values().map(|known| agent(known, context)))?;
+    write_values(
+        output,
+        "agents",
+        definitions.agents.values().map(|known| agents::object(known, context)),
+    )?;
 
     // Readers look a kernel or a code object up by taking its id as an index.
     let kernels = context.kernels_of(process.id);

@@ -16,7 +16,14 @@ const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FIN
     HIP_RUNTIME_API HIP_COMPILER_API MARKER_CORE_API MARKER_CONTROL_API MARKER_NAME_API MEMORY_COPY \
     KERNEL_DISPATCH SCRATCH_MEMORY CORRELATION_ID_RETIREMENT RCCL_API OMPT MEMORY_ALLOCATION \
     RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API MARKER_CORE_RANGE_API \
-    KFD_EVENT_UNMAP_FROM_GPU KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE GPU_EVENT";
+    KFD_EVENT_UNMAP_FROM_GPU KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE GPU_EVENT \
+    HIPFILE_API";
+
+/// The kinds of its callbacks, which have an order of their own.
+const CALLBACK_KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API \
+    HSA_FINALIZE_EXT_API HIP_RUNTIME_API HIP_COMPILER_API MARKER_CORE_API MARKER_CONTROL_API \
+    MARKER_NAME_API CODE_OBJECT SCRATCH_MEMORY KERNEL_DISPATCH MEMORY_COPY RCCL_API OMPT \
+    MEMORY_ALLOCATION RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API";
 
 /// These too are in its order. Other functions are in the catalogue's.
 const ROCJPEG: &str = "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestroy rocJpegCreate \
@@ -111,6 +118,11 @@ impl<'a> Kinds<'a> {
             Detail::Kernel(_) => DISPATCH_COMPLETE_OPERATION,
         };
         (self.kind(record.domain().name()), operation)
+    }
+
+    pub fn callbacks_to_json(&self) -> Value {
+        let entry = |kind| json!({"kind": kind, "operations": self.table[self.kind(kind)].1});
+        CALLBACK_KINDS.split_whitespace().map(entry).collect()
     }
 
     pub fn to_json(&self) -> Value {

@@ -7,7 +7,10 @@ mod kinds;
 mod measurements;
 mod records;
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    io::{self, BufWriter, Write},
+    sync::Arc,
+};
 
 use rocprof_bpf_model::{Domain, Incident, Process, ProcessId};
 use rocprof_bpf_view::{Detail, Remark};
@@ -26,6 +29,7 @@ use crate::{
 use kinds::Kinds;
 
 const MESSAGES: &str = "messages";
+const RENAMES: &str = "renames";
 const COVERAGE: &str = "coverage";
 const COUNTERS: &str = "counter_collection";
 const INSTRUCTIONS: [&str; 2] = ["pc_sample_instructions", "pc_sample_comments"];
@@ -39,6 +43,8 @@ pub struct Json<'a> {
     statistics: FxHashMap<ProcessId, Statistics>,
     /// Where each sampled code object and address is among a process's instructions.
     instructions: FxHashMap<ProcessId, FxHashMap<(u32, u64), usize>>,
+    /// The external correlation id of each name that `--kernel-rename` has given.
+    renames: FxHashMap<(ProcessId, Arc<str>), u64>,
 }
 
 impl<'a> Json<'a> {
@@ -51,6 +57,7 @@ impl<'a> Json<'a> {
             arrays,
             statistics: FxHashMap::default(),
             instructions: FxHashMap::default(),
+            renames: FxHashMap::default(),
         })
     }
 
@@ -64,6 +71,19 @@ impl<'a> Json<'a> {
             buffer.extend((!is_first).then_some(b','));
             Ok(serde_json::to_writer(buffer, element)?)
         })
+    }
+
+    /// Zero for all but a renamed kernel.
+    fn external_id(&mut self, record: &Record<'_>) -> io::Result<u64> {
+        let Detail::Kernel(dispatch) = record.detail else { return Ok(0) };
+        let range = dispatch.origin.range.as_ref().filter(|_| self.context.options.renames_kernels);
+        let Some(range) = range else { return Ok(0) };
+        let next = self.renames.len() as u64 + 1;
+        let id = *self.renames.entry((record.process.id, range.clone())).or_insert(next);
+        if id == next {
+            self.append(record.process.id, RENAMES, &json!({"key": id, "value": range}))?;
+        }
+        Ok(id)
     }
 
     fn write_array(
@@ -98,7 +118,10 @@ impl<'a> Json<'a> {
             self.write_array(output, array, process.id, array)?;
             output.write_all(b",")?;
         }
-        output.write_all(br#""callback_records":[],"correlation_id":{"external":[]},"#)?;
+        let callbacks = self.kinds.callbacks_to_json();
+        write!(output, r#""callback_records":{callbacks},"correlation_id":{{"#)?;
+        self.write_array(output, "external", process.id, RENAMES)?;
+        output.write_all(b"},")?;
         self.write_array(output, "marker_api", process.id, MESSAGES)?;
         output.write_all(br#"},"buffer_records":{"#)?;
         let mut arrays: Vec<_> = Domain::all().map(Domain::category).collect();
@@ -125,7 +148,8 @@ impl Exporter for Json<'_> {
                 &json!({"key": record.correlation, "value": record.name}),
             )?;
         }
-        let element = records::Element::of(record, self.kinds.of(record), self.context);
+        let external = self.external_id(record)?;
+        let element = records::Element::of(record, self.kinds.of(record), external, self.context);
         if let Some(counters) = measurements::counters(record, &element, self.context) {
             self.append(process, COUNTERS, &counters)?;
         }

@@ -4,7 +4,7 @@ use rocprof_bpf_model::{AgentId, arguments};
 use rocprof_bpf_view::Detail;
 use serde::Serialize;
 
-use crate::{context::Context, record::Record};
+use crate::{context::Context, formats::agents, record::Record};
 
 #[derive(Serialize)]
 pub struct Handle {
@@ -15,9 +15,15 @@ fn handle(number: impl Into<u64>) -> Handle {
     Handle { handle: number.into() }
 }
 
-/// Zero is no agent.
 pub fn agent_handle(agent: Option<AgentId>) -> Handle {
-    handle(agent.map_or(0, |id| u64::from(id.0) + 1))
+    handle(agents::handle(agent))
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Address {
+    Handle(Handle),
+    Text(String),
 }
 
 #[derive(Serialize)]
@@ -73,7 +79,7 @@ enum Details<'a> {
     Marker {},
     Dispatch { dispatch_info: DispatchInfo, stream_id: Handle },
     Copy { dst_agent_id: Handle, src_agent_id: Handle, bytes: u64, stream_id: Handle },
-    Allocation { agent_id: Handle, address: Handle, allocation_size: u64, stream_id: Handle },
+    Allocation { agent_id: Handle, address: Address, allocation_size: u64, stream_id: Handle },
     Scratch { agent_id: Handle, queue_id: Handle, flags: u32, allocation_size: u64 },
 }
 
@@ -97,6 +103,7 @@ impl<'a> Element<'a> {
     pub fn of(
         record: &Record<'a>,
         (kind, operation): (usize, usize),
+        external: u64,
         context: &Context<'a>,
     ) -> Self {
         let stream_id = handle(record.stream());
@@ -126,8 +133,11 @@ impl<'a> Element<'a> {
                 (96, Details::Copy { dst_agent_id, src_agent_id, bytes: copy.bytes, stream_id })
             }
             Detail::Allocation(allocation) => {
-                let agent_id = agent_handle(allocation.agent);
-                let address = handle(allocation.address);
+                let agent_id = agent_handle(context.agent_of_allocation(allocation));
+                let address = match context.options.dialect.has_newer_json_values {
+                    true => Address::Text(format!("{:#018x}", allocation.address)),
+                    false => Address::Handle(handle(allocation.address)),
+                };
                 (
                     80,
                     Details::Allocation {
@@ -159,7 +169,7 @@ impl<'a> Element<'a> {
             operation,
             correlation_id: CorrelationId {
                 internal: record.correlation,
-                external: 0,
+                external,
                 ancestor: record.ancestor(),
             },
             thread_id: record.thread.tid.host,

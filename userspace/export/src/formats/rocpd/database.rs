@@ -5,13 +5,16 @@ use std::path::Path;
 use rusqlite::{Connection, OpenFlags, Result};
 use rustc_hash::FxHashMap;
 
-use super::pending::{Column, PendingRows};
+use super::{
+    pending::{Column, PendingRows, row},
+    schema::Schema,
+};
 
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 
 pub struct Database {
     connection: Connection,
-    /// What each table's name ends with. A view by the plain name stands for it.
+    /// What the name of each of rocpd's tables ends with.
     suffix: String,
     /// Few enough to be searched in turn.
     pending: Vec<PendingRows>,
@@ -21,7 +24,7 @@ pub struct Database {
 
 impl Database {
     /// `path` is an empty file.
-    pub fn open(path: &Path, guid: &str) -> Result<Self> {
+    pub fn open(path: &Path, schema: &Schema) -> Result<Self> {
         // With no link left among its folders, SQLite can be told to refuse one in the file's place.
         let folder =
             Path::new(".").join(path).parent().and_then(|parent| parent.canonicalize().ok());
@@ -32,27 +35,21 @@ impl Database {
                 | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.set_prepared_statement_cache_capacity(32);
+        // Rows wait for their turn, so one may come before the row that it refers to.
+        connection.pragma_update(None, "foreign_keys", false)?;
         connection.execute_batch(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA page_size = 16384; BEGIN",
         )?;
-        let suffix = format!("_{}", guid.replace('-', "_"));
-        let tables = include_str!("tables.sql")
-            .replace("{id}", "id INTEGER PRIMARY KEY, guid TEXT NOT NULL DEFAULT '{guid}'")
-            .replace("{owner}", "nid INTEGER NOT NULL DEFAULT 1, pid INTEGER")
-            .replace("{extra}", "extdata JSONB NOT NULL DEFAULT '{}'")
-            .replace("{uuid}", &suffix)
-            .replace("{guid}", guid);
-        connection.execute_batch(&tables)?;
-        let names = tables
-            .lines()
-            .filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split_once(&suffix));
-        for (name, _) in names {
-            connection
-                .execute_batch(&format!("CREATE VIEW {name} AS SELECT * FROM {name}{suffix}"))?;
-        }
-        connection.execute_batch(include_str!("views.sql"))?;
+        connection.execute_batch(&schema.sql())?;
+        let suffix = schema.suffix.clone();
         let (pending, strings) = Default::default();
-        Ok(Self { connection, suffix, pending, strings, remembered_bytes: 0 })
+        let mut database = Self { connection, suffix, pending, strings, remembered_bytes: 0 };
+        schema.metadata().iter().try_for_each(|(tag, value)| database.note(tag, value))?;
+        Ok(database)
+    }
+
+    pub fn note(&mut self, tag: &str, value: &str) -> Result<()> {
+        self.insert("rocpd_metadata(tag, value)", row![tag, value]).map(drop)
     }
 
     /// `target` is `table(column, ...)`, and no other target names that table. Returns how many

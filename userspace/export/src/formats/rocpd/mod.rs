@@ -1,39 +1,38 @@
 //! rocpd, rocprofv3's SQLite format, in schema version 3.
 
 mod database;
+mod info;
 mod pending;
+mod schema;
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
-    AllocationOperation, GpuState, Incident, Kernel, MarkerKind, Process, ProcessId,
-    ScratchOperation, Stack, StackId, ThreadId,
+    AllocationOperation, GpuState, Incident, MarkerKind, ProcessId, ScratchOperation, Stack,
+    StackId,
     arguments::{self, Value},
-    names,
 };
 use rocprof_bpf_view::{Detail, Remark};
 use rusqlite::Result;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
-use super::{Exporter, agents};
+use super::Exporter;
 use crate::{FileSet, context::Context, record::Record};
 use database::Database;
-use pending::row;
+use info::Info;
+use pending::{Column, row};
+use schema::Schema;
 
-/// What has a row of its own, made when a record first refers to it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Info {
-    Queue(u32),
-    Stream(u32),
-    CodeObject(u32),
-    Thread(ThreadId),
-    Marks(ThreadId),
-}
+/// A file has one host.
+const NODE: u32 = 1;
 
 pub struct Rocpd<'a> {
     context: &'a Context<'a>,
     database: Database,
+    is_strict: bool,
+    has_unknown_agent: bool,
+    has_unknown_kernel: bool,
     rows: FxHashMap<(ProcessId, Info), i64>,
     argument_text: String,
     call_stacks: FxHashMap<StackId, String>,
@@ -59,11 +58,15 @@ impl<'a> Rocpd<'a> {
         let time = start.unix_nanoseconds;
         let guid =
             format!("{place:08x}-0000-8000-{:04x}-{:012x}", time >> 48, time & ((1 << 48) - 1));
+        let schema = Schema::new(guid, context.options.dialect.has_strict_rocpd);
         let database =
-            Database::open(&context.files.draft_of(&path), &guid).map_err(io::Error::other)?;
+            Database::open(&context.files.draft_of(&path), &schema).map_err(io::Error::other)?;
         let mut this = Self {
             context,
             database,
+            is_strict: schema.is_strict,
+            has_unknown_agent: false,
+            has_unknown_kernel: false,
             rows: FxHashMap::default(),
             argument_text: String::new(),
             call_stacks: FxHashMap::default(),
@@ -72,113 +75,12 @@ impl<'a> Rocpd<'a> {
         Ok(this)
     }
 
-    fn write_definitions(&mut self, set: &FileSet) -> Result<()> {
-        let context = self.context;
-        let definitions = self.context.definitions;
-        let host = definitions.start.hostname.as_str();
-        let first = set.processes.first().map(|id| id.0);
-        let node = row![crc32fast::hash(host.as_bytes()), host, "Linux", host];
-        self.database.insert("rocpd_info_node(hash, machine_id, system_name, hostname)", node)?;
-        for agent in definitions.agents.values() {
-            let numbers: serde_json::Map<_, _> =
-                agents::numbers(agent).map(|(name, it)| (name, it.into())).collect();
-            let logical = context.logical_node(agent) as u32;
-            let ordinal = definitions.ordinal(agent) as u32;
-            self.database.insert(
-                "rocpd_info_agent(id, pid, type, absolute_index, logical_index, type_index, name, vendor_name, product_name, extdata)",
-                row![agent.id.0, first, Context::agent_kind(agent), agent.node, logical, ordinal, agent.name, agents::vendor(agent), agent.product, json!(numbers).to_string()],
-            )?;
-        }
-        for process in set.processes.iter().filter_map(|id| definitions.processes.get(id)) {
-            self.write_process(process)?;
-            context
-                .kernels_of(process.id)
-                .iter()
-                .try_for_each(|kernel| self.write_kernel(kernel))?;
-        }
-        Ok(())
-    }
-
-    fn write_process(&mut self, process: &Process) -> Result<i64> {
-        let survey = self.context.survey;
-        let start = signed(process.started.max(survey.definitions().start.time).0);
-        let end = signed(
-            survey.processes.get(&process.id).and_then(|it| it.ended).unwrap_or(survey.end).0,
-        );
-        let labels: serde_json::Map<_, _> =
-            process.labels.iter().map(|(key, it)| (key.clone(), json!(it))).collect();
-        self.database.insert(
-            "rocpd_info_process(id, ppid, pid, init, fini, start, end, command, extdata)",
-            row![
-                process.id.0,
-                process.parent.host,
-                process.pid.host,
-                start,
-                end,
-                start,
-                end,
-                process.command.join(" "),
-                json!(labels).to_string()
-            ],
-        )
-    }
-
-    fn write_kernel(&mut self, kernel: &Kernel) -> Result<()> {
-        let code_object = self.row(kernel.process, Info::CodeObject(kernel.code_object))?;
-        let names = json!({
-            "demangled_kernel_name": names::demangled(&kernel.symbol),
-            "truncated_kernel_name": names::truncated(&kernel.symbol),
-        });
-        let display_name = &self.context.view.kernel_name(Some(kernel.id))[..];
-        self.database.insert(
-            "rocpd_info_kernel_symbol(id, pid, code_object_id, kernel_name, display_name, kernel_object, \
-             kernarg_segment_size, group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, \
-             accum_vgpr_count, extdata)",
-            row![
-                kernel.id.0, kernel.process.0, code_object, kernel.symbol, display_name, signed(kernel.address), kernel.argument_bytes,
-                kernel.lds_bytes, kernel.scratch_bytes, kernel.scalar_registers, kernel.vector_registers, kernel.accumulation_registers,
-                names.to_string()
-            ],
-        )?;
-        Ok(())
-    }
-
-    fn row(&mut self, process: ProcessId, info: Info) -> Result<i64> {
-        if let Some(id) = self.rows.get(&(process, info)) {
-            return Ok(*id);
-        }
-        let definitions = self.context.definitions;
-        let pid = process.0;
-        let id = match info {
-            Info::Queue(queue) => self
-                .database
-                .insert("rocpd_info_queue(pid, name)", row![pid, format!("Queue {queue}")]),
-            Info::Stream(stream) => {
-                let name = self.context.stream_title(process, Some(stream));
-                self.database.insert("rocpd_info_stream(pid, name)", row![pid, name])
-            }
-            Info::CodeObject(_) => self.database.insert("rocpd_info_code_object(pid)", row![pid]),
-            Info::Thread(id) => {
-                let thread = definitions.threads.get(&id);
-                let (tid, name) =
-                    thread.map(|thread| (thread.tid.host, definitions.thread_name(thread))).unzip();
-                self.database.insert("rocpd_info_thread(pid, tid, name)", row![pid, tid, name])
-            }
-            Info::Marks(id) => {
-                let thread = self.row(process, Info::Thread(id))?;
-                let name = self.database.string(self.context.options.dialect.marker_domain)?;
-                self.database.insert("rocpd_track(pid, tid, name_id)", row![pid, thread, name])
-            }
-        }?;
-        self.rows.insert((process, info), id);
-        Ok(id)
-    }
-
     /// rocpd keeps what rocprofv3 calls the correlation id in `stack_id`.
     fn write_event(&mut self, record: &Record<'_>) -> Result<i64> {
         let category = self.database.string(record.domain_name(self.context))?;
-        let message =
-            matches!(record.detail, Detail::Marker(_)).then_some(("message", &record.name[..]));
+        // AMD's reader wants a message wherever there is anything at all.
+        let has_message = matches!(record.detail, Detail::Marker(_)) || record.caveat().is_some();
+        let message = has_message.then_some(("message", &record.name[..]));
         let notes = message.into_iter().chain(record.caveat().map(|caveat| ("caveat", caveat)));
         let notes: BTreeMap<_, _> = notes.collect();
         let extra =
@@ -221,11 +123,11 @@ impl<'a> Rocpd<'a> {
         let start = signed(record.span.start.0);
         let end = signed(record.span.end().0);
         let stream = origin
-            .and_then(|it| it.stream)
-            .map(|stream| self.row(process, Info::Stream(stream)))
+            .filter(|origin| origin.stream.is_some() || self.is_strict)
+            .map(|origin| self.row(process, Info::Stream(origin.stream)))
             .transpose()?;
         let name = self.database.string(&record.name)?;
-        const MEMORY: &str = "rocpd_memory_allocate(pid, tid, start, end, event_id, agent_id, type, level, address, size, queue_id, stream_id, extdata)";
+        const MEMORY: &str = "rocpd_memory_allocate(nid, pid, tid, start, end, event_id, agent_id, type, level, address, size, queue_id, stream_id, extdata)";
         match record.detail {
             Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {
                 let track = self.row(process, Info::Marks(record.thread.id))?;
@@ -238,26 +140,32 @@ impl<'a> Rocpd<'a> {
                 let queue = self.row(process, Info::Queue(dispatch.queue))?;
                 let [wx, wy, wz] = dispatch.workgroup;
                 let [gx, gy, gz] = dispatch.grid;
-                let agent = dispatch.agent.map(|id| id.0);
-                let kernel = dispatch.kernel.map(|id| id.0);
+                let agent = self.agent(process, dispatch.agent)?;
+                let kernel = self.kernel(process, dispatch.kernel)?;
+                for (index, (_, value)) in record.counters(self.context).enumerate() {
+                    let counter = self.row(process, Info::Counter(index, dispatch.agent))?;
+                    let row = row![event, counter, value];
+                    self.database.insert("rocpd_pmc_event(event_id, pmc_id, value)", row)?;
+                }
                 self.database.insert(
-                    "rocpd_kernel_dispatch(pid, tid, start, end, event_id, agent_id, kernel_id, dispatch_id, queue_id, \
+                    "rocpd_kernel_dispatch(nid, pid, tid, start, end, event_id, agent_id, kernel_id, dispatch_id, queue_id, \
                      stream_id, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
                      workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, region_name_id)",
                     row![
-                        pid, tid, start, end, event, agent, kernel, signed(dispatch.number), queue, stream, dispatch.scratch_bytes,
+                        NODE, pid, tid, start, end, event, agent, kernel, signed(dispatch.number), queue, stream, dispatch.scratch_bytes,
                         dispatch.lds_bytes, wx, wy, wz, gx, gy, gz, name
                     ],
                 )
             }
             Detail::Copy(copy) => {
-                let [to, from] = [copy.destination, copy.source].map(|agent| agent.map(|id| id.0));
+                let to = self.agent(process, copy.destination)?;
+                let from = self.agent(process, copy.source)?;
                 let [to_address, from_address, bytes] =
                     [copy.destination_address, copy.source_address, copy.bytes].map(signed);
                 self.database.insert(
-                    "rocpd_memory_copy(pid, tid, start, end, event_id, name_id, dst_agent_id, dst_address, \
+                    "rocpd_memory_copy(nid, pid, tid, start, end, event_id, name_id, dst_agent_id, dst_address, \
                      src_agent_id, src_address, size, stream_id)",
-                    row![pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
+                    row![NODE, pid, tid, start, end, event, name, to, to_address, from, from_address, bytes, stream],
                 )
             }
             Detail::Allocation(allocation) => {
@@ -267,12 +175,13 @@ impl<'a> Rocpd<'a> {
                     AllocationOperation::Free => ("FREE", "REAL"),
                     AllocationOperation::VirtualFree => ("FREE", "VIRTUAL"),
                 };
-                let agent = allocation.agent.map(|id| id.0);
+                let agent = self.context.agent_of_allocation(allocation).map(|id| id.0);
                 let address = signed(allocation.address);
                 let bytes = signed(allocation.bytes);
                 self.database.insert(
                     MEMORY,
                     row![
+                        NODE,
                         pid,
                         tid,
                         start,
@@ -302,16 +211,28 @@ impl<'a> Rocpd<'a> {
                 self.database.insert(
                     MEMORY,
                     row![
-                        pid, tid, start, end, event, agent, kind, "SCRATCH", 0, bytes, queue,
+                        NODE, pid, tid, start, end, event, agent, kind, "SCRATCH", 0, bytes, queue,
                         stream, flags
                     ],
                 )
             }
             Detail::Call(..) | Detail::Marker(_) => self.database.insert(
-                "rocpd_region(pid, tid, start, end, event_id, name_id)",
-                row![pid, tid, start, end, event, name],
+                "rocpd_region(nid, pid, tid, start, end, event_id, name_id)",
+                row![NODE, pid, tid, start, end, event, name],
             ),
         }
+    }
+
+    /// `target` is as for [`Database::insert`]. A strict database may have no table of ours, so
+    /// there the row becomes a JSON object in the metadata, with the table's name as its tag.
+    fn write_own(&mut self, target: &'static str, values: &[&dyn Column]) -> io::Result<()> {
+        if !self.is_strict {
+            return self.database.insert(target, values).map(drop).map_err(io::Error::other);
+        }
+        let (table, columns) = target.trim_end_matches(')').split_once('(').unwrap_or_default();
+        let values = values.iter().map(|column| column.value());
+        let object: BTreeMap<_, _> = columns.split(", ").zip(values).collect();
+        self.database.note(table, &json!(object).to_string()).map_err(io::Error::other)
     }
 }
 
@@ -327,10 +248,7 @@ impl Exporter for Rocpd<'_> {
             .map(|it| it.pid.host);
         let row =
             row![remark.kind(), remark.text(), pid, signed(span.start.0), signed(span.end().0)];
-        self.database
-            .insert("coverage(kind, description, pid, start, end)", row)
-            .map(drop)
-            .map_err(io::Error::other)
+        self.write_own("coverage(kind, description, pid, start, end)", row)
     }
 
     fn incident(&mut self, incident: &Incident) -> io::Result<()> {
@@ -341,16 +259,14 @@ impl Exporter for Rocpd<'_> {
         let [start, end] = [span.start.0, span.end().0].map(signed);
         let row = row![what.name(), what.to_string(), pid, gpu, start, end, address, bytes];
         let target = "gpu_events(event, description, pid, gpu, start, end, address, size)";
-        self.database.insert(target, row).map(drop).map_err(io::Error::other)
+        self.write_own(target, row)
     }
 
     fn gpu_state(&mut self, state: &GpuState) -> io::Result<()> {
         let gpu = &self.context.view.gpu_address(Some(state.gpu))[..];
         for (gauge, value) in state.known() {
             let row = row![gpu, signed(state.time.0), gauge.name(), value.round() as i64];
-            self.database
-                .insert("gpu_state(gpu, timestamp, gauge, value)", row)
-                .map_err(io::Error::other)?;
+            self.write_own("gpu_state(gpu, timestamp, gauge, value)", row)?;
         }
         Ok(())
     }

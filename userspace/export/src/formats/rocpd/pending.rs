@@ -9,6 +9,7 @@ const ROWS_PER_STATEMENT: usize = 128;
 enum Cell {
     Null,
     Integer(i64),
+    Real(f64),
     /// In the rows' text.
     Text(Range<usize>),
 }
@@ -18,9 +19,12 @@ pub trait Column {
     fn value(&self) -> Value<'_>;
 }
 
+#[derive(serde::Serialize)]
+#[serde(untagged)]
 pub enum Value<'a> {
     Null,
     Integer(i64),
+    Real(f64),
     Text(&'a str),
 }
 
@@ -35,6 +39,12 @@ macro_rules! integers {
 }
 
 integers!(u16 u32 i32 i64);
+
+impl Column for f64 {
+    fn value(&self) -> Value<'_> {
+        Value::Real(*self)
+    }
+}
 
 impl Column for &str {
     fn value(&self) -> Value<'_> {
@@ -104,6 +114,7 @@ impl PendingRows {
             let cell = match value.value() {
                 Value::Null => Cell::Null,
                 Value::Integer(number) => Cell::Integer(number),
+                Value::Real(number) => Cell::Real(number),
                 Value::Text(text) => {
                     self.text.extend_from_slice(text.as_bytes());
                     Cell::Text(self.text.len() - text.len()..self.text.len())
@@ -128,6 +139,7 @@ impl PendingRows {
             let value = match &cell {
                 Cell::Null => ValueRef::Null,
                 Cell::Integer(number) => ValueRef::Integer(*number),
+                Cell::Real(number) => ValueRef::Real(*number),
                 Cell::Text(range) => ValueRef::Text(&self.text[range.clone()]),
             };
             statement.raw_bind_parameter(place, value)?;

@@ -1,11 +1,4 @@
 -- The views that rocpd's users query. One file holds one guid, so the joins go by id alone.
-CREATE VIEW event_details AS
-    SELECT e.id, c.string AS category, e.stack_id, e.parent_stack_id, e.correlation_id,
-        e.extdata, e.call_stack, e.line_info
-    FROM rocpd_event e JOIN rocpd_string c ON c.id = e.category_id;
-CREATE VIEW thread_ids AS
-    SELECT t.id, p.pid, t.tid FROM rocpd_info_thread t JOIN rocpd_info_process p ON p.id = t.pid;
-
 CREATE VIEW processes AS
     SELECT p.nid, n.machine_id, n.system_name, n.hostname, n.release AS system_release,
         n.version AS system_version, p.guid, p.ppid, p.pid, p.init, p.start, p.end, p.fini, p.command
@@ -113,6 +106,30 @@ CREATE VIEW scratch_memory AS
         '{}' AS event_extdata
     FROM memory_allocations v JOIN rocpd_memory_allocate l ON l.id = v.id
     WHERE v.level = 'SCRATCH' ORDER BY v.start;
+
+CREATE VIEW pmc_info AS
+    SELECT i.id, i.guid, i.nid, p.pid, a.absolute_index AS agent_abs_index, i.is_constant,
+        i.is_derived, i.name, i.description, i.block, i.expression
+    FROM rocpd_info_pmc i JOIN rocpd_info_process p ON p.id = i.pid
+        LEFT JOIN rocpd_info_agent a ON a.id = i.agent_id;
+CREATE VIEW counters_collection AS
+    SELECT v.id, v.guid, k.dispatch_id, k.kernel_id, v.event_id, k.corr_id AS correlation_id,
+        k.stack_id, k.parent_stack_id, k.pid, k.tid, d.agent_id, k.agent_abs_index,
+        k.agent_log_index, k.agent_type_index, k.agent_type, k.queue_id, d.grid_size_x,
+        d.grid_size_y, d.grid_size_z, k.grid_x * k.grid_y * k.grid_z AS grid_size,
+        k.name AS kernel_name, k.region AS kernel_region, d.workgroup_size_x, d.workgroup_size_y,
+        d.workgroup_size_z, k.workgroup_x * k.workgroup_y * k.workgroup_z AS workgroup_size,
+        k.lds_size AS lds_block_size, k.scratch_size, k.vgpr_count, k.accum_vgpr_count,
+        k.sgpr_count, i.name AS counter_name, i.symbol AS counter_symbol, i.component,
+        i.description, i.block, i.expression, i.value_type, i.id AS counter_id, v.value, k.start,
+        k.end, i.is_constant, i.is_derived, k.duration, k.category, k.nid, v.extdata,
+        k.code_object_id
+    FROM rocpd_pmc_event v JOIN rocpd_info_pmc i ON i.id = v.pmc_id
+        JOIN rocpd_kernel_dispatch d ON d.event_id = v.event_id JOIN kernels k ON k.id = d.id;
+CREATE VIEW pmc_events AS
+    SELECT id, guid, counter_id AS pmc_id, event_id, category, kernel_name AS name, nid, pid,
+        dispatch_id, start, end, duration, counter_name, value AS counter_value
+    FROM counters_collection;
 
 -- Durations in these are microseconds.
 CREATE VIEW top_kernels AS
