@@ -134,6 +134,8 @@ fn the_agent_names_what_it_drops_of_llama_server_and_counts_its_steps() {
         (agent.metric(dropped) == 1.0).then_some(()).ok_or_else(|| agent.page())
     });
     assert!(!agent.page().contains("sync_wait_seconds_total{"), "{}", agent.page());
+    servers::Prometheus::start(&stage, &agent.address)
+        .each_panel(|query| query.contains("function_dropped"));
 
     let steps_before = agent.metric("steps_total");
     let since = std::time::Instant::now();

@@ -2,7 +2,10 @@
 
 use std::{process::Command, time::Duration};
 
-use end_to_end::{Agent, CpuLimit, Recording, Rocm, Running, Stage, llama::LlamaServer, readers};
+use end_to_end::{
+    Agent, CpuLimit, Recording, Rocm, Running, Stage, llama::LlamaServer, readers,
+    servers::Prometheus,
+};
 use rocprof_bpf_model::Event;
 use serde_json::{Value, json};
 use testbed::applications::{self, LLAMA_ROCM, TINYGRAD_ROCM};
@@ -238,7 +241,9 @@ fn top_and_the_agent_say_why_a_job_idles() {
     assert_eq!(snapshot["processes"][0]["idle_reason"], reason);
 
     let mut agent = Agent::start(&stage, "node", "trace_flags = ['--cpu']");
+    let prometheus = Prometheus::start(&stage, &agent.address);
     agent.wait_for("workload_idle_seconds_total", |seconds| seconds > 2.0);
+    prometheus.each_panel(|query| query.contains("idle_seconds"));
     let page = agent.page();
     let is_sleeping =
         |line: &&str| line.contains("idle_seconds") && line.contains("cause=\"sleeping\"");
