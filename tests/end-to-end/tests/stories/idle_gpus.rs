@@ -83,7 +83,7 @@ fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) 
     testbed::promises::keep("causes", readers::fields(first));
 
     planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=15")));
-    assert_eq!(report(&stage, "good")["findings"], json!([]));
+    crate::reporting::assert_finds_no_fault(&stage, &report(&stage, "good"));
 }
 
 macro_rules! planted {

@@ -115,7 +115,7 @@ fn what_needs_root_is_refused_in_one_line() {
         (format!("{own} --inject"), 1, "--inject needs root"),
         (format!("{own} --hip-trace"), 1, "the calls of a running process needs root"),
         (own, 1, "it has no shim"),
-        (format!("--pid {}", std::process::id()), 1, "it is not yours"),
+        (format!("--pid {} --attach-children false", std::process::id()), 1, "it is not yours"),
     ] {
         stage.run(&line).refused(status, words);
     }
