@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
-from playwright.sync_api import Browser, Page, Playwright, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, Page, Playwright, Route, sync_playwright
 
+PERFETTO = "https://ui.perfetto.dev/"
 RUN_QUERY = """async (sql) => {
     const result = await app.trace.engine.query(sql);
     const plain = (value) => (typeof value === 'bigint' ? Number(value) : value);
@@ -49,6 +50,26 @@ def serve_ui() -> str:
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}/"
+
+
+def offline_context(
+    playwright: Playwright, targets: dict[str, str], allowed: tuple[str, ...]
+) -> BrowserContext:
+    """Each key of `targets` leads to its value. Any other address fails, unless it is `allowed`."""
+
+    def answer(route: Route) -> None:
+        url = route.request.url
+        start = next((start for start in targets if url.startswith(start)), None)
+        if start:
+            route.fulfill(response=route.fetch(url=url.replace(start, targets[start], 1)))
+        elif url.startswith(allowed):
+            route.continue_()
+        else:
+            route.abort()
+
+    context = launch(playwright).new_context(service_workers="block")
+    context.route("**", answer)
+    return context
 
 
 def wait_for_trace(page: Page) -> None:

@@ -7,10 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from perfetto_ui import RUN_QUERY, launch, serve_ui, wait_for_trace
-from playwright.sync_api import Route, sync_playwright
+from perfetto_ui import PERFETTO, RUN_QUERY, offline_context, serve_ui, wait_for_trace
+from playwright.sync_api import sync_playwright
 
-PERFETTO = "https://ui.perfetto.dev/"
 WIDTH = "(it) => it.getBoundingClientRect().width"
 
 
@@ -19,17 +18,8 @@ def main() -> None:
     problems: list[str] = []
     requests: list[str] = []
 
-    def answer(route: Route) -> None:
-        if route.request.url.startswith(PERFETTO):
-            route.fulfill(response=route.fetch(url=route.request.url.replace(PERFETTO, local_ui)))
-        elif route.request.url.startswith(("file:", "blob:")):
-            route.continue_()
-        else:
-            route.abort()
-
     with sync_playwright() as playwright:
-        context = launch(playwright).new_context(service_workers="block")
-        context.route("**", answer)
+        context = offline_context(playwright, {PERFETTO: local_ui}, ("file:", "blob:"))
         page = context.new_page()
         page.on("request", lambda it: requests.append(it.url))
         page.on("pageerror", lambda it: problems.append(str(it)))

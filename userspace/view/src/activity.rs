@@ -213,6 +213,13 @@ impl<'a> Activity<'a> {
                 || matches!(purpose(), Some(Purpose::Copy | Purpose::Decode)))
     }
 
+    /// The call that launched the graph of which this is a kernel or copy.
+    #[inline]
+    pub fn graph_launch(&self) -> Option<Correlation> {
+        self.outermost_function().filter(|function| function.launches_graph())?;
+        Some(self.origin()?.outermost_call()?.correlation)
+    }
+
     /// Whether it is a collective call, or work that one submitted. A graph hides the call, and
     /// leaves only the kernel's name to go by.
     pub fn is_collective(&self) -> bool {

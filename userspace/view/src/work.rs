@@ -61,15 +61,13 @@ impl Work {
             Some(_) if activity.is_collective() => Role::Collective,
             Some(_) => Role::Compute,
         };
-        let is_of_graph = activity.outermost_function().is_some_and(|it| it.launches_graph());
-        let launch = origin.outermost_call().filter(|_| is_of_graph);
         Some(Self {
             submitted: origin.submitted.0,
             ran: activity.span.into(),
             kernel: kernel.and_then(|dispatch| dispatch.kernel),
             gpu: activity.duration().and(activity.agent()),
             thread: origin.thread,
-            graph_launch: launch.and_then(|call| GraphLaunch::of(call.correlation)),
+            graph_launch: activity.graph_launch().and_then(GraphLaunch::of),
             role,
             crosses_bus: transfer.is_some_and(|transfer| {
                 matches!(transfer.direction, Direction::HostToDevice | Direction::DeviceToHost)

@@ -85,11 +85,6 @@ pub struct Scene {
     notes: BTreeSet<String>,
 }
 
-fn graph_launch_of(activity: &Activity<'_>) -> Option<Correlation> {
-    activity.outermost_function().filter(|function| function.launches_graph())?;
-    Some(activity.origin()?.outermost_call()?.correlation)
-}
-
 impl Scene {
     fn launch(&mut self, correlation: Correlation) -> &mut Launch {
         if self.launches.len() >= MAX_GRAPH_LAUNCHES {
@@ -122,7 +117,7 @@ impl Scene {
         } else {
             None
         };
-        if let Some((launch, number)) = graph_launch_of(activity).zip(number) {
+        if let Some((launch, number)) = activity.graph_launch().zip(number) {
             self.launch(launch).kernels.push(number);
         }
         let gpu = death.incident.as_ref().and_then(|incident| incident.gpu);
@@ -176,7 +171,7 @@ impl Scene {
     }
 
     fn in_graph(&self, activity: &Activity<'_>, dispatch: &Dispatch) -> Option<InGraph> {
-        let launch = self.launches.get(&graph_launch_of(activity)?)?;
+        let launch = self.launches.get(&activity.graph_launch()?)?;
         let earlier = launch.kernels.iter().filter(|number| **number < dispatch.number);
         Some(InGraph {
             executable: launch.executable,

@@ -39,7 +39,7 @@ fn ends_on_enter(request: &CollectRequest) -> bool {
 fn announce(request: &CollectRequest, libraries: usize) {
     let whom = match &request.config.scope {
         Scope::Processes(pids) => {
-            format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+            format!("pid {}", request::children::listed(pids))
         }
         _ if request.config.selection.is_empty() => "every ROCm process".into(),
         _ => "the selected ROCm processes".into(),

@@ -39,6 +39,14 @@ pub fn mapped_by(pid: u32) -> Vec<Found> {
     libraries.take(MAX_PER_PROCESS).collect()
 }
 
+pub fn has_rocr(pid: u32) -> bool {
+    mapped_by(pid).iter().any(|found| found.library.is_rocr())
+}
+
+pub fn has_shim(pid: u32) -> bool {
+    mapped_by(pid).iter().any(|found| found.library.is_shim())
+}
+
 pub fn in_folder(folder: &Path) -> Vec<Found> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let libraries = entries.filter_map(|entry| {

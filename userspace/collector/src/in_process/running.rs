@@ -22,7 +22,7 @@ fn why_no_outbox(pid: u32) -> io::Error {
     if let Err(error) = std::fs::File::open(format!("/proc/{pid}/maps")) {
         return io::Error::other(format!("it is not yours to look into ({error}): use sudo"));
     }
-    match libraries::mapped_by(pid).iter().any(|found| found.library.is_shim()) {
+    match libraries::has_shim(pid) {
         true => io::Error::other(
             "its shim is too old: restart it with this release's `shim-env`, or use sudo",
         ),
@@ -39,10 +39,8 @@ impl InProcess {
 
     /// Those in scope that have ROCr loaded. Another user's do not show that.
     fn candidates(&self) -> Vec<u32> {
-        let has_rocr =
-            |pid: &u32| libraries::mapped_by(*pid).iter().any(|found| found.library.is_rocr());
         match &self.scope {
-            Scope::Host => process::all().filter(has_rocr).collect(),
+            Scope::Host => process::all().filter(|pid| libraries::has_rocr(*pid)).collect(),
             Scope::Processes(pids) => pids.clone(),
             Scope::LaunchedBy(_) => Vec::new(),
         }

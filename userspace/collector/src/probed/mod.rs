@@ -52,8 +52,7 @@ pub struct Probed {
 }
 
 fn lacks_shim(pid: u32) -> bool {
-    let has_rocr = libraries::mapped_by(pid).iter().any(|found| found.library.is_rocr());
-    has_rocr && describer::shim_of(pid).is_none()
+    libraries::has_rocr(pid) && describer::shim_of(pid).is_none()
 }
 
 fn budget(share: f64, config: &Config) -> Result<Budget, Error> {

@@ -19,7 +19,7 @@ mod troubles;
 
 use rocprof_bpf_model::{
     Call, Correlation, Domain, Ending, Event, FunctionId, Gap, GapReason, Process, ProcessEnd,
-    ProcessId, Purpose, Site, Span, Status, SystemId, Thread, ThreadId, Time,
+    ProcessId, Purpose, Span, Status, SystemId, Thread, ThreadId, Time,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
@@ -45,8 +45,6 @@ use timeline::{HeldCall, Timeline};
 
 /// A probe that is dropped is gone within this long.
 const DROP_TAKES_NS: u64 = 1_000_000_000;
-
-const HIP_ERROR_OUT_OF_MEMORY: u32 = 2;
 
 /// When each function's probe was last dropped.
 type Drops = FxHashMap<FunctionId, Time>;
@@ -313,7 +311,7 @@ impl ProcessTrace {
         }
         if is_hip && (function.claim.is_some() || function.definition.purpose == Purpose::Allocate)
         {
-            self.note_memory_call(tid, &call, function);
+            self.shim.troubles.note_memory_call(&call, function, self.timeline.site(tid, start));
         }
         if !is_quiet {
             output.define(&function.definition);
@@ -323,25 +321,6 @@ impl ProcessTrace {
         let stream = self.streams.of_call(&call, function);
         let held = HeldCall { call, stream, is_quiet, may_start_flow: !has(call_flag::INSIDE_HIP) };
         self.timeline.add_call(tid, record.depth.into(), held, horizon, output);
-    }
-
-    fn note_memory_call(&mut self, tid: u32, call: &Call, function: &TracedFunction) {
-        let Ending::Returned(result) = call.ending else { return };
-        let function_name = Some(function.shared_name.clone());
-        let site = Site {
-            function: function_name,
-            stack: call.stack,
-            ..self.timeline.site(tid, call.span.start)
-        };
-        let troubles = &mut self.shim.troubles;
-        if let (0, Some(claim)) = (result as u32, function.claim) {
-            troubles.ledger.observe(call, claim, site);
-        } else if result as u32 == HIP_ERROR_OUT_OF_MEMORY
-            && !function.definition.name.contains("Host")
-        {
-            let bytes = function.definition.bytes_word().and_then(|word| call.word(word));
-            troubles.note_failed_call(call.span, site, bytes.unwrap_or(0));
-        }
     }
 
     /// Writes the faults and failed allocations that have settled by `time`.

@@ -4,16 +4,18 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use rocprof_bpf_model::{
-    AgentId, Block, Event, Exhaustion, Fault, FaultKind, Happening, Holding, Incident, ProcessId,
-    Site, Span, Time,
+    AgentId, Block, Call, Ending, Event, Exhaustion, Fault, FaultKind, Happening, Holding,
+    Incident, ProcessId, Site, Span, Time,
 };
 
 use super::ledger::Ledger;
 use crate::{
+    function::TracedFunction,
     output::Output,
     source::{Occupants, Source},
 };
 
+const HIP_ERROR_OUT_OF_MEMORY: u32 = 2;
 const SETTLING_NS: u64 = 50_000_000;
 /// These bound what a process can make up.
 const MAX_PENDING: usize = 16;
@@ -54,7 +56,7 @@ impl Trouble {
 
 #[derive(Default)]
 pub struct Troubles {
-    pub ledger: Ledger,
+    ledger: Ledger,
     pending: Vec<Trouble>,
     /// The shim's latest trouble found room, and is the last of those that are pending.
     takes_details: bool,
@@ -134,9 +136,18 @@ impl Troubles {
         (latest.suspects.len() + latest.blocks.len() < MAX_DETAILS).then_some(latest)
     }
 
-    pub fn note_failed_call(&mut self, span: Span, site: Site, bytes: u64) {
-        if self.failed_calls.len() < MAX_PENDING {
-            self.failed_calls.push((span, site, bytes));
+    /// Of a HIP call that takes or releases memory. `site` has its thread, time and range.
+    pub fn note_memory_call(&mut self, call: &Call, function: &TracedFunction, site: Site) {
+        let Ending::Returned(result) = call.ending else { return };
+        let site = Site { function: Some(function.shared_name.clone()), stack: call.stack, ..site };
+        if let (0, Some(claim)) = (result as u32, function.claim) {
+            self.ledger.observe(call, claim, site);
+        } else if result as u32 == HIP_ERROR_OUT_OF_MEMORY
+            && !function.definition.name.contains("Host")
+            && self.failed_calls.len() < MAX_PENDING
+        {
+            let bytes = function.definition.bytes_word().and_then(|word| call.word(word));
+            self.failed_calls.push((call.span, site, bytes.unwrap_or(0)));
         }
     }
 

@@ -27,6 +27,13 @@ impl Attachment {
     fn dropped_functions(&self) -> BTreeSet<FunctionId> {
         self.dropped.iter().map(|(function, _)| *function).collect()
     }
+
+    /// Those that this user is to keep, since they were not dropped for its sake.
+    fn dropped_for_others(&self, user: Audience) -> BTreeSet<FunctionId> {
+        let mut functions = self.dropped_functions();
+        functions.retain(|it| user.pid().is_some_and(|pid| !self.dropped.contains(&(*it, pid))));
+        functions
+    }
 }
 
 impl ProbedFile {
@@ -47,9 +54,7 @@ impl ProbedFile {
     /// Brings one user's own links up to date. Returns those that they replace.
     fn spare(&mut self, index: usize, user: Audience, kernel: &Probes) -> io::Result<Vec<Link>> {
         let attachment = &self.attachments[index];
-        let mut functions = attachment.dropped_functions();
-        functions
-            .retain(|it| user.pid().is_some_and(|pid| !attachment.dropped.contains(&(*it, pid))));
+        let functions = attachment.dropped_for_others(user);
         let known = attachment.spares.iter().position(|spare| spare.audience == user);
         if known.map_or(functions.is_empty(), |it| attachment.spares[it].functions == functions) {
             return Ok(Vec::new());
@@ -151,8 +156,7 @@ impl ProbedFile {
         if attachment.spares.iter().any(|spare| spare.audience == user) {
             return Default::default();
         }
-        let mut lacked = attachment.dropped_functions();
-        lacked.retain(|it| user.pid().is_some_and(|pid| !attachment.dropped.contains(&(*it, pid))));
+        let lacked = attachment.dropped_for_others(user);
         (lacked, self.spare(index, user, kernel).is_ok())
     }
 }
