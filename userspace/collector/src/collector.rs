@@ -48,12 +48,11 @@ impl<'a> Collector<'a> {
         Ok(Self(match config.tracer {
             Tracer::Uprobes => {
                 let feed = Probed::start(config, &mut describer, &mut spaces)?;
-                Kind::Probed(Loop::begin(feed, Pipeline::start(config, describer, spaces, sink)?)?)
+                Kind::Probed(Loop::begin(feed, config, describer, spaces, sink)?)
             }
             Tracer::InProcess => {
                 let feed = InProcess::start(config)?;
-                let pipeline = Pipeline::start(config, describer, spaces, sink)?;
-                Kind::InProcess(Loop::begin(feed, pipeline)?)
+                Kind::InProcess(Loop::begin(feed, config, describer, spaces, sink)?)
             }
         }))
     }
@@ -90,10 +89,17 @@ struct Loop<'a, F> {
 }
 
 impl<'a, F: Feed> Loop<'a, F> {
-    fn begin(mut feed: F, mut pipeline: Pipeline<'a>) -> Result<Box<Self>, Error> {
+    fn begin(
+        mut feed: F,
+        config: &Config,
+        describer: Procfs,
+        spaces: Spaces,
+        sink: Box<dyn Sink + 'a>,
+    ) -> Result<Box<Self>, Error> {
+        let is_suspended = !config.periods.is_empty();
+        let open_feed = || feed.suspend(is_suspended);
+        let mut pipeline = Pipeline::start(config, describer, spaces, sink, open_feed)?;
         let start = pipeline.last_tick;
-        let is_suspended = !pipeline.config.periods.is_empty();
-        feed.suspend(is_suspended)?;
         pipeline.correlator.suspend(is_suspended, start);
         feed.begin(&mut pipeline)?;
         let windows = periods::windows(pipeline.config.periods.clone(), start);
@@ -151,8 +157,15 @@ impl<'a, F: Feed> Loop<'a, F> {
     fn cross_period_edge(&mut self) -> Result<(), Error> {
         self.period_edges.next();
         self.is_suspended = !self.is_suspended;
-        self.pipeline.correlator.suspend(self.is_suspended, now());
-        self.feed.suspend(self.is_suspended)
+        // The feed is open for the whole of a period, or a kernel in it could lack its call.
+        if self.is_suspended {
+            self.pipeline.correlator.suspend(true, now());
+            self.feed.suspend(true)?;
+        } else {
+            self.feed.suspend(false)?;
+            self.pipeline.correlator.suspend(false, now());
+        }
+        Ok(())
     }
 
     fn tick(&mut self) -> Result<(), Error> {

@@ -57,12 +57,13 @@ fn start_event(config: &Config) -> Start {
 }
 
 impl<'a> Pipeline<'a> {
-    /// The trace starts as this returns.
+    /// The trace starts just after `open_feed` has run, so that it has every call from its start.
     pub fn start(
         config: &Config,
         describer: Procfs,
         spaces: Spaces,
         sink: Box<dyn Sink + 'a>,
+        open_feed: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let namer = Namer::start().map_err(Error::system("start a thread"))?;
         let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
@@ -71,6 +72,7 @@ impl<'a> Pipeline<'a> {
         let addresses = agents.iter().filter_map(|agent| agent.pci);
         let mut gpus: Vec<_> = addresses.collect();
         gpus.dedup_by_key(|address| PciAddress::device(*address));
+        open_feed()?;
         let start = start_event(config);
         let time = start.time;
         let mut correlator = Correlator::new(start, config.regions(), agents, describer);

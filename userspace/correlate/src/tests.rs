@@ -32,6 +32,7 @@ fn replay(records: &[Vec<u8>]) -> Vec<Event> {
 fn replay_calls_of(function: &str, records: &[Vec<u8>]) -> Vec<Event> {
     let functions = [TracedFunction::new(FunctionId(0), Domain::HipRuntime, function)];
     let start = Start {
+        time: Time(5),
         domains: [Domain::HipRuntime, Domain::Kernel, Domain::Copy].into_iter().collect(),
         ..Start::default()
     };
@@ -100,6 +101,13 @@ fn dispatch(time: u64, is_certain: u32) -> Vec<u8> {
 fn causes(events: &[Event]) -> Vec<Option<u64>> {
     let origins = events.iter().filter_map(Event::origin).filter(|origin| origin.thread.0 == 2);
     origins.map(|origin| origin.cause.map(|cause| cause.correlation.0)).collect()
+}
+
+#[test]
+fn a_call_from_just_before_the_start_is_left_out_and_takes_no_later_kernel_with_it() {
+    let events = replay(&[launch(1, 2, 8), dispatch(7, 1), launch(2, 10, 20), dispatch(15, 1)]);
+    assert_eq!(events.iter().filter(|event| matches!(event, Event::Call(_))).count(), 1);
+    assert_eq!(causes(&events), [None, Some(2)]);
 }
 
 #[test]

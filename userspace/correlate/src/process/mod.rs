@@ -281,7 +281,9 @@ impl ProcessTrace {
         if has(call_flag::AFTER_LOSS) {
             thread.ranges.abandon(start, output);
         }
-        if start > output.stop {
+        // The feed opens a moment before the trace starts. A pause made then must still hold.
+        let is_early = start < output.start && function.signature.role.is_none();
+        if is_early || start > output.stop {
             return self.timeline.settle(tid, Time(record.end), output);
         }
         let mut call = call_of(record, arguments, thread.id(output), function);
