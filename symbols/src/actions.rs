@@ -18,6 +18,8 @@ pub enum Action {
     EndCapture,
     RecordEvent,
     WaitForEvent,
+    /// Its first argument is the executable graph, whose address may then be used again.
+    DestroyGraph,
     /// Gives the handle of a module's kernel, whose name is its third argument.
     GetFunction,
 }
@@ -65,9 +67,10 @@ impl Launch {
 }
 
 /// The first row with a word that a function's name has gives its action.
-const BY_NAME: [(&[&str], Option<Action>); 11] = [
+const BY_NAME: [(&[&str], Option<Action>); 12] = [
     (&["hipGraphLaunch"], Some(Action::LaunchUndescribed)),
-    (&["hipGraph", "hipDrvGraph", "LaunchHostFunc", "Attribute"], None),
+    (&["hipGraphExecDestroy"], Some(Action::DestroyGraph)),
+    (&["hipGraph", "hipDrvGraph", "LaunchHostFunc", "Attribute", "rocshmem_"], None),
     (&["Launch"], Some(Action::LaunchUndescribed)),
     (&["Memcpy", "Memset", "hsa_amd_memory_async_copy", "hsa_memory_copy"], Some(Action::Copy)),
     (
@@ -136,6 +139,7 @@ impl Action {
                 | Self::EndCapture
                 | Self::RecordEvent
                 | Self::WaitForEvent
+                | Self::DestroyGraph
                 | Self::GetFunction,
             )
             | None => Purpose::Other,

@@ -85,11 +85,19 @@ fn tables_by_segment(elf: &Elf) -> Option<Places> {
     Some([symbols, (place(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?)])
 }
 
-/// `hipExtModuleLaunchKernel` and its twin are exported under their C++ names.
-fn plain_name(symbol: &str) -> Option<&str> {
-    let Some(mangled) = symbol.strip_prefix("_Z") else { return Some(symbol) };
+/// The name at the start of a part of a C++ symbol.
+fn first_name(mangled: &str) -> Option<&str> {
     let (length, rest) = mangled.split_at(mangled.find(|c: char| !c.is_ascii_digit())?);
     rest.get(..length.parse().ok()?)
+}
+
+/// `hipExtModuleLaunchKernel` and its twin are exported under their C++ names. So is all of
+/// rocSHMEM, of which only the calls on a stream are traced.
+fn plain_name(symbol: &str) -> Option<&str> {
+    if let Some(mangled) = symbol.strip_prefix("_ZN8rocshmem") {
+        return first_name(mangled).filter(|name| name.ends_with("_on_stream"));
+    }
+    symbol.strip_prefix("_Z").map_or(Some(symbol), first_name)
 }
 
 impl<'a> Exports<'a> {

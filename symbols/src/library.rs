@@ -10,6 +10,17 @@ pub const INJECTED_SHIM_NAME: &str = "joined/librocprof-bpf-shim.so";
 /// The same in release 0.1.0, whose injected shim works in another way.
 pub const FIRST_INJECTED_SHIM_NAME: &str = "injected/librocprof-bpf-shim.so";
 
+/// The library through which OpenMP and Kokkos report their events.
+pub const ADAPTER_FILE_NAME: &str = "librocprof-bpf-adapter.so";
+
+const ROCSHMEM_PREFIX: &str = "rocshmem_";
+
+/// What rocprofv3 calls the function with this symbol.
+pub fn shown_name(symbol: &str) -> &str {
+    let mut prefixes = [ROCSHMEM_PREFIX, "rocprof_bpf_"].into_iter();
+    prefixes.find_map(|prefix| symbol.strip_prefix(prefix)).unwrap_or(symbol)
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
     /// The file's name up to its version, its extension, or the hash that a wheel adds.
@@ -26,7 +37,7 @@ const ROCTX: &[(&str, Domain)] = &[
     ("roctxGet", Domain::MarkerCore),
 ];
 
-pub static LIBRARIES: [Library; 9] = [
+pub static LIBRARIES: [Library; 11] = [
     // Before HIP, so that a search of all libraries for a function finds the longer prefix first.
     Library { stem: "libhipfile", prefixes: &[("hipFile", Domain::HipFile)] },
     Library {
@@ -48,6 +59,11 @@ pub static LIBRARIES: [Library; 9] = [
     Library { stem: "librocjpeg", prefixes: &[("rocJpeg", Domain::RocJpeg)] },
     Library { stem: "librocdecode", prefixes: &[("rocDec", Domain::RocDecode)] },
     Library { stem: "librccl", prefixes: &[("nccl", Domain::Rccl), ("msccl", Domain::Rccl)] },
+    Library { stem: "librocshmem", prefixes: &[(ROCSHMEM_PREFIX, Domain::RocShmem)] },
+    Library {
+        stem: "librocprof-bpf-adapter",
+        prefixes: &[("rocprof_bpf_omp_", Domain::Ompt), ("rocprof_bpf_roctx_", Domain::MarkerCore)],
+    },
     Library { stem: "librocprof-bpf-shim", prefixes: &[] },
 ];
 

@@ -250,6 +250,9 @@ static bool take_packet(struct queue *queue) {
     queue->next_index++;
     release_slots(queue, queue->running_count > 0 ? queue->running : NULL);
     uint64_t now = now_ns();
+    if (signal) {
+        device_log("barrier %u %u %lu %lu 0\n", queue->gpu, queue->serial, now, now);
+    }
     complete(queue, signal, now, now);
     return true;
 }

@@ -2,7 +2,8 @@
 // adds its tag times (event + instance) to each, in every shader engine that has the block.
 #include "device.h"
 
-enum { CP_PERFMON_CNTL = 0xd808, STATE_MASK = 0xf, SAMPLES = 1 << 10 };
+enum { SQ_PERFCOUNTER_MASK = 0xd9e1, CP_PERFMON_CNTL = 0xd808 };
+enum { STATE_MASK = 0xf, SAMPLES = 1 << 10 };
 enum { RESET, COUNTING, STOPPED };
 enum { GRBM, SQ, TCC, BLOCKS };
 enum { MAX_COUNTERS = 8, MAX_INSTANCES = 16 };
@@ -41,6 +42,8 @@ void counters_write(struct target target, uint32_t address, uint32_t value) {
     struct unit *unit = &units[target.gpu];
     if (address == CP_PERFMON_CNTL) {
         control(unit, value);
+    } else if (address == SQ_PERFCOUNTER_MASK) {
+        device_log("counted-units %x\n", value);
     }
     for (int block = 0; block < BLOCKS; block++) {
         for (int counter = 0; counter < MAX_COUNTERS; counter++) {

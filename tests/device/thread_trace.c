@@ -7,6 +7,7 @@ enum {
     BASE = 0xc330,
     SIZE = 0xc331,
     MASK = 0xc332,
+    TOKEN_MASK = 0xc333,
     CTRL = 0xc335,
     MODE = 0xc336,
     BASE2 = 0xc337,
@@ -60,6 +61,9 @@ static void write_one(uint32_t gpu, struct unit *unit, uint32_t address, uint32_
     case MASK:
         require(!unit->is_on, "thread trace was started twice");
         unit->mask = value;
+        break;
+    case TOKEN_MASK:
+        device_log("tokens %x\n", value & 0xffff);
         break;
     case CTRL:
         unit->written = 0;

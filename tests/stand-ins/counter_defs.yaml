@@ -8,6 +8,12 @@ rocprofiler-sdk:
     - architectures: [gfx906, gfx942]
       block: SQ
       event: 4
+  - name: SQ_INSTS_VALU
+    description: Vector instructions issued.
+    definitions:
+    - architectures: [gfx906]
+      block: SQ
+      event: 26
   - name: GRBM_COUNT
     description: Clock cycles.
     definitions:

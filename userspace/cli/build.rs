@@ -1,4 +1,4 @@
-//! Builds the two libraries that the program carries and puts into other processes.
+//! Builds the libraries that the program carries and puts into other processes.
 
 use std::{env, path::PathBuf, process::Command};
 
@@ -15,6 +15,7 @@ fn main() {
     for source in [
         "../shim",
         "../hsa-sys/src",
+        "../adapter/src",
         "../hook/src",
         "../hook/build.rs",
         "../hook/Cargo.toml",
@@ -33,13 +34,22 @@ fn main() {
     let shim = nested.join("shim/librocprof_bpf_shim.so");
     std::fs::copy(&shim, out.join("shim.so")).expect("cargo left no shim");
 
-    // It is no member of the workspace, whose features would bring it the standard library.
+    // These are no members of the workspace, whose features would bring them the standard library.
     run(Command::new(variable("CARGO"))
-        .args(["build", "--locked", "--release", "--manifest-path", "../hook/Cargo.toml"])
+        .args([
+            "build",
+            "--locked",
+            "--release",
+            "--workspace",
+            "--manifest-path",
+            "../hook/Cargo.toml",
+        ])
         .arg("--target-dir")
         .arg(nested.join("hook"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_TARGET"));
-    std::fs::copy(nested.join("hook/release/libhook.so"), out.join("hook.so"))
-        .expect("cargo left no hook");
+    for name in ["hook", "adapter"] {
+        let built = nested.join(format!("hook/release/lib{name}.so"));
+        std::fs::copy(built, out.join(format!("{name}.so"))).expect("cargo left no library");
+    }
 }

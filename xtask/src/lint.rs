@@ -1,7 +1,7 @@
 //! Formatters, linters and type checkers for the Rust, C, C++, JavaScript and Python in the project.
 
 use anyhow::Result;
-use testbed::{Rocm, device, paths, programs};
+use testbed::{Rocm, applications, device, paths, programs};
 use xshell::{Shell, cmd};
 
 use crate::{probes, setup};
@@ -13,6 +13,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     setup::rocm(sh, Rocm::V5_2)?;
     setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
     setup::python(sh, "test.txt")?;
+    setup::openmp_and_kokkos(sh)?;
     // Advisories need a database from the network, and change without any commit.
     sh.cmd(setup::cargo_deny(sh)?)
         .args(["--locked", "check", "bans", "licenses", "sources"])
@@ -30,7 +31,7 @@ fn rust_without_std(sh: &Shell) -> Result<()> {
         cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
     }
 
-    cmd!(sh, "cargo clippy --quiet --locked --manifest-path userspace/hook/Cargo.toml")
+    cmd!(sh, "cargo clippy --quiet --locked --workspace --manifest-path userspace/hook/Cargo.toml")
         .args(["--target-dir", "target/hook"])
         .args(DENY)
         .run()?;
@@ -47,7 +48,7 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
         (device::sources(), &device::compiler_flags()),
         (programs::workload_sources(), &hip),
         (programs::stand_in_sources(), &hip),
-        (testbed::applications::sources(), &Vec::new()),
+        (applications::sources(), &applications::kokkos_headers()),
     ] {
         let all = paths::files_in(&folder, &["c", "cpp", "h"])?;
         let sources = paths::files_in(&folder, &["c", "cpp"])?;

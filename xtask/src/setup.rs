@@ -148,6 +148,17 @@ pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
     }
 }
 
+/// Unpacked, since only one version of `libomp` can be installed at a time.
+pub fn openmp_and_kokkos(sh: &Shell) -> Result<()> {
+    unpack(sh, &applications::openmp_root(), &["libomp5-15", "libomp-15-dev"])?;
+    let kokkos = Packages {
+        suites: debian_suites::NEWEST,
+        with_dependencies: &["libkokkos-dev"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &applications::kokkos_prefix(), &kokkos)
+}
+
 pub fn pythons_and_old_glibc(sh: &Shell) -> Result<()> {
     for version in python::FROM_CONDA {
         conda(sh, &python::prefix(version), &[&format!("python={version}")])?;

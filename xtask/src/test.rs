@@ -35,6 +35,7 @@ fn prepare(sh: &Shell) -> Result<()> {
     )?;
     setup::servers(sh)?;
     setup::pythons_and_old_glibc(sh)?;
+    setup::openmp_and_kokkos(sh)?;
     setup::python(sh, "test.txt")?;
     for rocm in Rocm::ALL {
         setup::rocm(sh, rocm)?;

@@ -5,6 +5,7 @@
 //! - [`stacks`]: the rules for walking call stacks, and the records that hold them.
 //! - [`cpu`]: threads' states and samples, for `--cpu`.
 //! - [`in_process`]: how a launched process writes those same records itself.
+//! - [`openmp`]: which of OpenMP's events a launch wants.
 //! - [`order`]: counters, thread trace and PC sampling.
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
 //!   meet here, so these layouts only ever grow at the end.
@@ -18,6 +19,7 @@ extern crate alloc;
 pub mod cpu;
 pub mod in_process;
 pub mod maps;
+pub mod openmp;
 #[cfg(feature = "shim")]
 pub mod order;
 #[cfg(feature = "shim")]

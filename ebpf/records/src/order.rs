@@ -33,7 +33,45 @@ pub struct Order {
     pub counters: Option<ByTarget<Counter>>,
     pub thread_trace: Option<ThreadTrace>,
     pub sampling: Option<Sampling>,
+    /// It comes last, where the shim of release 0.1.0 does not look.
+    pub additions: Additions,
 }
+
+/// What the shim of release 0.1.0 cannot do. Its default is encoded as zeroes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Additions {
+    /// Groups of counters that take turns with [`Order::counters`].
+    pub further_groups: Vec<ByTarget<Counter>>,
+    /// How many chosen dispatches on a GPU each group gets before the next one's turn.
+    pub group_interval: u64,
+    /// Whether [`what::COORDINATES`] are wanted.
+    pub wants_coordinates: bool,
+    /// So many dispatches are traced, of any kernels, starting with each that the order chooses.
+    pub consecutive_kernels: u64,
+    /// A thread trace has only the starts and ends of waves.
+    pub omits_instructions: bool,
+    /// A thread trace reads its counters on the traced compute unit alone.
+    pub counts_target_only: bool,
+}
+
+/// An order that has additions begins with this byte. No other order does, and a shim that does not
+/// know them cannot read it. That shim says so, where it would otherwise do something else.
+pub const HAS_ADDITIONS: u8 = 2;
+pub const UNREADABLE: &str = "the shim cannot read its order";
+
+/// The ways in which a counter's instances differ, as aqlprofile and as formulas name them.
+pub const DIMENSIONS: [(&str, &str); 6] = [
+    ("XCD", "DIMENSION_XCC"),
+    ("AID", "DIMENSION_AID"),
+    ("SE", "DIMENSION_SHADER_ENGINE"),
+    ("SA", "DIMENSION_SHADER_ARRAY"),
+    ("WGP", "DIMENSION_WGP"),
+    ("INSTANCE", "DIMENSION_INSTANCE"),
+];
+/// Where one instance lies in each of the [`DIMENSIONS`].
+pub type Coordinates = [u16; DIMENSIONS.len()];
+/// The coordinate in a dimension that a counter does not have.
+pub const NOWHERE: u16 = u16::MAX;
 
 /// One that the hardware has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,7 +120,8 @@ pub mod what {
     pub const CODE_OBJECT: u32 = 2;
     /// [`Sample`](super::Sample)s, in the code object with this index.
     pub const SAMPLES: u32 = 3;
-    /// The GPU's [`Shape`](super::Shape). All of the dispatch's counters have been sent.
+    /// The GPU's [`Shape`](super::Shape). The dispatch's counters, which are of the group with this
+    /// index, have all been sent.
     pub const COUNTERS_END: u32 = 4;
     /// Why something that was ordered cannot be done at all.
     pub const FAILURE: u32 = 5;
@@ -90,6 +129,8 @@ pub mod what {
     pub const SHORTFALL: u32 = 6;
     /// The order's limit is reached, and everything has been sent.
     pub const FULFILLED: u32 = 7;
+    /// [`Coordinates`](super::Coordinates) for each instance of the counter that was just sent.
+    pub const COORDINATES: u32 = 8;
 }
 
 /// Followed by bytes.

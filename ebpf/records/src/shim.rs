@@ -28,6 +28,10 @@ pub const QUEUE_BEING_DESTROYED: u64 = u64::MAX;
 /// Far more than the driver gives one process.
 pub const MAX_QUEUES: usize = 2048;
 
+/// If this is 1 as ROCr starts, the shim times barriers too. Few traces want them, and they cost as
+/// much as kernels.
+pub const BARRIERS_VARIABLE: &str = "ROCPROF_BPF_TIME_BARRIERS";
+
 pub const VERSION: u16 = 1;
 pub const MAX_BATCH_BYTES: usize = 16384;
 pub const MAX_NAME_BYTES: usize = 16000;
@@ -135,6 +139,8 @@ messages! {
     Block = 15, false;
     DriverText = 16, false;
     DriverStatus = 17, false;
+    Barrier = 18, true;
+    KernelCode = 19, false;
 }
 
 /// An injected shim has seen everything that was submitted since this time.
@@ -190,6 +196,22 @@ pub struct Kernel {
     pub name_is_cut: u32,
 }
 
+/// Comes just before the [`Kernel`] with this id, and is followed by its code object's URI.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelCode {
+    pub id: u32,
+    pub argument_alignment: u32,
+    pub entry_offset: i64,
+    pub load_base: u64,
+    pub load_bytes: u64,
+    pub load_delta: u64,
+    pub stored_base: u64,
+    pub stored_bytes: u64,
+}
+
+pub const MAX_URI_BYTES: usize = 1024;
+
 /// Who handed work to the runtime, and when.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -217,6 +239,19 @@ pub struct Dispatch {
     pub is_chosen: u16,
     pub scratch_bytes: u32,
     pub lds_bytes: u32,
+}
+
+/// A packet that holds its queue up until earlier work, and some signals, are done.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Barrier {
+    pub id: u64,
+    pub origin: Origin,
+    pub agent: u32,
+    pub queue: u32,
+    /// The job's signal that it completes, and those that it waits for. Zero is none.
+    pub signal: u64,
+    pub awaited: [u64; 5],
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -257,7 +292,7 @@ pub mod outcome {
     pub const READ_BACK: u64 = 6;
 }
 
-/// Ends the [`Dispatch`] or [`Copy`] with this id.
+/// Ends the [`Dispatch`], [`Barrier`] or [`Copy`] with this id.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Completed {

@@ -82,6 +82,11 @@ pub fn copies(stage: &Stage, pid: u32) -> Vec<Work> {
     read(stage, pid, "copy")
 }
 
+/// Those that completed a signal.
+pub fn barriers(stage: &Stage, pid: u32) -> Vec<Work> {
+    read(stage, pid, "barrier")
+}
+
 /// Those of the application and of HIP.
 pub fn kernels(stage: &Stage, pid: u32) -> Vec<Work> {
     let mut kernels = read(stage, pid, "kernel");

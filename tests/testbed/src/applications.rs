@@ -1,4 +1,4 @@
-//! Real applications: llama.cpp on ROCm 6.4, and tinygrad on 7.2.
+//! Real applications: llama.cpp on ROCm 6.4, tinygrad on 7.2, and programs of OpenMP and Kokkos.
 
 use std::path::{Path, PathBuf};
 
@@ -84,7 +84,61 @@ pub fn tinygrad() -> Result<Application> {
     })
 }
 
+/// Holds the OpenMP runtime of the LLVM that compiles HIP here, as it would lie under the root.
+pub fn openmp_root() -> PathBuf {
+    paths::tools().join("openmp")
+}
+
+pub fn kokkos_prefix() -> PathBuf {
+    paths::tools().join("kokkos")
+}
+
+pub fn shares_work_with_openmp() -> Result<PathBuf> {
+    let source = sources().join("shares_work.c");
+    let program = paths::built().join("shares_work");
+    if paths::is_stale(&program, std::slice::from_ref(&source)) {
+        let libraries = openmp_root().join("usr/lib/llvm-15/lib");
+        let sh = Shell::new()?;
+        cmd!(sh, "clang-15 -fopenmp {source} -o {program} -L{libraries} -Wl,-rpath,{libraries}")
+            .quiet()
+            .run()?;
+    }
+    Ok(program)
+}
+
+/// The compiler's flags for finding them.
+pub fn kokkos_headers() -> Vec<String> {
+    vec![format!("-isystem{}", kokkos_prefix().join("include/kokkos").display())]
+}
+
+/// For ROCm 7.2, whose newer glibc Kokkos needs too.
+pub fn uses_kokkos() -> Result<PathBuf> {
+    let source = sources().join("uses_kokkos.cpp");
+    let program = programs::folder(Rocm::V7_2).join("uses_kokkos");
+    if paths::is_stale(&program, std::slice::from_ref(&source)) {
+        let object = program.with_added_extension("o");
+        let headers = kokkos_headers();
+        let sh = Shell::new()?;
+        cmd!(sh, "c++ -std=c++20 -fopenmp {headers...} -c {source} -o {object}").quiet().run()?;
+        let libraries = kokkos_prefix().join("lib");
+        let extra = [
+            programs::stand_in(Rocm::V7_2, "rocshmem")?.display().to_string(),
+            libraries.join("libkokkoscore.so").display().to_string(),
+            format!(
+                "-Wl,-rpath,$ORIGIN:{}:{}",
+                Rocm::V7_2.libraries().display(),
+                libraries.display()
+            ),
+            "-fopenmp".into(),
+        ];
+        programs::link(Rocm::V7_2, &object, &program, &extra)?;
+    }
+    Ok(program)
+}
+
 pub fn prepare() -> Result<()> {
+    shares_work_with_openmp()?;
+    uses_kokkos()?;
     llama("llama-bench")?;
     llama("llama-server")?;
     tinygrad().map(drop)

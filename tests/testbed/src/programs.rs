@@ -48,7 +48,7 @@ fn compile_for(gpu: Option<&str>, source: &Path, object: &Path, mode: &str) -> R
     Ok(())
 }
 
-fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()> {
+pub(crate) fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -> Result<()> {
     let sh = Shell::new()?;
     let libraries = rocm.libraries();
     let mut search = vec![format!("-Wl,-rpath,{ROCM_IN_IMAGE}:{}", libraries.display())];

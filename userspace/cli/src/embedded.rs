@@ -1,4 +1,4 @@
-//! The shim and the loader hook, which this program carries and keeps in a cache folder.
+//! The shim, the loader hook and the adapter, which this program carries and keeps in a cache folder.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rocprof_bpf_collector::host;
 use rocprof_bpf_records::in_process::HOOK_FILE_NAME;
-use rocprof_bpf_symbols::library::SHIM_FILE_NAME;
+use rocprof_bpf_symbols::library::{ADAPTER_FILE_NAME, SHIM_FILE_NAME};
 use rustix::process::geteuid;
 
 use crate::invoker::Invoker;
@@ -21,12 +21,14 @@ pub const INSTALLED_FOLDER: &str = "usr/local/lib/rocprof-bpf";
 
 pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
+const ADAPTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/adapter.so"));
 const CACHE_VARIABLE: &str = "ROCPROF_BPF_CACHE_DIR";
 const SYSTEM_CACHE: &str = "/var/cache/rocprof-bpf";
 
 pub struct Libraries {
     pub shim: PathBuf,
     pub hook: PathBuf,
+    pub adapter: PathBuf,
 }
 
 /// Where `uid` keeps the libraries, in order of preference.
@@ -80,7 +82,7 @@ pub fn put(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 fn unpack_into(cache: &Path) -> Result<Libraries> {
     let mut checksum = crc32fast::Hasher::new();
-    [SHIM, HOOK].iter().for_each(|contents| checksum.update(contents));
+    [SHIM, HOOK, ADAPTER].iter().for_each(|contents| checksum.update(contents));
     let folder = cache.join(format!("{}-{:08x}", env!("CARGO_PKG_VERSION"), checksum.finalize()));
     ensure!(
         !folder.to_string_lossy().contains([' ', ':']),
@@ -90,10 +92,14 @@ fn unpack_into(cache: &Path) -> Result<Libraries> {
     make_own_folder(&folder)?;
     let flags = rustix::fs::statvfs(&folder)?.f_flag;
     ensure!(!flags.contains(rustix::fs::StatVfsMountFlags::NOEXEC), "it is mounted noexec");
-    let libraries =
-        Libraries { shim: folder.join(SHIM_FILE_NAME), hook: folder.join(HOOK_FILE_NAME) };
+    let libraries = Libraries {
+        shim: folder.join(SHIM_FILE_NAME),
+        hook: folder.join(HOOK_FILE_NAME),
+        adapter: folder.join(ADAPTER_FILE_NAME),
+    };
     put(&libraries.shim, SHIM)?;
     put(&libraries.hook, HOOK)?;
+    put(&libraries.adapter, ADAPTER)?;
     Ok(libraries)
 }
 

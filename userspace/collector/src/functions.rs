@@ -18,10 +18,12 @@ use crate::Config;
 fn spec_of(function: &TracedFunction, library: &Library, is_quiet: bool) -> FunctionSpec {
     let signature = &function.signature;
     let role = signature.role;
+    let has_ends =
+        role.is_some_and(|role| role != Role::Mark) || function.definition.domain == Domain::Ompt;
     let flags = [
         (is_quiet, function_flag::QUIET),
         (Domain::HIP.contains(&function.definition.domain), function_flag::HIP),
-        (role.is_some_and(|role| role != Role::Mark), function_flag::KEEPS_STATE),
+        (has_ends, function_flag::KEEPS_STATE),
         (role == Some(Role::Pause), function_flag::PAUSES),
         (role == Some(Role::Resume), function_flag::RESUMES),
         (signature.action == Some(Action::GetFunction), function_flag::TEXT_IS_THIRD),
@@ -56,8 +58,8 @@ pub struct Functions {
 impl Functions {
     pub fn new(config: &Config) -> Self {
         let mut quiet = Domains::default();
-        let explained =
-            if config.records_stacks { &Domain::GPU[..] } else { &[Domain::Kernel, Domain::Copy] };
+        let on_streams = [Domain::Kernel, Domain::Copy, Domain::HipGraph, Domain::HipEvent];
+        let explained = if config.records_stacks { &Domain::GPU[..] } else { &on_streams };
         quiet.set(Domain::HipRuntime, config.domains.contains_any(explained));
         quiet.set(Domain::MarkerCore, config.needs_ranges);
         quiet.set(Domain::MarkerControl, config.starts_paused);
@@ -106,6 +108,7 @@ impl Functions {
         let is_needed = |action| match action {
             Action::Allocate => self.records_stacks && self.shown.contains(Domain::Allocation),
             Action::Synchronize | Action::Delegate => false,
+            Action::DestroyGraph => self.shown.contains(Domain::HipGraph),
             _ => true,
         };
         let explains = role.is_some_and(|role| role != Role::Mark) || action.is_some_and(is_needed);

@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use rocprof_bpf_correlate::{Correlator, Request, Source, TracedFunction};
-use rocprof_bpf_model::{Event, GapReason, PciAddress, Start, Status, Time};
+use rocprof_bpf_model::{Event, GapReason, PciAddress, Start, Status, System, Time};
 
 use crate::{
     Config, Error, Wish,
@@ -44,11 +44,21 @@ pub struct Pipeline<'a> {
 }
 
 fn start_event(config: &Config) -> Start {
+    let names = rustix::system::uname();
+    let text = |name: &std::ffi::CStr| name.to_string_lossy().into_owned();
+    let system = System {
+        machine_id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
+        release: text(names.release()),
+        version: text(names.version()),
+        hardware: text(names.machine()),
+        domain: text(names.domainname()),
+    };
     let (time, unix_nanoseconds) = clock::both();
     Start {
         time,
         unix_nanoseconds,
-        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        hostname: text(names.nodename()),
+        system,
         recorder_version: env!("CARGO_PKG_VERSION").into(),
         domains: config.domains,
         omits_chatty_calls: config.omits_chatty_calls,
@@ -68,7 +78,10 @@ impl<'a> Pipeline<'a> {
         let namer = Namer::start().map_err(Error::system("start a thread"))?;
         let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
         let (cpu, cpu_lack) = cpu.unwrap_or_default();
-        let agents = topology::read();
+        let mut agents = topology::read();
+        if !config.reports_status {
+            agents.iter_mut().for_each(|agent| agent.parts = topology::parts_of(agent.node));
+        }
         let addresses = agents.iter().filter_map(|agent| agent.pci);
         let mut gpus: Vec<_> = addresses.collect();
         gpus.dedup_by_key(|address| PciAddress::device(*address));

@@ -6,6 +6,7 @@ use rocprof_bpf_model::{Claim, Domain, Function, FunctionId};
 use rocprof_bpf_symbols::{
     actions::Action,
     catalogue::{Role, Signature},
+    library::shown_name,
 };
 
 pub struct TracedFunction {
@@ -24,7 +25,7 @@ impl TracedFunction {
         let definition = Function {
             id,
             domain,
-            name: name.into(),
+            name: shown_name(name).into(),
             parameters: signature.parameters.clone(),
             returns: signature.returns,
             harmless_results: signature.harmless_result.into_iter().collect(),
@@ -36,15 +37,19 @@ impl TracedFunction {
 
     /// Nothing else in the trace depends on seeing every call of it.
     pub fn may_be_dropped(&self) -> bool {
-        use Action::{BeginCapture, EndCapture, GetFunction};
-        let keeps_state =
-            matches!(self.signature.action, Some(BeginCapture | EndCapture | GetFunction));
+        use Action::{BeginCapture, DestroyGraph, EndCapture, GetFunction};
+        let keeps_state = matches!(
+            self.signature.action,
+            Some(BeginCapture | EndCapture | DestroyGraph | GetFunction)
+        );
         self.has_return_probe() && self.signature.role.is_none() && !keeps_state
     }
 
     /// A return probe replaces the return address, so no exception may unwind through one.
     pub fn has_return_probe(&self) -> bool {
-        !self.signature.calls_back && !self.signature.role.is_some_and(Role::is_an_instant)
+        let is_an_instant = self.definition.domain == Domain::Ompt
+            || self.signature.role.is_some_and(Role::is_an_instant);
+        !self.signature.calls_back && !is_an_instant
     }
 
     /// Whether `--stacks` records who called it.

@@ -29,6 +29,8 @@ pub struct Dialect {
     pub attaches_as_rocprofv3: bool,
     /// Whether each `--pmc` is a run of its own.
     pub replays_for_counters: bool,
+    /// Whether HIP's calls bring graph launches and events with them, and `-r` and `-s` OpenMP.
+    pub implies_newer_domains: bool,
     pub thread_trace_bytes: u32,
     /// Whether JSON splits an agent's bit fields, and writes an address as text.
     pub has_newer_json_values: bool,
@@ -49,6 +51,7 @@ impl Dialect {
         groups_by_stream: false,
         attaches_as_rocprofv3: false,
         replays_for_counters: false,
+        implies_newer_domains: false,
         thread_trace_bytes: 256 << 20,
         has_newer_json_values: false,
         frees_have_agents: true,
@@ -68,6 +71,7 @@ impl Dialect {
         groups_by_stream: true,
         attaches_as_rocprofv3: true,
         replays_for_counters: true,
+        implies_newer_domains: true,
         thread_trace_bytes: 384 << 20,
         has_newer_json_values: true,
         frees_have_agents: false,

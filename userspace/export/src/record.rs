@@ -43,7 +43,11 @@ impl<'a> Record<'a> {
             Detail::Copy(copy) => {
                 record.name = context.direction_names()[copy.direction as usize].as_str().into()
             }
-            Detail::Call(..) | Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Call(..)
+            | Detail::Marker(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => {}
         }
         record
     }
@@ -65,17 +69,18 @@ impl<'a> Record<'a> {
         self.origin().and_then(|origin| origin.root_cause).map_or(0, |call| call.correlation.0)
     }
 
-    /// Names and values. Only a chosen dispatch has any.
+    /// The index, name and value of each that was read. Only a chosen dispatch has any.
     pub fn counters<'c>(
         &self,
         context: &Context<'c>,
-    ) -> impl Iterator<Item = (&'c str, f64)> + use<'c> {
+    ) -> impl Iterator<Item = (usize, &'c str, f64)> + use<'c> {
         let dispatch =
             if let Detail::Kernel(dispatch) = self.detail { Some(dispatch) } else { None };
         let chosen = dispatch.and_then(|dispatch| context.chosen(self.process.id, dispatch.number));
         let values = chosen.into_iter().flat_map(|chosen| chosen.counters.iter().copied());
         let counters = context.survey.inspection.iter().flat_map(|inspection| &inspection.counters);
-        counters.map(|counter| counter.name.as_str()).zip(values)
+        let read = counters.zip(values).enumerate().filter(|(_, (_, value))| !value.is_nan());
+        read.map(|(index, (counter, value))| (index, counter.name.as_str(), value))
     }
 }
 

@@ -18,7 +18,10 @@ pub mod parameter {
     pub const TARGET_CU: u32 = 0;
     pub const ENGINE_MASK: u32 = 5;
     pub const SIMD_MASK: u32 = 8;
+    pub const OCCUPANCY_ONLY: u32 = 9;
     pub const BUFFER_BYTES: u32 = 10;
+    /// A bit for each compute unit whose counters are read.
+    pub const COUNTED_UNITS: u32 = 240;
     pub const COUNTER_PERIOD: u32 = 241;
     /// The event, under a SIMD mask in the top four bits.
     pub const COUNTER: u32 = 242;
@@ -77,6 +80,8 @@ type Data = *mut c_void;
 pub type Allocate = unsafe extern "C" fn(*mut Data, u64, u32, Data) -> Status;
 pub type Free = unsafe extern "C" fn(Data, Data);
 pub type CopyBytes = unsafe extern "C" fn(Data, *const c_void, usize, Data) -> Status;
+/// Takes a dimension's position, id and extent, the coordinate in it, and its name.
+pub type TakeCoordinate = unsafe extern "C" fn(i32, i32, i32, i32, *const c_char, Data) -> Status;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -107,6 +112,7 @@ functions! {
     pmc_create_packets(*mut Handle, *mut [Packet; 3], Profile<Handle, Event>, Allocate, Free, CopyBytes, Data) -> Status;
     pmc_iterate_data(Handle, unsafe extern "C" fn(Event, u64, u64, Data) -> Status, Data) -> Status;
     pmc_delete_packets(Handle);
+    iterate_event_coord(Handle, Event, u64, TakeCoordinate, Data) -> Status;
     att_create_packets(*mut Handle, *mut [Packet; 2], Profile<Agent, [u32; 2]>, Allocate, Free, CopyBytes, Data) -> Status;
     att_iterate_data(Handle, unsafe extern "C" fn(u32, *const u8, u64, Data) -> Status, Data) -> Status;
     att_delete_packets(Handle);

@@ -12,6 +12,8 @@ pub mod code_object_info {
     pub const LOAD_DELTA: u32 = 8;
     pub const LOAD_BASE: u32 = 9;
     pub const LOAD_BYTES: u32 = 10;
+    pub const URI_LENGTH: u32 = 11;
+    pub const URI: u32 = 12;
 }
 
 #[derive(Default)]

@@ -114,6 +114,19 @@ impl Packet {
         }
     }
 
+    /// For a barrier of either format, the signals that it looks at.
+    pub fn as_barrier(&self) -> Option<[Signal; 5]> {
+        // SAFETY: both are 64 bytes with no padding.
+        let [_, first, ..]: [u64; 8] = unsafe { core::mem::transmute(*self) };
+        match (self.kind(), self.setup as u8) {
+            (packet::BARRIER_AND, _) => Some(self.awaited()),
+            (packet::VENDOR_SPECIFIC, packet::BARRIER_VALUE) => {
+                Some([first, 0, 0, 0, 0].map(Signal))
+            }
+            _ => None,
+        }
+    }
+
     pub fn kind(&self) -> u8 {
         self.header as u8
     }
@@ -136,6 +149,8 @@ pub mod packet {
     pub const BARRIER_BIT: u16 = 1 << 8;
     pub const RELEASE_SCOPE: u16 = 3 << 11;
     pub const RELEASE_TO_SYSTEM: u16 = 2 << 11;
+    /// The vendor format of a barrier that waits for one signal to have some value.
+    pub const BARRIER_VALUE: u8 = 2;
     /// The vendor format, in the low byte of `setup`, of a dispatch of workgroup clusters.
     pub const CLUSTER_DISPATCH: u8 = 3;
     pub const INTERCEPT_MARKER: u8 = 0xfe;
@@ -177,7 +192,9 @@ pub struct PitchedPointer {
 pub struct KernelDescriptor {
     pub lds_bytes: u32,
     pub scratch_bytes: u32,
-    pub unread: [u32; 9],
+    pub unread: [u32; 2],
+    pub entry_offset: i64,
+    pub reserved: [u32; 5],
     pub resources_3: u32,
     pub resources_1: u32,
     pub resources_2: u32,
@@ -276,6 +293,7 @@ pub mod symbol_info {
     pub const NAME_LENGTH: u32 = 1;
     pub const NAME: u32 = 2;
     pub const ARGUMENT_BYTES: u32 = 11;
+    pub const ARGUMENT_ALIGNMENT: u32 = 12;
     pub const AGENT: u32 = 20;
     pub const KERNEL_OBJECT: u32 = 22;
 }

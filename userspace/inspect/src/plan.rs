@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_model::{self as model, Inspection};
-use rocprof_bpf_records::order::{ByTarget, Order};
+use rocprof_bpf_records::order::{self, ByTarget, Order};
 use serde::{Deserialize, Serialize};
 
 use crate::counters::{Compiler, Counter, Definition, Definitions, Formula, Problem};
@@ -33,7 +33,15 @@ pub enum PlanError {
 pub struct Plan {
     pub order: Order,
     pub description: Inspection,
-    /// By GPU target: the formula of each counter, or the names of those that it lacks.
+    /// Of counters, in the order in which they take turns. Mostly there is one.
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Group {
+    /// Indices into the description's counters.
+    pub members: Vec<usize>,
+    /// By GPU target: the formula of each member, or the names of those that it lacks.
     pub formulas: BTreeMap<String, Result<Vec<Formula>, Vec<String>>>,
 }
 
@@ -63,47 +71,69 @@ fn described(name: &str, counter: &Counter) -> model::Counter {
 }
 
 impl Plan {
-    fn compile_for(&mut self, target: &str, all: &Definitions) -> Result<(), PlanError> {
+    /// Returns the hardware's counters that the group needs, if the target has them all.
+    fn compile_for(
+        &mut self,
+        group: &mut Group,
+        target: &str,
+        all: &Definitions,
+    ) -> Result<Option<Vec<order::Counter>>, PlanError> {
         let mut compiler = Compiler::new(all, target);
         let mut formulas = Vec::new();
         let mut lacking = Vec::new();
-        for model::Counter { name, .. } in &self.description.counters {
-            match compiler.formula(name) {
+        for member in &group.members {
+            let name = self.description.counters[*member].name.clone();
+            match compiler.formula(&name) {
                 Ok(formula) => formulas.push(formula),
-                Err(Problem::Undefined) => lacking.push(name.clone()),
+                Err(Problem::Undefined) => lacking.push(name),
                 Err(Problem::Malformed(why)) => {
-                    return Err(PlanError::Malformed {
-                        name: name.clone(),
-                        target: target.into(),
-                        why,
-                    });
+                    return Err(PlanError::Malformed { name, target: target.into(), why });
                 }
             }
         }
-        let orders = self.order.counters.get_or_insert_default();
-        if lacking.is_empty() {
-            orders.push((target.into(), compiler.hardware));
-            self.formulas.insert(target.into(), Ok(formulas));
-        } else {
-            self.formulas.insert(target.into(), Err(lacking));
-        }
-        Ok(())
+        self.order.additions.wants_coordinates |= formulas.iter().any(Formula::needs_coordinates);
+        let has_all = lacking.is_empty();
+        group.formulas.insert(target.into(), if has_all { Ok(formulas) } else { Err(lacking) });
+        Ok(has_all.then_some(compiler.hardware))
     }
 
-    /// Those to read around each dispatch.
-    pub fn add_counters(&mut self, names: &[&str], all: &Definitions) -> Result<(), PlanError> {
-        if names.len() > MAX_COUNTERS {
+    /// Its index among the description's counters.
+    fn describe(&mut self, name: &str, all: &Definitions) -> Result<usize, PlanError> {
+        let (name, counter) = find(name, all)?;
+        let counters = &mut self.description.counters;
+        let known = counters.iter().position(|known| known.name == *name);
+        Ok(known.unwrap_or_else(|| {
+            counters.push(described(name, counter));
+            counters.len() - 1
+        }))
+    }
+
+    /// Adds counters to read together around a dispatch.
+    pub fn add_group(&mut self, names: &[&str], all: &Definitions) -> Result<(), PlanError> {
+        let planned: usize = self.groups.iter().map(|group| group.members.len()).sum();
+        if planned + names.len() > MAX_COUNTERS {
             return Err(PlanError::TooMany);
         }
+        let mut group = Group::default();
         for name in names {
-            let (name, counter) = find(name, all)?;
-            if !self.description.counters.iter().any(|known| known.name == *name) {
-                self.description.counters.push(described(name, counter));
+            let member = self.describe(name, all)?;
+            if !group.members.contains(&member) {
+                group.members.push(member);
             }
         }
         let targets: BTreeSet<_> =
             all.values().flat_map(|counter| counter.by_target.keys()).collect();
-        targets.into_iter().try_for_each(|target| self.compile_for(target, all))
+        let mut hardware = ByTarget::new();
+        for target in targets {
+            let needed = self.compile_for(&mut group, target, all)?;
+            hardware.extend(needed.map(|counters| (target.clone(), counters)));
+        }
+        match self.order.counters {
+            None => self.order.counters = Some(hardware),
+            Some(_) => self.order.additions.further_groups.push(hardware),
+        }
+        self.groups.push(group);
+        Ok(())
     }
 
     /// Those for a thread trace to read, each with its mask of SIMDs. Returns their events and

@@ -228,6 +228,19 @@ pub struct Dispatch {
     /// Set if this is one of the kernels with which HIP copies.
     #[serde(skip)]
     pub copy: Option<Box<KernelCopy>>,
+    #[serde(skip)]
+    pub links: Links,
+}
+
+/// What else in the process a dispatch has to do with. Zero stands for none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Links {
+    /// The address by which the program named the kernel to HIP, if it is compiled in.
+    pub host_function: u64,
+    /// The executable graph that it is of, if graph launches are traced.
+    pub graph: u32,
+    /// The arrows of the waits for events that came just before it in its queue.
+    pub awaited: Vec<FlowId>,
 }
 
 /// What a kernel of HIP's own copied.
@@ -256,6 +269,7 @@ impl Dispatch {
             scratch_bytes: 0,
             lds_bytes: 0,
             copy: None,
+            links: Links::default(),
         }
     }
 }

@@ -13,6 +13,17 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
+impl Value<'_> {
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Signed(_) | Self::Unsigned(_) => "integer",
+            Self::Address(_) => "pointer",
+            Self::Dim3(_) => "dim3",
+            Self::Text(_) => "enum",
+        }
+    }
+}
+
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -21,6 +21,18 @@ pub struct Start {
     /// Threads' turns and samples were asked for.
     #[serde(skip)]
     pub follows_cpu: bool,
+    #[serde(skip)]
+    pub system: System,
+}
+
+/// The host, as `uname` and `/etc/machine-id` describe it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct System {
+    pub machine_id: String,
+    pub release: String,
+    pub version: String,
+    pub hardware: String,
+    pub domain: String,
 }
 
 impl Start {
@@ -237,11 +249,24 @@ pub struct Agent {
     pub product: String,
     /// The node's numbers in the KFD topology, under their names there.
     pub properties: Vec<(String, u64)>,
+    /// Its memory banks, caches and links. A trace that runs all day leaves them out.
+    #[serde(skip)]
+    pub parts: Vec<AgentPart>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentPart {
+    /// One of [`Agent::LISTS`].
+    pub list: String,
+    pub properties: Vec<(String, u64)>,
 }
 
 impl Agent {
     /// The property that tells hosts apart, in a recording of several.
     pub const HOST: &str = "host_number";
+    /// The folders of a node in the KFD topology that list its parts.
+    pub const LISTS: [&str; 3] = ["mem_banks", "caches", "io_links"];
+
     pub fn is_gpu(&self) -> bool {
         self.pci.is_some()
     }
@@ -287,6 +312,33 @@ pub struct Kernel {
     pub vector_registers: u32,
     pub accumulation_registers: u32,
     pub scalar_registers: u32,
+    /// The shim of release 0.1.0 does not tell.
+    #[serde(skip)]
+    pub code: Option<Box<KernelCode>>,
+}
+
+impl Kernel {
+    /// The address of its first instruction.
+    pub fn entry(&self) -> Option<u64> {
+        Some(self.address.wrapping_add_signed(self.code.as_ref()?.entry_offset))
+    }
+}
+
+/// Where a kernel's code lies, and the code object that it is in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KernelCode {
+    pub argument_alignment: u32,
+    /// From the kernel's address, which is that of its descriptor, to its first instruction.
+    pub entry_offset: i64,
+    pub agent: AgentId,
+    /// The file or the memory that the program loaded the code object from.
+    pub uri: String,
+    pub load_base: u64,
+    pub load_bytes: u64,
+    pub load_delta: i64,
+    /// Of the program's own copy.
+    pub stored_base: u64,
+    pub stored_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

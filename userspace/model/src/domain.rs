@@ -25,10 +25,14 @@ pub enum Domain {
     KfdMapping,
     KfdDropped,
     HipFile,
+    RocShmem,
+    Ompt,
+    HipGraph,
+    HipEvent,
 }
 
 /// A domain, its name in rocprofv3's files, its category, and its name in statistics.
-const TABLE: [(Domain, &str, &str, &str); 21] = [
+const TABLE: [(Domain, &str, &str, &str); 25] = [
     (Domain::HipRuntime, "HIP_RUNTIME_API", "hip_api", "HIP_API"),
     (Domain::HipCompiler, "HIP_COMPILER_API", "hip_api", "HIP_API"),
     (Domain::HsaCore, "HSA_CORE_API", "hsa_api", "HSA_API"),
@@ -50,6 +54,10 @@ const TABLE: [(Domain, &str, &str, &str); 21] = [
     (Domain::KfdMapping, "KFD_PAGE_FAULT", "kfd", "KFD"),
     (Domain::KfdDropped, "KFD_EVENT_DROPPED_EVENTS", "kfd", "KFD"),
     (Domain::HipFile, "HIPFILE_API", "hipfile_api", "HIPFILE_API"),
+    (Domain::RocShmem, "ROCSHMEM_API", "rocshmem_api", "ROCSHMEM_API"),
+    (Domain::Ompt, "OMPT", "ompt", "OMPT"),
+    (Domain::HipGraph, "HIP_GRAPH", "hip_graph", "HIP_GRAPH"),
+    (Domain::HipEvent, "HIP_EVENT", "hip_event", "HIP_EVENT"),
 ];
 
 impl Domain {
@@ -57,9 +65,11 @@ impl Domain {
     pub const HSA: [Self; 4] = [Self::HsaCore, Self::HsaAmd, Self::HsaImage, Self::HsaFinalizer];
     pub const MARKERS: [Self; 3] = [Self::MarkerCore, Self::MarkerControl, Self::MarkerName];
     /// What the shim reports.
-    pub const GPU: [Self; 8] = [
+    pub const GPU: [Self; 10] = [
         Self::Kernel,
         Self::Copy,
+        Self::HipGraph,
+        Self::HipEvent,
         Self::Allocation,
         Self::Scratch,
         Self::KfdQueue,

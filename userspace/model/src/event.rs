@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, Allocation, Call, Coverage, CpuSample, Dispatch, Ending, Enumeration, Function, Gap,
-    GpuState, Incident, Inspection, Kernel, Loss, Marker, Measurement, MemoryCopy, Naming, Origin,
-    Process, ProcessEnd, Scratch, Stack, Start, Thread, ThreadId, Time, Timing, Turn, WallClock,
+    Agent, Allocation, Call, Command, Coverage, CpuSample, Dispatch, Ending, Enumeration, Function,
+    Gap, GpuState, Incident, Inspection, Kernel, Loss, Marker, Measurement, MemoryCopy, Naming,
+    Origin, Process, ProcessEnd, Scratch, Stack, Start, StreamHandle, Thread, ThreadId, Time,
+    Timing, Turn, WallClock,
 };
 
 /// Events are in the order in which they became complete, which is not the order of their times.
@@ -44,6 +45,8 @@ pub enum Event {
     CpuSample(CpuSample),
     Incident(Incident),
     GpuState(GpuState),
+    Command(Command),
+    StreamHandle(StreamHandle),
 }
 
 impl Event {
@@ -54,6 +57,7 @@ impl Event {
             | Self::Marker(Marker { thread, .. })
             | Self::Turn(Turn { thread, .. })
             | Self::CpuSample(CpuSample { thread, .. })
+            | Self::StreamHandle(StreamHandle { thread, .. })
             | Self::Naming(Naming { thread, .. }) => Some(*thread),
             _ => Some(self.origin()?.thread),
         }
@@ -73,6 +77,7 @@ impl Event {
             Self::Dispatch(Dispatch { origin, .. })
             | Self::Copy(MemoryCopy { origin, .. })
             | Self::Allocation(Allocation { origin, .. })
+            | Self::Command(Command { origin, .. })
             | Self::Scratch(Scratch { origin, .. }) => Some(origin),
             _ => None,
         }
@@ -83,6 +88,7 @@ impl Event {
             Self::Dispatch(Dispatch { origin, .. })
             | Self::Copy(MemoryCopy { origin, .. })
             | Self::Allocation(Allocation { origin, .. })
+            | Self::Command(Command { origin, .. })
             | Self::Scratch(Scratch { origin, .. }) => Some(origin),
             _ => None,
         }

@@ -14,6 +14,7 @@
 mod activity;
 pub mod arguments;
 mod claims;
+mod commands;
 mod coverage;
 mod cpu;
 mod definitions;
@@ -31,6 +32,7 @@ mod status;
 
 pub use activity::*;
 pub use claims::*;
+pub use commands::*;
 pub use coverage::*;
 pub use cpu::*;
 pub use definitions::*;

@@ -34,7 +34,7 @@ pub enum Measured {
     Chosen {
         dispatch: u64,
     },
-    /// In the order of [`Inspection::counters`].
+    /// In the order of [`Inspection::counters`]. One whose group had no turn is NaN.
     Counters {
         dispatch: u64,
         values: Vec<f64>,

@@ -1,8 +1,8 @@
 //! The ids and times inside an event, for those who cut recordings up or join them.
 
 use crate::{
-    AgentId, Correlation, EnumerationId, Event, FlowId, Format, FunctionId, KernelId, Measured,
-    Named, Origin, Party, ProcessId, Span, StackId, ThreadId, Time, Timing,
+    AgentId, CommandKind, Correlation, EnumerationId, Event, FlowId, Format, FunctionId, KernelId,
+    Measured, Named, Origin, Party, ProcessId, Span, StackId, ThreadId, Time, Timing,
 };
 
 /// The id of any definition.
@@ -79,6 +79,7 @@ impl Event {
             Self::Marker(marker) => marker.span,
             Self::Dispatch(dispatch) => until(&dispatch.origin, dispatch.timing),
             Self::Copy(copy) => until(&copy.origin, copy.timing),
+            Self::Command(command) => until(&command.origin, command.timing),
             Self::Allocation(allocation) => allocation.span,
             Self::Scratch(scratch) => scratch.span,
             Self::Coverage(coverage) => coverage.span,
@@ -111,7 +112,8 @@ impl Event {
                 return visit!(visitor: Thread [&mut thread.id], Process [&mut thread.process]);
             }
             Self::Kernel(kernel) => {
-                return visit!(visitor: Kernel [&mut kernel.id], Process [&mut kernel.process]);
+                visit!(visitor: Kernel [&mut kernel.id], Process [&mut kernel.process]);
+                return visit!(visitor: Agent kernel.code.iter_mut().map(|code| &mut code.agent));
             }
             Self::Function(function) => {
                 let formats = function.parameters.iter_mut().map(|parameter| &mut parameter.format);
@@ -150,7 +152,24 @@ impl Event {
                 if let Some(copy) = &mut dispatch.copy {
                     visit!(visitor: Agent copy.source.iter_mut().chain(&mut copy.destination));
                 }
+                dispatch.links.awaited.iter_mut().for_each(|flow| visitor.flow(flow));
                 return visit_timing(&mut dispatch.timing, visitor);
+            }
+            Self::Command(command) => {
+                visit!(visitor: Agent command.agent.iter_mut());
+                match &mut command.kind {
+                    CommandKind::GraphLaunch { .. } => {}
+                    CommandKind::EventRecord { id, .. } => visitor.flow(id),
+                    CommandKind::EventWait { record, arrow, .. } => {
+                        visitor.flow(record);
+                        visitor.flow(arrow);
+                    }
+                }
+                return visit_timing(&mut command.timing, visitor);
+            }
+            Self::StreamHandle(handle) => {
+                visit!(visitor: Thread [&mut handle.thread]);
+                &mut handle.since
             }
             Self::Copy(copy) => {
                 visit!(visitor: Agent copy.source.iter_mut().chain(&mut copy.destination));

@@ -96,6 +96,7 @@ fn events() -> Vec<Event> {
             scratch_bytes: 9,
             lds_bytes: 10,
             copy: None,
+            links: Links::default(),
         }),
         Event::Copy(MemoryCopy {
             origin: origin(),

@@ -40,6 +40,7 @@ pub struct Runtime {
     pub table_step: u32,
     /// HIP has been told to write to doorbells itself, past the API table.
     pub rings_doorbells_directly: bool,
+    pub times_barriers: bool,
 }
 
 pub struct KnownAgent {
@@ -72,7 +73,16 @@ pub fn adopt(functions: Functions, table_step: u32) {
     let agents = handles.into_iter().filter_map(describe).collect();
     let direct = std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL");
     let rings_doorbells_directly = direct.is_some_and(|value| value != "0" && value != "false");
-    publish(Runtime { functions, agents, ticks_per_second, table_step, rings_doorbells_directly });
+    let times_barriers =
+        std::env::var_os(shim::BARRIERS_VARIABLE).is_some_and(|value| value == "1");
+    publish(Runtime {
+        functions,
+        agents,
+        ticks_per_second,
+        table_step,
+        rings_doorbells_directly,
+        times_barriers,
+    });
 }
 
 unsafe extern "C" fn collect<T>(item: T, list: *mut c_void) -> Status {

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use rocprof_bpf_model::{
-    AgentId, Allocation, Call, Correlation, Direction, Dispatch, Domain, Ending, Extent, Function,
-    Marker, MemoryCopy, Origin, Process, Purpose, Scratch, Span, Stack, Thread, Timing, arguments,
+    AgentId, Allocation, Call, Command, Correlation, Direction, Dispatch, Domain, Ending, Extent,
+    Function, Marker, MemoryCopy, Origin, Process, Purpose, Scratch, Span, Stack, Thread, Timing,
+    arguments,
 };
 
 use crate::View;
@@ -18,6 +19,7 @@ pub enum Detail<'a> {
     Copy(&'a MemoryCopy),
     Allocation(&'a Allocation),
     Scratch(&'a Scratch),
+    Command(&'a Command),
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,7 @@ impl<'a> Activity<'a> {
             Detail::Call(call, _) => (call.thread, call.span),
             Detail::Marker(marker) => (marker.thread, marker.span),
             Detail::Kernel(Dispatch { origin, timing, .. })
+            | Detail::Command(Command { origin, timing, .. })
             | Detail::Copy(MemoryCopy { origin, timing, .. }) => {
                 (origin.thread, timing.span_or(origin.submitted))
             }
@@ -64,6 +67,7 @@ impl<'a> Activity<'a> {
             Detail::Copy(_) => Domain::Copy,
             Detail::Allocation(_) => Domain::Allocation,
             Detail::Scratch(_) => Domain::Scratch,
+            Detail::Command(command) => command.kind.domain(),
         }
     }
 
@@ -82,6 +86,7 @@ impl<'a> Activity<'a> {
             Detail::Copy(copy) => copy.direction.name().into(),
             Detail::Allocation(allocation) => allocation.operation.name().into(),
             Detail::Scratch(scratch) => scratch.operation.name().into(),
+            Detail::Command(command) => command.kind.name().into(),
         }
     }
 
@@ -93,6 +98,7 @@ impl<'a> Activity<'a> {
             Detail::Kernel(Dispatch { origin, .. })
             | Detail::Copy(MemoryCopy { origin, .. })
             | Detail::Allocation(Allocation { origin, .. })
+            | Detail::Command(Command { origin, .. })
             | Detail::Scratch(Scratch { origin, .. }) => Some(origin),
         }
     }
@@ -104,9 +110,11 @@ impl<'a> Activity<'a> {
             Detail::Kernel(Dispatch { timing, .. }) | Detail::Copy(MemoryCopy { timing, .. }) => {
                 Some(*timing)
             }
-            Detail::Call(..) | Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
-                None
-            }
+            Detail::Call(..)
+            | Detail::Marker(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => None,
         }
     }
 
@@ -116,9 +124,11 @@ impl<'a> Activity<'a> {
         match self.detail {
             Detail::Call(Call { correlation, .. }, _)
             | Detail::Marker(Marker { correlation, .. }) => Some(*correlation),
-            Detail::Kernel(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
-                Some(self.origin()?.cause?.correlation)
-            }
+            Detail::Kernel(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => Some(self.origin()?.cause?.correlation),
         }
     }
 
@@ -151,9 +161,9 @@ impl<'a> Activity<'a> {
                 Extent::StartUnseen => Some("its start was not seen"),
                 Extent::EndUnseen => Some("unfinished when last seen"),
             },
-            Detail::Kernel(Dispatch { timing, .. }) | Detail::Copy(MemoryCopy { timing, .. }) => {
-                timing.caveat()
-            }
+            Detail::Kernel(Dispatch { timing, .. })
+            | Detail::Copy(MemoryCopy { timing, .. })
+            | Detail::Command(Command { timing, .. }) => timing.caveat(),
             Detail::Allocation(_) | Detail::Scratch(_) => None,
         }
     }
@@ -188,6 +198,7 @@ impl<'a> Activity<'a> {
             }
             Detail::Kernel(Dispatch { agent, .. })
             | Detail::Allocation(Allocation { agent, .. })
+            | Detail::Command(Command { agent, .. })
             | Detail::Scratch(Scratch { agent, .. }) => *agent,
         }
     }
@@ -199,9 +210,11 @@ impl<'a> Activity<'a> {
                 let copy = dispatch.copy.as_deref()?;
                 Some(Transfer { direction: copy.direction, bytes: copy.bytes })
             }
-            Detail::Call(..) | Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
-                None
-            }
+            Detail::Call(..)
+            | Detail::Marker(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => None,
         }
     }
 

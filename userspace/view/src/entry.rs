@@ -56,6 +56,7 @@ impl<'a> Entry<'a> {
             Event::Copy(copy) => activity(Detail::Copy(copy)),
             Event::Allocation(allocation) => activity(Detail::Allocation(allocation)),
             Event::Scratch(scratch) => activity(Detail::Scratch(scratch)),
+            Event::Command(command) => activity(Detail::Command(command)),
             Event::Turn(turn) => on_cpu(CpuDetail::Turn(turn)),
             Event::CpuSample(sample) => on_cpu(CpuDetail::Sample(sample)),
             Event::Coverage(coverage) => {
@@ -78,6 +79,7 @@ impl<'a> Entry<'a> {
             | Event::Kernel(_)
             | Event::Stack(_)
             | Event::Naming(_)
+            | Event::StreamHandle(_)
             | Event::WallClock(_)
             | Event::PartOf(_)
             | Event::StillOpen => Self::Nothing,

@@ -122,6 +122,7 @@ fn layouts() -> Vec<(String, u64)> {
         symbol_info::NAME_LENGTH => "HSA_EXECUTABLE_SYMBOL_INFO_NAME_LENGTH",
         symbol_info::NAME => "HSA_EXECUTABLE_SYMBOL_INFO_NAME",
         symbol_info::ARGUMENT_BYTES => "HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE",
+        symbol_info::ARGUMENT_ALIGNMENT => "HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_ALIGNMENT",
         symbol_info::KERNEL_OBJECT => "HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT",
     };
     fields.into_iter().chain(values).collect()

@@ -23,7 +23,7 @@ fn a_request_that_cannot_work_gets_one_line_before_anything_starts() {
         ("--hip-trace ./app", 2, "put -- before the application"),
         ("-f xml -- touch started", 2, "choose from pftrace, csv"),
         ("--pmc SQ_WAVES -- touch started", 2, "counter_defs.yaml was not found"),
-        ("--kokkos-trace -- touch started", 2, "--kokkos-trace is refused"),
+        ("--spm SQ_WAVES -- touch started", 2, "--spm is refused"),
         ("-i counters.txt -- touch started", 2, "counter_defs.yaml was not found"),
         ("-i job.yaml -- touch started", 2, "job.yaml line 3: unknown key 'kernel_trase'"),
         ("-i fine.json --hip-trace false -- touch started", 2, "but --hip-trace says false"),

@@ -15,7 +15,7 @@ const SAMPLING: &str =
 const SUM_OF_TAGS: &str = "1884\n";
 
 /// With a ROCm of its own in `rocm`, and the decoder somewhere under `tools`.
-fn stage() -> Stage {
+pub fn stage() -> Stage {
     let stage = Stage::new(Rocm::V7_2).awkward();
     let decoder = programs::stand_in(stage.rocm, "rocprof-trace-decoder").unwrap();
     fs::create_dir_all(stage.path("rocm/lib")).unwrap();
@@ -32,7 +32,7 @@ fn stage() -> Stage {
     stage
 }
 
-fn equipped<'a>(stage: &Stage, command: &'a mut Command) -> &'a mut Command {
+pub fn equipped<'a>(stage: &Stage, command: &'a mut Command) -> &'a mut Command {
     // The workloads find ROCm 7.2 by themselves. Its disassembler needs a newer glibc than the
     // tracer runs on here, so the tracer is given an older one.
     let folders = std::env::join_paths([stage.path("rocm/lib"), Rocm::V6_3.libraries()]).unwrap();
@@ -119,6 +119,73 @@ fn each_pmc_flag_is_a_pass_with_the_definitions_under_their_newer_name() {
     assert_eq!(counters("pass_2/out"), ["TCC_HIT_sum"]);
     trace(&stage, flags);
     assert_eq!(counters("out"), ["GRBM_COUNT", "SQ_WAVES", "TCC_HIT_sum"]);
+}
+
+#[test]
+fn groups_take_turns_on_each_gpu_and_a_formula_selects_instances() {
+    let stage = stage();
+    let select = "select(TCC_HIT,[DIMENSION_INSTANCE=[2,3]])";
+    let extra = format!("Two:\n  architectures:\n    gfx906: {{expression: '{select}'}}\n");
+    fs::write(stage.path("extra.yaml"), extra).unwrap();
+    let job =
+        "jobs:\n  - pmc_groups: [[SQ_WAVES, TCC_HIT_sum], [Two]]\n    pmc_group_interval: 2\n";
+    fs::write(stage.path("job.yaml"), job).unwrap();
+    trace(&stage, "-i job.yaml -E extra.yaml -f csv -o out");
+
+    let mut expected = Vec::new();
+    let mut counted = BTreeMap::<u64, u64>::new();
+    for (dispatch, tag) in tags(&stage, "out") {
+        let on_its_gpu = counted.entry(tag / 100).or_default();
+        let group = match *on_its_gpu / 2 % 2 {
+            0 => vec![("SQ_WAVES", 16), ("TCC_HIT_sum", (17..33).sum())],
+            _ => vec![("Two", 19 + 20)],
+        };
+        *on_its_gpu += 1;
+        expected
+            .extend(group.into_iter().map(|(name, each)| (dispatch, name, (each * tag) as f64)));
+    }
+    let rows = readers::csv(&stage, "out_counter_collection.csv");
+    let mut found: Vec<_> = rows
+        .iter()
+        .map(|row| {
+            (
+                number(row, "Dispatch_Id"),
+                &row["Counter_Name"][..],
+                row["Counter_Value"].parse().unwrap(),
+            )
+        })
+        .collect();
+    found.sort_by_key(|(dispatch, name, _)| (*dispatch, *name));
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn a_thread_trace_takes_in_the_next_kernels_and_narrows_what_the_gpu_writes() {
+    let stage = stage();
+    let one = "--att --att-library-path tools --kernel-include-regex copyD -f csv";
+    let registers = |flags: &str, name: &str| {
+        stage
+            .list("device")
+            .iter()
+            .for_each(|log| fs::remove_file(stage.path("device").join(log)).unwrap());
+        trace(&stage, &format!("{one} {flags}"));
+        let logs: String =
+            stage.list("device").iter().map(|log| stage.read(&format!("device/{log}"))).collect();
+        let values = logs.lines().filter_map(|line| line.strip_prefix(name));
+        Vec::from_iter(
+            counts(values.map(|value| u32::from_str_radix(value.trim(), 16).unwrap())).into_keys(),
+        )
+    };
+    const INSTRUCTIONS: u32 = 1 << 10;
+    let usual = registers("--att-consecutive-kernels 3 -d three -o out", "tokens");
+    assert_eq!(traced_tags(&stage, "three", 4), [102, 103, 111]);
+    let brief = registers("--att-no-detail", "tokens");
+    assert_eq!([usual, brief].map(|masks| masks[0] & INSTRUCTIONS), [INSTRUCTIONS, 0]);
+    let counted = "--att-perfcounters SQ_WAVES --att-perfcounter-ctrl 8 --att-target-cu 2";
+    assert_eq!(
+        registers(&format!("{counted} --att-perfcounter-target-only"), "counted-units"),
+        [1 << 2]
+    );
 }
 
 /// aqlprofile's static objects may be gone by the time that ROCr shuts down.

@@ -18,7 +18,8 @@ fn what_is_not_done_is_refused_by_name_and_its_false_is_accepted() {
         ("--kernel-replay-beta-enabled", "running a kernel twice"),
         ("--spm SQ_WAVES", "--spm is refused"),
         ("--att-no-intercept", "--att-no-intercept is refused"),
-        ("--ompt-trace", "--ompt-trace is refused"),
+        ("--ompt-trace loops", "choose from thread, parallel"),
+        ("--pmc A --pmc-groups B", "remove one"),
         ("--profile-mpi-ranks 3-1", "give ranks such as 0-3,8"),
         ("--mpi-world-rank-variable UNSET", "that variable is not set"),
         ("--selected-regions --selected-regions-ref-count --calls uprobes", "needs calls traced"),
@@ -64,7 +65,7 @@ fn a_range_takes_one_id_from_7_0_and_a_renamed_kernel_leads_to_its_name() {
     let kernel = &process["buffer_records"]["kernel_dispatch"][0];
     let name = json!({"key": kernel["correlation_id"]["external"], "value": "early"});
     assert_eq!(process["strings"]["correlation_id"]["external"], json!([name]));
-    assert_eq!(process["metadata"]["config"]["kernel_rename"], json!(["true"]));
+    assert_eq!(process["metadata"]["config"]["kernel_rename"], true);
     assert_eq!(process["strings"]["callback_records"][12]["kind"], "KERNEL_DISPATCH");
 }
 

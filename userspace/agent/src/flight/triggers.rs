@@ -83,9 +83,11 @@ impl Triggers {
             Detail::Kernel(_) => {
                 is_over(duration, self.config.kernel_over).then_some("slow-kernel")
             }
-            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
-                None
-            }
+            Detail::Marker(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => None,
         }
     }
 

@@ -144,7 +144,8 @@ impl Sums {
             }
             Detail::Kernel(dispatch) => self.add_gpu_work(activity, Some(dispatch), view),
             Detail::Copy(_) => self.add_gpu_work(activity, None, view),
-            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) | Detail::Command(_) => {
+            }
         }
     }
 

@@ -45,6 +45,7 @@ fn activity_row<'a>(activity: &Activity<'a>, view: &'a View) -> Row<'a> {
         Detail::Copy(copy) => ("copy", caveat, copy.bytes),
         Detail::Allocation(allocation) => ("memory", caveat, allocation.bytes),
         Detail::Scratch(scratch) => ("memory", caveat, scratch.bytes),
+        Detail::Command(_) => ("command", caveat, 0),
     };
     let mut row = Row {
         kind,

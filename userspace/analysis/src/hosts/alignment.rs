@@ -118,7 +118,11 @@ impl Clock {
                 self.meetings.add_call(activity.process.id, call, function, &self.view)
             }
             Detail::Kernel(_) => self.meetings.add_kernel(&activity),
-            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Marker(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => {}
         }
     }
 

@@ -80,7 +80,11 @@ impl Usage {
             Detail::Kernel(_) => {
                 self.add_kernel(activity, activity.busy_span().unwrap_or_default(), part, view)
             }
-            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Marker(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => {}
         }
         if !is_open && let Some(transfer) = activity.transfer() {
             let gpu = self.gpu_of(activity, view);

@@ -100,7 +100,7 @@ impl Gathered {
             Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {}
             Detail::Marker(marker) => self.add_range(activity, marker),
             Detail::Kernel(dispatch) => self.add_kernel(activity, dispatch),
-            Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) | Detail::Command(_) => {}
         }
         if let Some(work) = Work::of(activity) {
             self.hosts.entry(activity.process.id).or_default().work.push(work);

@@ -87,7 +87,9 @@ fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) 
                     .or_insert_with(|| stuck_thread(activity, view));
                 continue;
             }
-            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) => continue,
+            Detail::Marker(_) | Detail::Allocation(_) | Detail::Scratch(_) | Detail::Command(_) => {
+                continue;
+            }
         };
         let gpu = view.gpu_address(activity.agent());
         let oldest = Queue {

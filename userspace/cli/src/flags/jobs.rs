@@ -99,6 +99,12 @@ fn scalars(value: &Value) -> Option<Vec<String>> {
     }
 }
 
+/// Each inner list is one value.
+fn groups(value: &Value) -> Option<Vec<String>> {
+    let Value::Array(lists) = value else { return scalars(value) };
+    lists.iter().map(|list| Some(scalars(list)?.join(","))).collect()
+}
+
 impl Document<'_> {
     fn at(&self, value: &Spanned<Value>, problem: &str) -> String {
         format!("{} line {}: {problem}", self.name, value.defined.line())
@@ -128,8 +134,9 @@ impl Document<'_> {
         for (key, value) in mapping {
             let flag = flag_for(key).map_err(|problem| self.at(value, &problem))?;
             let source = self.at(value, key);
+            let read = if flag.key == Key::PmcGroups { groups } else { scalars };
             let values =
-                self.as_written(value).map(|text| vec![text]).or_else(|| scalars(&value.value));
+                self.as_written(value).map(|text| vec![text]).or_else(|| read(&value.value));
             let values =
                 values.ok_or_else(|| format!("{source} takes a value or a list of values"))?;
             if job.0.contains_key(&flag.key) {

@@ -18,6 +18,14 @@ pub struct Setting {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings(pub BTreeMap<Key, Setting>);
 
+fn truth(word: &str) -> Option<bool> {
+    match word.to_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Some(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 impl Setting {
     /// Spells values one way, so that two settings can be compared.
     pub fn new(flag: &Flag, mut values: Vec<String>, source: String) -> Result<Self, UsageError> {
@@ -34,21 +42,22 @@ impl Setting {
                 values.sort();
                 values.dedup();
             }
+            // It is a switch too, which a list of categories turns on.
+            (Takes::Many(_), [] | [_]) if flag.key == Key::OmptTrace => {
+                let is_on = values.first().map_or(Some(true), |word| truth(word));
+                values = is_on.map_or(values, |is_on| vec![is_on.to_string()]);
+            }
             (Takes::Many(_), _) | (Takes::One(_) | Takes::Optional(_), [_]) => {}
             (Takes::Switch, [value]) => {
-                let is_on = match value.to_lowercase().as_str() {
-                    "true" | "t" | "yes" | "y" | "on" | "1" => true,
-                    "false" | "f" | "no" | "n" | "off" | "0" => false,
-                    _ => {
-                        let hint = if source.starts_with("--") {
-                            "; put -- before the application"
-                        } else {
-                            ""
-                        };
-                        return Err(UsageError(format!(
-                            "{source} takes true or false, not '{value}'{hint}"
-                        )));
-                    }
+                let Some(is_on) = truth(value) else {
+                    let hint = if source.starts_with("--") {
+                        "; put -- before the application"
+                    } else {
+                        ""
+                    };
+                    return Err(UsageError(format!(
+                        "{source} takes true or false, not '{value}'{hint}"
+                    )));
                 };
                 values = vec![is_on.to_string()];
             }
@@ -116,7 +125,7 @@ impl Settings {
     }
 
     pub fn switch(&self, key: Key) -> Option<bool> {
-        self.text(key).map(|value| value == "true")
+        self.text(key).map(|value| value != "false")
     }
 
     pub fn is_on(&self, key: Key) -> bool {

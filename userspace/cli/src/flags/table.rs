@@ -65,8 +65,6 @@ const fn output(heading: &'static str, flags: &'static [Flag]) -> Group {
 
 const NO_BUFFER: &str = "the trace is streamed, so there is no Perfetto buffer to set up";
 const NO_SDK: &str = "rocprofiler-sdk is not loaded";
-const NO_GROUPS: &str =
-    "counters are not taken in turns within one run; give a pmc: line for each group";
 const NO_SPM: &str = "counters are not streamed; --pmc reads them around each dispatch";
 pub const NO_REPLAY: &str =
     "running a kernel twice could harm the job; use --replay-mode application";
@@ -103,6 +101,8 @@ pub static GROUPS: &[Group] = &[
         switch(HipTrace, "hip-trace", "HIP calls of both kinds below"),
         switch(HipRuntimeTrace, "hip-runtime-trace ROCPROF_HIP_RUNTIME_API_TRACE", "hip* calls"),
         switch(HipCompilerTrace, "hip-compiler-trace ROCPROF_HIP_COMPILER_API_TRACE", "__hip* calls, which the compiler adds"),
+        switch(HipGraphTrace, "hip-graph-trace ROCPROF_HIP_GRAPH_TRACE", "Each graph launch, with its number of kernels"),
+        switch(HipEventTrace, "hip-event-trace ROCPROF_HIP_EVENT_TRACE", "The GPU's side of hipEventRecord and hipStreamWaitEvent; needs -- APP"),
         switch(HsaTrace, "hsa-trace", "HSA calls of all four kinds below"),
         switch(HsaCoreTrace, "hsa-core-trace ROCPROF_HSA_CORE_API_TRACE", "Core hsa_* calls"),
         switch(HsaAmdTrace, "hsa-amd-trace ROCPROF_HSA_AMD_EXT_API_TRACE", "hsa_amd_* calls"),
@@ -117,6 +117,9 @@ pub static GROUPS: &[Group] = &[
         switch(RocdecodeTrace, "rocdecode-trace ROCPROF_ROCDECODE_API_TRACE", "rocDecode calls"),
         switch(RocjpegTrace, "rocjpeg-trace ROCPROF_ROCJPEG_API_TRACE", "rocJPEG calls"),
         switch(HipfileTrace, "hipfile-trace", "hipFile calls"),
+        switch(RocshmemTrace, "rocshmem-trace", "rocSHMEM's calls on a stream"),
+        many(OmptTrace, "ompt-trace ROCPROF_OMPT_TRACE", "CATEGORY", "OpenMP's events: thread, parallel, task, sync, mutex, target, device, error or all; needs -- APP"),
+        switch(KokkosTrace, "kokkos-trace", "Kokkos's kernels and regions, as markers that name the GPU's kernels; needs -- APP"),
         switch(KfdTrace, "kfd-trace", "The driver's events of all four kinds below"),
         switch(KfdQueueTrace, "kfd-queue-trace ROCPROF_KFD_QUEUE_TRACE", "When the driver kept a process's queues off the GPU"),
         switch(KfdPageMigrationTrace, "kfd-page-migration-trace ROCPROF_KFD_PAGE_MIGRATION_TRACE", "Migrations of managed memory"),
@@ -166,6 +169,8 @@ pub static GROUPS: &[Group] = &[
     ]),
     tracing("Inside kernels. Not yet run on hardware; check there with: rocprof-bpf --pmc SQ_WAVES --att -- APP", &[
         many(Pmc, "pmc", "COUNTER", "Read these hardware counters around each dispatch"),
+        many(PmcGroups, "pmc-groups", "COUNTER,…", "Read these groups of counters in turns, within one run"),
+        one(PmcGroupInterval, "pmc-group-interval", "N", "Dispatches on a GPU in each group's turn [default: 1]"),
         one(ReplayMode, "replay-mode", "MODE", "application: run it again for each --pmc [default: so in --dialect 2026, else one run]"),
         one(ExtraCounters, "extra-counters E", "FILE", "More definitions, written as in ROCm's counter_defs.yaml"),
         switch(ListAvail, "list-avail L", "List each GPU's counters"),
@@ -176,8 +181,11 @@ pub static GROUPS: &[Group] = &[
         one(AttBufferSize, "att-buffer-size", "BYTES", "Of GPU memory for the trace [default: 256 MiB, or 384 in --dialect 2026]"),
         many(AttGpuIndex, "att-gpu-index", "N", "On these of the process's GPUs [default: all]"),
         switch(AttSerializeAll, "att-serialize-all", "Keep other dispatches off the GPU meanwhile"),
+        one(AttConsecutiveKernels, "att-consecutive-kernels", "N", "Trace N dispatches of any kernels, starting with each chosen one"),
+        switch(AttNoDetail, "att-no-detail", "Trace only when waves start and end"),
         many(AttPerfcounters, "att-perfcounters", "NAME[:SIMDS]", "Also read up to eight SQ counters during the trace"),
         one(AttPerfcounterCtrl, "att-perfcounter-ctrl", "N", "How often, from 1 (most) to 32; 0 is never"),
+        switch(AttPerfcounterTargetOnly, "att-perfcounter-target-only", "Read them on the traced compute unit alone"),
         one(AttActivity, "att-activity", "N", "Read the counters of the viewer's activity summary, that often"),
         switch(PcSamplingBetaEnabled, "pc-sampling-beta-enabled ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "Allow PC sampling, which needs the next three"),
         one(PcSamplingMethod, "pc-sampling-method", "METHOD", "host_trap or stochastic"),
@@ -211,19 +219,9 @@ pub static GROUPS: &[Group] = &[
         one(AttResourceMode, "att-resource-mode", "MODE", "the trace's buffers are made when the first kernel is chosen"),
     ]},
     Group { heading: "Refused", state: State::Refused, converts: false, flags: &[
-        switch(KokkosTrace, "kokkos-trace", "it needs rocprofiler-sdk's Kokkos tool; load a Kokkos connector for ROCTx and use --marker-trace"),
         one(BenchmarkMode, "benchmark-mode", "MODE", "it measures rocprofiler-sdk, which is not loaded"),
-        many(PmcGroups, "pmc-groups", "COUNTER", NO_GROUPS),
-        one(PmcGroupInterval, "pmc-group-interval", "N", NO_GROUPS),
-        switch(HipGraphTrace, "hip-graph-trace", "graph launches have no records of their own; use --hip-runtime-trace --kernel-trace, and `report` lists each graph"),
-        switch(HipEventTrace, "hip-event-trace", "the GPU's side of events is not timed; --hip-runtime-trace has the calls"),
-        switch(RocshmemTrace, "rocshmem-trace", "rocSHMEM's calls are not traced; --kernel-trace has its kernels"),
-        many(OmptTrace, "ompt-trace", "CATEGORY", "OpenMP's events are not traced; --hsa-trace --kernel-trace show what it offloads"),
         switch(KernelReplayBetaEnabled, "kernel-replay-beta-enabled", NO_REPLAY),
         switch(AttNoIntercept, "att-no-intercept", "a thread trace is started and stopped around a dispatch, so dispatches must be seen"),
-        one(AttConsecutiveKernels, "att-consecutive-kernels", "N", "each dispatch has a trace of its own; choose several with --dispatch-count"),
-        switch(AttNoDetail, "att-no-detail", "a thread trace always has its instructions"),
-        switch(AttPerfcounterTargetOnly, "att-perfcounter-target-only", "a thread trace reads its counters on every compute unit"),
         switch(SpmBetaEnabled, "spm-beta-enabled", NO_SPM),
         many(Spm, "spm", "COUNTER", NO_SPM),
         one(SpmSampleInterval, "spm-sample-interval", "N", NO_SPM),

@@ -21,8 +21,9 @@ use rustix::{
 
 use crate::{
     embedded::{self, Libraries},
-    flags::{Key, Settings},
+    flags::Key,
     invoker::{Environment, Invoker},
+    request::Job,
 };
 
 const FORWARDED: [i32; 6] =
@@ -37,7 +38,7 @@ pub fn environment(
     invoker: &Invoker,
     libraries: &Libraries,
     (tracer, socket_name): (Tracer, &str),
-    settings: &Settings,
+    Job { settings, collect, .. }: &Job,
 ) -> Environment {
     // Last among the preloads: a sanitizer's runtime insists on being first.
     let mut preload: Vec<&OsStr> = settings.list(Key::Preload).iter().map(OsStr::new).collect();
@@ -57,8 +58,9 @@ pub fn environment(
     let for_hook =
         [("LD_PRELOAD", preload.join(OsStr::new(":"))), (socket_variable, socket_name.into())];
     let for_shim = embedded::shim_variables(&libraries.shim, invoker.variable("HSA_TOOLS_LIB"));
+    let for_libraries = collect.cooperation.variables(&libraries.adapter);
     let mut environment = invoker.environment.clone();
-    for (key, value) in for_hook.into_iter().chain(for_shim) {
+    for (key, value) in for_hook.into_iter().chain(for_shim).chain(for_libraries) {
         log::info!("{key}={}", value.display());
         environment.insert(key.into(), value);
     }

@@ -76,7 +76,7 @@ fn run_job(
     let started = helper.begin(&job.collect, &place.file).and_then(|session| {
         say!("tracing {}", application.title());
         let collector = (job.collect.config.tracer, session.hook_name.as_str());
-        let environment = application::environment(invoker, &libraries, collector, &job.settings);
+        let environment = application::environment(invoker, &libraries, collector, &job);
         Ok((application.run(&environment)?, session))
     });
     let (mut child, session) = started.inspect_err(|_| place.discard())?;

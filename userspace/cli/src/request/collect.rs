@@ -6,8 +6,9 @@ use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer, Wish};
 use rocprof_bpf_model::Domain;
 
 use super::{
+    cooperation::Cooperation,
     dialect, domains, inspection, selection, tracer,
-    values::{duration, unit},
+    values::{duration, renames_kernels, unit},
 };
 use crate::{
     embedded,
@@ -26,6 +27,7 @@ const MAX_HERTZ: u32 = 1000;
 pub struct CollectRequest {
     /// Its tracer is yet to be chosen.
     pub config: Config,
+    pub cooperation: Cooperation,
     /// `None` for `auto`.
     pub asked_tracer: Option<Tracer>,
     pub duration: Option<Duration>,
@@ -104,7 +106,9 @@ impl CollectRequest {
         let selection = selection::chosen(settings)?;
         let scope = scope(settings, &selection, launches)?;
         let inspection = inspection::plan(settings, &scope, invoker)?;
-        let (domains, is_default) = domains::chosen(settings, inspection.is_some());
+        let dialect = dialect::in_force(settings)?;
+        let (mut domains, is_default) = domains::chosen(settings, inspection.is_some(), dialect);
+        let cooperation = Cooperation::new(settings, &mut domains, launches, invoker)?;
         if domains.is_empty() {
             return Err(UsageError(
                 "every domain is switched off: add one, such as --kernel-trace".into(),
@@ -127,7 +131,6 @@ impl CollectRequest {
         let unit_ns = unit(settings, Key::CollectionPeriodUnit)?
             .map_or(1_000_000_000, |unit| unit.nanoseconds);
         let usual_overhead = (scope == Scope::Host && is_default).then_some(USUAL_OVERHEAD);
-        let dialect = dialect::in_force(settings)?;
         let starts_paused = settings.is_on(Key::SelectedRegions);
         let nests_regions = settings.is_on(Key::SelectedRegionsRefCount);
         if nests_regions && !starts_paused {
@@ -152,7 +155,7 @@ impl CollectRequest {
                 && ![Key::SysTrace, Key::HipTrace, Key::HipCompilerTrace]
                     .iter()
                     .any(|flag| settings.is_on(*flag)),
-            needs_ranges: settings.is_on(Key::KernelRename),
+            needs_ranges: renames_kernels(settings),
             starts_paused,
             nests_regions: nests_regions && starts_paused,
             // In a running process, the end of a range may be all that is seen of it.
@@ -166,6 +169,7 @@ impl CollectRequest {
         Ok(Self {
             asked_tracer: tracer::asked(settings, &config)?,
             config,
+            cooperation,
             duration,
             attaches_children: settings.switch(Key::AttachChildren).or(usual_children),
             detaches_on_any_input: dialect.attaches_as_rocprofv3,

@@ -1,5 +1,6 @@
 //! Which domains the flags choose.
 
+use rocprof_bpf_export::Dialect;
 use rocprof_bpf_model::{Domain, Domains};
 
 use crate::flags::{Key, Settings};
@@ -15,6 +16,7 @@ const RUNTIME: &[Domain] = &[
     RocDecode,
     RocJpeg,
     HipFile,
+    RocShmem,
     Kernel,
     Copy,
     Allocation,
@@ -36,6 +38,7 @@ const AGGREGATES: &[(Key, &[&[Domain]])] = &[
     (Key::HsaApi, &[&Domain::HSA]),
     (Key::HsaActivity, &[&[Copy]]),
     (Key::RoctxTrace, &[&Domain::MARKERS]),
+    (Key::KokkosTrace, &[&Domain::MARKERS]),
 ];
 
 /// Each overrides those before it, whether it is true or false.
@@ -57,6 +60,10 @@ const SPECIFIC: &[(Key, &[Domain])] = &[
     (Key::RocdecodeTrace, &[RocDecode]),
     (Key::RocjpegTrace, &[RocJpeg]),
     (Key::HipfileTrace, &[HipFile]),
+    (Key::RocshmemTrace, &[RocShmem]),
+    (Key::OmptTrace, &[Ompt]),
+    (Key::HipGraphTrace, &[HipGraph]),
+    (Key::HipEventTrace, &[HipEvent]),
     (Key::KfdTrace, &Domain::KFD),
     (Key::KfdQueueTrace, &[KfdQueue]),
     (Key::KfdPageMigrationTrace, &[KfdMigration]),
@@ -69,7 +76,7 @@ pub fn is_flag(key: Key) -> bool {
 }
 
 /// The domains, and whether they are the default because no flag asked for any.
-pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
+pub fn chosen(settings: &Settings, inspects: bool, dialect: Dialect) -> (Domains, bool) {
     let mut flags = AGGREGATES.iter().map(|row| row.0).chain(SPECIFIC.iter().map(|row| row.0));
     let is_default = !inspects && !flags.any(|flag| settings.is_on(flag));
     let aggregated =
@@ -79,6 +86,17 @@ pub fn chosen(settings: &Settings, inspects: bool) -> (Domains, bool) {
     for (flag, its_domains) in SPECIFIC {
         if let Some(is_on) = settings.switch(*flag) {
             its_domains.iter().for_each(|domain| domains.set(*domain, is_on));
+        }
+    }
+    if dialect.implies_newer_domains {
+        let has_aggregate = settings.is_on(Key::SysTrace) || settings.is_on(Key::RuntimeTrace);
+        let has_hip = !is_default && domains.contains(HipRuntime);
+        for (flag, domain, is_implied) in [
+            (Key::HipGraphTrace, HipGraph, has_hip),
+            (Key::HipEventTrace, HipEvent, has_hip),
+            (Key::OmptTrace, Ompt, has_aggregate),
+        ] {
+            domains.set(domain, settings.switch(flag).unwrap_or(is_implied));
         }
     }
     if inspects {
@@ -94,13 +112,19 @@ mod tests {
 
     fn domains(line: &str) -> Vec<Domain> {
         let settings = TraceFlags::parse(line.split_whitespace()).unwrap().settings().unwrap();
-        chosen(&settings, false).0.iter().collect()
+        chosen(&settings, false, crate::request::dialect::in_force(&settings).unwrap())
+            .0
+            .iter()
+            .collect()
     }
 
     #[test]
     fn a_false_flag_overrides_an_aggregate() {
-        assert_eq!(domains("-s").len(), Domain::all().count());
+        assert_eq!(domains("-s --dialect 2026").len(), Domain::all().count());
         assert_eq!(domains("--hip-trace"), [HipRuntime, HipCompiler]);
+        let newer = domains("--hip-runtime-trace --hip-event-trace no --dialect 2026");
+        assert_eq!(newer, [HipRuntime, HipGraph]);
+        assert_eq!(domains("--ompt-trace task sync"), [Ompt]);
         assert_eq!(domains("--hip-compiler-trace=false --hip-trace"), [HipRuntime]);
         assert_eq!(domains("--hsa-trace 0 --sys-trace --hip-compiler-trace no"), domains("-r"));
         assert_eq!(

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod children;
 mod collect;
+mod cooperation;
 mod dialect;
 mod domains;
 pub mod filter;

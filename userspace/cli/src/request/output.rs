@@ -5,9 +5,16 @@ use std::path::PathBuf;
 use regex::Regex;
 use rocprof_bpf_export::{AgentIndex, Destination, Format, KernelNames, Legacy, Options, Summary};
 use rocprof_bpf_model::Domain;
-use rocprof_bpf_symbols::{catalogue, library::LIBRARIES};
+use rocprof_bpf_symbols::{
+    catalogue,
+    library::{LIBRARIES, shown_name},
+};
 
-use super::{dialect, inspection, ranks, template::Template, values::unit};
+use super::{
+    dialect, inspection, ranks,
+    template::Template,
+    values::{renames_kernels, unit},
+};
 use crate::{
     flags::{Key, Settings, among},
     invoker::Invoker,
@@ -26,7 +33,9 @@ pub struct OutputRequest {
 
 fn known_functions() -> Vec<(Domain, &'static str)> {
     let domain_of = |name| LIBRARIES.iter().find_map(|library| library.domain_of(name));
-    catalogue::function_names().filter_map(|name| Some((domain_of(name)?, name))).collect()
+    // The adapter's markers are none of ROCTx's functions.
+    let names = catalogue::function_names().filter(|name| !name.contains("_roctx_"));
+    names.filter_map(|name| Some((domain_of(name)?, shown_name(name)))).collect()
 }
 
 fn summary(settings: &Settings) -> Result<Summary, UsageError> {
@@ -100,7 +109,7 @@ impl OutputRequest {
                 (_, true) => KernelNames::Mangled,
                 _ => KernelNames::Demangled,
             },
-            renames_kernels: settings.is_on(Key::KernelRename),
+            renames_kernels: renames_kernels(settings),
             groups_by_stream: match settings.switch(Key::GroupByQueue) {
                 Some(groups_by_queue) => !groups_by_queue,
                 None => dialect.unwrap_or_default().groups_by_stream,

@@ -20,3 +20,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|it| !it.is_zero());
     duration.ok_or("give a time such as 500ms, 10s or 2m")
 }
+
+pub fn renames_kernels(settings: &Settings) -> bool {
+    settings.switch(Key::KernelRename).unwrap_or(settings.is_on(Key::KokkosTrace))
+}

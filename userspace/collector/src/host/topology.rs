@@ -2,18 +2,34 @@
 
 use std::fs;
 
-use rocprof_bpf_model::{Agent, PciAddress};
+use rocprof_bpf_model::{Agent, AgentPart, PciAddress};
 
 const NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
+
+fn properties(text: &str) -> Vec<(String, u64)> {
+    let property = |line: &str| {
+        let (name, value) = line.split_once(' ')?;
+        Some((name.to_owned(), value.parse().ok()?))
+    };
+    text.lines().filter_map(property).collect()
+}
+
+/// A large GPU has hundreds of caches, and a file for each.
+pub fn parts_of(node: u32) -> Vec<AgentPart> {
+    let in_list = |list: &'static str| {
+        (0..).map_while(move |index: u32| {
+            let text =
+                fs::read_to_string(format!("{NODES}/{node}/{list}/{index}/properties")).ok()?;
+            Some(AgentPart { list: list.into(), properties: properties(&text) })
+        })
+    };
+    Agent::LISTS.into_iter().flat_map(in_list).collect()
+}
 
 fn node(node: u32) -> Option<Agent> {
     let read = |file| fs::read_to_string(format!("{NODES}/{node}/{file}")).ok();
     let text = format!("{}gpu_id {}", read("properties")?, read("gpu_id")?);
-    let properties = text.lines().filter_map(|line| {
-        let (name, value) = line.split_once(' ')?;
-        Some((name.to_owned(), value.parse().ok()?))
-    });
-    let mut agent = Agent { node, properties: properties.collect(), ..Agent::default() };
+    let mut agent = Agent { node, properties: properties(&text), ..Agent::default() };
     if agent.property("simd_count")? > 0 {
         let domain = agent.property("domain").unwrap_or(0);
         let location = agent.property("location_id")?;

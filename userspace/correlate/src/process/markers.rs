@@ -120,8 +120,10 @@ impl Markers {
             Role::NameDevice => {
                 roctx.name(subject.map(|device| Named::Device(device as u32)), output)
             }
-            Role::NameStream => roctx
-                .name(subject.and_then(|handle| streams.number(handle)).map(Named::Stream), output),
+            Role::NameStream => {
+                let stream = subject.and_then(|handle| streams.number(handle, roctx.call, output));
+                roctx.name(stream.map(Named::Stream), output)
+            }
             Role::NameAgent => {
                 if let Some(handle) = subject {
                     timeline.names.name_agent(

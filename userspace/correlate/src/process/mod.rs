@@ -2,24 +2,28 @@
 //!
 //! - `timeline`: threads, and the joining of calls with what they submitted.
 //! - `shim`: the shim's batches. `launches` and `captures`: kernels without the shim.
-//! - `markers`: ROCTx. `streams`: HIP's streams. `coverage`: what is missing, and why.
+//! - `markers`: ROCTx. `openmp`: OpenMP's regions. `streams` and `graphs`: HIP's.
+//! - `coverage`: what is missing, and why. `status`: what is open just now.
 //! - `troubles`: faults and failed allocations, with the `ledger` of its memory.
 //! - `earlier`: kernels that were running before the trace began.
 
 mod captures;
 mod coverage;
 mod earlier;
+mod graphs;
 mod launches;
 mod ledger;
 mod markers;
+mod openmp;
 mod shim;
+mod status;
 mod streams;
 mod timeline;
 mod troubles;
 
 use rocprof_bpf_model::{
-    Call, Correlation, Domain, Ending, Event, FunctionId, Gap, GapReason, Process, ProcessEnd,
-    ProcessId, Purpose, Span, Status, SystemId, Thread, ThreadId, Time,
+    Call, Correlation, Domain, Ending, Event, FunctionId, GapReason, Process, ProcessEnd,
+    ProcessId, Purpose, Span, SystemId, Thread, ThreadId, Time,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
@@ -37,8 +41,10 @@ use crate::{
 };
 pub use earlier::EarlierKernel;
 use earlier::EarlierKernels;
+use graphs::Graphs;
 use launches::{HipCall, Launches};
 use markers::{Markers, RoctxCall, Text};
+use openmp::OpenMp;
 use shim::{Receiver, Shim};
 use streams::Streams;
 use timeline::{HeldCall, Timeline};
@@ -68,7 +74,9 @@ pub struct ProcessTrace {
     shim: Shim,
     launches: Launches,
     markers: Markers,
+    openmp: OpenMp,
     streams: Streams,
+    graphs: Graphs,
     drops: Drops,
     earlier_kernels: EarlierKernels,
 }
@@ -138,7 +146,9 @@ impl ProcessTrace {
             shim: Shim::default(),
             launches: Launches::default(),
             markers: Markers::default(),
+            openmp: OpenMp::default(),
             streams: Streams::default(),
+            graphs: Graphs::default(),
             drops: Drops::default(),
             earlier_kernels: EarlierKernels::default(),
         }
@@ -243,6 +253,7 @@ impl ProcessTrace {
     pub fn thread_exit(&mut self, exit: &ThreadExit, output: &mut Output) {
         self.texts.remove(&exit.thread);
         let Some(tid) = self.tid_of_serial.remove(&exit.thread) else { return };
+        self.openmp.abandon(tid, Time(exit.time), output);
         if let Some(thread) = self.timeline.thread_mut(tid) {
             thread.end(text_of(&exit.thread_name), Time(exit.time), output);
         }
@@ -280,6 +291,7 @@ impl ProcessTrace {
         thread.records_received += 1;
         if has(call_flag::AFTER_LOSS) {
             thread.ranges.abandon(start, output);
+            self.openmp.abandon(tid, start, output);
         }
         // The feed opens a moment before the trace starts. A pause made then must still hold.
         let is_early = start < output.start && function.signature.role.is_none();
@@ -297,6 +309,15 @@ impl ProcessTrace {
         }
         let text = if function.takes_text() { self.texts.remove(&record.thread) } else { None };
         let is_quiet = has(call_flag::QUIET);
+        if function.definition.domain == Domain::Ompt {
+            return self.openmp.observe(
+                (tid, is_quiet),
+                call,
+                function,
+                &mut self.timeline,
+                output,
+            );
+        }
         let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
         let is_hip = function.definition.domain == Domain::HipRuntime;
         if let Some(role) = function.signature.role {
@@ -320,8 +341,18 @@ impl ProcessTrace {
         }
         self.timeline.shortfalls.note_call(function, succeeded);
         let horizon = self.shim.state.horizon(call.span.end());
-        let stream = self.streams.of_call(&call, function);
-        let held = HeldCall { call, stream, is_quiet, may_start_flow: !has(call_flag::INSIDE_HIP) };
+        let mut held = HeldCall {
+            stream: self.streams.of_call(&call, function, output),
+            call,
+            is_quiet,
+            may_start_flow: !has(call_flag::INSIDE_HIP),
+            action: function.signature.action.filter(|_| succeeded),
+            graph_launch: None,
+        };
+        let counts_kernels = self.shim.state.watches_queues();
+        if output.domains.contains(Domain::HipGraph) && succeeded && counts_kernels {
+            self.graphs.observe(tid, &mut held, function, &mut self.timeline, output);
+        }
         self.timeline.add_call(tid, record.depth.into(), held, horizon, output);
     }
 
@@ -388,6 +419,7 @@ impl ProcessTrace {
         self.shim.hip_reports.finish(&mut self.timeline, output);
         self.timeline.end_program(time, output);
         self.markers.abandon(time, output);
+        self.openmp.abandon_all(time, output);
         if let Some(since) = self.shim.state.unreported_since(time.min(output.stop)) {
             // Their kernels may be in the part that was not reported.
             self.timeline.shortfalls.counts.launch_calls = 0;
@@ -397,6 +429,7 @@ impl ProcessTrace {
         self.tid_of_serial.clear();
         self.texts.clear();
         self.streams.forget_handles();
+        self.graphs.forget_handles();
         self.launches.forget_handles();
         self.shim = Shim::default();
         self.has_new_program = true;
@@ -421,80 +454,7 @@ impl ProcessTrace {
         }
     }
 
-    pub fn add_open_calls(
-        &mut self,
-        state: &ThreadState,
-        functions: &[TracedFunction],
-        output: &mut Output,
-        status: &mut Status,
-    ) {
-        let Some(&tid) = self.tid_of_serial.get(&state.serial) else { return };
-        let Some(thread) = self.timeline.thread_mut(tid) else { return };
-        for frame in state.frames.iter().take(state.depth.into()) {
-            let Some(function) = functions.get(usize::from(frame.call.function)) else { return };
-            let start = Time(frame.call.start);
-            let is_shown =
-                frame.call.flags & call_flag::QUIET == 0 && function.signature.role.is_none();
-            let has_ended_since = thread.settled() > start;
-            if is_shown && !has_ended_since && start <= status.settled() {
-                let arguments = bytemuck::cast_slice(&frame.arguments);
-                let call = Call {
-                    span: Span::between(start, status.time),
-                    ending: Ending::Unfinished,
-                    ..call_of(&frame.call, arguments, thread.id(output), function)
-                };
-                if !has_lost_its_return_probe(&call, &self.drops) {
-                    output.define(&function.definition);
-                    status.open.push(Event::Call(call));
-                }
-            }
-        }
-    }
-
     pub fn note_dropped(&mut self, function: FunctionId, time: Time) {
         self.drops.insert(function, time);
-    }
-
-    pub fn add_earlier_kernel(
-        &mut self,
-        kernel: &EarlierKernel,
-        output: &mut Output,
-        status: &mut Status,
-    ) {
-        self.earlier_kernels.add_to_status(
-            kernel,
-            &self.definition,
-            &mut self.timeline,
-            output,
-            status,
-        );
-    }
-
-    pub fn add_to_status(&self, output: &Output, status: &mut Status) {
-        let process = self.id();
-        let time = status.time;
-        let until = status.settled();
-        status.processes.push(process);
-        status.memory.extend(self.shim.memory().map(|(agent, bytes)| (process, agent, bytes)));
-        self.timeline.add_to_status(until, output, status);
-        status.open.extend(self.shim.driver_events.open(time, &self.timeline, output));
-        status
-            .open
-            .extend(self.markers.open_ranges().filter_map(|range| range.so_far(until, time)));
-        let span = self.traced_span(time, output);
-        for reason in self.timeline.shortfalls.reasons(output) {
-            // These may be true only for the moment, while a shim wakes.
-            let may_pass = match reason {
-                GapReason::NoShim | GapReason::NotInjected { .. } => self.shim.state.is_mapped(),
-                _ => matches!(
-                    reason,
-                    GapReason::NoDispatches { .. } | GapReason::MalformedDriverEvents { .. }
-                ),
-            };
-            if !may_pass {
-                status.open.push(Event::Gap(Gap { process: Some(process), span, reason }));
-            }
-        }
-        status.open.push(Event::Coverage(self.timeline.shortfalls.coverage(span)));
     }
 }

@@ -1,6 +1,6 @@
 //! An agent's numbers, as rocprofv3 lists them in `agent_info.csv` and in JSON.
 
-use rocprof_bpf_model::{Agent, AgentId};
+use rocprof_bpf_model::{Agent, AgentId, AgentPart};
 use serde_json::{Map, Value, json};
 
 use crate::context::Context;
@@ -23,6 +23,9 @@ const CAPABILITY: &str = "HotPluggable HSAMMUPresent SharedWithGraphics QueueSiz
     ASICRevision:4 SRAM_EDCSupport SVMAPISupported CoherentHostAccess DebugSupportedFirmware";
 const FIRMWARE: &str = "uCode:10 Major:6 Minor:8 Stepping:8";
 const SDMA_FIRMWARE: &str = "uCodeSDMA:10 uCodeRes:10";
+const CACHE_TYPE: &str = "Data Instruction CPU HSACU";
+const LINK_FLAGS: &str = "Override NonCoherent NoAtomics32bit NoAtomics64bit NoPeerToPeerDMA";
+const MEMORY_FLAGS: &str = "HotPluggable NonVolatile";
 /// rocprofv3 keeps only these bits of a firmware's version.
 const MICROCODE_MASK: u64 = 0x3ff;
 
@@ -77,8 +80,29 @@ fn bit_fields(mut bits: u64, layout: &str) -> Value {
     fields.into()
 }
 
-/// As rocprofiler-sdk serializes it. Its loader fails unless every key is there, so the lists that
-/// a recording does not hold are empty.
+fn part(part: &AgentPart) -> Value {
+    let (keys, bits, layout) = match part.list.as_str() {
+        "mem_banks" => ("heap_type width mem_clk_max size_in_bytes", "flags", MEMORY_FLAGS),
+        "caches" => (
+            "processor_id_low size level cache_line_size cache_lines_per_tag association latency",
+            "type",
+            CACHE_TYPE,
+        ),
+        _ => (
+            "type version_major version_minor node_from node_to weight min_latency max_latency \
+             min_bandwidth max_bandwidth recommended_transfer_size",
+            "flags",
+            LINK_FLAGS,
+        ),
+    };
+    let property =
+        |key: &str| part.properties.iter().find(|(name, _)| name == key).map_or(0, |it| it.1);
+    let mut object: Value = keys.split_whitespace().map(|key| (key, property(key))).collect();
+    object[bits] = bit_fields(property(bits), layout);
+    object
+}
+
+/// As rocprofiler-sdk serializes it. Its loader fails unless every key is there.
 pub fn object(agent: &Agent, context: &Context<'_>) -> Value {
     let ordinal = context.definitions.ordinal(agent);
     let property = |name| agent.property(name).unwrap_or(0);
@@ -90,14 +114,16 @@ pub fn object(agent: &Agent, context: &Context<'_>) -> Value {
         "vendor_name": vendor(agent),
         "product_name": agent.product,
         "model_name": "",
+        "uuid": {"value": property("unique_id")},
         "node_id": agent.node,
         "logical_node_id": context.logical_node(agent),
         "logical_node_type_id": ordinal,
         "gpu_index": if agent.is_gpu() { ordinal as i64 } else { -1 },
     });
-    for list in ["mem_banks", "caches", "io_links"] {
-        object[list] = json!([]);
-        object[format!("{list}_count")] = 0.into();
+    for list in Agent::LISTS {
+        let parts: Vec<_> = agent.parts.iter().filter(|part| part.list == list).map(part).collect();
+        object[format!("{list}_count")] = parts.len().into();
+        object[list] = parts.into();
     }
     for (name, number) in numbers(agent) {
         match name.split_once("_dim_") {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rocprof_bpf_model::{AgentId, Domain, Incident, Kernel};
+use rocprof_bpf_model::{AgentId, CommandKind, Domain, Incident, Kernel};
 use rocprof_bpf_view::{Detail, Remark};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,10 @@ const ALLOCATIONS: &str =
     "Kind Operation Agent_Id Allocation_Size Address Correlation_Id Start_Timestamp End_Timestamp";
 const SCRATCH: &str =
     "Kind Operation Agent_Id Queue_Id Thread_Id Alloc_Flags Start_Timestamp End_Timestamp";
+const GRAPHS: &str = "Kind Operation Agent_Id Queue_Id Stream_Id Thread_Id Graph_Exec_Id \
+    Kernel_Dispatch_Count Correlation_Id Start_Timestamp End_Timestamp";
+const EVENTS: &str = "Kind Operation Agent_Id Queue_Id Stream_Id Thread_Id Hip_Event_Handle \
+    Source_Queue_Id Correlation_Id Start_Timestamp End_Timestamp";
 const INCIDENTS: &str =
     "Kind Operation Description Agent_Id Process_Id Address Size Start_Timestamp End_Timestamp";
 const COVERAGE: &str = "Kind Description Process_Id Correlation_Id Start_Timestamp End_Timestamp";
@@ -119,6 +123,8 @@ impl Exporter for Csv<'_> {
             Detail::Copy(_) => COPIES,
             Detail::Allocation(_) => ALLOCATIONS,
             Detail::Scratch(_) => SCRATCH,
+            Detail::Command(_) if record.domain() == Domain::HipGraph => GRAPHS,
+            Detail::Command(_) => EVENTS,
         };
         let adds_pid = self.set.processes.len() > 1 && record.origin().is_some();
         let index = self.open(
@@ -170,6 +176,20 @@ impl Exporter for Csv<'_> {
             Detail::Scratch(scratch) => {
                 agents.write(table.text(&record.name)?, scratch.agent)?;
                 table.integers([scratch.queue.into(), tid, scratch.flags.into(), start, end])?
+            }
+            Detail::Command(command) => {
+                let own = match command.kind {
+                    CommandKind::GraphLaunch { executable, kernels } => {
+                        [executable.into(), kernels]
+                    }
+                    CommandKind::EventRecord { event, .. }
+                    | CommandKind::EventWait { event, .. } => {
+                        [event, command.source_queue().into()]
+                    }
+                };
+                agents.write(table.text(&record.name)?, command.agent)?;
+                table.integers([command.queue.into(), record.stream().into(), tid])?;
+                table.integers(own)?.integers(id_and_times)?
             }
             Detail::Call(..) | Detail::Marker(_) => {
                 table.text(&record.name)?.integers([pid, tid])?.integers(id_and_times)?

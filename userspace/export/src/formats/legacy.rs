@@ -75,7 +75,8 @@ impl Exporter for LegacyText<'_> {
             | Detail::Marker(_)
             | Detail::Kernel(_)
             | Detail::Allocation(_)
-            | Detail::Scratch(_) => Ok(()),
+            | Detail::Scratch(_)
+            | Detail::Command(_) => Ok(()),
         }
     }
 

@@ -68,7 +68,7 @@ impl Exporter for Measurements<'_> {
             kernel.accumulation_registers,
             kernel.scalar_registers,
         ];
-        for (name, value) in record.counters(context) {
+        for (_, name, value) in record.counters(context) {
             let table =
                 open(&mut self.counters, "counter_collection.csv", &[COUNTERS], self.set, context)?;
             self.agents

@@ -8,6 +8,7 @@ mod legacy;
 mod measurements;
 mod otf2;
 mod perfetto;
+mod periods;
 mod rocpd;
 mod summary;
 mod tracks;
@@ -73,6 +74,9 @@ pub fn exporters<'a>(
     }
     if context.survey.inspection.is_some() {
         exporters.push(Box::new(measurements::Measurements::new(context, set)));
+    }
+    if context.survey.has_periods && !options.formats.is_empty() {
+        exporters.push(Box::new(periods::Periods::new(context, set)));
     }
     if options.legacy.is_wanted() {
         exporters.push(Box::new(legacy::LegacyText::new(context)));

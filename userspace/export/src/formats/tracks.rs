@@ -1,6 +1,6 @@
 //! Which row of a timeline a record belongs on.
 
-use rocprof_bpf_model::{AgentId, Direction, Gauge, MarkerKind, ProcessId, ThreadId};
+use rocprof_bpf_model::{AgentId, Direction, Domain, Gauge, MarkerKind, ProcessId, ThreadId};
 use rocprof_bpf_view::Detail;
 
 use crate::{context::Context, record::Record};
@@ -12,7 +12,12 @@ pub enum Track {
     Ranges(ThreadId),
     /// What a thread was blocked on, with `--cpu`.
     Waits(ThreadId),
+    /// Apart from calls too, since a worker's regions end only as its next ones begin.
+    OpenMp(ThreadId),
     FreeRanges,
+    GraphLaunches,
+    /// Of a queue's barriers for HIP's events.
+    Events(Option<AgentId>, u32),
     Queue(Option<AgentId>, u32),
     Stream(Option<AgentId>, Option<u32>),
     Copies(Option<AgentId>, Direction),
@@ -30,9 +35,12 @@ pub enum Track {
 impl Track {
     pub fn of(record: &Record<'_>, context: &Context<'_>) -> Self {
         match record.detail {
+            Detail::Call(..) if record.domain() == Domain::Ompt => Self::OpenMp(record.thread.id),
             Detail::Call(..) => Self::Calls(record.thread.id),
             Detail::Marker(marker) if marker.kind == MarkerKind::Free => Self::FreeRanges,
             Detail::Marker(_) => Self::Ranges(record.thread.id),
+            Detail::Command(_) if record.domain() == Domain::HipGraph => Self::GraphLaunches,
+            Detail::Command(command) => Self::Events(command.agent, command.queue),
             Detail::Allocation(_) => Self::Allocations,
             Detail::Scratch(scratch) => Self::Scratch(scratch.agent),
             Detail::Kernel(_) | Detail::Copy(_) if record.duration().is_none() => {
@@ -48,7 +56,7 @@ impl Track {
 
     /// Whether its spans lie inside each other, where they overlap at all.
     pub fn nests(self) -> bool {
-        matches!(self, Self::Calls(_) | Self::Ranges(_) | Self::Waits(_))
+        matches!(self, Self::Calls(_) | Self::Ranges(_) | Self::Waits(_) | Self::OpenMp(_))
     }
 
     pub fn title(self, process: ProcessId, context: &Context<'_>) -> String {
@@ -65,6 +73,9 @@ impl Track {
             Self::Calls(id) => thread(id),
             Self::Ranges(id) => format!("ROCTx of {}", thread(id)),
             Self::Waits(id) => format!("waits of {}", thread(id)),
+            Self::OpenMp(id) => format!("OpenMP of {}", thread(id)),
+            Self::GraphLaunches => "Graph launches".into(),
+            Self::Events(agent, queue) => gpu(agent, &format!("events of queue {queue}")),
             Self::FreeRanges => "ROCTx start and stop".into(),
             Self::Queue(agent, queue) => gpu(agent, &format!("queue {queue}")),
             Self::Stream(agent, stream) => gpu(agent, &context.stream_title(process, stream)),

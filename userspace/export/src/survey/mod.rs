@@ -1,5 +1,6 @@
 //! A first reading of a recording: its definitions, its totals, and what it lacks.
 
+mod links;
 mod measurements;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use rocprof_bpf_model::{
 use rocprof_bpf_view::{Activity, Detail, Entry, KernelNames, Remark, Subject, View};
 
 use crate::recording::Recording;
+use links::Links;
 pub use measurements::{Chosen, Index};
 
 /// Of each process, and of the host. The rest are on the timeline.
@@ -23,6 +25,7 @@ pub struct Tally {
     pub kernels: u64,
     pub copies: u64,
     pub memory_events: u64,
+    pub commands: u64,
     pub incidents: u64,
     pub lost: u64,
     pub unfinished_calls: u64,
@@ -38,7 +41,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.calls + self.markers + self.kernels + self.copies + self.memory_events + self.incidents
+        let of_gpu = self.kernels + self.copies + self.memory_events + self.commands;
+        self.calls + self.markers + of_gpu + self.incidents
     }
 
     pub fn add_activity(&mut self, activity: &Activity<'_>) {
@@ -48,6 +52,7 @@ impl Tally {
             Detail::Kernel(_) if activity.transfer().is_none() => self.kernels += 1,
             Detail::Kernel(_) | Detail::Copy(_) => self.copies += 1,
             Detail::Allocation(_) | Detail::Scratch(_) => self.memory_events += 1,
+            Detail::Command(_) => self.commands += 1,
         }
         let is_on_gpu = activity.timing().is_some();
         match activity.unfinished() {
@@ -92,6 +97,8 @@ pub struct Survey {
     pub is_cut_short: bool,
     /// Some process faulted, was refused memory, or died of a signal.
     pub may_have_crash: bool,
+    pub(crate) has_periods: bool,
+    pub(crate) links: Links,
     pub inspection: Option<Inspection>,
     pub measurements: BTreeMap<ProcessId, Index>,
     /// The first reason why a process's dispatches could not be looked into.
@@ -158,6 +165,7 @@ impl Survey {
 
     fn observe(&mut self, event: &Event) {
         self.view.observe(event);
+        self.links.observe(event, self.view.definitions());
         match self.view.entry(event) {
             Entry::Start(start) => {
                 self.end = start.time;
@@ -195,6 +203,8 @@ impl Survey {
                     Some(process) => self.processes.entry(process).or_default().add_remark(&remark),
                     None => self.host.add_remark(&remark),
                 }
+                self.has_periods |=
+                    matches!(remark.subject, Subject::Gap(GapReason::OutsidePeriod));
                 if let Subject::Gap(GapReason::InspectionFailed { reason }) = remark.subject {
                     self.inspection_failure.get_or_insert(reason.clone());
                 }

@@ -3,11 +3,11 @@
 use std::{iter::Peekable, sync::LazyLock};
 
 use regex::Regex;
-use rocprof_bpf_records::order::Counter;
+use rocprof_bpf_records::order::{Counter, DIMENSIONS};
 
 use super::{
     definitions::{Definition, Definitions},
-    formula::{Formula, Step},
+    formula::{Formula, Reduction, Step},
 };
 
 const MAX_DEPTH: usize = 64;
@@ -43,17 +43,51 @@ fn expect(tokens: &mut Tokens<'_>, wanted: &str) -> Result<(), Problem> {
     }
 }
 
-/// The second argument of a function, and its closing bracket.
 fn choice<T: Copy>(tokens: &mut Tokens<'_>, choices: &[(&str, T)]) -> Result<T, Problem> {
-    expect(tokens, ",")?;
     let word = tokens.next().unwrap_or_default();
     let Some((_, chosen)) = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(word))
     else {
         let words: Vec<_> = choices.iter().map(|(known, _)| *known).collect();
         return Err(Problem::Malformed(format!("choose from {}", words.join(", "))));
     };
-    expect(tokens, ")")?;
     Ok(*chosen)
+}
+
+/// `[ITEM, ITEM, …]`
+fn list<T>(
+    tokens: &mut Tokens<'_>,
+    item: impl Fn(&mut Tokens<'_>) -> Result<T, Problem>,
+) -> Result<Vec<T>, Problem> {
+    expect(tokens, "[")?;
+    let mut items = vec![item(tokens)?];
+    while tokens.next_if_eq(&",").is_some() {
+        items.push(item(tokens)?);
+    }
+    expect(tokens, "]").map(|()| items)
+}
+
+fn dimension(tokens: &mut Tokens<'_>) -> Result<usize, Problem> {
+    let names: Vec<_> = DIMENSIONS.iter().map(|(_, name)| *name).zip(0..).collect();
+    choice(tokens, &names)
+}
+
+/// `DIMENSION=[N, N, …]`
+fn selection(tokens: &mut Tokens<'_>) -> Result<Step, Problem> {
+    let dimension = dimension(tokens)?;
+    expect(tokens, "=")?;
+    let wanted = list(tokens, |tokens| {
+        let word = tokens.next().unwrap_or_default();
+        word.parse().map_err(|_| Problem::Malformed(format!("'{word}' is not a coordinate")))
+    });
+    Ok(Step::Select(dimension, wanted?))
+}
+
+/// What follows the first argument of `reduce`: how, and perhaps over which dimensions.
+fn reduction(tokens: &mut Tokens<'_>) -> Result<Step, Problem> {
+    use Reduction::{Least, Mean, Most, Sum};
+    let how = choice(tokens, &[("sum", Sum), ("min", Least), ("max", Most), ("avr", Mean)])?;
+    let over = tokens.next_if_eq(&",").map(|_| list(tokens, dimension)).transpose()?;
+    Ok(Step::Reduce(how, over.unwrap_or_default()))
 }
 
 impl<'a> Compiler<'a> {
@@ -134,26 +168,22 @@ impl<'a> Compiler<'a> {
             )));
         }
         let token = tokens.next().unwrap_or_default();
-        match (token, token != "(" && tokens.next_if_eq(&"(").is_some()) {
+        let is_function = token != "(" && tokens.next_if_eq(&"(").is_some();
+        match (token, is_function) {
             ("(", _) => self.sum(tokens).and_then(|()| expect(tokens, ")"))?,
             ("reduce", true) => {
-                self.sum(tokens)?;
-                self.steps.push(choice(
-                    tokens,
-                    &[
-                        ("sum", Step::Sum),
-                        ("min", Step::Least),
-                        ("max", Step::Most),
-                        ("avr", Step::Mean),
-                    ],
-                )?);
+                self.sum(tokens).and_then(|()| expect(tokens, ","))?;
+                self.steps.push(reduction(tokens)?);
+            }
+            ("select", true) => {
+                self.sum(tokens).and_then(|()| expect(tokens, ","))?;
+                self.steps.extend(list(tokens, selection)?);
             }
             ("accumulate", true) => {
                 let name = tokens.next().unwrap_or_default();
-                self.counter(
-                    name,
-                    choice(tokens, &[("NONE", 0), ("LOW_RES", 1), ("HIGH_RES", 2)])?,
-                )?;
+                expect(tokens, ",")?;
+                let resolution = choice(tokens, &[("NONE", 0), ("LOW_RES", 1), ("HIGH_RES", 2)])?;
+                self.counter(name, resolution)?;
             }
             (_, false) if token.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
                 self.counter(token, 0)?
@@ -166,9 +196,12 @@ impl<'a> Compiler<'a> {
             }
             _ => {
                 return Err(Problem::Malformed(format!(
-                    "'{token}' is not a counter, a number, reduce() or accumulate()"
+                    "'{token}' is not a counter, a number, reduce(), select() or accumulate()"
                 )));
             }
+        }
+        if is_function {
+            expect(tokens, ")")?;
         }
         self.depth -= 1;
         Ok(())
@@ -177,9 +210,12 @@ impl<'a> Compiler<'a> {
 
 #[cfg(test)]
 mod tests {
-    use rocprof_bpf_records::order::Shape;
+    use rocprof_bpf_records::order::{NOWHERE, Shape};
 
-    use super::{super::definitions, *};
+    use super::{
+        super::{Instance, definitions},
+        *,
+    };
 
     fn value(expression: &str) -> Result<Option<f64>, Problem> {
         let counter =
@@ -194,7 +230,13 @@ mod tests {
         let mut compiler = Compiler::new(&all, "gfx906");
         let formula = compiler.formula("X")?;
         let instances = compiler.hardware.iter().map(|counter| {
-            if counter.name == "A" { vec![1.0, 2.0, 6.0] } else { vec![10.0, 30.0] }
+            let values = if counter.name == "A" { &[1.0, 2.0, 6.0][..] } else { &[10.0, 30.0] };
+            // Two instances lie on each die.
+            let placed = |(index, value): (u16, &f64)| Instance {
+                value: *value,
+                place: [index / 2, NOWHERE, NOWHERE, NOWHERE, NOWHERE, index % 2],
+            };
+            (0..).zip(values).map(placed).collect()
         });
         Ok(formula.value(
             &instances.enumerate().collect(),
@@ -211,13 +253,15 @@ mod tests {
             ("(reduce(A*A,sum)+reduce(B,min))/(simd_count/simd_per_cu-9)", Some(1.0)),
             ("reduce(accumulate(A, HIGH_RES),sum)/0", Some(0.0)),
             ("A+B", None),
+            ("select(A,[DIMENSION_INSTANCE=[0]])", Some(7.0)),
+            ("select(A*2,[DIMENSION_XCC=[0,1],DIMENSION_INSTANCE=[1]])", Some(4.0)),
+            ("reduce(A,max,[DIMENSION_INSTANCE])", Some(8.0)),
+            ("select(A,[DIMENSION_WGP=[0]])", None),
         ] {
             assert_eq!(value(expression), Ok(expected), "{expression}");
         }
         assert_eq!(value("A+C"), Err(Problem::Undefined));
-        for expression in
-            ["X+X", "A+", "(A", "A B", "select(A,[DIMENSION_XCC=[0]])", "reduce(A,median)"]
-        {
+        for expression in ["X+X", "A+", "(A", "A B", "select(A,[XCC=[0]])", "reduce(A,median)"] {
             assert!(matches!(value(expression), Err(Problem::Malformed(_))), "{expression}");
         }
     }

@@ -6,4 +6,4 @@ mod formula;
 
 pub(crate) use compiler::{Compiler, Problem};
 pub use definitions::{Counter, Definition, Definitions, add_definitions};
-pub use formula::Formula;
+pub use formula::{Formula, Instance};

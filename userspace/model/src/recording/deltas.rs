@@ -36,6 +36,10 @@ impl Deltas {
 
     #[inline]
     fn visit(&mut self, event: &mut Event, apply: impl Fn(&mut u64, &mut u64)) {
+        // A reader that skips this newer kind could not follow the differences.
+        if let Event::Command(_) = event {
+            return;
+        }
         if let Some(origin) = event.origin_mut() {
             apply(&mut self.time, &mut origin.submitted.0);
             for call in [&mut origin.cause, &mut origin.root_cause].into_iter().flatten() {

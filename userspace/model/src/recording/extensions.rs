@@ -1,31 +1,51 @@
 //! The fields that events have gained since format 1. They follow the event's own encoding.
 
 use postcard::{take_from_bytes, to_extend};
+use serde::de::DeserializeOwned;
 
-use crate::{Dispatch, Event};
+use crate::{Dispatch, Event, Links};
 
 pub fn append(event: &Event, chunk: Vec<u8>) -> postcard::Result<Vec<u8>> {
     match event {
         Event::Function(function) => {
             to_extend(&(&function.harmless_results, function.purpose), chunk)
         }
-        Event::Start(start) => to_extend(&start.follows_cpu, chunk),
-        // It is left out for all other kernels, which are most of them.
-        Event::Dispatch(Dispatch { copy: copy @ Some(_), .. }) => to_extend(copy, chunk),
+        Event::Start(start) => to_extend(&(start.follows_cpu, &start.system), chunk),
+        Event::Agent(agent) => to_extend(&agent.parts, chunk),
+        Event::Kernel(kernel) => to_extend(&kernel.code, chunk),
+        Event::Dispatch(Dispatch { copy, links, .. })
+            if copy.is_some() || *links != Links::default() =>
+        {
+            to_extend(&(copy, links), chunk)
+        }
         _ => Ok(chunk),
     }
 }
 
-/// A field that is missing, or has a value from a newer release, keeps its default.
-pub fn read(event: &mut Event, bytes: &[u8]) {
+/// A field that is missing, or has a value from a newer release, keeps its default. So do all after it.
+fn take<T: DeserializeOwned + Default>(bytes: &mut &[u8]) -> T {
+    let (field, rest) = take_from_bytes(bytes).unwrap_or_default();
+    *bytes = rest;
+    field
+}
+
+pub fn read(event: &mut Event, mut bytes: &[u8]) {
+    let bytes = &mut bytes;
     match event {
         Event::Function(function) => {
-            let Ok((harmless_results, rest)) = take_from_bytes(bytes) else { return };
-            function.harmless_results = harmless_results;
-            function.purpose = postcard::from_bytes(rest).unwrap_or_default();
+            function.harmless_results = take(bytes);
+            function.purpose = take(bytes);
         }
-        Event::Start(start) => start.follows_cpu = postcard::from_bytes(bytes).unwrap_or(false),
-        Event::Dispatch(dispatch) => dispatch.copy = postcard::from_bytes(bytes).unwrap_or(None),
+        Event::Start(start) => {
+            start.follows_cpu = take(bytes);
+            start.system = take(bytes);
+        }
+        Event::Agent(agent) => agent.parts = take(bytes),
+        Event::Kernel(kernel) => kernel.code = take(bytes),
+        Event::Dispatch(dispatch) => {
+            dispatch.copy = take(bytes);
+            dispatch.links = take(bytes);
+        }
         _ => {}
     }
 }

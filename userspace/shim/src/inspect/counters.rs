@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{CString, c_void},
+    ffi::{CStr, CString, c_char, c_void},
 };
 
 use hsa_sys::{
@@ -12,7 +12,7 @@ use hsa_sys::{
     },
     types::{Agent, Packet, SUCCESS, Status},
 };
-use rocprof_bpf_records::order::{Counter, Shape, what};
+use rocprof_bpf_records::order::{Coordinates, Counter, DIMENSIONS, NOWHERE, Shape, what};
 
 use super::{
     findings,
@@ -27,6 +27,15 @@ pub struct Counters {
     pub end: [Packet; 2],
     /// Of each counter's first instance.
     events: Vec<Event>,
+    /// aqlprofile's name for the GPU, if the coordinates of each instance are wanted.
+    locator: Option<Handle>,
+}
+
+/// The count of one instance.
+struct Reading {
+    event: Event,
+    sample: u64,
+    value: u64,
 }
 
 struct Block {
@@ -63,9 +72,28 @@ fn block(
     Ok(Block { id: query.id, instances: query.instances.max(1), room })
 }
 
-unsafe extern "C" fn collect(event: Event, _: u64, value: u64, list: *mut c_void) -> Status {
+unsafe extern "C" fn collect(event: Event, sample: u64, value: u64, list: *mut c_void) -> Status {
     // SAFETY: `send` passes such a list.
-    unsafe { (*list.cast::<Vec<(Event, u64)>>()).push((event, value)) };
+    unsafe { (*list.cast::<Vec<Reading>>()).push(Reading { event, sample, value }) };
+    SUCCESS
+}
+
+unsafe extern "C" fn note_coordinate(
+    _position: i32,
+    _id: i32,
+    _extent: i32,
+    coordinate: i32,
+    name: *const c_char,
+    coordinates: *mut c_void,
+) -> Status {
+    // SAFETY: aqlprofile gives a terminated name, and `coordinates_of` passes that type.
+    let (name, coordinates) =
+        unsafe { (CStr::from_ptr(name).to_bytes(), &mut *coordinates.cast::<Coordinates>()) };
+    for ((known, _), place) in DIMENSIONS.iter().zip(coordinates) {
+        if known.as_bytes() == name {
+            *place = coordinate as u16;
+        }
+    }
     SUCCESS
 }
 
@@ -75,6 +103,7 @@ impl Counters {
         target: &str,
         shape: Shape,
         wanted: &[Counter],
+        wants_coordinates: bool,
     ) -> Result<Self, String> {
         let functions = library::load()?;
         let name = CString::new(target).unwrap_or_default();
@@ -127,27 +156,42 @@ impl Counters {
         };
         check(status, "aqlprofile cannot count these together")?;
         let [start, stop, read] = packets.map(library::completed);
-        Ok(Self { functions, handle, start, end: [read, stop], events })
+        let locator = wants_coordinates.then_some(agent);
+        Ok(Self { functions, handle, start, end: [read, stop], events, locator })
+    }
+
+    fn coordinates_of(&self, agent: Handle, reading: &Reading) -> Result<Coordinates, String> {
+        let mut coordinates = [NOWHERE; DIMENSIONS.len()];
+        let Reading { event, sample, .. } = *reading;
+        let place = (&raw mut coordinates).cast();
+        // SAFETY: the agent is registered, and `note_coordinate` gets its array.
+        let status = unsafe {
+            (self.functions.iterate_event_coord)(agent, event, sample, note_coordinate, place)
+        };
+        check(status, "aqlprofile cannot tell its counters' instances apart")?;
+        Ok(coordinates)
     }
 
     /// The GPU has run the packets at the end, and will run no start before this returns.
-    pub fn send(&self, dispatch: u64, shape: Shape) -> Result<(), String> {
-        let mut found = Vec::<(Event, u64)>::new();
+    pub fn send(&self, dispatch: u64, group: u32, shape: Shape) -> Result<(), String> {
+        let mut found = Vec::<Reading>::new();
         // SAFETY: the handle is live, and `collect` gets its list.
         let status = unsafe {
             (self.functions.pmc_iterate_data)(self.handle, collect, (&raw mut found).cast())
         };
         check(status, "its counters cannot be read")?;
         for (index, event) in (0..).zip(&self.events) {
-            let own = found.iter().filter(|(it, _)| Event { instance: 0, ..*it } == *event);
-            findings::send(
-                what::COUNTER,
-                dispatch,
-                index,
-                &own.flat_map(|it| it.1.to_le_bytes()).collect::<Vec<_>>(),
-            );
+            let own =
+                found.iter().filter(|reading| Event { instance: 0, ..reading.event } == *event);
+            let values: Vec<_> = own.clone().map(|reading| reading.value).collect();
+            findings::send(what::COUNTER, dispatch, index, bytemuck::cast_slice(&values));
+            if let Some(agent) = self.locator {
+                let each = own.map(|reading| self.coordinates_of(agent, reading));
+                let all = each.collect::<Result<Vec<_>, _>>()?;
+                findings::send(what::COORDINATES, dispatch, index, bytemuck::cast_slice(&all));
+            }
         }
-        findings::send(what::COUNTERS_END, dispatch, 0, bytemuck::bytes_of(&shape));
+        findings::send(what::COUNTERS_END, dispatch, group, bytemuck::bytes_of(&shape));
         Ok(())
     }
 }

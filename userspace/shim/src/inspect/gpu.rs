@@ -7,7 +7,7 @@ use rocprof_bpf_records::order::{self, Order, Shape, what};
 use rustc_hash::FxHashMap;
 
 use super::{
-    code_objects::CodeObject, counters::Counters, findings, sampling::Sampling,
+    code_objects::CodeObject, counters::Counters, findings, order::Parts, sampling::Sampling,
     thread_trace::ThreadTrace,
 };
 use crate::{process::lock, runtime, tracked::kernels::Kernel};
@@ -15,7 +15,8 @@ use crate::{process::lock, runtime, tracked::kernels::Kernel};
 pub struct Gpu {
     pub agent: Agent,
     pub shape: Shape,
-    pub counters: Option<Counters>,
+    /// For each group.
+    pub counters: Vec<Counters>,
     pub thread_trace: Option<ThreadTrace>,
     pub sampling: Option<Sampling>,
     code_objects: Mutex<FxHashMap<u32, Arc<CodeObject>>>,
@@ -39,23 +40,24 @@ impl Gpu {
         let name: [u8; 64] = runtime::agent_info(agent, agent_info::NAME);
         let target = String::from_utf8_lossy(name.split(|it| *it == 0).next().unwrap_or_default());
         let shape = shape(agent, node);
-        let counters = order.counters.as_ref().map(|by_target| {
+        let groups = order.counters.iter().chain(&order.additions.further_groups);
+        let counters = groups.map(|by_target| {
             let wanted = by_target.iter().find(|(name, _)| *name == target);
             let (_, wanted) = wanted.ok_or(format!("{}{target}", order::NO_COUNTERS_FOR))?;
-            Counters::set_up(agent, &target, shape, wanted)
+            Counters::set_up(agent, &target, shape, wanted, order.additions.wants_coordinates)
         });
-        let counters = counters.transpose()?;
+        let counters = counters.collect::<Result<Vec<_>, _>>()?;
         let thread_trace = order
             .thread_trace
             .as_ref()
-            .map(|wanted| ThreadTrace::set_up(agent, &target, wanted))
+            .map(|wanted| ThreadTrace::set_up(agent, &target, wanted, &order.additions))
             .transpose()?;
         let sampling = match order
             .sampling
             .map(|wanted| Sampling::start(agent, &target, wanted))
             .transpose()
         {
-            Err(reason) if counters.is_some() || thread_trace.is_some() => {
+            Err(reason) if !counters.is_empty() || thread_trace.is_some() => {
                 findings::say(what::SHORTFALL, 0, &reason);
                 None
             }
@@ -69,6 +71,12 @@ impl Gpu {
             sampling,
             code_objects: Mutex::default(),
         }))
+    }
+
+    /// Those of the group that a dispatch reads, and the group's index.
+    pub fn counters_for(&self, parts: Parts) -> Option<(&Counters, u32)> {
+        let group = parts.counts?;
+        Some((self.counters.get(group)?, group as u32))
     }
 
     pub fn code_of(&self, kernel: &Kernel) -> Result<Arc<CodeObject>, String> {

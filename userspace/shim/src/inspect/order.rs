@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use regex_lite::Regex;
-use rocprof_bpf_records::order::Order;
+use rocprof_bpf_records::order::{HAS_ADDITIONS, Order, UNREADABLE};
 use rustc_hash::FxHashMap;
 
 use crate::{outlet, runtime, tracked::kernels::Kernel};
@@ -15,7 +15,8 @@ pub fn serial() -> u64 {
 /// What to do with a dispatch. With none of them, it only takes its turn.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Parts {
-    pub counts: bool,
+    /// The group of counters to read.
+    pub counts: Option<usize>,
     pub traces: bool,
     pub samples: bool,
 }
@@ -30,6 +31,16 @@ pub struct Chooser {
     places: FxHashMap<String, usize>,
     runs: Vec<u64>,
     chosen: u64,
+    /// By node.
+    progress: FxHashMap<u32, Progress>,
+}
+
+/// How far the order has come on one GPU.
+#[derive(Default)]
+struct Progress {
+    counted: u64,
+    /// How many more dispatches are traced for following one that was chosen.
+    to_follow: u64,
 }
 
 fn traced_nodes(indices: &[u32]) -> Result<Vec<u32>, String> {
@@ -54,9 +65,11 @@ impl Chooser {
     pub fn read() -> Result<Self, String> {
         let words = outlet::order().iter().map(|word| word.load(Ordering::Acquire));
         let length = words.clone().nth(1).unwrap_or(0) as usize;
-        let bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
-        let order: Order =
-            postcard::from_bytes(&bytes).map_err(|_| "the shim cannot read its order")?;
+        let mut bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
+        // A collector of release 0.1.0 writes no additions.
+        bytes.extend([0; size_of::<Order>()]);
+        let bytes = bytes.strip_prefix(&[HAS_ADDITIONS]).unwrap_or(&bytes);
+        let order: Order = postcard::from_bytes(bytes).map_err(|_| UNREADABLE)?;
         let regex = |pattern: &Option<String>| {
             pattern.as_deref().map(Regex::new).transpose().map_err(|it| it.to_string())
         };
@@ -66,12 +79,16 @@ impl Chooser {
             .thread_trace
             .as_ref()
             .map_or(Ok(Vec::new()), |trace| traced_nodes(&trace.gpus))?;
-        let (verdicts, places, runs, chosen) = Default::default();
-        Ok(Self { order, include, exclude, traced_nodes, verdicts, places, runs, chosen })
+        let (verdicts, places, runs, chosen, progress) = Default::default();
+        Ok(Self { order, include, exclude, traced_nodes, verdicts, places, runs, chosen, progress })
+    }
+
+    fn has_reached_limit(&self) -> bool {
+        self.order.limit.is_some_and(|limit| self.chosen >= limit)
     }
 
     pub fn is_exhausted(&self) -> bool {
-        self.order.limit.is_some_and(|limit| self.chosen >= limit)
+        self.has_reached_limit() && self.progress.values().all(|gpu| gpu.to_follow == 0)
     }
 
     /// Which run of its kernel this is, if the kernel's name is wanted.
@@ -90,28 +107,45 @@ impl Chooser {
         Some(*runs)
     }
 
+    /// Which run of its kernel this is, if the order's filters choose it.
+    fn chosen_run(&mut self, kernel: &Kernel) -> Option<u64> {
+        if self.has_reached_limit() {
+            return None;
+        }
+        let run = self.count_run(kernel)?;
+        let ranges = &self.order.iterations;
+        let is_wanted = ranges.iter().any(|(first, last)| (first..=last).contains(&&run));
+        (ranges.is_empty() || is_wanted).then_some(run)
+    }
+
     pub fn choose(&mut self, kernel: &Kernel, node: u32) -> Option<Parts> {
         if self.is_exhausted() {
             return None;
         }
         let is_traced_gpu = self.traced_nodes.contains(&node);
-        let Order { counters, sampling, .. } = &self.order;
-        let counts = counters.is_some();
-        let samples = sampling.is_some();
-        let run = (is_traced_gpu || counts || samples).then(|| self.count_run(kernel)).flatten();
-        let Order { iterations, thread_trace, .. } = &self.order;
-        let run = run.filter(|run| {
-            iterations.is_empty()
-                || iterations.iter().any(|range| (range.0..=range.1).contains(run))
-        });
+        let counts = self.order.counters.is_some();
+        let samples = self.order.sampling.is_some();
+        let run = (is_traced_gpu || counts || samples).then(|| self.chosen_run(kernel)).flatten();
+        let Order { thread_trace, additions, .. } = &self.order;
         let trace = thread_trace.as_ref().filter(|_| is_traced_gpu);
-        let parts = run.map(|run| Parts {
-            counts,
-            samples,
-            traces: trace.is_some_and(|trace| run == 1 || !trace.is_once_a_kernel),
-        });
-        let parts = parts.filter(|parts| *parts != Parts::default());
-        self.chosen += u64::from(parts.is_some());
-        parts.or(trace.is_some_and(|it| it.serializes_all).then(Parts::default))
+        let progress = self.progress.entry(node).or_default();
+
+        let mut parts = Parts::default();
+        if let Some(run) = run {
+            let turn = progress.counted / additions.group_interval.max(1);
+            parts.counts = counts.then_some(turn as usize % (1 + additions.further_groups.len()));
+            parts.samples = samples;
+            parts.traces = trace.is_some_and(|trace| run == 1 || !trace.is_once_a_kernel);
+            progress.counted += 1;
+            self.chosen += u64::from(parts != Parts::default());
+        }
+        if parts.traces {
+            progress.to_follow = additions.consecutive_kernels.saturating_sub(1);
+        } else if progress.to_follow > 0 {
+            progress.to_follow -= 1;
+            parts.traces = true;
+        }
+        let takes_turn = trace.is_some_and(|trace| trace.serializes_all);
+        (parts != Parts::default() || takes_turn).then_some(parts)
     }
 }

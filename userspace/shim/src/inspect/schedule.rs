@@ -67,7 +67,7 @@ fn send_findings(Entry { turn, is_spoilt, .. }: &Entry) {
     let gpu = &turn.gpu;
     let dispatch = turn.dispatch;
     send_code(turn);
-    let counters = gpu.counters.as_ref().filter(|_| turn.parts.counts);
+    let counters = gpu.counters_for(turn.parts);
     let trace = gpu.thread_trace.as_ref().filter(|_| turn.parts.traces);
     if *is_spoilt && (counters.is_some() || trace.is_some()) {
         return findings::say(
@@ -76,9 +76,8 @@ fn send_findings(Entry { turn, is_spoilt, .. }: &Entry) {
             "it has no counters or thread trace: it had to share the GPU with another chosen dispatch",
         );
     }
-    for outcome in
-        [counters.map(|it| it.send(dispatch, gpu.shape)), trace.map(|it| it.send(dispatch))]
-    {
+    let counted = counters.map(|(counters, group)| counters.send(dispatch, group, gpu.shape));
+    for outcome in [counted, trace.map(|it| it.send(dispatch))] {
         outcome
             .and_then(Result::err)
             .inspect(|reason| findings::say(what::SHORTFALL, dispatch, reason));

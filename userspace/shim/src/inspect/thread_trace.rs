@@ -40,7 +40,12 @@ unsafe extern "C" fn send_engine(
 }
 
 impl ThreadTrace {
-    pub fn set_up(gpu: Agent, target: &str, wanted: &order::ThreadTrace) -> Result<Self, String> {
+    pub fn set_up(
+        gpu: Agent,
+        target: &str,
+        wanted: &order::ThreadTrace,
+        additions: &order::Additions,
+    ) -> Result<Self, String> {
         let functions = library::load()?;
         let mut parameters = vec![
             [parameter::TARGET_CU, wanted.target_cu],
@@ -57,6 +62,12 @@ impl ThreadTrace {
                 counters.iter().map(|(event, simds)| [parameter::COUNTER, event | simds << 28]),
             );
             parameters.push([parameter::COUNTER_PERIOD, period.saturating_sub(1)]);
+            if additions.counts_target_only {
+                parameters.push([parameter::COUNTED_UNITS, 1 << (wanted.target_cu % u32::BITS)]);
+            }
+        }
+        if additions.omits_instructions {
+            parameters.push([parameter::OCCUPANCY_ONLY, 1]);
         }
         let mut handle = Handle::default();
         let mut packets = [Packet::default(); 2];

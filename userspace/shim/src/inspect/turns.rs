@@ -110,7 +110,7 @@ pub fn take(
     let none = Signal::default();
     let mut before = vec![Packet::barrier(turn.reached.0, none)];
     let mut after = Vec::new();
-    if turn.gpu.counters.is_some() || turn.gpu.thread_trace.is_some() {
+    if !turn.gpu.counters.is_empty() || turn.gpu.thread_trace.is_some() {
         before.push(Packet::barrier(none, turn.gate.0));
     } else {
         turn.gate.set();
@@ -119,7 +119,7 @@ pub fn take(
     if let Some((trace, code)) = trace {
         before.extend([trace.start, trace.marker(code)?]);
     }
-    if let Some(counters) = turn.gpu.counters.as_ref().filter(|_| parts.counts) {
+    if let Some((counters, _)) = turn.gpu.counters_for(parts) {
         before.push(counters.start);
         after.extend(counters.end);
     }

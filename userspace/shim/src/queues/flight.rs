@@ -39,6 +39,8 @@ pub struct Running {
     pub completion: Completion,
     /// It cannot begin before every earlier kernel has ended.
     pub waits_for_earlier: bool,
+    /// It is no kernel, and is only timed like one.
+    pub is_barrier: bool,
 }
 
 /// Kernels that have finished, whose records and signals are handed on together.
@@ -149,7 +151,8 @@ impl Flight {
 
     /// The oldest, and those that may overlap it. The last `waiting` are known not to have begun.
     pub fn may_be_running(&self, gpu: Agent, waiting: usize) -> Vec<u64> {
-        let kernels = &lock(&self.followed.0).kernels;
+        let followed = lock(&self.followed.0);
+        let kernels: Vec<_> = followed.kernels.iter().filter(|work| !work.is_barrier).collect();
         let unblocked = kernels.iter().take(kernels.len().saturating_sub(waiting)).enumerate();
         let running =
             unblocked.take_while(|(place, kernel)| *place == 0 || !kernel.waits_for_earlier);
@@ -194,6 +197,7 @@ mod tests {
             gpu: Agent(0),
             completion: Completion::Shims(Signal(0)),
             waits_for_earlier: *waits,
+            is_barrier: false,
         };
         let mut kernels: VecDeque<_> = (0..).zip(waits).map(kernel).collect();
         let mut asked = Vec::new();

@@ -66,6 +66,14 @@ fn may_be_read_back(packet: &Packet, ends_reservation: bool) -> bool {
 }
 
 /// # Safety
+/// The job has just submitted the packet, so its signal is live.
+unsafe fn value_of_signal(packet: &Packet) -> Option<i64> {
+    let has_signal = packet.completion != Signal::default();
+    // SAFETY: by this function's contract.
+    has_signal.then(|| unsafe { runtime::body_of(packet.completion) }.value.load(Ordering::Acquire))
+}
+
+/// # Safety
 /// The job has just submitted the packet, which dispatches `kernel`.
 unsafe fn copy_by(kernel: &Kernel, packet: &Packet) -> Option<shim::KernelCopy> {
     // SAFETY: by this function's contract.
@@ -186,7 +194,14 @@ impl Rewriter<'_> {
         }
         let mut follow = |completion| {
             let waits_for_earlier = packet.header & packet::BARRIER_BIT != 0;
-            self.pending.running.push(Running { id, gpu, completion, waits_for_earlier });
+            let is_barrier = packet.kind() != packet::KERNEL_DISPATCH;
+            self.pending.running.push(Running {
+                id,
+                gpu,
+                completion,
+                waits_for_earlier,
+                is_barrier,
+            });
         };
         match plan {
             Plan::Untimed(outcome) => watched::record_untimed(id, outcome),
@@ -231,12 +246,10 @@ impl Rewriter<'_> {
         // SAFETY: by this function's contract.
         unsafe { self.record(packet, dispatch, kernel) };
 
-        let has_signal = packet.completion != Signal::default();
-        // SAFETY: the signal of a packet that has just been submitted is live.
-        let value = || unsafe { runtime::body_of(packet.completion) }.value.load(Ordering::Acquire);
         let is_intercepted = self.queue.is_intercepted();
         let circumstances = Circumstances {
-            jobs_signal: has_signal.then(value),
+            // SAFETY: by this function's contract.
+            jobs_signal: unsafe { value_of_signal(packet) },
             has_room: self.room > 0,
             is_out_of_sight: is_intercepted && !self.queue.intercepted.knows_hardware(),
             is_read_back: wrapping.is_none() && may_be_read_back(packet, ends_reservation),
@@ -267,6 +280,35 @@ impl Rewriter<'_> {
     }
 
     /// # Safety
+    /// The job has just submitted the packet, which is a barrier that looks at `awaited`.
+    unsafe fn barrier(&mut self, packet: &Packet, awaited: [Signal; 5], ends_reservation: bool) {
+        let id = self.supplies.next_id();
+        let gpu = self.queue.gpu();
+        // The kernels before it are recorded before it.
+        self.pending.hand_on(self.queue);
+        definitions::use_agents();
+        outlet::record(&shim::Barrier {
+            id,
+            origin: self.origin,
+            agent: gpu.map_or(UNKNOWN_AGENT, |gpu| runtime::get().node_of(gpu)),
+            queue: self.queue.number(),
+            signal: packet.completion.0,
+            awaited: awaited.map(|signal| signal.0),
+        });
+        let circumstances = Circumstances {
+            // SAFETY: by this function's contract.
+            jobs_signal: unsafe { value_of_signal(packet) },
+            has_room: false,
+            is_out_of_sight: self.queue.is_intercepted(),
+            is_read_back: may_be_read_back(packet, ends_reservation),
+        };
+        let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
+        // SAFETY: by this function's contract.
+        let (timed, _) = unsafe { self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan) };
+        self.output.push(timed);
+    }
+
+    /// # Safety
     /// The job has just submitted the packet.
     unsafe fn packet(
         &mut self,
@@ -283,6 +325,12 @@ impl Rewriter<'_> {
             return unsafe {
                 self.kernel(packet, kernels.find(packet.kernel_object), ends_reservation)
             };
+        }
+        if runtime::get().times_barriers
+            && let Some(awaited) = packet.as_barrier()
+        {
+            // SAFETY: by this function's contract.
+            return unsafe { self.barrier(packet, awaited, ends_reservation) };
         }
         if packet.is_cluster_dispatch() {
             outlet::lose(1);

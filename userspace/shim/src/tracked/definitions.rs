@@ -8,7 +8,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use rocprof_bpf_records::shim::Holding;
+use rocprof_bpf_records::shim::{Holding, KernelCode};
 
 use super::{kernels::Kernel, memory::TALLY};
 use crate::{outlet, process::lock, runtime};
@@ -27,6 +27,19 @@ fn record_agents() {
 }
 
 fn record_kernel(kernel: &Kernel) {
+    if let Some(code) = &kernel.code {
+        let message = KernelCode {
+            id: kernel.description.id,
+            argument_alignment: kernel.argument_alignment,
+            entry_offset: kernel.entry_offset,
+            load_base: code.loaded.start,
+            load_bytes: code.loaded.end - code.loaded.start,
+            load_delta: code.delta,
+            stored_base: code.stored.start,
+            stored_bytes: code.stored.end - code.stored.start,
+        };
+        outlet::record_with(&message, &code.uri);
+    }
     outlet::record_with(&kernel.description, &kernel.name);
 }
 

@@ -21,13 +21,15 @@ use hsa_sys::{
 use rocprof_bpf_records::shim::{self, MAX_NAME_BYTES};
 use rustc_hash::FxHashMap;
 
-use super::copy_kernels::CopyKernel;
+use super::{copy_kernels::CopyKernel, loaded_code::LoadedCode};
 use crate::runtime::{self, call};
 
 pub struct Kernel {
     pub description: shim::Kernel,
     pub name: Vec<u8>,
-    pub executable: Executable,
+    pub code: Option<LoadedCode>,
+    pub argument_alignment: u32,
+    pub entry_offset: i64,
     /// The GPU that it is loaded on.
     pub gpu: Agent,
     pub copies: Option<CopyKernel>,
@@ -172,7 +174,9 @@ fn describe(entry: &Entry, id: u32, address: u64) -> Kernel {
         description,
         copies: CopyKernel::named(&name),
         name,
-        executable: entry.executable,
+        code: LoadedCode::around(address, entry.executable),
+        argument_alignment: info(symbol, symbol_info::ARGUMENT_ALIGNMENT),
+        entry_offset: descriptor.entry_offset,
         gpu,
         told_to: AtomicU64::new(0),
         used_in_round: AtomicU64::new(0),

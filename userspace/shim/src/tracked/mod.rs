@@ -8,6 +8,7 @@
 pub mod copy_kernels;
 pub mod definitions;
 pub mod kernels;
+pub mod loaded_code;
 pub mod memory;
 pub mod signal_pool;
 pub mod watched;

@@ -155,7 +155,11 @@ impl IdleCauses {
                     self.add_run(activity, span.into());
                 }
             }
-            Detail::Marker(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {}
+            Detail::Marker(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => {}
         }
     }
 

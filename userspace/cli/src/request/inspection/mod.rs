@@ -23,7 +23,7 @@ use crate::{
     text_file,
     usage::UsageError,
 };
-use parsing::{number_in, words};
+use parsing::{number_in, words, words_of};
 
 const MAX_DEFINITIONS_MEBIBYTES: u64 = 16;
 /// The newer name comes first.
@@ -62,6 +62,17 @@ fn sampling(settings: &Settings) -> Result<Option<Sampling>, UsageError> {
     }
 }
 
+/// The names in each group of counters that take turns.
+fn counter_groups(settings: &Settings) -> Result<Vec<Vec<&str>>, UsageError> {
+    let only = words(settings, Key::Pmc);
+    let several = settings.list(Key::PmcGroups);
+    if !only.is_empty() && !several.is_empty() {
+        return Err(UsageError("--pmc cannot be used with --pmc-groups: remove one".into()));
+    }
+    let groups = several.iter().map(|group| words_of(group).collect()).chain([only]);
+    Ok(groups.filter(|names| !names.is_empty()).collect())
+}
+
 /// Those of the first ROCm that has any, and over them the user's.
 pub fn defined_counters(settings: &Settings, invoker: &Invoker) -> Result<Definitions, UsageError> {
     let folders = library_folders(invoker, settings.text(Key::RocmRoot));
@@ -86,10 +97,10 @@ pub fn plan(
     invoker: &Invoker,
 ) -> Result<Option<Plan>, UsageError> {
     thread_trace::check(settings)?;
-    let names = words(settings, Key::Pmc);
+    let groups = counter_groups(settings)?;
     let traces = settings.is_on(Key::Att);
     let sampling = sampling(settings)?;
-    let is_wanted = traces || sampling.is_some() || !names.is_empty();
+    let is_wanted = traces || sampling.is_some() || !groups.is_empty();
     for (flag, setting) in &settings.0 {
         if (table::name_of(*flag).starts_with("att-") && !traces)
             || (FILTERS.contains(flag) && !is_wanted)
@@ -119,9 +130,15 @@ pub fn plan(
     };
     let mut plan = Plan { order, ..Plan::default() };
     plan.description.is_stochastic = sampling.is_some_and(|it| it.method == STOCHASTIC);
-    if !names.is_empty() {
-        plan.add_counters(&names, &defined_counters(settings, invoker)?)
-            .map_err(UsageError::from_error)?;
+    if !groups.is_empty() {
+        let definitions = defined_counters(settings, invoker)?;
+        for names in &groups {
+            plan.add_group(names, &definitions).map_err(UsageError::from_error)?;
+        }
+    }
+    let interval = settings.one(Key::PmcGroupInterval, number_in(1..=u32::MAX.into()))?;
+    if groups.len() > 1 {
+        plan.order.additions.group_interval = interval.unwrap_or(1);
     }
     if traces {
         thread_trace::add_to(&mut plan, settings, || defined_counters(settings, invoker))?;

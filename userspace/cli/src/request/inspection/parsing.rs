@@ -4,14 +4,13 @@ use std::ops::RangeInclusive;
 
 use crate::flags::{Key, Settings};
 
-pub fn words(settings: &Settings, flag: Key) -> Vec<&str> {
+pub fn words_of(text: &str) -> impl Iterator<Item = &str> {
     let separates = |c: char| c.is_whitespace() || ",;[]".contains(c);
-    settings
-        .list(flag)
-        .iter()
-        .flat_map(|it| it.split(separates))
-        .filter(|it| !it.is_empty())
-        .collect()
+    text.split(separates).filter(|word| !word.is_empty())
+}
+
+pub fn words(settings: &Settings, flag: Key) -> Vec<&str> {
+    settings.list(flag).iter().flat_map(|text| words_of(text)).collect()
 }
 
 /// A parser for decimal or hexadecimal.

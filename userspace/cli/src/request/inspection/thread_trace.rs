@@ -13,8 +13,10 @@ use crate::{
 const ACTIVITY: &str = "SQ_BUSY_CU_CYCLES SQ_VALU_MFMA_BUSY_CYCLES SQ_ACTIVE_INST_VALU SQ_ACTIVE_INST_LDS \
     SQ_ACTIVE_INST_VMEM SQ_ACTIVE_INST_FLAT SQ_ACTIVE_INST_SCA SQ_ACTIVE_INST_MISC";
 /// They need the same registers, or say the same thing.
-const CONFLICTS: [[Key; 2]; 5] = [
+const CONFLICTS: [[Key; 2]; 7] = [
     [Key::AttActivity, Key::Pmc],
+    [Key::AttActivity, Key::PmcGroups],
+    [Key::AttPerfcounters, Key::PmcGroups],
     [Key::AttActivity, Key::AttPerfcounterCtrl],
     [Key::AttActivity, Key::AttPerfcounters],
     [Key::AttPerfcounters, Key::Pmc],
@@ -88,5 +90,9 @@ pub fn add_to(
         serializes_all: settings.is_on(Key::AttSerializeAll),
         counters,
     });
+    let additions = &mut plan.order.additions;
+    additions.consecutive_kernels = number(Key::AttConsecutiveKernels, 0..=1 << 16, 0)?.into();
+    additions.omits_instructions = settings.is_on(Key::AttNoDetail);
+    additions.counts_target_only = settings.is_on(Key::AttPerfcounterTargetOnly);
     Ok(())
 }

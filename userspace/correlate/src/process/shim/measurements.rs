@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use rocprof_bpf_inspect::counters::Instance;
 use rocprof_bpf_model::{
     Blob, Dispatch, Event, GapReason, Measured, Measurement, Sample, Span, Time,
 };
-use rocprof_bpf_records::order::{self, NO_COUNTERS_FOR, Piece, Shape, what};
+use rocprof_bpf_records::order::{
+    self, Coordinates, NO_COUNTERS_FOR, Piece, Shape, UNREADABLE, what,
+};
 
 use super::messages::Receiver;
 use crate::{
@@ -17,7 +20,9 @@ const MAX_CHOSEN: usize = 1 << 17;
 const MAX_COUNTERS: u32 = 1024;
 const MAX_BLOB_BYTES: u64 = 4 << 30;
 const COUNTERS_UNUSABLE: &str =
-    "its counters were lost, or an expression mixes blocks without reduce()";
+    "its counters were lost, or an expression mixes blocks without reduce() or selects nothing";
+const TOO_OLD: &str =
+    "its shim is too old for these flags: restart it with this release's `shim-env`";
 
 #[derive(Clone, Copy)]
 struct Chosen {
@@ -32,7 +37,7 @@ pub struct Measurements {
     /// The shim's id of the dispatch whose counters are arriving.
     counted: u64,
     /// Each counter's values, one for each of its instances.
-    instances: BTreeMap<usize, Vec<f64>>,
+    instances: BTreeMap<usize, Vec<Instance>>,
 }
 
 fn sample(bytes: &[u8]) -> Sample {
@@ -77,13 +82,16 @@ fn note_incomplete(chosen: Option<Chosen>, reason: &str, receiver: &mut Receiver
 
 /// The shim knows only that it has no counters for a target. The plan knows which are lacking.
 fn explained(reason: &str, output: &Output) -> String {
+    if reason == UNREADABLE {
+        return TOO_OLD.into();
+    }
     let Some((target, plan)) = reason.strip_prefix(NO_COUNTERS_FOR).zip(output.plan.as_ref())
     else {
         return reason.into();
     };
-    match plan.formulas.get(target) {
-        Some(Err(names)) => format!("{target} has no {}: see --list-avail", names.join(", ")),
-        _ => format!(
+    match plan.groups.iter().find_map(|group| group.formulas.get(target)?.as_ref().err()) {
+        Some(names) => format!("{target} has no {}: see --list-avail", names.join(", ")),
+        None => format!(
             "no counter is defined for {target}: install a newer ROCm, or give --extra-counters"
         ),
     }
@@ -114,24 +122,41 @@ impl Measurements {
             self.instances.clear();
         }
         let (words, _) = bytes.as_chunks();
-        let values = words.iter().map(|word| u64::from_le_bytes(*word) as f64);
+        let values = words.iter().map(|word| Instance::of(u64::from_le_bytes(*word) as f64));
         self.instances.insert(piece.index as usize, values.collect());
+    }
+
+    fn add_coordinates(&mut self, piece: &Piece, bytes: &[u8]) {
+        let instances = self.instances.get_mut(&(piece.index as usize)).into_iter().flatten();
+        for (instance, place) in instances.zip(bytes.chunks_exact(size_of::<Coordinates>())) {
+            instance.place = bytemuck::pod_read_unaligned(place);
+        }
     }
 
     fn take_values(
         &mut self,
-        shim_id: u64,
+        end: &Piece,
         shape: &[u8],
         receiver: &Receiver<'_>,
     ) -> Option<Vec<f64>> {
         let mut instances = std::mem::take(&mut self.instances);
-        if self.counted != shim_id {
+        if self.counted != end.dispatch {
             instances.clear();
         }
         let (shape, _) = split::<Shape>(shape)?;
         let agent = receiver.output.known_agent(receiver.timeline.names.agent(shape.node)?)?;
-        let formulas = receiver.output.plan.as_ref()?.formulas.get(&agent.name)?.as_ref().ok()?;
-        formulas.iter().map(|formula| formula.value(&instances, &shape)).collect()
+        let plan = receiver.output.plan.as_ref()?;
+        let group = plan.groups.get(end.index as usize)?;
+        let formulas = group.formulas.get(&agent.name)?.as_ref().ok()?;
+        let is_placed = |instance: &Instance| *instance != Instance::of(instance.value);
+        if plan.order.additions.wants_coordinates && !instances.values().flatten().all(is_placed) {
+            return None;
+        }
+        let mut values = vec![f64::NAN; plan.description.counters.len()];
+        for (member, formula) in group.members.iter().zip(formulas) {
+            *values.get_mut(*member)? = formula.value(&instances, &shape)?;
+        }
+        Some(values)
     }
 
     pub fn add_piece(
@@ -166,8 +191,11 @@ impl Measurements {
             {
                 self.add_counter(piece, bytes)
             }
+            (what::COORDINATES, _) if piece.total == bytes.len() as u64 => {
+                self.add_coordinates(piece, bytes)
+            }
             (what::COUNTERS_END, Some(dispatch)) => {
-                match self.take_values(piece.dispatch, bytes, receiver) {
+                match self.take_values(piece, bytes, receiver) {
                     Some(values) => write(Measured::Counters { dispatch, values }, receiver),
                     None => note_incomplete(chosen, COUNTERS_UNUSABLE, receiver),
                 }

@@ -2,7 +2,7 @@
 
 use rocprof_bpf_model::{
     Allocation, AllocationOperation, Block, Direction, Dispatch, Domain, Event, FaultKind,
-    KernelCopy, MemoryCopy, Scratch, ScratchOperation, Site, Span, Time, Timing, WhyUntimed,
+    KernelCopy, Links, MemoryCopy, Scratch, ScratchOperation, Site, Span, Time, Timing, WhyUntimed,
 };
 use rocprof_bpf_records::shim::{self, outcome, trouble};
 
@@ -36,6 +36,11 @@ pub struct Receiver<'a> {
 }
 
 impl Receiver<'_> {
+    /// A trace of graph launches counts their kernels, even if it shows none.
+    fn domain_of_kernels(&self) -> Domain {
+        if self.output.domains.contains(Domain::Kernel) { Domain::Kernel } else { Domain::HipGraph }
+    }
+
     /// `None` if it is not wanted in the trace.
     pub fn dispatch_of(
         &mut self,
@@ -43,7 +48,7 @@ impl Receiver<'_> {
         copy: Option<&shim::KernelCopy>,
     ) -> Option<Dispatch> {
         let from = self.timeline.submitter(message.origin, self.arrived);
-        let origin = self.timeline.origin(Domain::Kernel, from, self.output)?;
+        let origin = self.timeline.origin(self.domain_of_kernels(), from, self.output)?;
         self.timeline.thread_mut(from.tid)?.last_dispatch = from.time;
         let copy = copy.map(|copy| KernelCopy {
             direction: Direction::Unknown,
@@ -55,7 +60,9 @@ impl Receiver<'_> {
         });
         Some(Dispatch {
             number: self.timeline.shortfalls.next_dispatch(),
+            agent: self.timeline.names.agent(message.agent),
             queue: message.queue,
+            links: Links { awaited: self.timeline.take_arrows(message.queue), ..Links::default() },
             grid: message.grid,
             workgroup: message.workgroup,
             scratch_bytes: message.scratch_bytes,
@@ -74,7 +81,8 @@ impl Receiver<'_> {
         let from = self.timeline.submitter(message.origin, self.arrived);
         let ends =
             copy.map_or(References::NONE.ends, |copy| [copy.source_agent, copy.destination_agent]);
-        let references = References { kernel: message.kernel, agent: message.agent, ends };
+        let kernel = if self.domain_of_kernels() == Domain::Kernel { message.kernel } else { 0 };
+        let references = References { kernel, agent: message.agent, ends };
         self.timeline.submit(
             Event::Dispatch(dispatch),
             references,

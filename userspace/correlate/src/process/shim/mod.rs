@@ -155,6 +155,12 @@ impl Shim {
             shim::Kernel::KIND if let Some((kernel, name)) = split(body) => {
                 timeline.names.define_kernel(process.id, &kernel, name, output);
             }
+            shim::KernelCode::KIND if let Some((code, uri)) = split(body) => {
+                timeline.names.note_code(&code, uri)
+            }
+            shim::Barrier::KIND if let Some((barrier, _)) = split(body) => {
+                timeline.submit_barrier(&barrier, *arrived, output)
+            }
             shim::Dispatch::KIND if let Some((dispatch, rest)) = split(body) => {
                 self.dispatch(&dispatch, rest, receiver)
             }

@@ -2,11 +2,15 @@
 
 use std::collections::{VecDeque, hash_map::Entry};
 
-use rocprof_bpf_model::{AgentId, Direction, Dispatch, Event, FlowId, MemoryCopy, Time, Timing};
+use rocprof_bpf_model::{
+    AgentId, Command, Direction, Dispatch, Domain, Event, FlowId, MemoryCopy, Time, Timing,
+};
 use rocprof_bpf_records::shim::REPEAT_NS;
+use rocprof_bpf_symbols::actions::Action;
 use rustc_hash::FxHashMap;
 
 use super::{
+    hip_events::{Barrier, HipEvents},
     names::{References, ShimNames},
     thread::{HeldCall, ThreadTrace},
 };
@@ -22,26 +26,52 @@ struct Activity {
     references: References,
     awaits_call: bool,
     awaits_times: bool,
+    /// Until it turns out to record an event or wait for one.
+    barrier: Option<Box<Barrier>>,
 }
 
 impl Activity {
     fn timing(&mut self) -> Option<(&mut Timing, Time)> {
         match &mut self.event {
             Event::Dispatch(Dispatch { timing, origin, .. })
+            | Event::Command(Command { timing, origin, .. })
             | Event::Copy(MemoryCopy { timing, origin, .. }) => Some((timing, origin.submitted)),
             _ => None,
         }
     }
 
-    fn explain(&mut self, key: u64, call: &mut HeldCall) {
+    fn explain(&mut self, key: u64, call: &mut HeldCall, hip_events: &mut HipEvents) {
+        match &mut self.event {
+            Event::Command(command) => {
+                let waiting =
+                    (call.action == Some(Action::WaitForEvent)).then_some(call.call.span.start);
+                self.barrier.take_if(|barrier| {
+                    hip_events.as_record(barrier, command, call)
+                        || (waiting.is_some() && hip_events.as_wait(barrier, command, waiting))
+                });
+                return;
+            }
+            Event::Dispatch(dispatch) => call.link(dispatch),
+            _ => {}
+        }
         let flow = self.timing().map(|_| FlowId(key));
         if let Some(origin) = self.event.origin_mut() {
             call.explain(origin, flow);
         }
     }
 
+    /// A kernel may be followed only so that its graph's launch can count it.
+    fn is_wanted(&self, output: &Output) -> bool {
+        match self.event {
+            Event::Dispatch(_) => output.domains.contains(Domain::Kernel),
+            _ => self.barrier.is_none(),
+        }
+    }
+
     fn emit(self, names: &ShimNames, output: &mut Output) {
-        output.push(self.named(names, output));
+        if self.is_wanted(output) {
+            output.push(self.named(names, output));
+        }
     }
 
     fn last_seen_at(mut self, time: Time) -> Self {
@@ -72,6 +102,7 @@ impl Activity {
                 copy.direction = direction().unwrap_or(copy.direction);
             }
             Event::Allocation(allocation) => allocation.agent = agent_of(self.references.agent),
+            Event::Command(command) => command.agent = agent_of(self.references.agent),
             Event::Scratch(scratch) => scratch.agent = agent_of(self.references.agent),
             _ => {}
         }
@@ -85,12 +116,13 @@ pub struct Activities {
     key_of_shim_id: FxHashMap<u64, u64>,
     /// Complete but for a definition that the shim sent before this collector listened.
     unnamed: VecDeque<(Time, Activity)>,
+    pub hip_events: HipEvents,
 }
 
 impl Activities {
     pub fn explain(&mut self, key: u64, call: &mut HeldCall) {
         if let Some(activity) = self.open.get_mut(&key) {
-            activity.explain(key, call);
+            activity.explain(key, call, &mut self.hip_events);
         }
     }
 
@@ -107,10 +139,46 @@ impl Activities {
         thread: &mut ThreadTrace,
         is_certain: bool,
     ) {
-        let submitted = event.origin().map(|origin| origin.submitted).filter(|_| is_certain);
-        let mut activity = Activity { event, references, awaits_call: false, awaits_times: true };
-        if let Some(time) = submitted {
-            thread.calls_around(time).for_each(|held| activity.explain(key, held));
+        let activity =
+            Activity { event, references, awaits_call: false, awaits_times: true, barrier: None };
+        self.tie(key, activity, thread, is_certain);
+    }
+
+    /// The same, for one that is in the trace only if it records an event or waits for one.
+    pub fn open_barrier(
+        &mut self,
+        (command, barrier): (Command, Barrier),
+        references: References,
+        thread: &mut ThreadTrace,
+        is_certain: bool,
+    ) {
+        let [FlowId(key), _] = barrier.flows;
+        let event = Event::Command(command);
+        let barrier = Some(Box::new(barrier));
+        let activity =
+            Activity { event, references, awaits_call: false, awaits_times: true, barrier };
+        self.tie(key, activity, thread, is_certain);
+        // HIP may have put off the barrier of an earlier wait until now.
+        if let Some(Activity { event: Event::Command(command), barrier, .. }) =
+            self.open.get_mut(&key)
+        {
+            barrier.take_if(|barrier| self.hip_events.as_wait(barrier, command, None));
+        }
+    }
+
+    #[inline]
+    fn tie(
+        &mut self,
+        key: u64,
+        mut activity: Activity,
+        thread: &mut ThreadTrace,
+        is_certain: bool,
+    ) {
+        let submitted = activity.event.origin().map(|origin| origin.submitted);
+        if let Some(time) = submitted.filter(|_| is_certain) {
+            for held in thread.calls_around(time) {
+                activity.explain(key, held, &mut self.hip_events);
+            }
             activity.awaits_call = thread.await_call(time, key);
         }
         self.open.insert(key, activity);
@@ -241,7 +309,8 @@ impl Activities {
     ) -> impl Iterator<Item = Event> {
         let all = self.unnamed.iter().map(|it| &it.1).chain(self.open.values());
         all.filter(move |pending| {
-            pending.event.origin().is_some_and(|origin| origin.submitted < until)
+            pending.is_wanted(output)
+                && pending.event.origin().is_some_and(|origin| origin.submitted < until)
         })
         .map(move |pending| pending.clone().last_seen_at(time).named(names, output))
     }

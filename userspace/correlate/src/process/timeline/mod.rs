@@ -2,15 +2,17 @@
 //!
 //! - `thread`: what waits on each thread, and `ranges`: its open ROCTx ranges.
 //! - `activities`: submissions that wait for their call, their times or their `names`.
+//! - `hip_events`: which barriers belong to HIP's events.
 
 mod activities;
+mod hip_events;
 mod names;
 mod ranges;
 mod thread;
 
 use rocprof_bpf_model::{
-    Dispatch, Domain, Ending, Event, GapReason, Origin, ProcessId, Site, Status, SystemId, Thread,
-    ThreadId, Time, Timing,
+    Command, CommandKind, Dispatch, Domain, Ending, Event, FlowId, GapReason, Origin, ProcessId,
+    Site, Status, SystemId, Thread, ThreadId, Time, Timing,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::shim;
@@ -19,6 +21,7 @@ use rustc_hash::FxHashMap;
 use super::coverage::Shortfalls;
 use crate::{output::Output, pauses::Pauses};
 use activities::Activities;
+use hip_events::Barrier;
 pub use names::{References, ShimNames};
 pub use ranges::{MAX_NESTED, OpenRange};
 pub use thread::{HeldCall, ThreadTrace};
@@ -159,6 +162,9 @@ impl Timeline {
         if held.call.ending == Ending::Abandoned {
             held.release(output);
         } else {
+            if output.domains.contains(Domain::HipEvent) {
+                self.activities.hip_events.note_call(&mut held);
+            }
             for key in thread.waiting_within(span) {
                 self.activities.explain(key, &mut held);
             }
@@ -232,6 +238,29 @@ impl Timeline {
             Some(shim_id) => self.activities.expect_times(key, shim_id),
             None => self.conclude(key, None, output),
         }
+    }
+
+    pub fn submit_barrier(&mut self, message: &shim::Barrier, arrived: Time, output: &mut Output) {
+        let from = self.submitter(message.origin, arrived);
+        let Some(origin) = self.origin(Domain::HipEvent, from, output) else { return };
+        let Some(thread) = self.threads.get_mut(&from.tid) else { return };
+        if !self.activities.has_room(thread) {
+            return self.shortfalls.lose_activities(1, from.time);
+        }
+        let [key, further] = [output.next_activity(), output.next_activity()];
+        let shim::Barrier { id, agent, queue, signal, awaited, .. } = *message;
+        let barrier = Barrier { flows: [key, further].map(FlowId), signal, awaited };
+        let kind = CommandKind::EventRecord { event: 0, id: FlowId::default() };
+        let command =
+            Command { origin, timing: Timing::Unfinished(arrived), agent: None, queue, kind };
+        let references = References { agent, ..References::NONE };
+        self.activities.open_barrier((command, barrier), references, thread, from.is_certain);
+        self.activities.expect_times(key, id);
+    }
+
+    /// Those of the waits for events that came since the last kernel of this queue.
+    pub fn take_arrows(&mut self, queue: u32) -> Vec<FlowId> {
+        self.activities.hip_events.take_arrows(queue)
     }
 
     pub fn conclude(

@@ -1,7 +1,8 @@
 //! The agents and kernels that a shim has defined, by its own numbers for them.
 
 use rocprof_bpf_model::{
-    Agent, AgentId, Domain, Event, Kernel, KernelId, Named, Naming, PciAddress, ProcessId, ThreadId,
+    Agent, AgentId, Domain, Event, Kernel, KernelCode, KernelId, Named, Naming, PciAddress,
+    ProcessId, ThreadId,
 };
 use rocprof_bpf_records::shim::{self, UNKNOWN_AGENT};
 use rustc_hash::FxHashMap;
@@ -67,6 +68,8 @@ pub struct ShimNames {
     agents: FxHashMap<u32, AgentId>,
     kernels: FxHashMap<u32, KernelId>,
     name_bytes: usize,
+    /// Of the kernel with this number, whose definition comes next.
+    next_code: Option<(u32, Box<KernelCode>)>,
     agent_handles: FxHashMap<u64, AgentId>,
     /// What ROCTx called agents that the shim has not defined yet, and on which thread.
     early_names: FxHashMap<u64, (ThreadId, String)>,
@@ -133,6 +136,24 @@ impl ShimNames {
         symbol
     }
 
+    pub fn note_code(&mut self, message: &shim::KernelCode, uri: &[u8]) {
+        if self.kernels.contains_key(&message.id) || self.name_bytes > MAX_NAME_BYTES {
+            return;
+        }
+        let code = KernelCode {
+            argument_alignment: message.argument_alignment,
+            entry_offset: message.entry_offset,
+            agent: AgentId::default(),
+            uri: text_of(uri.get(..shim::MAX_URI_BYTES).unwrap_or(uri)),
+            load_base: message.load_base,
+            load_bytes: message.load_bytes,
+            load_delta: message.load_delta as i64,
+            stored_base: message.stored_base,
+            stored_bytes: message.stored_bytes,
+        };
+        self.next_code = Some((message.id, Box::new(code)));
+    }
+
     pub fn define_kernel(
         &mut self,
         process: ProcessId,
@@ -154,6 +175,11 @@ impl ShimNames {
         } else {
             registers(message, &agent.name)
         };
+        let mut code = self.next_code.take_if(|(id, _)| *id == message.id).map(|(_, code)| code);
+        if let Some(code) = &mut code {
+            code.agent = agent.id;
+            self.name_bytes += code.uri.len();
+        }
         let id = KernelId(output.next_id());
         self.kernels.insert(message.id, id);
         output.push(Event::Kernel(Kernel {
@@ -168,6 +194,7 @@ impl ShimNames {
             vector_registers: registers.vector,
             accumulation_registers: registers.accumulation,
             scalar_registers: registers.scalar,
+            code,
         }));
     }
 }

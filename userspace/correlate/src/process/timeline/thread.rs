@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use rocprof_bpf_model::{
-    Call, CallRef, Event, FlowId, Origin, Span, SystemId, Thread, ThreadId, Time,
+    Call, CallRef, Command, CommandKind, Dispatch, Event, FlowId, Origin, Span, SystemId, Thread,
+    ThreadId, Time,
 };
 use rocprof_bpf_records::maps::MAX_DEPTH;
+use rocprof_bpf_symbols::actions::{Action, LaunchForm};
 
 use super::ranges::NestedRanges;
 use crate::{budget::Spending, output::Output};
@@ -21,6 +23,9 @@ pub struct HeldCall {
     pub is_quiet: bool,
     /// An arrow starts at the HIP call if there is one, and else at the innermost call.
     pub may_start_flow: bool,
+    pub action: Option<Action>,
+    /// If it launches a graph, and such launches are traced.
+    pub graph_launch: Option<Box<Command>>,
 }
 
 impl HeldCall {
@@ -44,8 +49,31 @@ impl HeldCall {
         }
     }
 
+    /// The kernel was submitted inside this call.
+    #[inline]
+    pub fn link(&mut self, dispatch: &mut Dispatch) {
+        if let Some(Action::Launch(launch)) = self.action
+            && launch.form == LaunchForm::Compiled
+        {
+            dispatch.links.host_function = self.call.word(0).unwrap_or(0);
+        }
+        if let Some(command) = &mut self.graph_launch
+            && let CommandKind::GraphLaunch { executable, kernels } = &mut command.kind
+        {
+            if *kernels == 0 {
+                command.agent = dispatch.agent;
+                command.queue = dispatch.queue;
+            }
+            *kernels += 1;
+            dispatch.links.graph = *executable;
+        }
+    }
+
     #[inline(always)]
     pub fn release(self, output: &mut Output) {
+        if let Some(launch) = self.graph_launch {
+            output.push(Event::Command(*launch));
+        }
         if !self.is_quiet {
             output.push(Event::Call(self.call));
         }

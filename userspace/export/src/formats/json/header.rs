@@ -6,32 +6,26 @@ use std::{
     io::{self, Write},
 };
 
-use rocprof_bpf_model::{Kernel, Process, names};
+use rocprof_bpf_model::{Kernel, Process, Start, System};
 use rocprof_bpf_view::Durations;
 use serde_json::{Value, json};
 
-use crate::{context::Context, formats::agents, statistics::Statistics};
+use super::{code, config};
+use crate::{FileSet, context::Context, formats::agents, statistics::Statistics};
 
-/// A process can claim any id.
-const MAX_CODE_OBJECTS: u32 = 1 << 16;
-
-fn kernel_symbol(kernel: &Kernel, context: &Context<'_>) -> Value {
-    let is_placeholder = kernel.symbol.is_empty();
+fn node(start: &Start) -> Value {
+    let System { machine_id, release, version, hardware, domain } = &start.system;
+    let hash = crc32fast::hash(format!("{machine_id}{}", start.hostname).as_bytes());
     json!({
-        "size": if is_placeholder { 0 } else { 88 },
-        "kernel_id": context.kernel_number((!is_placeholder).then_some(kernel.id)),
-        "code_object_id": kernel.code_object,
-        "kernel_name": kernel.symbol,
-        "kernel_object": kernel.address,
-        "kernarg_segment_size": kernel.argument_bytes,
-        "group_segment_size": kernel.lds_bytes,
-        "private_segment_size": kernel.scratch_bytes,
-        "sgpr_count": kernel.scalar_registers,
-        "arch_vgpr_count": kernel.vector_registers,
-        "accum_vgpr_count": kernel.accumulation_registers,
-        "formatted_kernel_name": if is_placeholder { "" } else { &context.view.kernel_name(Some(kernel.id))[..] },
-        "demangled_kernel_name": names::demangled(&kernel.symbol),
-        "truncated_kernel_name": names::truncated(&kernel.symbol),
+        "id": hash,
+        "hash": hash,
+        "machine_id": machine_id,
+        "system_name": "Linux",
+        "hostname": start.hostname,
+        "release": release,
+        "version": version,
+        "hardware_name": hardware,
+        "domain_name": domain,
     })
 }
 
@@ -89,6 +83,7 @@ pub fn write(
     output: &mut impl Write,
     process: &Process,
     statistics: &Statistics,
+    set: &FileSet,
     context: &Context<'_>,
 ) -> io::Result<()> {
     let definitions = context.definitions;
@@ -96,11 +91,11 @@ pub fn write(
     let metadata = json!({
         "pid": process.pid.host,
         "inner_pid": process.pid.inner,
-        "node": {"hostname": definitions.start.hostname},
+        "node": node(&definitions.start),
         "init_time": process.started.max(definitions.start.time),
         "fini_time": survey.processes.get(&process.id).and_then(|it| it.ended).unwrap_or(survey.end),
         "command": process.command,
-        "config": context.options.settings,
+        "config": config::of(set, context),
         "labels": process.labels.iter().cloned().collect::<BTreeMap<_, _>>(),
     });
     write!(
@@ -116,12 +111,14 @@ pub fn write(
 
     // Readers look a kernel or a code object up by taking its id as an index.
     let kernels = context.kernels_of(process.id);
-    let last_code_object = kernels.iter().map(|kernel| kernel.code_object).max().unwrap_or(0);
-    let code_objects =
-        (0..=last_code_object.min(MAX_CODE_OBJECTS)).map(|id| json!({"code_object_id": id}));
-    write_values(output, "code_objects", code_objects)?;
+    write_values(output, "code_objects", code::code_objects(kernels))?;
     let blank = Kernel::default();
     let symbols = std::iter::once(&blank).chain(kernels.iter().copied());
-    write_values(output, "kernel_symbols", symbols.map(|kernel| kernel_symbol(kernel, context)))?;
+    write_values(
+        output,
+        "kernel_symbols",
+        symbols.map(|kernel| code::kernel_symbol(kernel, context)),
+    )?;
+    write_values(output, "host_functions", code::host_functions(kernels, context))?;
     write_summary(output, statistics)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use rocprof_bpf_model::{
-    AllocationOperation, Domain, FunctionId, Happening, MarkerKind, ScratchOperation,
+    AllocationOperation, CommandKind, Domain, FunctionId, Happening, MarkerKind, ScratchOperation,
 };
 use rocprof_bpf_view::Detail;
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FIN
     KERNEL_DISPATCH SCRATCH_MEMORY CORRELATION_ID_RETIREMENT RCCL_API OMPT MEMORY_ALLOCATION \
     RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API MARKER_CORE_RANGE_API \
     KFD_EVENT_UNMAP_FROM_GPU KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE GPU_EVENT \
-    HIPFILE_API";
+    HIPFILE_API ROCSHMEM_API HIP_GRAPH HIP_EVENT";
 
 /// The kinds of its callbacks, which have an order of their own.
 const CALLBACK_KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API \
@@ -31,6 +31,12 @@ const ROCJPEG: &str = "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestr
 const MARKER_CORE: &str =
     "roctxMarkA roctxRangePushA roctxRangePop roctxRangeStartA roctxRangeStop";
 const MARKER_RANGE: &str = "roctxMarkA roctxThreadRangeA roctxProcessRangeA";
+const CODE_OBJECT: [&str; 4] = [
+    "CODE_OBJECT_NONE",
+    "CODE_OBJECT_LOAD",
+    "CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER",
+    "CODE_OBJECT_HOST_KERNEL_SYMBOL_REGISTER",
+];
 
 /// The places of `roctxRangeStartA` and `KERNEL_DISPATCH_COMPLETE` among their kinds' operations.
 const RANGE_START_OPERATION: usize = 3;
@@ -65,6 +71,8 @@ impl<'a> Kinds<'a> {
                 [&["MEMORY_ALLOCATION_NONE"][..], &AllocationOperation::NAMES].concat(),
             ),
             ("SCRATCH_MEMORY", [&["SCRATCH_MEMORY_NONE"][..], &ScratchOperation::NAMES].concat()),
+            ("HIP_GRAPH", CommandKind::GRAPH_NAMES.into()),
+            ("HIP_EVENT", CommandKind::EVENT_NAMES.into()),
         ] {
             operations.into_iter().for_each(|operation| _ = kinds.intern(kind, operation));
         }
@@ -115,13 +123,17 @@ impl<'a> Kinds<'a> {
             Detail::Copy(copy) => copy.direction as usize,
             Detail::Allocation(allocation) => 1 + allocation.operation as usize,
             Detail::Scratch(scratch) => 1 + scratch.operation as usize,
+            Detail::Command(command) => command.kind.operation(),
             Detail::Kernel(_) => DISPATCH_COMPLETE_OPERATION,
         };
         (self.kind(record.domain().name()), operation)
     }
 
     pub fn callbacks_to_json(&self) -> Value {
-        let entry = |kind| json!({"kind": kind, "operations": self.table[self.kind(kind)].1});
+        let entry = |kind| match kind {
+            "CODE_OBJECT" => json!({"kind": kind, "operations": CODE_OBJECT}),
+            _ => json!({"kind": kind, "operations": self.table[self.kind(kind)].1}),
+        };
         CALLBACK_KINDS.split_whitespace().map(entry).collect()
     }
 

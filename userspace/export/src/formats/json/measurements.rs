@@ -30,9 +30,9 @@ pub fn counters(
     element: &Element<'_>,
     context: &Context<'_>,
 ) -> Option<Value> {
-    let values = (1..)
-        .zip(record.counters(context))
-        .map(|(id, (_, value))| json!({"counter_id": {"handle": id}, "value": value}));
+    let values = record
+        .counters(context)
+        .map(|(index, _, value)| json!({"counter_id": {"handle": index + 1}, "value": value}));
     let values = Some(values.collect::<Vec<_>>()).filter(|it| !it.is_empty())?;
     let dispatch = json!(element);
     Some(

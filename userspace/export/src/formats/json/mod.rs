@@ -2,6 +2,8 @@
 //!
 //! The large arrays are gathered in a spool, and the rest is written around them at the end.
 
+mod code;
+mod config;
 mod header;
 mod kinds;
 mod measurements;
@@ -105,6 +107,7 @@ impl<'a> Json<'a> {
             output,
             process,
             self.statistics.get(&process.id).unwrap_or(&none),
+            self.set,
             self.context,
         )?;
         self.write_array(output, COVERAGE, process.id, COVERAGE)?;
@@ -119,6 +122,8 @@ impl<'a> Json<'a> {
             output.write_all(b",")?;
         }
         let callbacks = self.kinds.callbacks_to_json();
+        // A counter's instances are summed, so its values have no dimensions.
+        output.write_all(br#""counters":{"dimension_ids":[]},"#)?;
         write!(output, r#""callback_records":{callbacks},"correlation_id":{{"#)?;
         self.write_array(output, "external", process.id, RENAMES)?;
         output.write_all(b"},")?;

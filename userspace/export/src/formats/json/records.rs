@@ -1,6 +1,6 @@
 //! The elements of the arrays under `buffer_records`.
 
-use rocprof_bpf_model::{AgentId, arguments};
+use rocprof_bpf_model::{AgentId, Command, CommandKind, Ending, arguments};
 use rocprof_bpf_view::Detail;
 use serde::Serialize;
 
@@ -47,6 +47,7 @@ struct CorrelationId {
 
 #[derive(Serialize)]
 struct Argument<'a> {
+    r#type: &'static str,
     name: &'a str,
     #[serde(serialize_with = "as_text")]
     value: arguments::Value<'a>,
@@ -57,6 +58,11 @@ fn as_text<S: serde::Serializer>(
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
+}
+
+#[derive(Serialize)]
+struct Returned {
+    uint64_t_retval: u64,
 }
 
 #[derive(Serialize)]
@@ -75,12 +81,74 @@ struct DispatchInfo {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Details<'a> {
-    Call { args: Vec<Argument<'a>> },
+    Call {
+        args: Vec<Argument<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        retval: Option<Returned>,
+    },
     Marker {},
-    Dispatch { dispatch_info: DispatchInfo, stream_id: Handle },
-    Copy { dst_agent_id: Handle, src_agent_id: Handle, bytes: u64, stream_id: Handle },
-    Allocation { agent_id: Handle, address: Address, allocation_size: u64, stream_id: Handle },
-    Scratch { agent_id: Handle, queue_id: Handle, flags: u32, allocation_size: u64 },
+    Dispatch {
+        dispatch_info: DispatchInfo,
+        stream_id: Handle,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        graph_exec_id: Option<Handle>,
+    },
+    Graph {
+        agent_id: Handle,
+        queue_id: Handle,
+        stream_id: Handle,
+        graph_exec_id: Handle,
+        kernel_dispatch_count: u64,
+    },
+    Event {
+        agent_id: Handle,
+        queue_id: Handle,
+        stream_id: Handle,
+        hip_event_handle: u64,
+        source_queue_id: Handle,
+    },
+    Copy {
+        dst_agent_id: Handle,
+        src_agent_id: Handle,
+        bytes: u64,
+        stream_id: Handle,
+    },
+    Allocation {
+        agent_id: Handle,
+        address: Address,
+        allocation_size: u64,
+        stream_id: Handle,
+    },
+    Scratch {
+        agent_id: Handle,
+        queue_id: Handle,
+        flags: u32,
+        allocation_size: u64,
+    },
+}
+
+fn of_command(command: &Command, stream_id: Handle) -> Details<'static> {
+    let agent_id = agent_handle(command.agent);
+    let queue_id = handle(command.queue);
+    match command.kind {
+        CommandKind::GraphLaunch { executable, kernels } => Details::Graph {
+            agent_id,
+            queue_id,
+            stream_id,
+            graph_exec_id: handle(executable),
+            kernel_dispatch_count: kernels,
+        },
+        CommandKind::EventRecord { event, .. } | CommandKind::EventWait { event, .. } => {
+            let source_queue_id = handle(command.source_queue());
+            Details::Event {
+                agent_id,
+                queue_id,
+                stream_id,
+                hip_event_handle: event,
+                source_queue_id,
+            }
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -110,8 +178,18 @@ impl<'a> Element<'a> {
         let (size, details) = match record.detail {
             Detail::Call(call, function) => {
                 let all = arguments::of(call, function, context.definitions);
-                let args = all.map(|(name, value)| Argument { name, value }).collect();
-                (64, Details::Call { args })
+                let args = all
+                    .map(|(name, value)| Argument { r#type: value.kind(), name, value })
+                    .collect();
+                // A status is in the lower half of its register, and the rest is left over.
+                let retval = if let Ending::Returned(status) = call.ending
+                    && function.has_status()
+                {
+                    Some(Returned { uint64_t_retval: (status as u32).into() })
+                } else {
+                    None
+                };
+                (64, Details::Call { args, retval })
             }
             Detail::Kernel(dispatch) => {
                 let dispatch_info = DispatchInfo {
@@ -125,8 +203,11 @@ impl<'a> Element<'a> {
                     workgroup_size: dim3(dispatch.workgroup.map(u32::from)),
                     grid_size: dim3(dispatch.grid),
                 };
-                (184, Details::Dispatch { dispatch_info, stream_id })
+                let graph_exec_id =
+                    (dispatch.links.graph != 0).then(|| handle(dispatch.links.graph));
+                (184, Details::Dispatch { dispatch_info, stream_id, graph_exec_id })
             }
+            Detail::Command(command) => (96, of_command(command, stream_id)),
             Detail::Copy(copy) => {
                 let dst_agent_id = agent_handle(copy.destination);
                 let src_agent_id = agent_handle(copy.source);

@@ -1,7 +1,7 @@
 //! What the viewer lists for a selected slice, and the slice's arrows.
 
 use rocprof_bpf_model::{
-    AgentId, Named, Origin, Process, StackId,
+    AgentId, Command, CommandKind, Named, Origin, Process, StackId,
     arguments::{self, Value},
 };
 use rocprof_bpf_view::Detail;
@@ -54,6 +54,30 @@ fn of_origin<'a>(
     stack(origin.stack, context, packets);
 }
 
+fn of_command(command: &Command, context: &Context<'_>, packets: &mut Packets<'_>) {
+    agent("agent", command.agent, context, packets);
+    packets.number("queue", command.queue);
+    match command.kind {
+        CommandKind::GraphLaunch { executable, kernels } => {
+            packets.number("graph_exec_id", executable);
+            packets.number("kernel_dispatch_count", kernels);
+        }
+        CommandKind::EventRecord { event, id } => {
+            packets.argument("event", Value::Address(event));
+            context
+                .survey
+                .links
+                .arrows_from(id)
+                .iter()
+                .for_each(|arrow| packets.start_flow(*arrow));
+        }
+        CommandKind::EventWait { event, source_queue, .. } => {
+            packets.argument("event", Value::Address(event));
+            packets.number("source_queue", source_queue);
+        }
+    }
+}
+
 pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mut Packets<'a>) {
     packets.number("corr_id", record.correlation);
     if let Some(caveat) = record.caveat() {
@@ -79,11 +103,15 @@ pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mu
             packets.argument("workgroup", Value::Dim3(dispatch.workgroup.map(u32::from)));
             packets.number("scratch_bytes", dispatch.scratch_bytes);
             packets.number("lds_bytes", dispatch.lds_bytes);
+            dispatch.links.awaited.iter().for_each(|arrow| packets.end_flow(*arrow));
+            if dispatch.links.graph != 0 {
+                packets.number("graph_exec_id", dispatch.links.graph);
+            }
             if let Some(copy) = &dispatch.copy {
                 packets.number("bytes", copy.bytes);
                 packets.text("direction", copy.direction.name());
             }
-            record.counters(context).for_each(|(name, value)| packets.real(name, value));
+            record.counters(context).for_each(|(_, name, value)| packets.real(name, value));
             if context.options.renames_kernels {
                 packets.text("kernel", context.view.kernel_name(dispatch.kernel));
             }
@@ -104,6 +132,7 @@ pub fn of_record<'a>(record: &Record<'_>, context: &'a Context<'_>, packets: &mu
             packets.number("queue", scratch.queue);
             packets.number("bytes", scratch.bytes);
         }
+        Detail::Command(command) => of_command(command, context, packets),
         Detail::Marker(_) => {}
     }
 }

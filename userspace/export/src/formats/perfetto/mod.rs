@@ -123,8 +123,12 @@ impl<'a> Perfetto<'a> {
                 });
                 return Ok(descriptor);
             }
-            Track::Ranges(id) | Track::Waits(id) => {
-                let name = if track == Track::Waits(id) { "waits" } else { "ROCTx" };
+            Track::Ranges(id) | Track::Waits(id) | Track::OpenMp(id) => {
+                let name = match track {
+                    Track::Waits(_) => "waits",
+                    Track::OpenMp(_) => "OpenMP",
+                    _ => "ROCTx",
+                };
                 let parent_uuid = self.uuid(process, Track::Calls(id), Span::default())?;
                 return Ok(TrackDescriptor { parent_uuid, name: name.into(), ..descriptor });
             }
@@ -178,9 +182,11 @@ impl Exporter for Perfetto<'_> {
         let has_no_end = match record.detail {
             Detail::Call(..) => record.unfinished().is_some(),
             Detail::Marker(_) => record.caveat().is_some(),
-            Detail::Kernel(_) | Detail::Copy(_) | Detail::Allocation(_) | Detail::Scratch(_) => {
-                false
-            }
+            Detail::Kernel(_)
+            | Detail::Copy(_)
+            | Detail::Allocation(_)
+            | Detail::Scratch(_)
+            | Detail::Command(_) => false,
         };
         if has_no_end && record.span.end() >= context.survey.end {
             // With no end, the viewer draws it as one that did not end.

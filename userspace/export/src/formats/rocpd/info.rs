@@ -1,6 +1,8 @@
 //! The rows that records refer to: the host, its agents, processes, threads, kernels and so on.
 
-use rocprof_bpf_model::{Agent, AgentId, Kernel, KernelId, Process, ProcessId, ThreadId, names};
+use rocprof_bpf_model::{
+    Agent, AgentId, Kernel, KernelId, Process, ProcessId, System, ThreadId, names,
+};
 use rusqlite::Result;
 use serde_json::json;
 
@@ -16,7 +18,6 @@ const UNKNOWN: u32 = i32::MAX as u32;
 pub enum Info {
     Queue(u32),
     Stream(Option<u32>),
-    CodeObject(u32),
     Thread(ThreadId),
     Marks(ThreadId),
     /// By its place among the counters that were asked for.
@@ -28,8 +29,11 @@ impl Rocpd<'_> {
         let context = self.context;
         let definitions = self.context.definitions;
         let host = definitions.start.hostname.as_str();
-        let node = row![crc32fast::hash(host.as_bytes()), host, "Linux", host];
-        self.database.insert("rocpd_info_node(hash, machine_id, system_name, hostname)", node)?;
+        let System { release, version, hardware, domain, .. } = &definitions.start.system;
+        self.database.insert(
+            "rocpd_info_node(hash, machine_id, system_name, hostname, release, version, hardware_name, domain_name)",
+            row![crc32fast::hash(host.as_bytes()), host, "Linux", host, &release[..], &version[..], &hardware[..], &domain[..]],
+        )?;
         // Agents belong to a process here.
         let Some(first) =
             set.processes.first().copied().or((!self.is_strict).then_some(ProcessId(0)))
@@ -86,21 +90,53 @@ impl Rocpd<'_> {
         )
     }
 
+    /// The row of the one that the kernel is in.
+    fn code_object(&mut self, kernel: &Kernel) -> Result<i64> {
+        let key = (kernel.process, kernel.code_object);
+        if let Some(id) = self.code_objects.get(&key) {
+            return Ok(*id);
+        }
+        let code = kernel.code.as_deref();
+        let stored = code.map_or(
+            json!({}),
+            |code| json!({"memory_base": code.stored_base, "memory_size": code.stored_bytes}),
+        );
+        let id = self.database.insert(
+            "rocpd_info_code_object(nid, pid, agent_id, uri, load_base, load_size, load_delta, storage_type, extdata)",
+            row![
+                NODE,
+                kernel.process.0,
+                code.map(|code| code.agent.0),
+                code.map(|code| &code.uri[..]),
+                code.map(|code| signed(code.load_base)),
+                code.map(|code| signed(code.load_bytes)),
+                code.map(|code| code.load_delta),
+                code.map(|_| "MEMORY"),
+                stored.to_string()
+            ],
+        )?;
+        self.code_objects.insert(key, id);
+        Ok(id)
+    }
+
     fn write_kernel(&mut self, kernel: &Kernel) -> Result<()> {
-        let code_object = self.row(kernel.process, Info::CodeObject(kernel.code_object))?;
+        let code_object = self.code_object(kernel)?;
+        let code = kernel.code.as_deref();
         let names = json!({
             "demangled_kernel_name": names::demangled(&kernel.symbol),
             "truncated_kernel_name": names::truncated(&kernel.symbol),
+            "kernel_code_entry_byte_offset": code.map(|code| code.entry_offset),
+            "kernel_address": kernel.entry(),
         });
         let display_name = &self.context.view.kernel_name(Some(kernel.id))[..];
         self.database.insert(
             "rocpd_info_kernel_symbol(id, nid, pid, code_object_id, kernel_name, display_name, kernel_object, \
              kernarg_segment_size, group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, \
-             accum_vgpr_count, extdata)",
+             accum_vgpr_count, kernarg_segment_alignment, extdata)",
             row![
                 kernel.id.0, NODE, kernel.process.0, code_object, kernel.symbol, display_name, signed(kernel.address), kernel.argument_bytes,
                 kernel.lds_bytes, kernel.scratch_bytes, kernel.scalar_registers, kernel.vector_registers, kernel.accumulation_registers,
-                names.to_string()
+                code.map(|code| code.argument_alignment), names.to_string()
             ],
         )?;
         Ok(())
@@ -162,9 +198,6 @@ impl Rocpd<'_> {
             Info::Stream(stream) => {
                 let name = self.context.stream_title(process, stream);
                 self.database.insert("rocpd_info_stream(nid, pid, name)", row![NODE, pid, name])
-            }
-            Info::CodeObject(_) => {
-                self.database.insert("rocpd_info_code_object(nid, pid)", row![NODE, pid])
             }
             Info::Thread(id) => {
                 let thread = definitions.threads.get(&id);

@@ -8,8 +8,8 @@ mod schema;
 use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
-    AllocationOperation, GpuState, Incident, MarkerKind, ProcessId, ScratchOperation, Stack,
-    StackId,
+    AllocationOperation, Command, CommandKind, GpuState, Incident, MarkerKind, ProcessId,
+    ScratchOperation, Stack, StackId,
     arguments::{self, Value},
 };
 use rocprof_bpf_view::{Detail, Remark};
@@ -34,6 +34,7 @@ pub struct Rocpd<'a> {
     has_unknown_agent: bool,
     has_unknown_kernel: bool,
     rows: FxHashMap<(ProcessId, Info), i64>,
+    code_objects: FxHashMap<(ProcessId, u32), i64>,
     argument_text: String,
     call_stacks: FxHashMap<StackId, String>,
 }
@@ -68,6 +69,7 @@ impl<'a> Rocpd<'a> {
             has_unknown_agent: false,
             has_unknown_kernel: false,
             rows: FxHashMap::default(),
+            code_objects: FxHashMap::default(),
             argument_text: String::new(),
             call_stacks: FxHashMap::default(),
         };
@@ -98,17 +100,26 @@ impl<'a> Rocpd<'a> {
             for (position, (name, value)) in
                 (0u32..).zip(arguments::of(call, function, self.context.definitions))
             {
-                let kind = match value {
-                    Value::Signed(_) | Value::Unsigned(_) => "integer",
-                    Value::Address(_) => "pointer",
-                    Value::Dim3(_) => "dim3",
-                    Value::Text(_) => "enum",
+                let stream = match (name, value) {
+                    ("stream", Value::Address(handle)) => {
+                        self.context.survey.links.stream(record.process.id, handle, call)
+                    }
+                    _ => None,
+                };
+                let row =
+                    stream.map(|number| self.row(record.process.id, Info::Stream(Some(number))));
+                let extra = match row.transpose()? {
+                    Some(id) => Cow::from(json!({"stream_id": id}).to_string()),
+                    None => "{}".into(),
                 };
                 self.argument_text.clear();
                 let _ = write!(self.argument_text, "{value}");
-                let argument = row![event, position, kind, name, self.argument_text];
-                self.database
-                    .insert("rocpd_arg(event_id, position, type, name, value)", argument)?;
+                let argument =
+                    row![event, position, value.kind(), name, self.argument_text, &extra[..]];
+                self.database.insert(
+                    "rocpd_arg(event_id, position, type, name, value, extdata)",
+                    argument,
+                )?;
             }
         }
         Ok(event)
@@ -142,7 +153,7 @@ impl<'a> Rocpd<'a> {
                 let [gx, gy, gz] = dispatch.grid;
                 let agent = self.agent(process, dispatch.agent)?;
                 let kernel = self.kernel(process, dispatch.kernel)?;
-                for (index, (_, value)) in record.counters(self.context).enumerate() {
+                for (index, _, value) in record.counters(self.context) {
                     let counter = self.row(process, Info::Counter(index, dispatch.agent))?;
                     let row = row![event, counter, value];
                     self.database.insert("rocpd_pmc_event(event_id, pmc_id, value)", row)?;
@@ -216,11 +227,44 @@ impl<'a> Rocpd<'a> {
                     ],
                 )
             }
-            Detail::Call(..) | Detail::Marker(_) => self.database.insert(
+            Detail::Call(..) | Detail::Marker(_) | Detail::Command(_) => self.database.insert(
                 "rocpd_region(nid, pid, tid, start, end, event_id, name_id)",
                 row![NODE, pid, tid, start, end, event, name],
             ),
         }
+    }
+
+    /// Schema 3.0.0 has no table for these.
+    fn write_command(&mut self, command: &Command, record: &Record<'_>) -> io::Result<()> {
+        let gpu = &self.context.view.gpu_address(command.agent)[..];
+        let [start, end, id] =
+            [record.span.start.0, record.span.end().0, record.correlation].map(signed);
+        let (target, own) = match command.kind {
+            CommandKind::GraphLaunch { executable, kernels } => (
+                "hip_graphs(name, pid, tid, gpu, queue_id, stream_id, stack_id, start, end, caveat, graph_exec_id, kernel_dispatch_count)",
+                [executable.into(), signed(kernels)],
+            ),
+            CommandKind::EventRecord { event, .. } | CommandKind::EventWait { event, .. } => (
+                "hip_events(name, pid, tid, gpu, queue_id, stream_id, stack_id, start, end, caveat, hip_event_handle, source_queue_id)",
+                [signed(event), command.source_queue().into()],
+            ),
+        };
+        let [pid, tid] = [record.process.pid.host, record.thread.tid.host];
+        let row = row![
+            &record.name[..],
+            pid,
+            tid,
+            gpu,
+            command.queue,
+            record.stream(),
+            id,
+            start,
+            end,
+            record.caveat(),
+            own[0],
+            own[1]
+        ];
+        self.write_own(target, row)
     }
 
     /// `target` is as for [`Database::insert`]. A strict database may have no table of ours, so
@@ -238,6 +282,9 @@ impl<'a> Rocpd<'a> {
 
 impl Exporter for Rocpd<'_> {
     fn record(&mut self, record: &Record<'_>) -> io::Result<()> {
+        if let Detail::Command(command) = record.detail {
+            return self.write_command(command, record);
+        }
         self.write(record).map(drop).map_err(io::Error::other)
     }
 

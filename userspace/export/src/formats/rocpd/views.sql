@@ -11,18 +11,20 @@ CREATE VIEW threads AS
 CREATE VIEW code_objects AS
     SELECT c.id, c.guid, c.nid, p.pid, a.absolute_index AS agent_abs_index, c.uri, c.load_base,
         c.load_size, c.load_delta, c.storage_type AS storage_type_str, NULL AS code_object_size,
-        NULL AS storage_type, NULL AS memory_base, NULL AS memory_size
+        NULL AS storage_type, json_extract(c.extdata, '$.memory_base') AS memory_base,
+        json_extract(c.extdata, '$.memory_size') AS memory_size
     FROM rocpd_info_code_object c JOIN rocpd_info_process p ON p.id = c.pid
         LEFT JOIN rocpd_info_agent a ON a.id = c.agent_id;
 CREATE VIEW kernel_symbols AS
     SELECT s.id, s.guid, s.nid, p.pid, s.code_object_id, s.kernel_name, s.display_name,
         s.kernel_object, s.kernarg_segment_size, s.kernarg_segment_alignment, s.group_segment_size,
         s.private_segment_size, s.sgpr_count, s.arch_vgpr_count, s.accum_vgpr_count,
-        NULL AS kernel_symbol_size, s.id AS kernel_id, NULL AS kernel_code_entry_byte_offset,
+        NULL AS kernel_symbol_size, s.id AS kernel_id,
+        json_extract(s.extdata, '$.kernel_code_entry_byte_offset') AS kernel_code_entry_byte_offset,
         s.display_name AS formatted_kernel_name,
         json_extract(s.extdata, '$.demangled_kernel_name') AS demangled_kernel_name,
         json_extract(s.extdata, '$.truncated_kernel_name') AS truncated_kernel_name,
-        NULL AS kernel_address
+        json_extract(s.extdata, '$.kernel_address') AS kernel_address
     FROM rocpd_info_kernel_symbol s JOIN rocpd_info_process p ON p.id = s.pid;
 
 CREATE VIEW regions AS
@@ -52,6 +54,12 @@ CREATE VIEW events_args AS
         e.call_stack, e.line_info, a.extdata
     FROM event_details e JOIN rocpd_arg a ON a.event_id = e.id;
 
+CREATE VIEW stream_args AS
+    SELECT a.id AS argument_id, a.event_id, a.position AS arg_position, a.type AS arg_type,
+        a.value AS arg_value, s.id AS stream_id, s.nid, p.pid, s.name AS stream_name, s.extdata
+    FROM rocpd_arg a JOIN rocpd_info_stream s ON s.id = json_extract(a.extdata, '$.stream_id')
+        JOIN rocpd_info_process p ON p.id = s.pid
+    WHERE a.name = 'stream';
 CREATE VIEW kernels AS
     SELECT k.id, k.guid, t.tid, e.category, r.string AS region, s.display_name AS name, k.nid, t.pid,
         a.absolute_index AS agent_abs_index, a.logical_index AS agent_log_index,
