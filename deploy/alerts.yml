@@ -6,20 +6,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.workload }} on {{ $labels.instance }} has been stuck for {{ $value | humanizeDuration }}"
-      # A series begins with its first event, which increase() alone would miss.
       - alert: GpuFault
-        expr: >-
-          increase(rocprof_bpf_gpu_events_total{event="fault"}[10m]) > 0
-          or (rocprof_bpf_gpu_events_total{event="fault"}
-          unless rocprof_bpf_gpu_events_total{event="fault"} offset 10m)
+        expr: increase(rocprof_bpf_gpu_events_total{event="fault"}[10m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.workload }} faulted on GPU {{ $labels.gpu }} of {{ $labels.instance }}: the dumps folder says why"
       - alert: GpuReset
-        expr: >-
-          increase(rocprof_bpf_gpu_events_total{event="reset"}[10m]) > 0
-          or (rocprof_bpf_gpu_events_total{event="reset"}
-          unless rocprof_bpf_gpu_events_total{event="reset"} offset 10m)
+        expr: increase(rocprof_bpf_gpu_events_total{event="reset"}[10m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} was reset under {{ $labels.workload }}"
@@ -71,8 +64,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot deliver to {{ $labels.outlet }}, and is spooling"
+      - alert: TracePodsGetNoShim
+        expr: rocprof_bpf_nri_up == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.instance }} cannot reach NRI, so new pods get no GPU times"
+      # A target is an agent if it has served an agent's metric. Once firing, the alert holds itself up.
       - alert: TraceAgentDown
-        expr: up{job="rocprof-bpf"} == 0
+        expr: >-
+          up == 0 and on (job, instance)
+          (count_over_time(rocprof_bpf_events_total[1h]) or ALERTS{alertname="TraceAgentDown"})
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -1,13 +1,14 @@
 # Push the image from Containerfile to a registry of yours, and name it below.
+# The chart in helm/ makes the same objects.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: rocprof-bpf
 data:
+  # deploy/agent.toml has every key.
   agent.toml: |
-    # deploy/agent.toml has every key.
-    [recorder]
-    max_size = "1GiB"
+    [pods]
+    give_shim = true
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -41,19 +42,20 @@ spec:
             requests: { cpu: 100m, memory: 128Mi }
             limits: { memory: 1Gi }
           securityContext:
+            # The driver hides a GPU's topology from a container that may not open it, and nothing
+            # else grants that without taking the GPU from the jobs. The agent gives up the
+            # capabilities that it does not need.
+            privileged: true
             readOnlyRootFilesystem: true
-            # The usual profiles forbid reading the /proc entries of other containers' processes.
-            appArmorProfile: { type: Unconfined }
-            seLinuxOptions: { type: spc_t }
-            capabilities:
-              drop: [ALL]
-              # SYS_ADMIN is for entering the host's cgroup namespace at the start.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN]
           volumeMounts:
             - { name: config, mountPath: /etc/rocprof-bpf, readOnly: true }
+            # Pods get the shim from this folder, so it must have the same path on the host.
             - { name: state, mountPath: /var/lib/rocprof-bpf }
+            - { name: nri, mountPath: /var/run/nri, readOnly: true }
       volumes:
         - name: config
           configMap: { name: rocprof-bpf }
         - name: state
           hostPath: { path: /var/lib/rocprof-bpf, type: DirectoryOrCreate }
+        - name: nri
+          hostPath: { path: /var/run/nri, type: DirectoryOrCreate }

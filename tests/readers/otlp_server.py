@@ -15,8 +15,14 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
+def value_of(value: Any) -> Any:
+    if value.HasField("array_value"):
+        return [value_of(item) for item in value.array_value.values]
+    return getattr(value, value.WhichOneof("value"))
+
+
 def plain(attributes: Any) -> dict[str, Any]:
-    return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in attributes}
+    return {it.key: value_of(it.value) for it in attributes}
 
 
 def spans_in(body: bytes) -> list[dict[str, Any]]:

@@ -44,14 +44,15 @@ fn rust_without_std(sh: &Shell) -> Result<()> {
 fn c_and_cpp(sh: &Shell) -> Result<()> {
     let hip = ["-xhip", "--cuda-host-only", "-nogpulib", "--rocm-path=/usr"].map(String::from);
     let hip = [&hip[..], &programs::compiler_flags()].concat();
-    for (folder, flags) in [
-        (device::sources(), &device::compiler_flags()),
-        (programs::workload_sources(), &hip),
-        (programs::stand_in_sources(), &hip),
-        (applications::sources(), &applications::kokkos_headers()),
+    for (folder, languages, flags) in [
+        (device::sources(), &["c", "cpp"][..], &device::compiler_flags()),
+        (programs::workload_sources(), &["c", "cpp"], &hip),
+        (programs::stand_in_sources(), &["c", "cpp"], &hip),
+        (applications::sources(), &["c"], &Vec::new()),
+        (applications::sources(), &["cpp"], &applications::kokkos_flags()),
     ] {
-        let all = paths::files_in(&folder, &["c", "cpp", "h"])?;
-        let sources = paths::files_in(&folder, &["c", "cpp"])?;
+        let all = paths::files_in(&folder, &[languages, &["h"]].concat())?;
+        let sources = paths::files_in(&folder, languages)?;
         eprintln!("$ clang-format and clang-tidy in {}", folder.display());
         cmd!(sh, "clang-format-15 --dry-run --Werror {all...}").quiet().run()?;
         cmd!(sh, "clang-tidy-15 --quiet {sources...} -- {flags...}")

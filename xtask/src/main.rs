@@ -3,6 +3,7 @@
 mod catalogue;
 mod debian_suites;
 mod demo;
+mod guest;
 mod installed;
 mod installer;
 mod kernels;
@@ -33,7 +34,7 @@ enum Chore {
         /// Skip the lints, and run only the tests whose names contain this
         filter: Option<String>,
     },
-    /// Boot Debian's Linux 6.1 and 6.12 under QEMU, and run the main job on each
+    /// Boot Debian's Linux 5.10, 6.1 and 6.12 under QEMU, and run the main job on each
     TestKernels {
         /// Only this one
         #[arg(long, value_name = "SERIES")]
@@ -46,6 +47,8 @@ enum Chore {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
+    /// Run pods under containerd, with the agent as its NRI plugin, in a QEMU guest
+    TestKubernetes,
     /// Run the main stories on ROCm 6.4 and 6.1, and 1,800 seeded programs
     TestRocms,
     /// Install from each package and from git, and run the main job with each
@@ -118,6 +121,7 @@ fn main() -> Result<()> {
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
+        Chore::TestKubernetes => surroundings::kubernetes(&sh),
         Chore::TestRocms => rocms::run(&sh),
         Chore::TestPackages => installed::run(&sh),
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),

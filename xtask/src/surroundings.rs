@@ -6,9 +6,10 @@ use xshell::{Shell, cmd};
 
 use crate::{
     debian_suites::{self, Packages},
-    setup, test,
+    guest, setup, test,
 };
 
+const KUBERNETES: &str = "kubernetes::";
 /// The commit of release 0.1.0.
 const FIRST_RELEASE: &str = "7499005";
 
@@ -70,5 +71,19 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
     cupy(sh)?;
     build_first_release(sh)?;
-    test::of_target(sh, "surroundings", names)
+    let words = [names, &["--skip".into(), KUBERNETES.into()]].concat();
+    test::of_target(sh, "surroundings", &words)
+}
+
+/// In a guest, since a node has privileged pods and owns its machine's cgroups.
+pub fn kubernetes(sh: &Shell) -> Result<()> {
+    test::make_ready(sh)?;
+    setup::debian(sh, &["curl"])?;
+    let containerd = Packages {
+        suites: debian_suites::DEBIAN_14,
+        alone: &["containerd"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &paths::tools().join("containerd"), &containerd)?;
+    guest::run(sh, "6.12", &format!("{} {KUBERNETES}", guest::test_command(sh, "surroundings")?))
 }

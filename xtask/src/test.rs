@@ -34,6 +34,7 @@ fn prepare(sh: &Shell) -> Result<()> {
         &[&readers[..], &["runc", "gdb", "libfaketime", "sudo", "systemd", "tmux"]].concat(),
     )?;
     setup::servers(sh)?;
+    setup::conda(sh, &paths::tools().join("helm"), &["kubernetes-helm=4"])?;
     setup::pythons_and_old_glibc(sh)?;
     setup::openmp_and_kokkos(sh)?;
     setup::python(sh, "test.txt")?;

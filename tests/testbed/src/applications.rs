@@ -107,8 +107,9 @@ pub fn shares_work_with_openmp() -> Result<PathBuf> {
 }
 
 /// The compiler's flags for finding them.
-pub fn kokkos_headers() -> Vec<String> {
-    vec![format!("-isystem{}", kokkos_prefix().join("include/kokkos").display())]
+pub fn kokkos_flags() -> Vec<String> {
+    let headers = format!("-isystem{}", kokkos_prefix().join("include/kokkos").display());
+    vec!["-std=c++20".into(), "-fopenmp".into(), headers]
 }
 
 /// For ROCm 7.2, whose newer glibc Kokkos needs too.
@@ -117,9 +118,9 @@ pub fn uses_kokkos() -> Result<PathBuf> {
     let program = programs::folder(Rocm::V7_2).join("uses_kokkos");
     if paths::is_stale(&program, std::slice::from_ref(&source)) {
         let object = program.with_added_extension("o");
-        let headers = kokkos_headers();
+        let flags = kokkos_flags();
         let sh = Shell::new()?;
-        cmd!(sh, "c++ -std=c++20 -fopenmp {headers...} -c {source} -o {object}").quiet().run()?;
+        cmd!(sh, "c++ {flags...} -c {source} -o {object}").quiet().run()?;
         let libraries = kokkos_prefix().join("lib");
         let extra = [
             programs::stand_in(Rocm::V7_2, "rocshmem")?.display().to_string(),

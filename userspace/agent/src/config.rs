@@ -1,6 +1,6 @@
 //! The agent's configuration file.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
@@ -19,6 +19,7 @@ pub struct Config {
     pub metrics: Metrics,
     pub recorder: Recorder,
     pub triggers: Triggers,
+    pub pods: Pods,
     pub clickhouse: Option<Outlet>,
     pub otlp: Option<Outlet>,
 }
@@ -33,6 +34,7 @@ impl Default for Config {
             metrics: Metrics::default(),
             recorder: Recorder::default(),
             triggers: Triggers::default(),
+            pods: Pods::default(),
             clickhouse: None,
             otlp: None,
         }
@@ -48,11 +50,20 @@ pub struct Metrics {
     pub max_series: usize,
     #[serde(with = "humantime_serde")]
     pub expire_after: Duration,
+    /// What tells a workload's processes apart.
+    pub labels: Vec<ReplicaLabel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReplicaLabel {
+    Rank,
+    Pod,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self { only: false, max_series: 500, expire_after: 10 * MINUTE }
+        Self { only: false, max_series: 500, expire_after: 10 * MINUTE, labels: Vec::new() }
     }
 }
 
@@ -101,6 +112,29 @@ impl Default for Triggers {
             last: MINUTE,
             min_interval: 5 * MINUTE,
             max_size: ByteSize::gib(1),
+        }
+    }
+}
+
+/// Which of Kubernetes' containers get the shim. With no namespace and no label, all do.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pods {
+    pub give_shim: bool,
+    /// Where containerd or CRI-O listens for NRI plugins.
+    pub socket: PathBuf,
+    pub namespaces: Vec<String>,
+    /// A pod of any namespace is chosen if it has all of these.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Default for Pods {
+    fn default() -> Self {
+        Self {
+            give_shim: false,
+            socket: "/var/run/nri/nri.sock".into(),
+            namespaces: Vec::new(),
+            labels: BTreeMap::new(),
         }
     }
 }
@@ -221,7 +255,7 @@ mod tests {
         let text = include_str!("../../../deploy/agent.toml");
         assert_eq!(Config::parse(text).unwrap(), Config::default());
         let all = Config::parse(&text.replace("\n#", "\n").replace("\n ", "\n#")).unwrap();
-        assert_eq!((all.metrics, all.recorder, all.triggers), Default::default());
+        assert_eq!((all.metrics, all.recorder, all.triggers, all.pods), Default::default());
         assert_eq!(all.clickhouse.unwrap().interval, Outlet::default().interval);
     }
 

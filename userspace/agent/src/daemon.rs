@@ -15,6 +15,7 @@ use crate::{
     metrics::{SelfMetrics, Server, Shared},
     outlets::{Outlet, Prepared},
     parts::{Folder, Moment, PartWriter},
+    pods::{Plugin, Shim},
 };
 
 /// Gives the trace's time, the nanoseconds since 1970 then, and how good those are.
@@ -31,6 +32,7 @@ pub struct Daemon {
     listener: Listener,
     recorder: Option<Recorder>,
     outlets: Vec<Outlet>,
+    plugin: Option<Plugin>,
     /// Takes effect at the next status, where one part can end and the next begin.
     next_outlets: Option<Vec<Prepared>>,
     events: u64,
@@ -77,6 +79,7 @@ impl Daemon {
                 .then(|| Recorder::new(config, metrics.clone()))
                 .transpose()?,
             outlets: outlets.collect::<Result<_>>()?,
+            plugin: None,
             next_outlets: None,
             metrics,
             events: 0,
@@ -104,6 +107,18 @@ impl Daemon {
         self.recorder.iter_mut().for_each(|recorder| recorder.configure(config));
         self.config = config.clone();
         self.next_outlets = Some(outlets);
+        Ok(())
+    }
+
+    /// Starts, changes or stops the NRI plugin, as the configuration says. `unpack` puts the shim
+    /// into the state folder.
+    pub fn serve_pods(&mut self, unpack: impl FnOnce() -> Result<Shim>) -> Result<()> {
+        let pods = &self.config.pods;
+        match &self.plugin {
+            _ if !pods.give_shim => self.plugin = None,
+            Some(plugin) => plugin.configure(pods),
+            None => self.plugin = Some(Plugin::start(pods, unpack()?, self.metrics.clone())?),
+        }
         Ok(())
     }
 

@@ -8,7 +8,8 @@
 //!
 //! The ring and the spools are folders of `parts`, each a recording that opens by itself.
 //! `clickhouse` is the fleet's tables, and [`fleet`] reads them. [`config`] says what to do,
-//! and `remote` is the HTTP client.
+//! and `remote` is the HTTP client. [`pods`] gives the shim to Kubernetes' containers, and sees
+//! no event.
 
 // A new kind of entry must not pass through here unnoticed.
 #![deny(clippy::wildcard_enum_match_arm)]
@@ -21,6 +22,7 @@ pub mod flight;
 mod metrics;
 mod outlets;
 mod parts;
+pub mod pods;
 mod remote;
 
 pub use daemon::{Clock, Daemon};

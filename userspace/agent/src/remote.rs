@@ -1,6 +1,12 @@
 //! An HTTP server that the operator named. Its credentials go into a header, and nowhere else.
 
-use std::{fs, io::Read, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs,
+    io::Read,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -17,6 +23,8 @@ const MAX_COMPLAINT: usize = 400;
 #[derive(Debug)]
 pub struct Refusal {
     pub status: u16,
+    /// How long the server asks to be left alone.
+    pub retry_after: Option<Duration>,
     words: String,
 }
 
@@ -27,6 +35,16 @@ impl std::fmt::Display for Refusal {
 }
 
 impl std::error::Error for Refusal {}
+
+/// The header holds seconds, or a date.
+fn retry_after(header: &HeaderValue) -> Option<Duration> {
+    let text = header.to_str().ok()?.trim();
+    let until_date = || {
+        let date = httpdate::parse_http_date(text).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    };
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+}
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
@@ -129,6 +147,7 @@ impl Remote {
         let response =
             request.send(body).map_err(|error| anyhow!("cannot reach {}: {error}", self.url))?;
         let status = response.status();
+        let retry_after = response.headers().get("Retry-After").and_then(retry_after);
         let reader = response.into_body().into_reader();
         if status.is_success() {
             return Ok(reader);
@@ -142,7 +161,21 @@ impl Remote {
             .filter(|it| !it.is_empty())
             .fold(String::from_utf8_lossy(&bytes).into(), hide);
         let words = words.lines().next().unwrap_or_default().chars().take(MAX_COMPLAINT).collect();
-        Err(Refusal { status: status.as_u16(), words })
+        Err(Refusal { status: status.as_u16(), retry_after, words })
             .with_context(|| format!("{} refused", self.url))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let seconds = |text: &str| retry_after(&text.parse().unwrap()).map(|wait| wait.as_secs());
+        let in_a_minute = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(61));
+        assert!(matches!(seconds(&in_a_minute), Some(50..=61)));
+        let others = ["7", "Sun, 06 Nov 1994 08:49:37 GMT", "soon"];
+        assert_eq!(others.map(seconds), [Some(7), Some(0), None]);
     }
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rocprof_bpf_agent::pods;
 use rocprof_bpf_collector::host;
 use rocprof_bpf_records::in_process::HOOK_FILE_NAME;
 use rocprof_bpf_symbols::library::{ADAPTER_FILE_NAME, SHIM_FILE_NAME};
@@ -114,6 +115,26 @@ pub fn unpack(invoker: &Invoker) -> Result<Libraries> {
     });
     let first = attempts.next().context("there is no folder to keep the shim in")?;
     first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
+}
+
+/// Where an agent keeps the shim that it gives to pods.
+pub fn folder_for_pods(state_dir: &Path) -> PathBuf {
+    state_dir.join("shim")
+}
+
+/// A running container sees the new file in its folder, and its running processes keep the old.
+pub fn unpack_for_pods(state_dir: &Path) -> Result<pods::Shim> {
+    let folder = folder_for_pods(&state_dir.canonicalize()?);
+    let path = folder.join(SHIM_FILE_NAME);
+    make_own_folder(&folder)
+        .and_then(|()| put(&path, SHIM))
+        .with_context(|| format!("cannot keep the pods' shim in {}", folder.display()))?;
+    let variables = |shim: &Path, others: Option<&str>| {
+        let variables = shim_variables(shim, others);
+        variables.map(|(key, value)| (key.into(), value.display().to_string())).into()
+    };
+    let host_root = host::roots().pop().unwrap_or_default();
+    Ok(pods::Shim { path, host_root, variables })
 }
 
 /// `library`, then what `list` has already, less any other release's copy of it.

@@ -6,7 +6,7 @@ use rocprof_bpf_correlate::{Correlator, Request, Source, TracedFunction};
 use rocprof_bpf_model::{Event, GapReason, PciAddress, Start, Status, System, Time};
 
 use crate::{
-    Config, Error, Wish,
+    Config, Error, Scope, Wish,
     code::{Namer, Spaces, StackOwners, Stacks, Walker},
     cpu::Cpu,
     gpu_state::{News, Sampler},
@@ -79,6 +79,11 @@ impl<'a> Pipeline<'a> {
         let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
         let (cpu, cpu_lack) = cpu.unwrap_or_default();
         let mut agents = topology::read();
+        let is_host_wide = matches!(config.scope, Scope::Host);
+        // A job that was given some of a node's GPUs need not hear of the others.
+        if let Some(complaint) = topology::complaint(&agents).filter(|_| is_host_wide) {
+            log::warn!("{complaint}");
+        }
         if !config.reports_status {
             agents.iter_mut().for_each(|agent| agent.parts = topology::parts_of(agent.node));
         }

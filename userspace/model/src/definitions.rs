@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::pod_names;
 use crate::{
     AgentId, Domain, Domains, EnumerationId, FunctionId, KernelId, ProcessId, StackId, SystemId,
     ThreadId, Time,
@@ -70,11 +71,17 @@ pub struct Process {
 pub mod label {
     pub const USER: &str = "user";
     pub const CGROUP: &str = "cgroup";
+    /// Only under cgroup v1: what stands before the path in `/proc/PID/cgroup`.
+    pub const CGROUP_HIERARCHY: &str = "cgroup_hierarchy";
+    /// The path of its program, as the process sees it.
+    pub const EXECUTABLE: &str = "executable";
     pub const CONTAINER_ID: &str = "container_id";
     pub const CONTAINER: &str = "container";
     pub const IMAGE: &str = "image";
     pub const POD: &str = "pod";
     pub const POD_UID: &str = "pod_uid";
+    /// The LeaderWorkerSet or Ray cluster that made the pod.
+    pub const POD_OWNER: &str = "pod_owner";
     pub const NAMESPACE: &str = "namespace";
     pub const UNIT: &str = "systemd_unit";
     pub const SLURM_JOB: &str = "slurm_job";
@@ -90,26 +97,6 @@ pub mod label {
     pub const CLOCK_UNCERTAINTY: &str = "clock_uncertainty_ns";
     /// Its id on that host, where another host's process has the same.
     pub const HOST_PID: &str = "host_pid";
-}
-
-/// Kubernetes makes its hashes and suffixes without vowels, and without 0, 1 and 3.
-fn without_replica(pod: &str) -> &str {
-    let is_generated = |word: &str| {
-        let is_hash = word.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
-        word.bytes().all(|it| it.is_ascii_digit()) || (is_hash && matches!(word.len(), 5 | 8..=10))
-    };
-    let mut name = pod;
-    for _ in 0..2 {
-        let Some((rest, word)) = name.rsplit_once('-').filter(|halves| is_generated(halves.1))
-        else {
-            break;
-        };
-        name = rest;
-        if word.len() != 5 {
-            break;
-        }
-    }
-    ["-worker", "-master"].iter().find_map(|role| name.strip_suffix(role)).unwrap_or(name)
 }
 
 impl Process {
@@ -128,17 +115,15 @@ impl Process {
         title
     }
 
-    /// What its fellows on other hosts have in common with it: the Slurm job, or the pod's name
-    /// without its replica, or the container, or the program.
+    /// What its fellows on other hosts have in common with it: the Slurm job, or what made the
+    /// pod, or the container, or the program.
     pub fn job(&self) -> String {
         match [label::SLURM_JOB, label::POD, label::CONTAINER].map(|key| self.label(key)) {
             [Some(job), ..] | [None, None, Some(job)] => job.into(),
             [_, Some(pod), _] => {
-                format!(
-                    "{}/{}",
-                    self.label(label::NAMESPACE).unwrap_or_default(),
-                    without_replica(pod)
-                )
+                let namespace = self.label(label::NAMESPACE).unwrap_or_default();
+                let owner = self.label(label::POD_OWNER).unwrap_or_else(|| pod_names::owner(pod));
+                format!("{namespace}/{owner}")
             }
             _ => self.name.clone(),
         }
@@ -279,7 +264,7 @@ impl Agent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PciAddress {
     pub domain: u32,
-    /// Bus, device and function. The partitions of one GPU differ in the function.
+    /// Bus, device and function. A partition's number is the function, or is in bits 31 to 28.
     pub location: u32,
 }
 
@@ -294,7 +279,8 @@ impl std::fmt::Display for PciAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let bus = self.location >> 8 & 0xff;
         let device = self.location >> 3 & 0x1f;
-        write!(f, "{:04x}:{bus:02x}:{device:02x}.{}", self.domain, self.location & 7)
+        let function = self.location & 7 | self.location >> 28;
+        write!(f, "{:04x}:{bus:02x}:{device:02x}.{function:x}", self.domain)
     }
 }
 
@@ -389,10 +375,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pods_of_one_job_share_a_name() {
-        let pods =
-            ["llm-0", "llm-master-0", "llm-worker-12", "llm-3-x7k2p", "llm-7d9c5b6f4d-x7k2p"];
-        assert_eq!(pods.map(without_replica), ["llm"; 5]);
-        assert_eq!(["run-7-0", "gpt-train"].map(without_replica), ["run-7", "gpt-train"]);
+    fn partitions_have_addresses_of_their_own_wherever_the_driver_puts_their_number() {
+        for shift in [0, 28] {
+            let address =
+                |partition: u32| PciAddress { domain: 0, location: 0x4300 | partition << shift };
+            assert_eq!(address(0).to_string(), "0000:43:00.0");
+            assert_eq!(address(5).to_string(), "0000:43:00.5");
+            assert_eq!(address(5).device(), address(0));
+        }
     }
 }

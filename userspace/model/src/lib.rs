@@ -26,6 +26,7 @@ mod incidents;
 mod index;
 mod measurements;
 pub mod names;
+mod pod_names;
 pub mod recording;
 mod references;
 mod status;

@@ -39,12 +39,15 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     let has = |series: &str, value: f64| {
         prometheus.number(&format!("sum(rocprof_bpf_{series}) == {value}"))
     };
+    // The job was over between two scrapes or a few, and still none of its work is missed.
+    has("api_errors_total", 1.0);
+    prometheus.number("sum(increase(rocprof_bpf_api_errors_total[5m])) >= 1");
     let mut kernels = device_log::kernels(&stage, rank.pid());
     kernels.drain(..kernels.len() - 2 * STEPS);
     has("named_kernels_total{workload='77', kernel=~'.*gemm.*|ring.*'}", kernels.len() as f64);
     let seconds = kernels.iter().map(|it| it.end - it.start).sum::<u64>() as f64 / 1e9;
     for series in ["gpu_busy", "workload_busy", "kernel"] {
-        let measured = prometheus.number(&format!("sum(rocprof_bpf_{series}_seconds_total)"));
+        let measured = prometheus.number(&format!("sum(rocprof_bpf_{series}_seconds_total) > 0"));
         assert!((measured / seconds - 1.0).abs() < 0.01, "{series}: {measured}, not {seconds}");
     }
     let copies = device_log::copies(&stage, rank.pid());
@@ -54,7 +57,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     has("api_call_duration_seconds_count{function='ncclAllReduce'}", STEPS as f64);
     has("lost_events_total", 0.0);
     prometheus.number("sum(rocprof_bpf_memory_in_use_bytes) >= 64 * 2^20");
-    assert!(prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total)") > 0.0);
+    prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total) > 0");
 
     promises::keep("metrics", agent.series());
     // These need another job, or another flag.
@@ -139,9 +142,10 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
     let mut pod = Container::new(&stage, "runc", "first", &image, "@streams 2");
     pod.config["annotations"] = json!({
         "io.kubernetes.cri.container-name": "trainer", "io.kubernetes.cri.sandbox-name": "llm-0",
-        "io.kubernetes.cri.sandbox-namespace": "ml",
+        "io.kubernetes.cri.sandbox-namespace": "ml", "io.kubernetes.cri.image-name": "rocm/vllm:v1",
     });
     pod.config["process"]["user"] = json!({"uid": 65534, "gid": 65534});
+    let cgroup = format!(":/{}", pod.id);
     let mut pod = pod.start_paused();
     let mut marker = Running::paused_at(&mut stage.workload("@old_markers"), "ready");
     agent.wait_for("processes{workload=\"old_markers\"", |it| it == 1.0);
@@ -180,6 +184,10 @@ fn with_five_capabilities_it_sends_a_pods_spans_over_tls_and_never_logs_a_token(
         let place =
             ["host.name", "k8s.namespace.name", "k8s.container.name"].map(|key| &kernel[key]);
         assert_eq!(place, ["node", "ml", "trainer"]);
+        let keys = ["container.image.name", "container.image.tags", "process.executable.name"];
+        assert_eq!(json!(keys.map(|key| &kernel[key])), json!(["rocm/vllm", ["v1"], "streams"]));
+        let line = kernel["process.linux.cgroup"].as_str().unwrap();
+        assert!(line.ends_with(&cgroup) && line.matches(':').count() == 2, "{line}");
         assert!(
             kernel["container.id"].is_string() && call["start"].as_u64() < kernel["start"].as_u64()
         );

@@ -1,12 +1,13 @@
 //! Many hosts: ClickHouse, the questions to it, and `merge`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use end_to_end::{
     Agent, Recording, Rocm, Running, Stage, counts, readers,
     servers::{self, ClickHouse},
 };
 use rocprof_bpf_model::{Event, Span, Time, label};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const STEPS: usize = 20;
@@ -84,6 +85,36 @@ fn the_straggler_is_named_by_the_current_engine() {
 }
 
 #[test]
+fn a_lost_answer_and_a_replica_that_lags_double_nothing() {
+    let stage = Stage::new(Rocm::main());
+    let server = ClickHouse::start_current(&stage, servers::free_port());
+    for mishap in ["lose-answer", "lag"] {
+        std::fs::write(stage.path(mishap), "").unwrap();
+    }
+    let mut calls = Running::paused_at(&mut stage.workload("@calls 1000"), "ready");
+    let mut agent = Agent::start(&stage, "node", &config(&server, "calls"));
+    calls.resume();
+    calls.finish().succeeded();
+    agent.logged("delivering again", 1);
+    server.wait_for("SELECT count() FROM rocprof.events WHERE kind = 'exit'", "1");
+    agent.stop();
+    assert!(!stage.path("lag").exists());
+    let counts = "SELECT count() - uniqExact(batch, number), countIf(name = 'hipSetDevice') FROM rocprof.events";
+    assert_eq!(server.try_query(counts).unwrap(), "0\t1000");
+
+    let requests = stage.read("settings.json");
+    let requests = requests.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let about_batches: Vec<_> = requests.filter(|it| it["query_id"].is_string()).collect();
+    assert!(about_batches.len() > 4);
+    for request in about_batches {
+        assert_eq!(
+            [&request["async_insert"], &request["select_sequential_consistency"]],
+            ["0", "1"]
+        );
+    }
+}
+
+#[test]
 fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     const CALLS: &str = "FROM rocprof.events WHERE name = 'hipSetDevice'";
     let (stage, port) = (Stage::new(Rocm::main()), servers::free_port());
@@ -98,8 +129,17 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
         calls
     };
     let mut agent = Agent::start(&stage, "node", &config);
-    let calls = start_calls(&mut agent, 500_000);
-    server.wait_for(&format!("SELECT count() > 0 {CALLS}"), "1");
+    // The job is held still while the first rows arrive, so that the kill comes in mid-stream.
+    let hold_until_stored = |server: &ClickHouse, calls: &mut Running, range: Range<u32>| {
+        std::thread::sleep(Duration::from_millis(100));
+        calls.signal(Signal::STOP);
+        server.wait_for(&format!("SELECT count() > {} {CALLS}", range.start), "1");
+        let stored = server.try_query(&format!("SELECT count() {CALLS}")).unwrap();
+        assert!(range.contains(&stored.parse().unwrap()) && !calls.has_ended(), "{stored}");
+        calls.signal(Signal::CONT);
+    };
+    let mut calls = start_calls(&mut agent, 500_000);
+    hold_until_stored(&server, &mut calls, 0..500_000);
     drop(server);
     calls.finish().succeeded();
     start_calls(&mut agent, 1000).finish().succeeded();
@@ -110,8 +150,8 @@ fn killing_clickhouse_and_then_the_agent_doubles_nothing_and_hides_no_gap() {
     let stored = 501_000 - agent.metric("lost_events_total") as u32;
     server.wait_for(&both_counts, &format!("{stored}\t{stored}"));
 
-    let _calls = start_calls(&mut agent, 700_000);
-    server.wait_for(&format!("SELECT count() > {stored} {CALLS}"), "1");
+    let mut calls = start_calls(&mut agent, 700_000);
+    hold_until_stored(&server, &mut calls, stored..stored + 700_000);
     drop(agent);
     let mut agent = Agent::start(&stage, "node", &config);
     server.wait_for(

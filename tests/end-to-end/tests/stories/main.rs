@@ -28,6 +28,7 @@ mod installing;
 mod launching;
 mod lifetimes;
 mod markers;
+mod naming;
 mod newer_domains;
 mod older_kernels;
 mod other_tables;

@@ -1,9 +1,11 @@
 //! The product among the real systems that its users run, where those are too large for CI.
 
 mod cluster;
+mod cri;
 mod cupy;
 mod engines;
 mod gate;
+mod kubernetes;
 mod launchers;
 mod openmp;
 mod rccl;

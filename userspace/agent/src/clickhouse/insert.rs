@@ -36,6 +36,8 @@ pub struct Row<'a> {
 
 #[derive(Default)]
 pub struct Insert {
+    /// The numbers of its first and last event.
+    pub numbers: Option<(u32, u32)>,
     plain: Vec<u8>,
     packed: Option<GzEncoder<Vec<u8>>>,
 }
@@ -63,6 +65,7 @@ impl Insert {
     }
 
     pub fn event(&mut self, key: &Key<'_>, number: u32, row: &Row<'_>) -> io::Result<()> {
+        self.numbers.get_or_insert((number, number)).1 = number;
         self.key(key);
         self.plain.extend(number.to_le_bytes());
         self.plain.extend_from_slice(

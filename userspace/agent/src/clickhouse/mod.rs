@@ -21,15 +21,31 @@ pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }
 
+const TOKEN: &str = "insert_deduplication_token";
+/// What storing each event once takes, on the servers that have the token: 22.2 and later.
+const SETTINGS: [(&str, &str); 3] = [
+    // The rows of an asynchronous insert could still be on their way when they are counted.
+    ("async_insert", "0"),
+    ("insert_deduplicate", "1"),
+    // In ClickHouse Cloud, a replica catches up with the others before it counts.
+    ("select_sequential_consistency", "1"),
+];
+
 pub struct Store {
     remote: Remote,
     config: Outlet,
+    /// Known once it is prepared.
+    has_tokens: bool,
 }
 
 impl Store {
     pub fn new(config: &Outlet, timeouts: Timeouts) -> Result<Self> {
         config.check()?;
-        Ok(Self { remote: Remote::new(config, timeouts)?, config: config.clone() })
+        Ok(Self {
+            remote: Remote::new(config, timeouts)?,
+            config: config.clone(),
+            has_tokens: false,
+        })
     }
 
     pub fn table(&self, name: &str) -> String {
@@ -73,7 +89,9 @@ impl Store {
     }
 
     /// Makes the tables if they are missing, and drops old days where the server will not.
-    pub fn prepare(&self) -> Result<()> {
+    pub fn prepare(&mut self) -> Result<()> {
+        let known = format!("SELECT name FROM system.settings WHERE name = '{TOKEN}'");
+        self.has_tokens = !self.text(&known)?.is_empty();
         let version = self.text("SELECT version()")?;
         let has_ttl = version
             .split('.')
@@ -84,6 +102,9 @@ impl Store {
             schema::statements(&self.config, has_ttl)
                 .iter()
                 .try_for_each(|statement| self.text(statement).map(drop))?;
+        }
+        if self.has_tokens {
+            self.remember_tokens()?;
         }
         for table in schema::stored_tables(&self.config).into_iter().filter(|_| !has_ttl) {
             let table = self.table(&table);
@@ -96,18 +117,44 @@ impl Store {
         Ok(())
     }
 
+    /// A replicated table remembers its last inserts by itself. A plain one must be told to.
+    fn remember_tokens(&self) -> Result<()> {
+        let database = quoted(&self.config.database);
+        let forgetful = self.text(&format!(
+            "SELECT name FROM system.tables WHERE database = {database} AND engine = 'MergeTree' \
+             AND engine_full NOT LIKE '%{}%'",
+            schema::WINDOW
+        ))?;
+        for table in schema::stored_tables(&self.config) {
+            if !forgetful.lines().any(|name| name == table) {
+                continue;
+            }
+            // The agent may have no right to alter it. On one server, counting is then enough.
+            let statement = schema::remembering(&self.table(&table));
+            if let Err(error) = self.text(&statement) {
+                log::warn!(statement:%, error:% = format!("{error:#}"); "cannot turn deduplication on");
+            }
+        }
+        Ok(())
+    }
+
     /// Every request about a batch has one id, so the server refuses to count its rows while an
     /// insert that was given up on is still running.
     fn about(
         &self,
         key: &Key<'_>,
         sql: &str,
+        token: Option<&str>,
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<String> {
         let id = format!("rocprof-bpf {} {}", key.host, key.batch);
         let mut query = vec![("query", sql), ("query_id", &id)];
         query.extend(self.config.cluster.as_ref().map(|_| ("insert_distributed_sync", "1")));
+        if self.has_tokens {
+            query.extend(SETTINGS);
+            query.extend(token.map(|token| (TOKEN, token)));
+        }
         Ok(io::read_to_string(self.remote.post("/", &query, headers, body)?)?)
     }
 
@@ -118,16 +165,18 @@ impl Store {
         let sql = format!(
             "SELECT count() FROM {table} WHERE host = {host} AND sealed = toDateTime({sealed}) AND batch = {batch}"
         );
-        self.about(key, &sql, &[], &[])?.trim().parse().context("ClickHouse gave no count")
+        self.about(key, &sql, None, &[], &[])?.trim().parse().context("ClickHouse gave no count")
     }
 
     pub fn insert(&self, table: &str, key: &Key<'_>, insert: Insert) -> Result<()> {
+        let (first, last) = insert.numbers.unwrap_or_default();
+        let token = format!("{} {} {first}-{last}", key.host, key.batch);
         let Some(body) = insert.finish()? else { return Ok(()) };
         let sql = format!(
             "INSERT INTO {} ({}) FORMAT RowBinary",
             self.table(table),
             schema::column_names(table)
         );
-        self.about(key, &sql, &[("Content-Encoding", "gzip")], &body).map(drop)
+        self.about(key, &sql, Some(&token), &[("Content-Encoding", "gzip")], &body).map(drop)
     }
 }

@@ -6,6 +6,10 @@ pub const VERSION: u32 = 1;
 /// An empty table, made last, has this name and the version.
 pub const VERSION_PREFIX: &str = "schema_version_";
 
+pub const WINDOW: &str = "non_replicated_deduplication_window";
+/// Those of 100 hosts in a quarter of an hour.
+const REMEMBERED_INSERTS: u32 = 10_000;
+
 const KEY: &str = "host String, sealed DateTime, batch UInt64";
 /// With their other columns, in the order of `insert`, and the rest of their sorting key.
 const TABLES: [(&str, &str, &str); 2] = [
@@ -33,6 +37,11 @@ pub fn stored_tables(config: &Outlet) -> [String; 2] {
     TABLES.map(
         |(name, ..)| if config.cluster.is_some() { format!("{name}_local") } else { name.into() },
     )
+}
+
+/// Makes a plain table drop an insert whose token it has seen.
+pub fn remembering(table: &str) -> String {
+    format!("ALTER TABLE {table} MODIFY SETTING {WINDOW} = {REMEMBERED_INSERTS}")
 }
 
 pub fn statements(config: &Outlet, has_ttl: bool) -> Vec<String> {

@@ -6,10 +6,7 @@ use prometheus::proto::{
 use rocprof_bpf_model::{CallCounts, LATENCY_BUCKETS, latency_bound};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{
-    series::Series,
-    sums::{OutletHealth, Sums},
-};
+use super::{health::OutletHealth, scrapers::News, series::Series, sums::Sums};
 
 const TRIGGERS: [&str; 8] =
     ["api-error", "crash", "fault", "hang", "out-of-memory", "reset", "slow-call", "slow-kernel"];
@@ -43,8 +40,15 @@ fn histogram(counts: &CallCounts) -> Histogram {
     histogram
 }
 
-#[derive(Default)]
-struct Page(Vec<MetricFamily>);
+struct Page {
+    families: Vec<MetricFamily>,
+    news: Option<News>,
+}
+
+/// Every series has a place for a rank and a pod, and most have neither.
+fn is_shown((name, value): &(&str, &str)) -> bool {
+    !(value.is_empty() && ["rank", "pod"].contains(name))
+}
 
 impl Page {
     /// `heading` is the name and then the labels' names. A name that ends in `_total` is a counter's.
@@ -60,7 +64,7 @@ impl Page {
         family.set_name(format!("rocprof_bpf_{name}"));
         family.set_help(help.into());
         for (values, sample) in rows {
-            let labels = words.clone().zip(values).map(|(name, value)| {
+            let labels = words.clone().zip(values).filter(is_shown).map(|(name, value)| {
                 let mut pair = LabelPair::default();
                 pair.set_name(name.into());
                 pair.set_value(value.replace(char::is_control, "\u{fffd}"));
@@ -88,7 +92,7 @@ impl Page {
             family.mut_metric().push(metric);
         }
         if !family.mut_metric().is_empty() {
-            self.0.push(family);
+            self.families.push(family);
         }
     }
 
@@ -99,10 +103,17 @@ impl Page {
         series: &Series<LABELS, T>,
         sample: impl Fn(&T) -> Sample,
     ) {
-        let rows = series
-            .iter()
-            .map(|(labels, it)| (labels.iter().map(|label| &label[..]).collect(), sample(it)));
-        self.add(heading, help, rows);
+        let name = heading.split(' ').next().unwrap_or_default();
+        let zero = T::default();
+        let counts_up = name.ends_with("_total") || matches!(sample(&zero), Sample::Latencies(_));
+        let news = self.news.filter(|_| counts_up);
+        let rows = series.iter().map(|(labels, replica, one)| {
+            let replica = replica.into_iter().flat_map(|replica| [&replica.rank, &replica.pod]);
+            let values = labels.iter().chain(replica).map(|label| &label[..]).collect();
+            let is_new = news.is_some_and(|news| news.has(one.born));
+            (values, sample(if is_new { &zero } else { &one.value }))
+        });
+        self.add(&format!("{heading} rank pod"), help, rows);
     }
 
     fn single(&mut self, name: &str, help: &str, sample: Sample) {
@@ -163,15 +174,18 @@ impl Page {
         self.add("outlet_up outlet", "Whether the last delivery succeeded.", outlets(|it| it.is_up.into()));
         self.add("spool_bytes outlet", "What waits on disk to be delivered.", outlets(|it| it.spool_bytes));
         self.add("sent_events_total outlet", "Events that were delivered.", outlets(|it| it.sent));
+        self.add("nri_up", "Whether new containers are given the shim.", sums.plugin.iter().map(|it| (Vec::new(), number(it.is_up().into()))));
+        self.add("nri_containers_total", "Containers that were given the shim.", sums.plugin.iter().map(|it| (Vec::new(), number(it.containers()))));
         self.single("agent_cpu_seconds_total", "The agent's own processor time.", seconds(cpu.tv_sec as u64 * 1_000_000_000 + cpu.tv_nsec as u64));
         self.single("agent_resident_bytes", "The agent's own memory.", number(pages * rustix::param::page_size() as u64));
     }
 }
 
-pub fn families(sums: &Sums) -> Vec<MetricFamily> {
-    let mut page = Page::default();
+/// The counters among `news` are shown as zero.
+pub fn families(sums: &Sums, news: Option<News>) -> Vec<MetricFamily> {
+    let mut page = Page { families: Vec::new(), news };
     page.workloads(sums);
     page.gpus(sums);
     page.agent(sums);
-    page.0
+    page.families
 }

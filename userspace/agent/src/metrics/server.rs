@@ -1,11 +1,16 @@
 //! `/metrics` and `/healthz`. Nothing here changes anything, or gives out a trace.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use hyper::{
     Request, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderValue},
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT},
     server::conn::http1,
     service::service_fn,
 };
@@ -17,7 +22,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{page, sums::Shared};
+use super::{page, scrapers::Scraper, sums::Shared};
 
 /// An agent whose collector has said nothing for this long is not healthy.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -26,6 +31,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// So that clients cannot use up the descriptors that tracing needs.
 const MAX_CONNECTIONS: usize = 256;
+const MAX_NAME_BYTES: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Server {
@@ -34,10 +40,21 @@ pub struct Server {
     _stop: oneshot::Sender<()>,
 }
 
-fn answer(path: &str, metrics: &Shared) -> (StatusCode, String) {
+/// Prometheus sends this header, as do vmagent and OpenTelemetry's Collector. Others, such as
+/// curl, are not scrapers, and always get the true values.
+fn scraper(headers: &HeaderMap, peer: SocketAddr) -> Option<Scraper> {
+    headers.get("X-Prometheus-Scrape-Timeout-Seconds")?;
+    let name = headers.get(USER_AGENT).map(HeaderValue::as_bytes).unwrap_or_default();
+    Some((peer.ip(), name[..name.len().min(MAX_NAME_BYTES)].into()))
+}
+
+fn answer(path: &str, scraper: Option<Scraper>, metrics: &Shared) -> (StatusCode, String) {
     match path {
         "/metrics" => {
-            let families = page::families(&metrics.lock());
+            let mut sums = metrics.lock();
+            let news = scraper.and_then(|scraper| sums.scrapers.scrape(scraper, Instant::now()));
+            let families = page::families(&sums, news);
+            drop(sums);
             match TextEncoder.encode_to_string(&families) {
                 Ok(text) => (StatusCode::OK, text),
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
@@ -51,9 +68,10 @@ fn answer(path: &str, metrics: &Shared) -> (StatusCode, String) {
     }
 }
 
-async fn serve_client(client: TcpStream, metrics: Shared) {
+async fn serve_client(client: TcpStream, peer: SocketAddr, metrics: Shared) {
     let service = service_fn(|request: Request<_>| {
-        let (status, text) = answer(request.uri().path(), &metrics);
+        let (status, text) =
+            answer(request.uri().path(), scraper(request.headers(), peer), &metrics);
         let mut response = Response::new(text);
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(TEXT_FORMAT));
@@ -75,13 +93,13 @@ async fn accept_clients(listener: TcpListener, metrics: Shared) {
     let mut is_failing = false;
     while let Ok(place) = places.clone().acquire_owned().await {
         match listener.accept().await {
-            Ok((client, _)) => {
+            Ok((client, peer)) => {
                 if std::mem::take(&mut is_failing) {
                     log::info!("serving metrics again");
                 }
                 let metrics = metrics.clone();
                 tokio::spawn(async move {
-                    serve_client(client, metrics).await;
+                    serve_client(client, peer, metrics).await;
                     drop(place);
                 });
             }

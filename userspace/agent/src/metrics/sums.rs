@@ -17,7 +17,10 @@ use rustc_hash::FxHashMap;
 
 use super::{
     drops::Drops,
-    series::{Room, Series, label},
+    health::{PluginHealth, SelfMetrics},
+    replicas::Replicas,
+    scrapers::Scrapers,
+    series::{Replica, Room, Series, label},
 };
 use crate::config;
 
@@ -26,28 +29,6 @@ pub struct Work {
     pub count: u64,
     pub nanoseconds: u64,
     pub bytes: u64,
-}
-
-pub struct RecorderHealth {
-    pub bytes: u64,
-    pub lost_events: u64,
-    pub suppressed_dumps: u64,
-}
-
-pub struct OutletHealth {
-    pub name: &'static str,
-    pub is_up: bool,
-    pub spool_bytes: u64,
-    pub sent: u64,
-    pub lost: u64,
-}
-
-/// What the agent says of itself.
-#[derive(Default)]
-pub struct SelfMetrics {
-    pub events: u64,
-    pub recorder: Option<RecorderHealth>,
-    pub outlets: Vec<OutletHealth>,
 }
 
 /// The labels of each are in `page`.
@@ -76,6 +57,10 @@ pub struct Sums {
     pub lost_by_probes: u64,
     pub gaps: u64,
     pub own: SelfMetrics,
+    pub plugin: Option<Arc<PluginHealth>>,
+    pub scrapers: Scrapers,
+    /// Made anew after each status, so that it follows the configuration and holds no ended process.
+    replicas: Replicas,
     idle_causes: IdleCauses,
     running_kernels: RunningKernels,
     running_steps: RunningSteps,
@@ -107,6 +92,11 @@ impl Sums {
         Room { now: self.now, max_series: self.limits.max_series }
     }
 
+    /// The labels that say whose a series is.
+    fn owner(&mut self, process: ProcessId, view: &View) -> (Arc<str>, Option<Replica>) {
+        (label(view.job(Some(process))), self.replicas.of(process, &self.limits.labels, view))
+    }
+
     pub fn dumped(&mut self, trigger: &'static str) {
         *self.dumps.entry(trigger).or_default() += 1;
     }
@@ -114,19 +104,19 @@ impl Sums {
     fn add_gpu_work(&mut self, activity: &Activity<'_>, dispatch: Option<&Dispatch>, view: &View) {
         let room = self.room();
         let gpu = view.gpu_address(activity.agent());
-        let job = &label(view.job(Some(activity.process.id)));
+        let (ref job, replica) = self.owner(activity.process.id, view);
         if let Some(transfer) = activity.transfer() {
             let direction = transfer.direction.name().to_lowercase().into();
-            self.copies.at([gpu, job, &direction], room).add(activity);
+            self.copies.of_replica([gpu, job, &direction], replica.clone(), room).add(activity);
         } else if let Some(dispatch) = dispatch {
-            self.kernels.at([gpu, job], room).add(activity);
+            self.kernels.of_replica([gpu, job], replica.clone(), room).add(activity);
             self.named_kernels
                 .at([job, &label(view.kernel_name(dispatch.kernel))], room)
                 .add(activity);
         }
         if let Some(span) = activity.busy_span() {
             self.gpu_busy.at([gpu], room).add(span);
-            self.job_busy.at([gpu, job], room).add(span);
+            self.job_busy.of_replica([gpu, job], replica, room).add(span);
         }
     }
 
@@ -150,9 +140,9 @@ impl Sums {
     }
 
     fn add_incident(&mut self, incident: &Incident, view: &View) {
-        let job = &label(view.job(Some(incident.process)));
+        let (ref job, replica) = self.owner(incident.process, view);
         let labels = [view.gpu_address(incident.gpu), job, &incident.what.name().into()];
-        let sum = self.incidents.at(labels, self.room());
+        let sum = self.incidents.of_replica(labels, replica, self.room());
         sum.count += 1;
         sum.nanoseconds = sum.nanoseconds.saturating_add(incident.span.nanoseconds);
     }
@@ -164,6 +154,7 @@ impl Sums {
             Entry::Start(start) => {
                 self.now = start.time;
                 self.fresh_calls.clear();
+                self.replicas = Replicas::default();
                 self.gpu_states.clear();
                 self.running_kernels = RunningKernels::default();
                 self.running_steps = RunningSteps::default();
@@ -192,16 +183,15 @@ impl Sums {
 
     fn take_calls(&mut self, status: &Status, view: &View) {
         let room = self.room();
-        let fresh = self
-            .fresh_calls
-            .drain()
+        let fresh = std::mem::take(&mut self.fresh_calls)
+            .into_iter()
             .map(|((process, function), counts)| (process, function, counts));
         for (process, function, counts) in fresh.chain(status.counted.iter().copied()) {
             let Some(function) = view.definitions().functions.get(&function) else { continue };
-            let job = &label(view.job(Some(process)));
+            let (ref job, replica) = self.owner(process, view);
             self.calls.at([job, &function.name.as_str().into()], room).add(&counts);
             if function.purpose == Purpose::Synchronize {
-                *self.waiting.at([job], room) += counts.nanoseconds;
+                *self.waiting.of_replica([job], replica, room) += counts.nanoseconds;
             }
         }
     }
@@ -210,8 +200,8 @@ impl Sums {
         let room = self.room();
         for (blame, nanoseconds) in self.idle_causes.since_last(status, view) {
             let gpu = view.gpu_address(Some(blame.gpu));
-            let job = &label(view.job(Some(blame.process)));
-            let sum = self.idle.at([gpu, job, &blame.cause.name().into()], room);
+            let (ref job, replica) = self.owner(blame.process, view);
+            let sum = self.idle.of_replica([gpu, job, &blame.cause.name().into()], replica, room);
             *sum = sum.saturating_add(nanoseconds);
         }
     }
@@ -222,15 +212,17 @@ impl Sums {
         for (kernel, ran) in self.running_kernels.at(status, view) {
             let gpu = view.gpu_address(kernel.agent());
             self.gpu_busy.at([gpu], room).add(ran);
-            self.job_busy.at([gpu, &label(view.job(Some(kernel.process.id)))], room).add(ran);
+            let (job, replica) = self.owner(kernel.process.id, view);
+            self.job_busy.of_replica([gpu, &job], replica, room).add(ran);
         }
     }
 
     fn take_steps(&mut self, status: &Status, view: &View) {
         let room = self.room();
         for (process, steps) in self.running_steps.since_last(status) {
+            let (job, replica) = self.owner(process, view);
             for step in steps {
-                let sum = self.steps.at([&label(view.job(Some(process)))], room);
+                let sum = self.steps.of_replica([&job], replica.clone(), room);
                 sum.count += 1;
                 sum.nanoseconds = sum.nanoseconds.saturating_add(step.ran.length());
             }
@@ -250,32 +242,38 @@ impl Sums {
 
     fn take_gauges(&mut self, status: &Status, view: &View) {
         let room = self.room();
-        let job_of = |process| label(view.job(process));
         self.memory = Series::default();
         self.processes = Series::default();
         self.oldest_unfinished = Series::default();
         for &(process, agent, bytes) in &status.memory {
             if view.is_gpu(agent) {
+                let (job, replica) = self.owner(process, view);
                 let sum =
-                    self.memory.at([view.gpu_address(Some(agent)), &job_of(Some(process))], room);
+                    self.memory.of_replica([view.gpu_address(Some(agent)), &job], replica, room);
                 *sum = sum.saturating_add(bytes);
             }
         }
         for entry in status.open.iter().map(|event| view.entry(event)) {
-            if let Entry::Remark(Remark { process, subject: Subject::Coverage(level), .. }) = entry
+            if let Entry::Remark(Remark {
+                process: Some(process),
+                subject: Subject::Coverage(level),
+                ..
+            }) = entry
             {
                 let level = match level {
                     Level::Calls => "calls",
                     Level::Launches => "launches",
                     Level::GpuTimes => "gpu_times",
                 };
-                *self.processes.at([&job_of(process), &level.into()], room) += 1;
+                let (job, replica) = self.owner(process, view);
+                *self.processes.of_replica([&job, &level.into()], replica.clone(), room) += 1;
                 // A workload with nothing unfinished has the series too.
-                self.oldest_unfinished.at([&job_of(process)], room);
+                self.oldest_unfinished.of_replica([&job], replica, room);
             } else if let Entry::Activity(activity) = entry
                 && let Some(so_far) = activity.unfinished()
             {
-                let oldest = self.oldest_unfinished.at([&job_of(Some(activity.process.id))], room);
+                let (job, replica) = self.owner(activity.process.id, view);
+                let oldest = self.oldest_unfinished.of_replica([&job], replica, room);
                 *oldest = so_far.nanoseconds.max(*oldest);
             }
         }
@@ -285,6 +283,7 @@ impl Sums {
         self.now = status.time;
         self.last_status = Some(Instant::now());
         self.own = own;
+        self.replicas = Replicas::default();
         let before = self.now.minus(self.limits.expire_after.as_nanos() as u64);
         self.job_busy.expire(before);
         self.idle.expire(before);

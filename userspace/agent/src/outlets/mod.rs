@@ -2,10 +2,14 @@
 //!
 //! - `sender`: the thread that empties a spool, in order, and tries until it succeeds.
 //! - `batch`: a part, as read back for sending.
-//! - `rows`, and `spans` with `otlp`: what ClickHouse and OpenTelemetry make of it.
+//! - `ledger`: which parts, and how much of the next, have been delivered.
+//! - `rows`: what ClickHouse makes of a part.
+//! - `spans`, `resources` and `otlp`: what OpenTelemetry makes of it.
 
 mod batch;
+mod ledger;
 mod otlp;
+mod resources;
 mod rows;
 mod sender;
 mod spans;

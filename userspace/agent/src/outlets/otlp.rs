@@ -92,7 +92,7 @@ pub struct Status {
     pub code: i32,
 }
 
-#[derive(Message)]
+#[derive(PartialEq, Message)]
 pub struct KeyValue {
     #[prost(string, tag = "1")]
     key: String,
@@ -100,20 +100,39 @@ pub struct KeyValue {
     value: AnyValue,
 }
 
-#[derive(Message)]
+#[derive(PartialEq, Message)]
 struct AnyValue {
     #[prost(string, optional, tag = "1")]
     text: Option<String>,
     #[prost(uint64, optional, tag = "3")]
     number: Option<u64>,
+    #[prost(message, optional, tag = "5")]
+    list: Option<ArrayValue>,
+}
+
+#[derive(PartialEq, Message)]
+struct ArrayValue {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<AnyValue>,
+}
+
+impl AnyValue {
+    fn of_text(text: impl ToString) -> Self {
+        Self { text: Some(text.to_string()), ..Self::default() }
+    }
 }
 
 impl KeyValue {
     pub fn text(key: &str, text: impl ToString) -> Self {
-        Self { key: key.into(), value: AnyValue { text: Some(text.to_string()), number: None } }
+        Self { key: key.into(), value: AnyValue::of_text(text) }
     }
 
     pub fn number(key: &str, number: u64) -> Self {
-        Self { key: key.into(), value: AnyValue { text: None, number: Some(number) } }
+        Self { key: key.into(), value: AnyValue { number: Some(number), ..AnyValue::default() } }
+    }
+
+    pub fn list_of_one(key: &str, text: &str) -> Self {
+        let list = Some(ArrayValue { values: vec![AnyValue::of_text(text)] });
+        Self { key: key.into(), value: AnyValue { list, ..AnyValue::default() } }
     }
 }

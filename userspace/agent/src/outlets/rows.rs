@@ -1,7 +1,8 @@
 //! Puts a batch into ClickHouse: a row for each event, and then the batch itself.
 //!
 //! A batch always gives the same rows in the same order. So after any doubt, the server is asked
-//! how many of them it has, and is sent the rest.
+//! how many of them it has, and is sent the rest. A replica that lags may count too few. Each
+//! insert therefore has the same bounds every time, and a token by which the server knows it.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use anyhow::Result;
 use rocprof_bpf_model::{GapReason, ProcessId, Span, label};
 use rocprof_bpf_view::{Activity, Detail, Entry, Subject, View};
 
-use super::{batch::Batch, sender::Destination};
+use super::{batch::Batch, ledger::Share, sender::Destination};
 use crate::clickhouse::{Insert, Key, Row, Store};
 
 const ROWS_PER_INSERT: u32 = 250_000;
@@ -131,7 +132,7 @@ impl Rows {
 }
 
 impl Destination for Rows {
-    fn deliver(&mut self, batch: &Batch) -> Result<u64> {
+    fn deliver(&mut self, batch: &Batch, _: Share, _: &mut dyn FnMut(Share)) -> Result<()> {
         let start = &batch.start;
         let sound_since = self.sound_since.take().filter(|it| it.elapsed() < UPKEEP);
         let last_ns = start.unix(batch.end);
@@ -154,6 +155,6 @@ impl Destination for Rows {
             self.store.insert("batches", &key, insert)?;
         }
         self.sound_since = sound_since.or(Some(Instant::now()));
-        Ok(0)
+        Ok(())
     }
 }

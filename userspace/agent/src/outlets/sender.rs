@@ -11,21 +11,26 @@ use std::{
 };
 
 use anyhow::Result;
-use rocprof_bpf_model::Time;
-use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
-use crate::parts::{Folder, Stored};
+use super::{
+    batch::Batch,
+    ledger::{Ledger, Share},
+};
+use crate::{
+    parts::{Folder, Stored},
+    remote::Refusal,
+};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A server that asks for longer is tried again after this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// How long an agent that is ending waits for its last parts to leave.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
 pub trait Destination: Send {
-    /// It may be given a batch again, of which it has delivered any share. Returns the events that
-    /// were refused for good.
-    fn deliver(&mut self, batch: &Batch) -> Result<u64>;
+    /// After a failure it is given the batch again, with the share that it last reported.
+    fn deliver(&mut self, batch: &Batch, done: Share, report: &mut dyn FnMut(Share)) -> Result<()>;
 }
 
 #[derive(Default)]
@@ -34,16 +39,6 @@ pub struct Progress {
     pub sent: AtomicU64,
     pub refused: AtomicU64,
     pub is_failing: AtomicBool,
-}
-
-/// The last part that was delivered.
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    trace: u64,
-    start: Time,
-    /// `None` if it was cut short.
-    end: Option<Time>,
-    unix_end: u64,
 }
 
 enum News {
@@ -59,41 +54,45 @@ pub struct Sender {
 struct Worker {
     name: &'static str,
     spool: Folder,
+    ledger: Ledger,
     sealed_below: u64,
     destination: Box<dyn Destination>,
     progress: Arc<Progress>,
+    /// It doubles with each failure, until the server takes something.
+    pause: Duration,
 }
 
 impl Worker {
     fn deliver(&mut self, mut batch: Batch) -> Result<()> {
-        let path = self.spool.path().join("receipt");
-        let draft = self.spool.path().join("receipt.new");
-        let last: Option<Receipt> =
-            fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        if last.as_ref().is_some_and(|receipt| {
-            (receipt.trace, receipt.start) == (batch.trace, batch.start.time)
-        }) {
+        let last = self.ledger.receipt();
+        if last.as_ref().is_some_and(|receipt| receipt.is_for(&batch)) {
             return Ok(());
         }
-        batch.gap_since = last
-            .filter(|receipt| (receipt.trace, receipt.end) != (batch.trace, Some(batch.start.time)))
-            .map(|it| it.unix_end);
-        let refused = self.destination.deliver(&batch)?;
-        self.progress.refused.fetch_add(refused, Relaxed);
-        self.progress.sent.fetch_add(batch.events.saturating_sub(refused), Relaxed);
-        let Batch { trace, start, end, is_whole, .. } = batch;
-        // The last second of one that was cut short may be incomplete.
-        let unix_end =
-            start.unix(if is_whole { end } else { end.minus(1_000_000_000).max(start.time) });
-        // With a full disk, it is better to make room than to have a receipt.
-        let receipt = serde_json::to_vec(&Receipt {
-            trace,
-            start: start.time,
-            end: is_whole.then_some(end),
-            unix_end,
+        batch.gap_since = last.and_then(|receipt| receipt.gap_before(&batch));
+        let done = self.ledger.share_of(&batch);
+        let mut refused = done.refused;
+        self.destination.deliver(&batch, done, &mut |share| {
+            self.ledger.note_share(&batch, share);
+            self.progress.refused.fetch_add(share.refused - refused, Relaxed);
+            refused = share.refused;
+            self.pause = SHORTEST_PAUSE;
         })?;
-        let _ = fs::write(&draft, receipt).and_then(|()| fs::rename(draft, path));
+        self.pause = SHORTEST_PAUSE;
+        self.progress.sent.fetch_add(batch.events.saturating_sub(refused), Relaxed);
+        self.ledger.note_delivered(&batch);
         Ok(())
+    }
+
+    /// Spread out, so that a fleet does not return all at once.
+    fn wait_after(&mut self, error: &anyhow::Error) -> Duration {
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        let own = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        match error.downcast_ref::<Refusal>().and_then(|refusal| refusal.retry_after) {
+            Some(asked) => {
+                own.max(asked.min(LONGEST_RETRY_AFTER).mul_f64(1.0 + fastrand::f64() / 8.0))
+            }
+            None => own,
+        }
     }
 
     fn empty_spool(&mut self) -> Result<()> {
@@ -120,7 +119,6 @@ impl Worker {
     }
 
     fn run(mut self, news: &mpsc::Receiver<News>) {
-        let mut pause = SHORTEST_PAUSE;
         let mut next_try = Some(Instant::now());
         loop {
             match news.recv_timeout(
@@ -145,12 +143,7 @@ impl Worker {
                         (Ok(()), true) => log::info!(outlet; "delivering again"),
                         _ => {}
                     }
-                    pause =
-                        if outcome.is_ok() { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-                    // Spread out, so that a fleet does not return all at once.
-                    next_try = outcome
-                        .is_err()
-                        .then(|| Instant::now() + pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+                    next_try = outcome.err().map(|error| Instant::now() + self.wait_after(&error));
                 }
             }
         }
@@ -167,7 +160,15 @@ impl Sender {
         let (news, inbox) = mpsc::channel();
         let progress = Arc::new(Progress::default());
         progress.spool_bytes.store(spool.list()?.iter().map(|it| it.bytes).sum(), Relaxed);
-        let worker = Worker { name, spool, sealed_below, destination, progress: progress.clone() };
+        let worker = Worker {
+            name,
+            ledger: Ledger(spool.path().into()),
+            spool,
+            sealed_below,
+            destination,
+            progress: progress.clone(),
+            pause: SHORTEST_PAUSE,
+        };
         std::thread::spawn(move || worker.run(&inbox));
         Ok(Self { news, progress })
     }

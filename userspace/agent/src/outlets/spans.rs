@@ -12,50 +12,26 @@ use std::{
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
-use rocprof_bpf_model::{self as model, GapReason, Incident, Process, ProcessId, arguments, label};
+use rocprof_bpf_model::{self as model, GapReason, Incident, ProcessId, arguments};
 use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Subject, View};
 
 use super::{
     batch::Batch,
+    ledger::Share,
     otlp::{self, KeyValue, Span},
+    resources::resource,
     sender::Destination,
 };
 use crate::remote::{Refusal, Remote};
 
 /// Collectors take 4 MiB at once unless they are told otherwise.
 const REQUEST_BYTES: usize = 2 << 20;
-const RESOURCE_KEYS: [(&str, &str); 10] = [
-    (label::USER, "process.owner"),
-    (label::CONTAINER_ID, "container.id"),
-    (label::CONTAINER, "container.name"),
-    (label::IMAGE, "container.image.name"),
-    (label::POD, "k8s.pod.name"),
-    (label::POD_UID, "k8s.pod.uid"),
-    (label::NAMESPACE, "k8s.namespace.name"),
-    (label::CGROUP, "process.linux.cgroup"),
-    (label::SLURM_JOB, "rocprof.slurm_job"),
-    (label::RANK, "rocprof.rank"),
-];
+/// The answers after which the specification lets a client try again.
+const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
+/// The specification would drop these spans too. A new credential mends the fault, so they wait.
+const UNAUTHORIZED: [u16; 2] = [401, 403];
 
 pub struct Spans(pub Remote);
-
-fn resource(host: &str, process: Option<&Process>) -> otlp::Resource {
-    let service = process.map_or("rocprof-bpf".into(), Process::job);
-    let mut attributes =
-        vec![KeyValue::text("host.name", host), KeyValue::text("service.name", service)];
-    if let Some(process) = process {
-        attributes.push(KeyValue::number("process.pid", process.pid.host.into()));
-        attributes.push(KeyValue::text("process.executable.name", &process.name));
-        attributes.extend(
-            RESOURCE_KEYS
-                .iter()
-                .filter_map(|(label, key)| Some(KeyValue::text(key, process.label(label)?))),
-        );
-        let in_pod = process.label(label::POD).and(process.label(label::CONTAINER));
-        attributes.extend(in_pod.map(|name| KeyValue::text("k8s.container.name", name)));
-    }
-    otlp::Resource { attributes }
-}
 
 fn id_of(what: impl Hash) -> [u8; 8] {
     let mut hasher = DefaultHasher::new();
@@ -178,6 +154,10 @@ fn span_of(entry: Entry<'_>, batch: &Batch, view: &View) -> Option<(Option<Proce
 
 type Pending = BTreeMap<Option<ProcessId>, (otlp::Resource, Vec<Span>)>;
 
+fn is_final(refusal: &Refusal) -> bool {
+    !RETRYABLE.contains(&refusal.status) && !UNAUTHORIZED.contains(&refusal.status)
+}
+
 impl Spans {
     /// Returns how many were refused for good.
     fn send(&self, pending: Pending) -> Result<u64> {
@@ -192,17 +172,13 @@ impl Spans {
         match self.0.post(path, &[], &headers, &body.finish()?) {
             Ok(reply) => {
                 let mut bytes = Vec::new();
-                reply.take(1 << 16).read_to_end(&mut bytes)?;
+                // The status has said that they were taken, so they are not sent again.
+                let _ = reply.take(1 << 16).read_to_end(&mut bytes);
                 let partial =
                     otlp::Response::decode(&bytes[..]).ok().and_then(|it| it.partial_success);
                 Ok(partial.map_or(0, |it| it.rejected_spans.min(count)))
             }
-            // Any other refusal can be put right at one end or the other, so the spool waits.
-            Err(error)
-                if error
-                    .downcast_ref::<Refusal>()
-                    .is_some_and(|refusal| [400, 413].contains(&refusal.status)) =>
-            {
+            Err(error) if error.downcast_ref().is_some_and(is_final) => {
                 log::error!(spans = count, error:% = format!("{error:#}"); "spans were refused");
                 Ok(count)
             }
@@ -212,12 +188,16 @@ impl Spans {
 }
 
 impl Destination for Spans {
-    fn deliver(&mut self, batch: &Batch) -> Result<u64> {
+    fn deliver(&mut self, batch: &Batch, done: Share, report: &mut dyn FnMut(Share)) -> Result<()> {
         let start = &batch.start;
         let mut pending = Pending::new();
         let mut pending_bytes = 0;
-        let mut refused = 0;
+        let mut share = Share { entries: 0, ..done };
         let mut add = |entry: Entry<'_>, view: &View| {
+            share.entries += 1;
+            if share.entries <= done.entries {
+                return Ok(());
+            }
             let Some((owner, span)) = span_of(entry, batch, view) else { return Ok(()) };
             pending_bytes += span.encoded_len();
             let (_, spans) = pending.entry(owner).or_insert_with(|| {
@@ -226,7 +206,8 @@ impl Destination for Spans {
             });
             spans.push(span);
             if pending_bytes >= REQUEST_BYTES {
-                refused += self.send(std::mem::take(&mut pending))?;
+                share.refused += self.send(std::mem::take(&mut pending))?;
+                report(share);
                 pending_bytes = 0;
             }
             Ok(())
@@ -237,6 +218,8 @@ impl Destination for Spans {
             add(Entry::Remark(Remark { process: None, span, subject }), &View::default())?;
         }
         batch.each(add)?;
-        Ok(refused + self.send(pending)?)
+        share.refused += self.send(pending)?;
+        report(share);
+        Ok(())
     }
 }

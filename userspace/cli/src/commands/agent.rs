@@ -13,6 +13,7 @@ use rocprof_bpf_model::{Event, Status};
 use tokio::signal::unix::SignalKind;
 
 use crate::{
+    embedded,
     invoker::Invoker,
     logging, privileges,
     request::{self, agent::StateDir},
@@ -77,6 +78,7 @@ fn read(arguments: &Arguments, invoker: &Invoker) -> Result<Configs> {
 fn reload(daemon: &mut Daemon, configs: &mut Configs, new: Result<Configs>) -> Result<bool> {
     let new = new?;
     daemon.configure(&new.agent)?;
+    daemon.serve_pods(|| embedded::unpack_for_pods(&new.agent.state_dir))?;
     log::info!(listen:% = daemon.address(); "reloaded");
     let has_new_flags = new.agent.trace_flags != configs.agent.trace_flags;
     *configs = new;
@@ -125,7 +127,9 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
         let (time, unix) = clock::both();
         (time, unix, clock::quality())
     };
-    let agent = RefCell::new(Daemon::start(&configs.agent, clock)?);
+    let mut daemon = Daemon::start(&configs.agent, clock)?;
+    daemon.serve_pods(|| embedded::unpack_for_pods(&configs.agent.state_dir))?;
+    let agent = RefCell::new(daemon);
     runtime()?.block_on(serve(&agent, configs, || read(arguments, invoker)))?;
     agent.borrow().finish();
     log::info!("stopped");

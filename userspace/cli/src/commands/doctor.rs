@@ -79,7 +79,11 @@ fn kernel(report: &mut Report) {
 }
 
 fn gpus(report: &Report) {
-    let gpus: Vec<_> = topology::read()
+    let agents = topology::read();
+    if let Some(complaint) = topology::complaint(&agents) {
+        report.warn("GPUs", &complaint);
+    }
+    let gpus: Vec<_> = agents
         .into_iter()
         .filter_map(|agent| Some(format!("{} at {}", agent.name, agent.pci?)))
         .collect();

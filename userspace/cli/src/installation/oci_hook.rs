@@ -2,12 +2,12 @@
 
 use std::io::{self, Read, Write};
 
+pub use rocprof_bpf_agent::pods::MOUNT_OPTIONS;
 use serde_json::{Value, json};
 
 use super::shim::{FOLDER, assignments};
 
 pub const COMMAND: &str = "__oci-hook";
-pub const MOUNT_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
 
 fn with_shim(config: &[u8], folder: &str) -> Option<Vec<u8>> {
     let mut config: Value = serde_json::from_slice(config).ok()?;

@@ -9,6 +9,7 @@ use rocprof_bpf_model::Domain;
 
 use super::{collect::CollectRequest, domains, folders::folders_to_probe};
 use crate::{
+    embedded,
     flags::{Key, TraceFlags, table},
     invoker::Invoker,
     text_file,
@@ -99,8 +100,9 @@ pub fn tracing(
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));
         tracing.max_overhead = None;
     }
-    let library_folders =
+    let mut library_folders =
         if only_checks { Vec::new() } else { folders_to_probe(invoker, &settings) };
+    library_folders.push(embedded::folder_for_pods(&config.state_dir));
     Ok(collector::Config {
         reports_status: true,
         only_counts_calls: config.metrics.only,

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod describer;
+pub(crate) mod environment;
 pub(crate) mod gpu_files;
 pub mod libraries;
 pub mod maps;

@@ -15,6 +15,12 @@ pub fn read(pid: u32, file: &str, limit: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// The path of its program, even if that has been deleted.
+pub fn executable(pid: u32) -> Option<String> {
+    let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    Some(path.to_string_lossy().trim_end_matches(" (deleted)").into())
+}
+
 /// The first word after `key:` in the status of a process or thread.
 pub fn status_word(pid: u32, key: &str) -> Option<String> {
     let status = read(pid, "status", 64 << 10);

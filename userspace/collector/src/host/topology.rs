@@ -1,6 +1,6 @@
 //! The host's CPU and GPU nodes, from the KFD driver.
 
-use std::fs;
+use std::{fs, ops::Range};
 
 use rocprof_bpf_model::{Agent, AgentPart, PciAddress};
 
@@ -40,7 +40,25 @@ fn node(node: u32) -> Option<Agent> {
     Some(agent)
 }
 
+fn numbers() -> Range<u32> {
+    0..fs::read_dir(NODES).map_or(0, Iterator::count) as u32
+}
+
 /// Empty without the driver. The agents have no ids yet.
 pub fn read() -> Vec<Agent> {
-    (0..fs::read_dir(NODES).map_or(0, Iterator::count) as u32).filter_map(node).collect()
+    numbers().filter_map(node).collect()
+}
+
+/// What to tell the user, if `known` lacks a node. The driver hides each GPU from the processes
+/// whose cgroup may not open it.
+pub fn complaint(known: &[Agent]) -> Option<String> {
+    let is_missing = |node: &u32| known.iter().all(|agent| agent.node != *node);
+    let missing: Vec<_> = numbers().filter(is_missing).map(|node| node.to_string()).collect();
+    let nodes = missing.join(", ");
+    (!missing.is_empty()).then(|| {
+        format!(
+            "cannot read node {nodes} of the GPU topology, so such a GPU is known only once a \
+             traced job uses it: give this process's cgroup every /dev/dri/renderD*"
+        )
+    })
 }

@@ -6,7 +6,7 @@ use std::{
     io::{BufRead, BufReader},
 };
 
-use crate::host::process;
+use crate::host::{environment::Environment, process};
 
 /// The kernel's function that puts that right, wherever the fix has been backported to.
 const FIX: &str = "shstk_update_last_frame";
@@ -40,10 +40,7 @@ fn has_or_asks_for_one(status: &str, environment: &str) -> bool {
 }
 
 pub fn is_used_by(pid: u32) -> bool {
-    has_or_asks_for_one(
-        &process::read(pid, "status", 64 << 10),
-        &process::read(pid, "environ", 1 << 20),
-    )
+    has_or_asks_for_one(&process::read(pid, "status", 64 << 10), &Environment::of(pid).0)
 }
 
 #[cfg(test)]

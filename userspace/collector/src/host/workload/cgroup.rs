@@ -10,10 +10,19 @@ const CONTAINER_PREFIXES: [&str; 6] =
 
 /// From `/proc/PID/cgroup`: the unified hierarchy first, and none that is the root.
 pub fn paths(file: &str) -> impl Iterator<Item = &str> {
-    file.lines().rev().filter_map(|line| line.splitn(3, ':').nth(2)).filter(|path| *path != "/")
+    memberships(file).map(|(_, path)| path)
 }
 
-fn container_id(name: &str) -> Option<&str> {
+/// Each path, with the number and controllers of its hierarchy.
+fn memberships(file: &str) -> impl Iterator<Item = (&str, &str)> {
+    let both = file.lines().rev().filter_map(|line| {
+        let (colon, _) = line.match_indices(':').nth(1)?;
+        Some((&line[..colon], &line[colon + 1..]))
+    });
+    both.filter(|(_, path)| *path != "/")
+}
+
+pub fn container_id(name: &str) -> Option<&str> {
     let name = name.rsplit(':').next()?.trim_end_matches(".scope");
     let (prefix, id) = name.split_at_checked(name.len().checked_sub(64)?)?;
     (CONTAINER_PREFIXES.contains(&prefix) && id.bytes().all(|it| it.is_ascii_hexdigit()))
@@ -35,6 +44,8 @@ pub fn owner(path: &str) -> Option<u32> {
 
 pub fn labels(file: &str) -> Labels {
     let mut labels = Labels::new();
+    let hierarchy = memberships(file).next().filter(|(hierarchy, _)| *hierarchy != "0:");
+    labels.extend(hierarchy.map(|(hierarchy, _)| (label::CGROUP_HIERARCHY, hierarchy.into())));
     for path in paths(file) {
         let names = || path.split('/');
         // What lies inside a container's cgroup is the container's own choice, and could pose.

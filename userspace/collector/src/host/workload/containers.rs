@@ -12,10 +12,14 @@ use serde_json::Value;
 use super::{Labels, cgroup};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
-const CONTAINERD: [&str; 2] = [
-    "run/containerd/io.containerd.runtime.v2.task",
-    "run/k3s/containerd/io.containerd.runtime.v2.task",
+/// Where containerd keeps its state: by itself, under k3s and RKE2, under k0s, and under MicroK8s.
+const CONTAINERD: [&str; 4] = [
+    "run/containerd",
+    "run/k3s/containerd",
+    "run/k0s/containerd",
+    "var/snap/microk8s/common/run/containerd",
 ];
+const BUNDLES: &str = "io.containerd.runtime.v2.task";
 /// Of CRI-O and Podman.
 const STORAGE: [&str; 2] = ["run/containers/storage", "var/lib/containers/storage"];
 
@@ -81,8 +85,10 @@ pub fn of_engine(root: &Path, id: &str, home: Option<&str>) -> Option<Labels> {
     let rootless =
         home.map(|home| format!("{}/.local/share/containers/storage", home.trim_matches('/')));
     let storages = || STORAGE.iter().copied().chain(rootless.as_deref()).map(|it| root.join(it));
-    let namespaces =
-        CONTAINERD.iter().filter_map(|folder| root.join(folder).read_dir().ok()).flatten();
+    let namespaces = CONTAINERD
+        .iter()
+        .filter_map(|folder| root.join(folder).join(BUNDLES).read_dir().ok())
+        .flatten();
     let bundles = (namespaces.flatten().map(|namespace| namespace.path().join(id)))
         .chain(storages().map(|storage| storage.join(format!("overlay-containers/{id}/userdata"))));
     of_docker(root, id)
@@ -143,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_each_engines_files() {
+    fn reads_the_files_of_docker_podman_and_cri_o() {
         let docker = json!({"Name": "/web", "Config": {"Image": "vllm:1", "Labels": null}});
         let moved = ("etc/docker/daemon.json", json!({"data-root": "/big"}));
         let plain = ["container=web", "image=vllm:1"];
@@ -155,13 +161,6 @@ mod tests {
         assert_eq!(described(&[(file, podman)]), plain);
 
         let in_pod = ["container=web", "image=vllm:1", "namespace=ml", "pod=web-0"];
-        let containerd = json!({"annotations": {
-            "io.kubernetes.cri.container-name": "web", "io.kubernetes.cri.image-name": "vllm:1",
-            "io.kubernetes.cri.sandbox-name": "web-0", "io.kubernetes.cri.sandbox-namespace": "ml",
-        }});
-        let file = "run/containerd/io.containerd.runtime.v2.task/k8s.io/c0ffee/config.json";
-        assert_eq!(described(&[(file, containerd)]), in_pod);
-
         let crio = json!({"annotations": {
             "io.kubernetes.container.name": "web", "io.kubernetes.cri-o.ImageName": "vllm:1",
             "io.kubernetes.pod.name": "web-0", "io.kubernetes.pod.namespace": "ml",

@@ -2,17 +2,19 @@
 //!
 //! - `cgroup`: what the names of its cgroups say.
 //! - `containers`: what the container runtimes' files say.
+//! - `slurm`: the job's number, where the cgroup does not have it.
 //! - `users`: the host's name for a user id.
 
 mod cgroup;
 mod containers;
+mod slurm;
 mod users;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use rocprof_bpf_model::label;
 
-use super::process;
+use super::{environment::Environment, process};
 pub use users::user_id;
 
 pub type Labels = BTreeMap<&'static str, String>;
@@ -35,17 +37,11 @@ pub const SIZE_VARIABLES: [&str; 6] = [
     "MPI_SIZE",
     "SLURM_NTASKS",
 ];
-const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
 const MAX_LABEL_BYTES: usize = 512;
 
 /// Only numbers are taken, so no other part of an environment can reach a trace.
-fn from_environment(environment: &str) -> Labels {
-    let number = |name: &&str| {
-        let mut values = environment
-            .split('\0')
-            .filter_map(|variable| variable.strip_prefix(*name)?.strip_prefix('='));
-        values.next()?.parse::<u64>().ok()
-    };
+fn from_environment(environment: &Environment) -> Labels {
+    let number = |name: &&str| environment.get(name)?.parse::<u64>().ok();
     let keys = [
         (label::RANK, &RANK_VARIABLES[..]),
         (label::SLURM_JOB, &["SLURM_JOB_ID"]),
@@ -55,11 +51,33 @@ fn from_environment(environment: &str) -> Labels {
     found.into_iter().flatten().collect()
 }
 
+/// These controllers' pods cannot be told from their names alone, but each is given a variable.
+/// The answer is a part of the pod's name, so again no text of the environment is taken.
+fn pod_owner<'a>(pod: &'a str, environment: &Environment) -> Option<&'a str> {
+    let set = || {
+        let leader = environment.get("LWS_LEADER_ADDRESS")?.split('.').next()?;
+        Some(leader.rsplit_once('-')?.0)
+    };
+    let cluster = || {
+        let cluster = environment.get("RAY_CLUSTER_NAME")?;
+        // A RayJob or RayService makes a cluster for each run.
+        Some(cluster.split_once("-raycluster-").map_or(cluster, |(job, _)| job))
+    };
+    let owner = set().or_else(cluster)?;
+    pod.strip_prefix(owner)?.starts_with('-').then(|| &pod[..owner.len()])
+}
+
 /// `roots` are from [`super::roots`].
 pub fn labels(pid: u32, uid: u32, roots: &[PathBuf]) -> Labels {
-    let mut labels = from_environment(&process::read(pid, "environ", MAX_ENVIRONMENT_BYTES));
+    let environment = Environment::of(pid);
+    let mut labels = from_environment(&environment);
+    labels.extend(process::executable(pid).map(|path| (label::EXECUTABLE, path)));
     let cgroups = process::read(pid, "cgroup", 64 << 10);
     labels.extend(cgroup::labels(&cgroups));
+    if let Some(job) = cgroup::paths(&cgroups).find_map(slurm::Job::of) {
+        let number = job.number(pid).or_else(|| labels.remove(label::SLURM_JOB));
+        labels.insert(label::SLURM_JOB, number.unwrap_or_else(|| job.sluid.into()));
+    }
     let id = labels.get(label::CONTAINER_ID).cloned();
     let owner = cgroup::paths(&cgroups).find_map(cgroup::owner);
     let home = owner.and_then(|uid| users::account(uid, roots)).map(|account| account.home);
@@ -72,6 +90,8 @@ pub fn labels(pid: u32, uid: u32, roots: &[PathBuf]) -> Labels {
     for (key, value) in described.into_iter().flatten() {
         labels.entry(key).or_insert(value);
     }
+    let owner = labels.get(label::POD).and_then(|pod| pod_owner(pod, &environment));
+    labels.extend(owner.map(|owner| (label::POD_OWNER, owner.to_owned())));
     labels.extend(users::account(uid, roots).map(|account| (label::USER, account.name)));
     labels
         .values_mut()
@@ -93,6 +113,20 @@ mod tests {
         let environment =
             "TOKEN=1\0LOCAL_RANK=9\0SLURM_PROCID=2\0RANK=secret\0PMI_RANK=3\0SLURM_JOB_ID=77";
         let expected = [(label::RANK, "3".into()), (label::SLURM_JOB, "77".into())];
-        assert_eq!(from_environment(environment), expected.into());
+        assert_eq!(from_environment(&Environment(environment.into())), expected.into());
+    }
+
+    #[test]
+    fn a_set_or_a_cluster_is_believed_only_if_the_pods_name_begins_with_it() {
+        let owner = |pod, variable: &str| pod_owner(pod, &Environment(variable.into()));
+        for pod in ["run-7-0", "run-7-0-1"] {
+            assert_eq!(owner(pod, "LWS_LEADER_ADDRESS=run-7-0.run-7.ml"), Some("run-7"));
+        }
+        for pod in ["rl-head-x7k2p", "rl-gpu-group-worker-x7k2p", "rl-worker-gpu-group-x7k2p"] {
+            assert_eq!(owner(pod, "RAY_CLUSTER_NAME=rl"), Some("rl"));
+        }
+        let of_a_job = "RAY_CLUSTER_NAME=rl-raycluster-b2c4d";
+        assert_eq!(owner("rl-raycluster-b2c4d-head-x7k2p", of_a_job), Some("rl"));
+        assert_eq!(owner("mine-0", "RAY_CLUSTER_NAME=theirs"), None);
     }
 }
