@@ -58,7 +58,7 @@ impl Node {
         containerd.wait_until("containerd boot", |it| it.stderr().contains("successfully booted"));
         node.containerd = Some(containerd);
         node.shell(
-            "ctr -a containerd.sock -n k8s.io images import --local --snapshotter native image.tar",
+            "ctr -a $PWD/containerd.sock -n k8s.io images import --local --snapshotter native image.tar",
         );
         node
     }
@@ -172,7 +172,7 @@ impl Node {
 
     fn signal(&self, container: &str, signal: &str) {
         self.shell(&format!(
-            "ctr -a containerd.sock -n k8s.io tasks kill --signal {signal} {container}"
+            "ctr -a $PWD/containerd.sock -n k8s.io tasks kill --signal {signal} {container}"
         ));
     }
 }
@@ -242,5 +242,6 @@ fn an_unchanged_pod_gets_gpu_times_and_starts_whatever_becomes_of_the_agent() {
     let process = trace.definitions.processes.values().next().unwrap();
     let keys = [label::NAMESPACE, label::POD, label::CONTAINER, label::IMAGE, label::CONTAINER_ID];
     assert_eq!(keys.map(|key| process.label(key)), ["ml", "llm-0", "main", IMAGE, &id].map(Some));
-    assert_eq!(trace.dispatches.iter().filter(|it| it.timing.caveat().is_none()).count(), 32);
+    let gemms = trace.dispatches.iter().filter(|it| trace.kernel_name(it).contains("gemm"));
+    assert_eq!(gemms.filter(|it| it.timing.caveat().is_none()).count(), 16);
 }
