@@ -6,6 +6,15 @@
 
 #include <hip/hip_runtime.h>
 
+// Newer GPUs lack the instruction, and older compilers lack the function that knows what they have.
+__device__ inline uint64_t wall_clock_ticks() {
+#if HIP_VERSION_MAJOR >= 6
+    return wall_clock64();
+#else
+    return __builtin_amdgcn_s_memrealtime();
+#endif
+}
+
 __device__ inline void run(const job &work) {
     if (threadIdx.x + threadIdx.y + blockIdx.x + blockIdx.y + blockIdx.z != 0) {
         return;
@@ -17,8 +26,8 @@ __device__ inline void run(const job &work) {
         return;
     }
     const uint64_t ns_per_tick = 10;
-    const uint64_t start = __builtin_amdgcn_s_memrealtime();
-    while ((__builtin_amdgcn_s_memrealtime() - start) * ns_per_tick < work.duration_ns) {
+    const uint64_t start = wall_clock_ticks();
+    while ((wall_clock_ticks() - start) * ns_per_tick < work.duration_ns) {
     }
     if (work.total != nullptr) {
         atomicAdd(reinterpret_cast<unsigned long long *>(work.total), work.tag);

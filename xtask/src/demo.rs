@@ -1,71 +1,76 @@
-//! Traces several concurrent workloads host-wide.
+//! Traces llama.cpp host-wide on the simulated device, and shows the report.
 
 use std::{
     io::{BufRead, BufReader},
+    path::Path,
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Rocm, device, paths, programs};
-use xshell::{Shell, cmd};
+use testbed::{applications::LLAMA_ROCM, paths, playground};
+use xshell::{Cmd, Shell, cmd};
 
-use crate::{installer, setup};
+use crate::{installer, setup, test};
 
-const WORKLOADS: [(&str, &[&str]); 4] = [
-    ("streams", &["20", "0", "900000"]),
-    ("graph", &["40", "20"]),
-    ("decode", &["more"]),
-    ("old_markers", &[]),
-];
+const FOLDER: &str = "target/demo";
+const JOB: [&str; 10] = ["-m", "model.gguf", "-t", "1", "-p", "0", "-n", "100", "-r", "5"];
+
+fn set_up(sh: &Shell) -> Result<()> {
+    setup::rocm_runtime(sh, LLAMA_ROCM)?;
+    setup::python(sh, "model.txt")
+}
+
+/// The debug build compiles in half the time, and the tests then use it too.
+fn compile(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo build --quiet --locked --workspace --exclude xtask").run()?)
+}
+
+/// Runs `job` while a tracer, which knows nothing of it, watches the whole host.
+fn trace_the_host(sh: &Shell, product: &Path, job: Cmd<'_>) -> Result<()> {
+    // Libraries that are named beforehand are probed before the job starts, so no call is missed.
+    let tracer = installer::as_root(sh, "env")
+        .arg(format!("ROCPROF_BPF_CACHE_DIR={}", sh.var("ROCPROF_BPF_CACHE_DIR")?))
+        .arg(product)
+        .args(["--all-processes", "--max-overhead", "off", "-o", "demo", "--rocm-root"])
+        .arg(LLAMA_ROCM.prefix());
+    let mut tracer = Command::from(tracer).stderr(Stdio::piped()).spawn()?;
+    let said = BufReader::new(tracer.stderr.take().context("the tracer has no stderr")?);
+    let mut said = said.lines().map_while(Result::ok).inspect(|line| println!("{line}"));
+    let has_started = said.any(|line| line.starts_with("tracing"));
+    ensure!(has_started, "the tracer did not start; the walk-through's launches need no probes");
+    let outcome = job.run();
+    installer::as_root(sh, "sh")
+        .args(["-c", &format!("kill -INT {}", tracer.id())])
+        .quiet()
+        .run()?;
+    said.for_each(drop);
+    ensure!(tracer.wait()?.success(), "the tracer failed");
+    Ok(outcome?)
+}
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let rocm = if device::has_real_gpu() { Rocm::V5_2 } else { Rocm::main() };
-    // A machine with a GPU uses the ROCm that it has.
-    if !device::has_real_gpu() || cmd!(sh, "hipcc --version").quiet().output().is_err() {
-        setup::rocm(sh, rocm)?;
-    }
-    crate::build(sh)?;
-    let product = paths::product_in("release");
-    let folder = paths::root().join("target/demo");
+    println!(
+        "This installs four Debian packages through sudo (libdrm-dev, libhsa-runtime-dev, patchelf \
+         and python3-venv), unpacks ROCm 6.4 and llama.cpp into .tools, and builds rocprof-bpf. \
+         The first run takes about five minutes on two cores."
+    );
+    test::beside(|| compile(sh), set_up)?;
+    let product = paths::product_in("debug");
+    let folder = paths::root().join(FOLDER);
+    let on_device = playground::write(&folder, &product)?;
+
+    let _inside = sh.push_dir(&folder);
     let _cache = sh.push_env("ROCPROF_BPF_CACHE_DIR", folder.join("shim"));
     let shim = cmd!(sh, "{product} shim-env").quiet().read()?;
-    let on_device = if device::has_real_gpu() {
-        Vec::new()
-    } else {
-        device::environment(rocm, testbed::Gpus::Mi60(1))?
-    };
-    let mut workloads = Vec::new();
-    for (name, arguments) in WORKLOADS {
-        let mut command = Command::new(programs::workload(rocm, name)?);
-        command.args(arguments).envs(on_device.clone()).stdout(Stdio::null());
-        command.envs(shim.lines().filter_map(|line| line.split_once('=')));
-        workloads.push(command);
-    }
+    let shim = shim.lines().filter_map(|line| line.split_once('='));
+    let job = sh.cmd(folder.join("bin/llama-bench")).args(JOB).envs(on_device).envs(shim);
+    trace_the_host(sh, &product, job)?;
 
-    // Libraries in these folders are probed before the workloads start, so no call is missed.
-    let shim_path = shim.lines().find_map(|line| line.strip_prefix("HSA_TOOLS_LIB="));
-    let shim_folder = std::path::Path::new(shim_path.context("no shim")?).with_file_name("");
-    let folders = std::env::join_paths([programs::folder(rocm), shim_folder])?;
-    let tracer = installer::as_root(sh, "env")
-        .arg(format!("ROCM_PATH={}", rocm.prefix().display()))
-        .arg(format!("LD_LIBRARY_PATH={}", folders.display()))
-        .arg(format!("ROCPROF_BPF_CACHE_DIR={}", folder.join("shim").display()))
-        .arg(&product)
-        .args(["--all-processes", "-o", "demo", "-d"])
-        .arg(&folder);
-    let mut tracer = Command::from(tracer).stderr(Stdio::piped()).spawn()?;
-    let mut said = BufReader::new(tracer.stderr.take().context("no stderr")?).lines();
-    for line in said.by_ref().map_while(Result::ok).inspect(|line| println!("{line}")) {
-        if line.starts_with("tracing") {
-            break;
-        }
-    }
-    let running: Result<Vec<_>, _> = workloads.iter_mut().map(Command::spawn).collect();
-    let statuses = running.and_then(|all| all.into_iter().map(|mut it| it.wait()).collect());
-    installer::as_root(sh, "kill").args(["-INT", &tracer.id().to_string()]).quiet().run()?;
-    said.map_while(Result::ok).for_each(|line| println!("{line}"));
-    ensure!(tracer.wait()?.success(), "the tracer failed");
-    let statuses: Vec<_> = statuses?;
-    ensure!(statuses.iter().all(|status| status.success()), "a workload failed");
+    cmd!(sh, "{product} report demo_results.rpb --html demo.html").quiet().run()?;
+    println!(
+        "\nThe same report as a page, with a timeline: file://{}/demo.html\n\
+         docs/walk-through.md goes on from here, in {FOLDER}.",
+        folder.display()
+    );
     Ok(())
 }

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     debian_suites::{self, DEBIAN_11},
-    setup,
+    setup, test,
 };
 
 /// Each package depends on the current kernel of its series.
@@ -69,11 +69,7 @@ fn make_initramfs(sh: &Shell, kernel: &Path, release: &str, tests: &str) -> Resu
 /// The command that runs one target's tests on the release build, which it makes.
 pub fn test_command(sh: &Shell, target: &str) -> Result<String> {
     crate::build(sh)?;
-    let built = cmd!(sh, "cargo test --locked --workspace --test {target} --no-run")
-        .quiet()
-        .read_stderr()?;
-    let (_, program) = built.rsplit_once('(').context("cargo named no test program")?;
-    let program = paths::root().join(program.trim_end_matches(')'));
+    let program = test::program_of(sh, target)?;
     let product = paths::product_in("release");
     Ok(format!("TEST_PRODUCT={} {} --test-threads=1", product.display(), program.display()))
 }

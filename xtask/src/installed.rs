@@ -8,8 +8,11 @@ use xshell::{Shell, cmd};
 
 use crate::{installer, package, test};
 
-const MAIN_JOB: [&str; 2] =
-    ["four_processes_are_traced_exactly::main_rocm", "the_self_test_passes"];
+const MAIN_JOB: [&str; 3] = [
+    "four_processes_are_traced_exactly::main_rocm",
+    "the_self_test_passes",
+    "a_user_without_root_gets_native_and_python_stacks",
+];
 
 fn runs_the_main_job(sh: &Shell, program: &Path) -> Result<()> {
     let _installed = sh.push_env("TEST_PRODUCT", program);
@@ -20,6 +23,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     test::make_ready(sh)?;
     let package::Packages { deb, rpm, tarball } = package::run(sh)?;
     let scratch = sh.create_temp_dir()?;
+    // One of the stories runs the program as an ordinary user.
+    cmd!(sh, "chmod a+rx").arg(scratch.path()).quiet().run()?;
     let [of_deb, of_rpm, of_tar, of_git] =
         ["deb", "rpm", "tar", "git"].map(|name| scratch.path().join(name));
     sh.write_file(of_deb.join("var/lib/dpkg/status"), "")?;

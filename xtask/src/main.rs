@@ -4,6 +4,7 @@ mod catalogue;
 mod debian_suites;
 mod demo;
 mod guest;
+mod hardware;
 mod installed;
 mod installer;
 mod kernels;
@@ -27,13 +28,23 @@ use xshell::{Shell, cmd};
 enum Chore {
     /// Build target/release/rocprof-bpf
     Build,
-    /// Trace several workloads host-wide, on the GPU or else the simulated device
+    /// Trace llama.cpp on the simulated device, print the report, and set up the walk-through
     Demo,
     /// Run every lint and test
     Test {
         /// Skip the lints, and run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the stories on this machine's AMD GPU and ROCm, and write one file to send back
+    TestHardware {
+        /// Rehearse on the simulated device, whose log and switches are then hidden
+        #[arg(long)]
+        simulated: bool,
+        /// Only the stories whose names contain one of these
+        names: Vec<String>,
+    },
+    #[command(hide = true)]
+    BuildWorkloads,
     /// Boot Debian's Linux 5.10, 6.1 and 6.12 under QEMU, and run the main job on each
     TestKernels {
         /// Only this one
@@ -119,6 +130,8 @@ fn main() -> Result<()> {
         Chore::Build => build(&sh),
         Chore::Demo => demo::run(&sh),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
+        Chore::TestHardware { simulated, names } => hardware::run(&sh, simulated, &names),
+        Chore::BuildWorkloads => hardware::build_workloads(),
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
         Chore::TestKubernetes => surroundings::kubernetes(&sh),

@@ -43,7 +43,7 @@ fn lay_out(sh: &Shell, program: &Path, root: &Path) -> Result<()> {
         "usr/lib/systemd/system/rocprof-bpf.service",
     )?;
     let docs = sh.create_dir(root.join("usr/share/doc/rocprof-bpf"))?;
-    cmd!(sh, "cp -r README.md ARCHITECTURE.md LICENSE-APACHE LICENSE-MIT docs deploy {docs}")
+    cmd!(sh, "cp -r README.md ARCHITECTURE.md CONTRIBUTING.md LICENSE-APACHE LICENSE-MIT docs deploy {docs}")
         .run()?;
     cmd!(sh, "{program} __manual {root}/usr/share").run()?;
     cmd!(sh, "gzip -rn9 {root}/usr/share/man").run()?;

@@ -108,9 +108,15 @@ fn rocm_from_debian(sh: &Shell, rocm: Rocm, packages: &Packages<'_>) -> Result<(
     Ok(())
 }
 
+/// ROCm, and a compiler of programs for it.
 pub fn rocm(sh: &Shell, rocm: Rocm) -> Result<()> {
-    let compiler = ["hipcc", "libamdhip64-dev", "rocm-device-libs", "libhsa-runtime-dev"];
-    debian(sh, &[&compiler[..], &["g++", "libdrm-dev", "patchelf", "rocminfo"]].concat())?;
+    debian(sh, &["hipcc", "libamdhip64-dev", "rocm-device-libs", "g++", "rocminfo"])?;
+    rocm_runtime(sh, rocm)
+}
+
+/// Enough to run a program that is already compiled, on the simulated device.
+pub fn rocm_runtime(sh: &Shell, rocm: Rocm) -> Result<()> {
+    debian(sh, &["libdrm-dev", "libhsa-runtime-dev", "patchelf"])?;
     if rocm.own_loader().is_none() {
         let roctx = Packages {
             suites: debian_suites::DEBIAN_13,

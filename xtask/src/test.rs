@@ -8,7 +8,8 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{lint, probes, setup};
 
-fn beside<T>(mine: impl FnOnce() -> Result<T>, other: fn(&Shell) -> Result<()>) -> Result<T> {
+/// Does two things at once.
+pub fn beside<T>(mine: impl FnOnce() -> Result<T>, other: fn(&Shell) -> Result<()>) -> Result<T> {
     std::thread::scope(|scope| {
         let other = scope.spawn(|| {
             let sh = Shell::new()?;
@@ -60,7 +61,14 @@ pub fn cargo_test(sh: &Shell) -> Cmd<'_> {
     cmd!(sh, "cargo test --locked --workspace --no-fail-fast")
 }
 
-fn compile(sh: &Shell) -> Result<()> {
+/// The program that holds one target's tests.
+pub fn program_of(sh: &Shell, target: &str) -> Result<PathBuf> {
+    let built = cargo_test(sh).args(["--test", target, "--no-run"]).quiet().read_stderr()?;
+    let (_, program) = built.rsplit_once('(').context("cargo named no test program")?;
+    Ok(paths::root().join(program.trim_end_matches(')')))
+}
+
+pub fn compile(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
     Ok(cargo_test(sh).arg("--no-run").run()?)
 }

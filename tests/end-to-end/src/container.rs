@@ -19,6 +19,7 @@ pub struct Image {
 
 impl Image {
     pub fn new(stage: &Stage, rocm: Rocm) -> Self {
+        testbed::device::needs("the simulated device inside a container");
         let layer = stage.path(format!("image-{rocm}"));
         let inside = layer.join(programs::ROCM_IN_IMAGE.trim_start_matches('/'));
         fs::create_dir_all(&inside).unwrap();

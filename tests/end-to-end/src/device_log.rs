@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocprof_bpf_model::{AgentId, Dispatch, Timing};
+use rocprof_bpf_model::{AgentId, Dispatch, Origin, Timing};
+use testbed::device;
 
 use crate::{Recording, Stage};
 
@@ -73,6 +74,7 @@ fn parse(line: &str, is_kernel: bool) -> Work {
 }
 
 fn read(stage: &Stage, pid: u32, kind: &str) -> Vec<Work> {
+    device::needs("the simulated device's log");
     let log = stage.read(&format!("device/{pid}.log"));
     log.lines().filter_map(|line| Some(parse(line.strip_prefix(kind)?, kind == "kernel"))).collect()
 }
@@ -154,10 +156,34 @@ fn assert_same_copies(stage: &Stage, trace: &Recording, pid: u32, since: u64) ->
     matched.len()
 }
 
+/// What can be checked with no log: all work has times, and began after it was submitted.
+#[track_caller]
+fn count_plausible<'a>(
+    trace: &Recording,
+    pid: u32,
+    work: impl Iterator<Item = (&'a Origin, Timing)>,
+) -> usize {
+    /// How far a real GPU's clock may seem to be from the host's.
+    const SLACK_NS: u64 = 50_000;
+    let mut count = 0;
+    for (origin, timing) in work.filter(|(origin, _)| trace.pid(origin.thread) == pid) {
+        let Timing::Ran(span) = timing else { panic!("{origin:?} is {timing:?}") };
+        assert!(span.start.plus(SLACK_NS) >= origin.submitted, "{origin:?} ran at {span:?}");
+        count += 1;
+    }
+    count
+}
+
 /// Each kernel and copy that the process ran during the trace is in it once, as the device has it,
-/// and nothing else is. Returns the numbers of kernels and of copies.
+/// and nothing else is. Hardware has no log, so there they need only be plausible.
+/// Returns the numbers of kernels and of copies.
 #[track_caller]
 pub fn assert_equals(stage: &Stage, trace: &Recording, pid: u32) -> (usize, usize) {
+    if !device::is_open_to_tests() {
+        let kernels = trace.dispatches.iter().map(|kernel| (&kernel.origin, kernel.timing));
+        let copies = trace.copies.iter().map(|copy| (&copy.origin, copy.timing));
+        return (count_plausible(trace, pid, kernels), count_plausible(trace, pid, copies));
+    }
     let since = trace.definitions.start.time.0;
     (assert_same_kernels(stage, trace, pid, since), assert_same_copies(stage, trace, pid, since))
 }

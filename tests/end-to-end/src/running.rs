@@ -1,14 +1,16 @@
 //! A process that a test started. It is killed if the test ends first.
 
 use std::{
+    ffi::OsStr,
     fs::File,
-    io::Write,
+    io::{ErrorKind, Write},
     os::unix::fs::FileExt,
     process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
+use testbed::device;
 
 /// Only so that a test that hangs fails instead.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -33,15 +35,29 @@ fn text_of(file: &File) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// All of the simulator's variables do, except the two that say which GPUs it has.
+fn changes_the_device(variable: &OsStr) -> bool {
+    let setting = variable.to_str().and_then(|name| name.strip_prefix("SIM_DEVICE_"));
+    setting.is_some_and(|setting| !["ROOT", "GPUS"].contains(&setting))
+}
+
 impl Running {
     pub fn start(command: &mut Command) -> Self {
+        if command.get_envs().any(|(name, _)| changes_the_device(name)) {
+            device::needs("a simulated device that it can change");
+        }
         let stdout = tempfile::tempfile().unwrap();
         let stderr = tempfile::tempfile().unwrap();
         command
             .stdin(Stdio::piped())
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap());
-        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let child = command.spawn().unwrap_or_else(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                panic!("{}{}", device::CANNOT_RUN, command.get_program().display())
+            }
+            _ => panic!("{command:?}: {error}"),
+        });
         Self { child, stdout, stderr }
     }
 

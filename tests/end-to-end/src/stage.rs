@@ -2,11 +2,12 @@
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
+use rocprof_bpf_collector::host::topology;
 use tempfile::TempDir;
 use testbed::{Gpus, Rocm, applications::Application, device, paths, programs, python};
 
@@ -42,6 +43,9 @@ impl Stage {
             rustix::process::geteuid().is_root(),
             "these tests need root: run cargo xtask test"
         );
+        if rocm != Rocm::main() {
+            device::needs("another release of ROCm");
+        }
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(folder.path().join("device")).unwrap();
@@ -65,14 +69,23 @@ impl Stage {
 
     /// Its GPUs fault, tell of events, have 1 GiB for all processes, and have sysfs files.
     pub fn with_state(mut self) -> Self {
+        device::needs("simulated faults, events or sysfs files");
         self.has_state = true;
         testbed::write_gpu_state(&self.path("state")).unwrap();
         self
     }
 
+    /// Its PCI address.
+    pub fn first_gpu(&self) -> String {
+        if device::Kind::chosen() != device::Kind::Real {
+            return "0000:43:00.0".into();
+        }
+        topology::read().iter().find_map(|agent| agent.pci).expect("there is no GPU").to_string()
+    }
+
     /// One of the first GPU's sysfs files.
     pub fn gpu_file(&self, name: &str) -> PathBuf {
-        self.path("state/sys/bus/pci/devices/0000:43:00.0").join(name)
+        self.path("state/sys/bus/pci/devices").join(self.first_gpu()).join(name)
     }
 
     /// Workloads and the tracer run as nobody, with nothing on their path, and so with no sudo.
@@ -88,8 +101,13 @@ impl Stage {
             self.prefix.extend(words);
             self.prefix.extend([root, closed].map(|path| path.display().to_string()));
         }
+        // A real GPU can be opened only by the members of a group.
+        let groups = match fs::metadata("/dev/kfd") {
+            Ok(device) => format!("--groups {}", device.gid()),
+            Err(_) => "--clear-groups".into(),
+        };
         self.through(&format!(
-            "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env PATH=/nowhere"
+            "setpriv --reuid {NOBODY} --regid {NOBODY} {groups} env PATH=/nowhere"
         ))
     }
 
@@ -149,15 +167,21 @@ impl Stage {
     }
 
     fn script_line(&self, interpreter: &Path, script: &str) -> String {
+        assert!(interpreter.exists(), "{}{}", device::CANNOT_RUN, interpreter.display());
         let script = programs::workload_sources().join(script);
         let kernels = programs::code_object().unwrap();
         format!("{} {} {}", self.adapted(interpreter), script.display(), kernels.display())
     }
 
-    /// The GPUs' clock runs fast. Nothing on a machine that has a GPU of its own.
+    /// The GPUs' clock runs fast. There are none for a real GPU.
     pub fn device_variables(&self) -> Vec<(&'static str, String)> {
-        if device::has_real_gpu() {
-            return Vec::new();
+        if self.gpus == Gpus::PartitionedMi300x {
+            device::needs("a simulated MI300X");
+        }
+        match device::Kind::chosen() {
+            device::Kind::Real => return Vec::new(),
+            device::Kind::Hidden => return device::environment(self.rocm, self.gpus).unwrap(),
+            device::Kind::Simulated => {}
         }
         let state = ("SIM_DEVICE_STATE", self.path("state").display().to_string());
         let log = ("SIM_DEVICE_LOG", self.path("device").display().to_string());
@@ -223,7 +247,10 @@ impl Stage {
         let _ = std::os::unix::fs::symlink(self.program("ranks"), &link);
         let mut command = self.workload_with_shim(&format!("{} {rank} {rest}", link.display()));
         command.env("SLURM_JOB_ID", "77").env("RANK", rank.to_string());
-        Running::paused_at(command.env("SIM_DEVICE_SLOWDOWN", slowdown.to_string()), "ready")
+        if slowdown != 1 {
+            command.env("SIM_DEVICE_SLOWDOWN", slowdown.to_string());
+        }
+        Running::paused_at(&mut command, "ready")
     }
 
     /// The program under test. It gets the device when it launches, to pass on, or for its sysfs files.

@@ -21,7 +21,7 @@ pub fn sources() -> PathBuf {
     paths::root().join("tests/applications")
 }
 
-fn llama_model() -> Result<PathBuf> {
+pub(crate) fn llama_model() -> Result<PathBuf> {
     let script = sources().join("random_llama.py");
     let model = paths::built().join("random-llama.gguf");
     if paths::is_stale(&model, std::slice::from_ref(&script)) {
@@ -49,8 +49,7 @@ pub fn rocblas_kernels(libraries: &Path) -> Result<PathBuf> {
     Ok(version?.path().join("library"))
 }
 
-/// `llama-bench` or `llama-server`, with a small model of random weights, all of it on the GPU.
-pub fn llama(tool: &str) -> Result<Application> {
+pub(crate) fn llama_program(tool: &str) -> Result<PathBuf> {
     let program = programs::adapted(LLAMA_ROCM, &LLAMA_ROCM.prefix().join("bin").join(tool))?;
     // ggml looks for its backends where Debian installs them, and beside the program.
     for backend in ["libggml-hip.so", "libggml-cpu-x64.so"] {
@@ -60,6 +59,12 @@ pub fn llama(tool: &str) -> Result<Application> {
             std::os::unix::fs::symlink(original, link)?;
         }
     }
+    Ok(program)
+}
+
+/// `llama-bench` or `llama-server`, with a small model of random weights, all of it on the GPU.
+pub fn llama(tool: &str) -> Result<Application> {
+    let program = llama_program(tool)?;
     Ok(Application {
         line: format!("{} -m {} -ngl 99 -t 1", program.display(), llama_model()?.display()),
         variables: vec![("ROCBLAS_TENSILE_LIBPATH", rocblas_kernels(&LLAMA_ROCM.libraries())?)],

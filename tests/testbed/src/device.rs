@@ -1,6 +1,6 @@
 //! Builds the simulated device and names the environment that puts a program on it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -13,8 +13,37 @@ use crate::{
 /// Every habit that `SIM_DEVICE_HABITS` can give the device.
 pub const AWKWARD: &str = "doorbell,lagging,latched";
 
-pub fn has_real_gpu() -> bool {
-    Path::new("/dev/kfd").exists()
+/// How a story that needs the simulator, or a program that is not there, begins its last words.
+pub const CANNOT_RUN: &str = "this story cannot run here: it needs ";
+
+/// What the tests run on. `cargo xtask test-hardware` chooses through `TEST_DEVICE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Simulated,
+    /// The simulated device, of which the tests know no more than they would of a real one.
+    Hidden,
+    Real,
+}
+
+impl Kind {
+    pub fn chosen() -> Self {
+        match std::env::var("TEST_DEVICE").as_deref() {
+            Ok("hidden") => Self::Hidden,
+            Ok("real") => Self::Real,
+            _ => Self::Simulated,
+        }
+    }
+}
+
+/// Whether tests may read the device's log, and change how it behaves.
+pub fn is_open_to_tests() -> bool {
+    Kind::chosen() == Kind::Simulated
+}
+
+/// Fails a story on hardware, where it cannot have `what`.
+#[track_caller]
+pub fn needs(what: &str) {
+    assert!(is_open_to_tests(), "{CANNOT_RUN}{what}");
 }
 
 pub fn sources() -> PathBuf {

@@ -5,13 +5,14 @@
 //! - [`python`]: the CPythons that they run on.
 //! - [`device`]: the simulated device and its KFD topology.
 //! - [`programs`]: compiling workloads and stand-in libraries.
-//! - [`applications`]: llama.cpp and tinygrad.
+//! - [`applications`]: llama.cpp and tinygrad, and the [`playground`] of the walk-through.
 //! - [`fuzz`] and [`promises`]: random inputs, and names that may never go.
 
 pub mod applications;
 pub mod device;
 pub mod fuzz;
 pub mod paths;
+pub mod playground;
 pub mod programs;
 pub mod promises;
 pub mod python;

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::device::Kind;
+
 pub fn root() -> &'static Path {
     let testbed = Path::new(env!("CARGO_MANIFEST_DIR"));
     testbed.ancestors().nth(2).unwrap_or(testbed)
@@ -16,8 +18,10 @@ pub fn python() -> PathBuf {
     tools().join("python/bin/python")
 }
 
+/// Programs for a real GPU have other code objects, so they are kept apart.
 pub fn built() -> PathBuf {
-    root().join("target/testbed")
+    let is_real = Kind::chosen() == Kind::Real;
+    root().join(if is_real { "target/testbed-hardware" } else { "target/testbed" })
 }
 
 pub fn product_in(profile_folder: &str) -> PathBuf {

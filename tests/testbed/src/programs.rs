@@ -32,7 +32,8 @@ pub fn compiler_flags() -> Vec<String> {
 }
 
 fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
-    compile_for((!device::has_real_gpu()).then_some("gfx906"), source, object, mode)
+    let is_real = device::Kind::chosen() == device::Kind::Real;
+    compile_for((!is_real).then_some("gfx906"), source, object, mode)
 }
 
 /// With no `gpu`, for those that the machine has.
@@ -137,13 +138,9 @@ pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
     for library in links.flat_map(str::split_whitespace) {
         if library == "roctx64" {
-            // A machine with a GPU may have only its own.
             let folder = rocm.roctx().with_file_name("");
             flags.push(format!("-Wl,-rpath,{}", folder.display()));
-            flags.push(match rocm.roctx().exists() {
-                true => rocm.roctx().display().to_string(),
-                false => "-l:libroctx64.so.4".into(),
-            });
+            flags.push(rocm.roctx().display().to_string());
         } else {
             flags.push(stand_in(rocm, library)?.display().to_string());
         }

@@ -1,6 +1,10 @@
 //! The ROCm installations that tests run on.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use crate::paths;
 
@@ -32,34 +36,52 @@ impl Rocm {
         }
     }
 
-    pub fn prefix(self) -> PathBuf {
-        match self {
-            Self::V5_2 => "/usr".into(),
-            _ => paths::tools().join(format!("rocm-{self}")),
+    /// The one whose ways are nearest to those of this release of ROCm.
+    pub fn nearest(major: u32, minor: u32) -> Self {
+        match (major, minor) {
+            (7.., _) => Self::V7_2,
+            (6, 4..) => Self::V6_4,
+            (6, 2..) => Self::V6_3,
+            (6, _) => Self::V6_1,
+            _ => Self::V5_2,
         }
     }
 
-    pub fn libraries(self) -> PathBuf {
-        self.prefix().join(match self {
-            Self::V5_2 => "lib/x86_64-linux-gnu",
-            _ => "lib",
+    /// On hardware, `TEST_ROCM_PREFIX` puts the machine's own ROCm in the place of the main one.
+    fn machines_prefix(self) -> Option<PathBuf> {
+        let prefix = std::env::var_os("TEST_ROCM_PREFIX")?;
+        (self == Self::main()).then(|| prefix.into())
+    }
+
+    pub fn prefix(self) -> PathBuf {
+        self.machines_prefix().unwrap_or_else(|| match self {
+            Self::V5_2 => "/usr".into(),
+            _ => paths::tools().join(format!("rocm-{self}")),
         })
+    }
+
+    pub fn libraries_under(prefix: &Path) -> PathBuf {
+        let is_debians = prefix == Path::new("/usr");
+        prefix.join(if is_debians { "lib/x86_64-linux-gnu" } else { "lib" })
+    }
+
+    pub fn libraries(self) -> PathBuf {
+        Self::libraries_under(&self.prefix())
     }
 
     /// Debian's newer suites need a newer glibc, which lies among their libraries. A program uses
     /// them by naming this loader and that folder itself: `LD_LIBRARY_PATH` would give that glibc
     /// to this machine's own programs too.
     pub fn own_loader(self) -> Option<PathBuf> {
-        let has_own_glibc = matches!(self, Self::V6_4 | Self::V7_2);
+        let has_own_glibc =
+            matches!(self, Self::V6_4 | Self::V7_2) && self.machines_prefix().is_none();
         has_own_glibc.then(|| self.libraries().join("ld-linux-x86-64.so.2"))
     }
 
     /// The real `libroctx64`. The older installations have none, and use that of Debian 13.
     pub fn roctx(self) -> PathBuf {
-        let folder = match self.own_loader() {
-            Some(_) => self.libraries(),
-            None => paths::tools().join("roctx/lib"),
-        };
+        let has_its_own = self.own_loader().is_some() || self.machines_prefix().is_some();
+        let folder = if has_its_own { self.libraries() } else { paths::tools().join("roctx/lib") };
         folder.join("libroctx64.so.4")
     }
 

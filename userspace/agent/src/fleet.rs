@@ -207,7 +207,7 @@ impl Fleet {
         };
         let Request { from, to, job } = self.request.clone();
         let Some(Event::Start(first)) = fetch(&listed[0])?.next().transpose()? else {
-            anyhow::bail!("a stored batch is damaged")
+            anyhow::bail!("a stored batch is damaged: choose a time that leaves it out")
         };
         let start =
             Start { time: Time(from), unix_nanoseconds: from, hostname: "fleet".into(), ..first };

@@ -25,7 +25,7 @@ pub enum PlanError {
     TooManyInTrace,
     #[error("the expression of {name} for {target} is wrong: {why}")]
     Malformed { name: String, target: String, why: String },
-    #[error("a thread trace reads only the SQ block's own counters, and {0} is none")]
+    #[error("a thread trace reads only the SQ block's own counters, and {0} is not one of them")]
     NotOfSq(String),
 }
 

@@ -110,7 +110,7 @@ impl fmt::Display for GapReason {
                 write!(f, "cannot probe {path} of process {pid}: {error}")
             }
             Self::MissedMappings => {
-                f.write_str("the kernel dropped news of loaded libraries: one may have been probed late")
+                f.write_str("the kernel dropped its notices of loaded libraries: one may have been probed late")
             }
             Self::NoShim => f.write_str(
                 "no GPU times: start the process with the variables from `rocprof-bpf shim-env`, or add --inject",

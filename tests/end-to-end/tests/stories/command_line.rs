@@ -105,7 +105,9 @@ fn doctor_finds_the_libraries_and_who_lacks_the_shim() {
     let said = stage.run("doctor").succeeded().stdout;
     for words in [
         "accepts the probes",
-        &format!("rocm-{}/lib/libamdhip64.so", stage.rocm),
+        &format!("{}/libamdhip64.so", stage.rocm.libraries().canonicalize().unwrap().display()),
+        &format!("calls (pid {}) maps ROCm {}", workload.pid(), &stage.rocm.to_string()[..2]),
+        "its trace will lack GPU times and copies, since it has no shim",
         &format!("not loaded in pid {}", workload.pid()),
     ] {
         assert!(said.contains(words), "{words} in {said}");

@@ -21,7 +21,7 @@ fn rocminfo_lists_the_gpus(stage: Stage) {
         .lines()
         .filter(|line| line.split_whitespace().eq(["Device", "Type:", "GPU"]))
         .count();
-    assert!(gpus == 2 || (gpus > 0 && testbed::device::has_real_gpu()), "{listing}");
+    assert!(gpus == 2 || (gpus > 0 && !testbed::device::is_open_to_tests()), "{listing}");
 }
 
 fn a_graph_of_1000_kernels_replayed_300_times_gives_300_000(stage: Stage) {

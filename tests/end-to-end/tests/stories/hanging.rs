@@ -28,7 +28,7 @@ fn names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced(stage: St
         assert!(thread["stack"].to_string().contains("hangs.cpp:11)"), "{thread:#}");
     }
     let queue = json!({
-        "gpu": "0000:43:00.0", "queue": 1, "unfinished": "void model::gemm<double, 64>(job)",
+        "gpu": stage.first_gpu(), "queue": 1, "unfinished": "void model::gemm<double, 64>(job)",
         "behind": 0, "for_ns": null, "is_still": true,
     });
     assert_eq!(seen["processes"][0]["queues"], json!([queue]), "{seen:#}");

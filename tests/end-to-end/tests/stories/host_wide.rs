@@ -42,7 +42,7 @@ pub fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
         assert_eq!(trace.argument(source(&dispatch.origin), "numBlocks"), blocks.join("x"));
     }
 
-    let logged = device_log::copies(stage, pid);
+    let logged = testbed::device::is_open_to_tests().then(|| device_log::copies(stage, pid));
     for copy in trace.copies.iter().filter(|it| trace.pid(it.origin.thread) == pid) {
         let call = source(&copy.origin);
         assert_eq!(trace.argument(call, "sizeBytes"), copy.bytes.to_string());
@@ -50,10 +50,10 @@ pub fn compare_with_device(stage: &Stage, trace: &Recording, pid: u32) {
             "hipMemcpyHostToDevice" => (Direction::HostToDevice, copy.destination),
             _ => (Direction::DeviceToHost, copy.source),
         };
-        assert_eq!(
-            (copy.direction, device_log::gpu_number(trace, gpu)),
-            (direction, logged[0].gpu)
-        );
+        assert_eq!(copy.direction, direction);
+        if let Some(logged) = &logged {
+            assert_eq!(device_log::gpu_number(trace, gpu), logged[0].gpu);
+        }
     }
 }
 
@@ -80,7 +80,7 @@ fn the_partitions_of_an_mi300x_stay_apart() {
 }
 
 fn four_processes_are_traced_exactly(stage: Stage) {
-    let gpus = if testbed::device::has_real_gpu() { 1 } else { 2 };
+    let gpus = if testbed::device::is_open_to_tests() { 2 } else { 1 };
     let workload =
         |index: usize| stage.workload_with_shim(&format!("@streams {STEPS} {}", index % gpus));
     let mut workloads: Vec<_> =
@@ -122,9 +122,7 @@ fn four_processes_are_traced_exactly(stage: Stage) {
             said.lines().any(|line| line.split_whitespace().eq(row.split(' '))),
             "{row} in {said}"
         );
-        if !testbed::device::has_real_gpu() {
-            compare_with_device(&stage, &trace, pid);
-        }
+        compare_with_device(&stage, &trace, pid);
     }
 
     let arrows = "select a.name, b.category, count(*) from flow join slice a on a.id = slice_out \

@@ -16,6 +16,7 @@ const SUM_OF_TAGS: &str = "1884\n";
 
 /// With a ROCm of its own in `rocm`, and the decoder somewhere under `tools`.
 pub fn stage() -> Stage {
+    testbed::device::needs("the simulated device's counts");
     let stage = Stage::new(Rocm::V7_2).awkward();
     let decoder = programs::stand_in(stage.rocm, "rocprof-trace-decoder").unwrap();
     fs::create_dir_all(stage.path("rocm/lib")).unwrap();

@@ -42,5 +42,6 @@ mod todays_rocprofv3;
 mod top;
 mod unprepared;
 mod untrusted;
+mod walk_through;
 mod whole_files;
 mod without_root;

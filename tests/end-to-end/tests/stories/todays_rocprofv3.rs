@@ -119,6 +119,7 @@ fn attaching_takes_in_the_children_and_enter_detaches() {
 
 #[test]
 fn the_2026_dialect_writes_json_and_rocpd_as_amds_readers_want_them() {
+    testbed::device::needs("the simulated GPU's model");
     let stage = stage();
     stage.run("--dialect 2026 -r -f json rocpd rpb -o out -- @hello").succeeded();
     let process = &readers::json(&stage, "out")[0];

@@ -133,8 +133,9 @@ fn sorts_filters_drills_down_and_saves_at_80_by_24() {
     });
     tmux.press(&["/", "HANG", "Enter"], |it| selected(it, "hangs") && !it.contains("[2J"));
     tmux.press(&["2"], |it| selected(it, "(host)"));
-    tmux.press(&["1", "/", ":43", "Enter", "Enter"], |it| {
-        it.contains("PROCESS of 0000:43") && it.contains("hangs")
+    let gpu = stage.first_gpu();
+    tmux.press(&["1", "/", &gpu[4..7], "Enter", "Enter"], |it| {
+        it.contains(&format!("PROCESS of {}", &gpu[..7])) && it.contains("hangs")
     });
     tmux.press(&["w"], |it| it.contains("Saved the last seconds as saved_"));
     let screen = tmux.press(&["q"], |it| it.contains("ended with 0"));

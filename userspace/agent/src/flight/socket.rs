@@ -89,7 +89,9 @@ pub fn fetch(state_dir: &Path, request: &Request, mut output: &File) -> Result<(
             bail!("dumps are for root alone: use sudo")
         }
         Err(_) => {
-            log::warn!("the agent is not running: this is what it left");
+            log::warn!(
+                "the agent is not running, so this dump is made from the files that it left"
+            );
             return Parts::open(&Folder::at(state_dir.join(RING)), u64::MAX, request)?
                 .write(request, output);
         }

@@ -27,10 +27,10 @@ fn share(text: &str) -> Result<f64, &'static str> {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// An .rpb file
+    /// The .rpb file of the earlier run
     #[arg(value_name = "A")]
     before: PathBuf,
-    /// Another, of a later run
+    /// The .rpb file of the later run
     #[arg(value_name = "B")]
     after: PathBuf,
     /// Exit with 3 if anything is slower by more than this, such as 5%

@@ -34,13 +34,13 @@ pub struct Arguments {
     /// ClickHouse's HTTP address [default: the agent's]
     #[arg(long, global = true, env = "ROCPROF_BPF_CLICKHOUSE_URL", hide_env_values = true)]
     url: Option<String>,
-    /// [default: rocprof]
+    /// The database that the agents write to [default: rocprof]
     #[arg(long, global = true, value_name = "NAME")]
     database: Option<String>,
-    /// Holds USER:PASSWORD
+    /// A file that holds USER:PASSWORD
     #[arg(long, global = true, value_name = "FILE")]
     credentials_file: Option<PathBuf>,
-    /// The authorities to trust, in PEM
+    /// A PEM file of the certificate authorities to trust
     #[arg(long, global = true, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     #[command(flatten)]
@@ -72,7 +72,7 @@ enum FleetCommand {
         /// Replicate and shard over this cluster
         #[arg(long, value_name = "NAME")]
         cluster: Option<String>,
-        /// [default: 14]
+        /// Keep events for this many days [default: 14]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
         retention_days: Option<u16>,
     },
@@ -83,7 +83,7 @@ enum FleetCommand {
 struct Question {
     #[command(flatten)]
     window: Window,
-    /// How many rows
+    /// List at most this many rows
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
@@ -139,7 +139,7 @@ fn stragglers(fleet: &Fleet, limit: usize) -> Result<Answer> {
     let ranks = spent.iter().map(|it| &it.rank).collect::<BTreeSet<_>>().len();
     ensure!(
         ranks > 1,
-        "{ranks} ranks of that job have GPU times then, and two are needed: see `rocprof-bpf fleet jobs`"
+        "{ranks} ranks of that job have GPU times in that period, and two are needed: see `rocprof-bpf fleet jobs`"
     );
     let lags = &straggler::lags(&spent);
     let shown = &lags[..lags.len().min(limit)];

@@ -50,7 +50,7 @@ pub struct Arguments {
     /// Only these processes
     #[arg(long, short, value_delimiter = ',')]
     pid: Vec<u32>,
-    /// Exit with 3 if anything has been stuck for this long, such as 30s; the looks are so far apart
+    /// Exit with 3 if anything stays stuck for this long, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     fail_after: Option<Duration>,
     #[command(flatten)]

@@ -14,7 +14,7 @@ const UNCHANGED: &str = "nothing was changed";
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Change the system under this folder
+    /// Change the files under this folder, in place of those under /
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
     /// Only print what would change

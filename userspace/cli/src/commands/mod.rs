@@ -83,13 +83,13 @@ pub enum Public {
     Fleet(fleet::Arguments),
     /// Join recordings from many hosts into one timeline; needs no root
     Merge(merge::Arguments),
-    /// Check the kernel, privileges, libraries and shim
+    /// Check the kernel, privileges and shim, and say which process maps which ROCm
     Doctor(doctor::Arguments),
     /// Print the KEY=VALUE lines that give any process GPU times
     ShimEnv,
     /// Give the shim to every login shell, service and container
     Install(install::Arguments),
-    /// Undo `install`, to the byte
+    /// Undo `install`, and restore every file that it changed
     Uninstall(install::Arguments),
     // Installed hooks name it, so it is promised as the others are.
     #[command(name = oci_hook::COMMAND, hide = true)]

@@ -53,7 +53,7 @@ pub fn exercise(hip: &Path) -> Result<ExitCode> {
             check("hipMemcpy", copy(host, device, BYTES, DEVICE_TO_HOST))?;
             ensure!(
                 std::slice::from_raw_parts(host.cast::<u8>(), BYTES).iter().all(|it| *it == round),
-                "other bytes came back"
+                "the bytes that came back from the GPU are not those that were sent"
             );
         }
     }

@@ -127,8 +127,13 @@ impl Root {
     /// `None` if nothing is installed.
     fn record(&self) -> Result<Option<Record>> {
         let Ok(file) = self.open(&record_path()) else { return Ok(None) };
-        let record: Record = serde_json::from_reader(io::BufReader::new(file))
-            .with_context(|| format!("{} is damaged", self.path.join(record_path()).display()))?;
+        let record: Record =
+            serde_json::from_reader(io::BufReader::new(file)).with_context(|| {
+                format!(
+                    "{}, the list of what was installed, is damaged",
+                    self.path.join(record_path()).display()
+                )
+            })?;
         for (path, checksums) in &record.files {
             let is_ours = self.checksum(path).is_some_and(|it| checksums.contains(&it));
             if self.has(path) && !is_ours && !checksums.is_empty() {

@@ -25,7 +25,7 @@ fn counter_passes(settings: &Settings, groups: &[Vec<String>]) -> Result<Option<
     let mode = settings.one(Key::ReplayMode, |mode| match mode.to_ascii_lowercase().as_str() {
         "application" => Ok(()),
         "kernel" => Err(table::NO_REPLAY),
-        _ => Err("give application"),
+        _ => Err("the only mode that works is 'application'"),
     })?;
     if groups.len() < 2 || settings.text(Key::Input).is_some() {
         return Ok(None);

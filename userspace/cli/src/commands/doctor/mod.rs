@@ -1,11 +1,13 @@
 //! `rocprof-bpf doctor`
 
+mod processes;
+
 use std::{collections::BTreeSet, path::Path, process::ExitCode};
 
 use anyhow::Context;
 use rocprof_bpf_collector::{
     Config,
-    host::{libraries, process, topology},
+    host::{libraries, maps, process, topology},
     kernel::{Capabilities, Probes},
 };
 use rocprof_bpf_model::names::printable;
@@ -130,15 +132,26 @@ fn shim(report: &mut Report, invoker: &Invoker) {
         Ok(libraries) => report.ok("shim", &libraries.shim.display().to_string()),
         Err(error) => report.fail("shim", &format!("{error:#}")),
     }
-    let lacks_shim = |pid: &u32| {
-        let mapped = libraries::mapped_by(*pid);
-        mapped.iter().any(|it| it.library.stem == "libhsa-runtime64")
-            && !mapped.iter().any(|it| it.library.is_shim())
-    };
+    let lacks_shim = |pid: &u32| libraries::has_rocr(*pid) && !libraries::has_shim(*pid);
     let without: Vec<_> = process::all().filter(lacks_shim).map(|pid| pid.to_string()).collect();
     if !without.is_empty() {
         let fix = "for GPU times, start a job with `env $(rocprof-bpf shim-env) JOB`, or trace with --inject";
         report.warn("shim", &format!("not loaded in pid {}: {fix}", without.join(", ")));
+    }
+}
+
+fn rocm_processes(report: &Report) {
+    for pid in process::all() {
+        let paths: Vec<_> = maps::code_of(pid).map(|mapping| mapping.path).collect();
+        let Some(assessment) = processes::assess(&paths) else { continue };
+        let name = process::read(pid, "comm", 64);
+        let mapping = format!("{} (pid {pid}) maps {}", name.trim_end(), assessment.rocm);
+        if assessment.lacks.is_empty() {
+            report.ok("process", &mapping);
+        } else {
+            let lacks = assessment.lacks.join("; ");
+            report.warn("process", &format!("{mapping}; its trace will lack {lacks}"));
+        }
     }
 }
 
@@ -156,6 +169,7 @@ pub fn run(arguments: &Arguments, invoker: Invoker) -> ExitCode {
     kernel(&mut report);
     gpus(&report);
     let hip = rocm_libraries(&report, &invoker);
+    rocm_processes(&report);
     shim(&mut report, &invoker);
     if arguments.self_test {
         let hip = hip.context("there is no libamdhip64 to test with: set ROCM_PATH");
