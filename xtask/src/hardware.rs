@@ -118,7 +118,8 @@ impl Run<'_> {
             cmd!(sh, "grep PRETTY_NAME /etc/os-release"),
             cmd!(sh, "hipcc --version").envs(self.variables.clone()),
         ] {
-            self.write(&format!("$ {command}\n{}", output_of(command).1))?;
+            self.write(&format!("$ {command}"))?;
+            self.write(&output_of(command).1)?;
         }
         let (_, diagnosis) = output_of(self.as_root(&paths::product()).arg("doctor"));
         self.write(&format!("$ rocprof-bpf doctor\n{diagnosis}"))
