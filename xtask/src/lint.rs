@@ -44,12 +44,16 @@ fn rust_without_std(sh: &Shell) -> Result<()> {
 fn c_and_cpp(sh: &Shell) -> Result<()> {
     let hip = ["-xhip", "--cuda-host-only", "-nogpulib", "--rocm-path=/usr"].map(String::from);
     let hip = [&hip[..], &programs::compiler_flags()].concat();
+    // Kokkos includes omp.h. The installed one is GCC's, which clang cannot read.
+    let headers = applications::openmp_root().join("usr/lib/llvm-15/lib/clang/15.0.6/include");
+    let mut kokkos = applications::kokkos_flags();
+    kokkos.push(format!("-idirafter{}", headers.display()));
     for (folder, languages, flags) in [
         (device::sources(), &["c", "cpp"][..], &device::compiler_flags()),
         (programs::workload_sources(), &["c", "cpp"], &hip),
         (programs::stand_in_sources(), &["c", "cpp"], &hip),
         (applications::sources(), &["c"], &Vec::new()),
-        (applications::sources(), &["cpp"], &applications::kokkos_flags()),
+        (applications::sources(), &["cpp"], &kokkos),
     ] {
         let all = paths::files_in(&folder, &[languages, &["h"]].concat())?;
         let sources = paths::files_in(&folder, languages)?;
