@@ -24,6 +24,10 @@ const STORIES: [&str; 13] = [
 
 pub fn run(sh: &Shell) -> Result<()> {
     test::make_ready(sh)?;
+    {
+        let _attaches = sh.push_env("TEST_ATTACHES", "100");
+        test::only(sh, &["many_attaches"])?;
+    }
     for rocm in Rocm::FURTHER {
         setup::rocm(sh, rocm)?;
         programs::build_all(rocm)?;

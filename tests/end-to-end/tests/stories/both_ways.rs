@@ -52,6 +52,14 @@ fn describe(trace: &Recording, pid: u32) -> Described {
     let mut causes =
         Vec::from_iter(origins.filter(|origin| trace.pid(origin.thread) == pid).map(explained));
     causes.sort();
+    // Threads that first use their streams at the same moment may number them in either order.
+    if counts.len() > 1 {
+        let mut numbers = BTreeMap::from([(0, 0)]);
+        for stream in causes.iter_mut().filter_map(|(_, _, stream)| stream.as_mut()) {
+            let next = numbers.len() as u32;
+            *stream = *numbers.entry(*stream).or_insert(next);
+        }
+    }
     Described {
         correlations: calls.values().map(|call| call.correlation.0).collect(),
         calls: calls.into_iter().map(|(place, call)| (place, text_of(trace, call))).collect(),

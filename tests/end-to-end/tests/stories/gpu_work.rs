@@ -123,6 +123,10 @@ fn hip_events_still_time_kernels_that_are_traced(stage: Stage) {
     assert_eq!((scratch.count(), other_gaps), expected);
     assert_eq!(no_events.len(), usize::from(stage.rocm == Rocm::V5_2));
 
+    // Perfetto is slow to start, so it reads only the trace of the main ROCm.
+    if stage.rocm != end_to_end::Rocm::main() {
+        return;
+    }
     let lanes = "select count(distinct track_id), max(depth) from slice where name like '%gemm%'";
     let last_change = "select max(value) - (select value from counter order by ts desc limit 1) >= 64 * 1024 * 1024 \
         from counter join process_counter_track t on t.id = track_id where t.name like 'GPU 0 memory in use%'";

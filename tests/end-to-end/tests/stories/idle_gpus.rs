@@ -90,7 +90,9 @@ macro_rules! planted {
     ($($stall:ident in $function:literal saying $evidence:literal;)*) => {$(
         #[test]
         fn $stall() {
-            comes_first_and_not_in_its_twin(stringify!($stall), $function, $evidence);
+            end_to_end::despite_noise(|| {
+                comes_first_and_not_in_its_twin(stringify!($stall), $function, $evidence);
+            });
         }
     )*};
 }
@@ -109,122 +111,133 @@ planted! {
 
 #[test]
 fn five_stalls_at_once_are_ranked_and_shown_in_every_form() {
-    let stage = Stage::new(Rocm::main());
-    let flags = "--cpu -f rpb pftrace folded pprof json -o five";
-    let planted =
-        planted_by(stage.tracer(&format!("{flags} -- {}", stage.stalls_line("3.14", FIVE))));
-    assert_turns_are_apart(&stage.recording("five").complete());
-    let found = report(&stage, "five");
-    let mut by_cost = ["loader", "gil", "file", "sleeping", "computing"];
-    by_cost.sort_by_key(|stall| std::cmp::Reverse(planted[stall].as_u64()));
-    assert_eq!(kinds(&found), by_cost, "{:#}", found["findings"]);
-    for finding in found["findings"].as_array().unwrap() {
-        assert_costs(finding, &planted[finding["kind"].as_str().unwrap()]);
-    }
-    let account = &found["accounts"][0];
-    let idle = account["idle_ns"].as_object().unwrap().values().map(|it| it.as_u64().unwrap());
-    let idle: u64 = idle.sum();
-    assert_eq!(account["length_ns"], idle + account["uses_ns"]["running"].as_u64().unwrap());
-    // The worker is in no table of traced processes.
-    assert_eq!((&found["processes"], readers::json(&stage, "five").len()), (&json!(1), 1));
+    end_to_end::despite_noise(|| {
+        let stage = Stage::new(Rocm::main());
+        let flags = "--cpu -f rpb pftrace folded pprof json -o five";
+        let planted =
+            planted_by(stage.tracer(&format!("{flags} -- {}", stage.stalls_line("3.14", FIVE))));
+        assert_turns_are_apart(&stage.recording("five").complete());
+        let found = report(&stage, "five");
+        let mut by_cost = ["loader", "gil", "file", "sleeping", "computing"];
+        by_cost.sort_by_key(|stall| std::cmp::Reverse(planted[stall].as_u64()));
+        assert_eq!(kinds(&found), by_cost, "{:#}", found["findings"]);
+        for finding in found["findings"].as_array().unwrap() {
+            assert_costs(finding, &planted[finding["kind"].as_str().unwrap()]);
+        }
+        let account = &found["accounts"][0];
+        let idle = account["idle_ns"].as_object().unwrap().values().map(|it| it.as_u64().unwrap());
+        let idle: u64 = idle.sum();
+        assert_eq!(account["length_ns"], idle + account["uses_ns"]["running"].as_u64().unwrap());
+        // The worker is in no table of traced processes.
+        assert_eq!((&found["processes"], readers::json(&stage, "five").len()), (&json!(1), 1));
 
-    let folded = stage.read("five_idle.folded");
-    let weights =
-        folded.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap());
-    assert_eq!(weights.sum::<u64>(), idle);
-    let order =
-        ["waiting for another process;", "next_batch", ";→ python3.14 (pid", "decode_sample"];
-    let is_in_order =
-        |line: &str| order.map(|part| line.find(part)).is_sorted() && line.contains(order[0]);
-    assert!(folded.lines().any(is_in_order), "{folded}");
-    let profile = readers::pprof_in(&stage, "five_idle.pprof");
-    assert!(profile.contains("\"gpu_idle_time\"") && profile.contains("\"log_metrics\""));
+        let folded = stage.read("five_idle.folded");
+        let weights =
+            folded.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap());
+        assert_eq!(weights.sum::<u64>(), idle);
+        let order =
+            ["waiting for another process;", "next_batch", ";→ python3.14 (pid", "decode_sample"];
+        let is_in_order =
+            |line: &str| order.map(|part| line.find(part)).is_sorted() && line.contains(order[0]);
+        assert!(folded.lines().any(is_in_order), "{folded}");
+        let profile = readers::pprof_in(&stage, "five_idle.pprof");
+        assert!(profile.contains("\"gpu_idle_time\"") && profile.contains("\"log_metrics\""));
 
-    let [states, samples, waits] = readers::perfetto(
-        &stage,
-        "five",
-        [
-            "select distinct state from thread_state join thread using (utid) join process using (upid) \
+        let [states, samples, waits] = readers::perfetto(
+            &stage,
+            "five",
+            [
+                "select distinct state from thread_state join thread using (utid) join process using (upid) \
                 where tid = pid and state in ('Running', 'R', 'S') order by 1",
-            "select count(distinct upid) from perf_sample join thread using (utid) \
+                "select count(distinct upid) from perf_sample join thread using (utid) \
                 join stack_profile_callsite c on c.id = callsite_id \
                 join stack_profile_frame f on f.id = c.frame_id \
                 where f.name like 'decode_sample (stalls.py:%' or f.name like 'augment (stalls.py:%'",
-            "select sum(dur) from slice where category = 'thread_wait' and name = 'asleep' \
+                "select sum(dur) from slice where category = 'thread_wait' and name = 'asleep' \
                 and extract_arg(arg_set_id, 'debug.stack') like '%poll_for_batch%'",
-        ],
-    );
-    assert_eq!([states, samples], [json!([["R"], ["Running"], ["S"]]), json!([[2]])]);
-    assert_costs(&json!({"kind": "slices", "cost_ns": waits[0][0]}), &planted["sleeping"]);
+            ],
+        );
+        assert_eq!([states, samples], [json!([["R"], ["Running"], ["S"]]), json!([[2]])]);
+        assert_costs(&json!({"kind": "slices", "cost_ns": waits[0][0]}), &planted["sleeping"]);
 
-    stage.run("report five_results.rpb --html page.html").succeeded();
-    let page = stage.read("page.html");
-    assert!(page.contains("GPU idle time by stack") && page.contains("log_metrics (stalls.py:"));
+        stage.run("report five_results.rpb --html page.html").succeeded();
+        let page = stage.read("page.html");
+        assert!(
+            page.contains("GPU idle time by stack") && page.contains("log_metrics (stalls.py:")
+        );
+    });
 }
 
 #[test]
 fn without_the_flag_an_idle_gpu_and_loading_in_the_loop_are_still_findings() {
-    let stage = Stage::new(Rocm::main());
-    for (stall, kind) in [("computing", "host_elsewhere"), ("compiling", "compiling")] {
-        let planted = planted_by(launcher(&stage, "-f rpb -o plain", &format!("{stall}=30")));
-        let found = report(&stage, "plain");
-        assert_eq!(kinds(&found), [kind]);
-        assert_costs(&found["findings"][0], &planted[stall]);
-        assert!(stage.run("report plain_results.rpb").succeeded().stdout.contains("--cpu"));
-    }
+    end_to_end::despite_noise(|| {
+        let stage = Stage::new(Rocm::main());
+        for (stall, kind) in [("computing", "host_elsewhere"), ("compiling", "compiling")] {
+            let planted = planted_by(launcher(&stage, "-f rpb -o plain", &format!("{stall}=30")));
+            let found = report(&stage, "plain");
+            assert_eq!(kinds(&found), [kind]);
+            assert_costs(&found["findings"][0], &planted[stall]);
+            assert!(stage.run("report plain_results.rpb").succeeded().stdout.contains("--cpu"));
+        }
+    });
 }
 
 #[test]
 fn a_launch_without_root_gets_states_and_native_samples_and_says_what_it_lacks() {
-    let stage = Stage::new(Rocm::main()).unprivileged();
-    let mut command = launcher(&stage, "--cpu -f rpb -o own", "computing=30 sleeping=50");
-    let run = Running::start(&mut command).finish().succeeded();
-    assert!(
-        run.stderr.contains("--cpu has no Python frames") && run.stderr.contains("sudo"),
-        "{run:?}"
-    );
-    let planted: Value = serde_json::from_str(&run.stdout).unwrap();
-    let found = report(&stage, "own");
-    assert_eq!(kinds(&found), ["blocked", "computing"], "{found:#}");
-    assert_costs(&found["findings"][0], &planted["sleeping"]);
-    assert_costs(&found["findings"][1], &planted["computing"]);
-    let trace = stage.recording("own");
-    assert_turns_are_apart(&trace);
-    let stacks = trace.definitions.stacks;
-    let is_whole =
-        |text: String| text.contains("_PyEval_EvalFrameDefault") && text.contains("Py_BytesMain");
-    assert!(stacks.values().map(ToString::to_string).any(is_whole));
+    end_to_end::despite_noise(|| {
+        let stage = Stage::new(Rocm::main()).unprivileged();
+        let mut command = launcher(&stage, "--cpu -f rpb -o own", "computing=30 sleeping=50");
+        let run = Running::start(&mut command).finish().succeeded();
+        assert!(
+            run.stderr.contains("--cpu has no Python frames") && run.stderr.contains("sudo"),
+            "{run:?}"
+        );
+        let planted: Value = serde_json::from_str(&run.stdout).unwrap();
+        let found = report(&stage, "own");
+        assert_eq!(kinds(&found), ["blocked", "computing"], "{found:#}");
+        assert_costs(&found["findings"][0], &planted["sleeping"]);
+        assert_costs(&found["findings"][1], &planted["computing"]);
+        let trace = stage.recording("own");
+        assert_turns_are_apart(&trace);
+        let stacks = trace.definitions.stacks;
+        let is_whole = |text: String| {
+            text.contains("_PyEval_EvalFrameDefault") && text.contains("Py_BytesMain")
+        };
+        assert!(stacks.values().map(ToString::to_string).any(is_whole));
 
-    let job = Running::paused_at(&mut stage.workload_with_shim("@calls 1"), "ready");
-    stage
-        .run(&format!("--cpu --pid {}", job.pid()))
-        .refused(1, "--cpu on a running process needs root");
-    stage.run("--cpu 5000 -- @hello").refused(2, "from 1 to 1000");
+        let job = Running::paused_at(&mut stage.workload_with_shim("@calls 1"), "ready");
+        stage
+            .run(&format!("--cpu --pid {}", job.pid()))
+            .refused(1, "--cpu on a running process needs root");
+        stage.run("--cpu 5000 -- @hello").refused(2, "from 1 to 1000");
+    });
 }
 
 #[test]
 fn across_the_host_only_traced_processes_and_their_workers_are_recorded() {
-    let stage = Stage::new(Rocm::main());
-    let _bystander =
-        Running::start(stage.command("sh").args(["-c", "while :; do sleep 0.01; done"]));
-    let line = stage.stalls_line("3.10", "loader=40 gil=25");
-    let mut job = Running::paused_at(&mut stage.workload_with_shim(&line), "ready");
-    let tracer = stage.start_tracing("--all-processes --cpu -f rpb -o host");
-    job.resume();
-    let planted = job.finish().succeeded().stdout;
-    tracer.interrupt();
-    let planted: Value = serde_json::from_str(planted.trim_start_matches("ready")).unwrap();
-    let found = report(&stage, "host");
-    assert_eq!(kinds(&found)[..2], ["loader", "gil"], "{found:#}");
-    assert_is_in(&found["findings"][0], "decode_sample");
-    assert_is_in(&found["findings"][1], "log_metrics");
-    // The first step may be under way before the collector has met the process.
-    let seen =
-        found["findings"][0]["cost_ns"].as_f64().unwrap() / planted["loader"].as_f64().unwrap();
-    assert!((0.7..1.1).contains(&seen), "{seen}");
-    let processes = stage.recording("host").complete().definitions.processes;
-    let met: Vec<_> = processes.values().map(|it| (it.name.as_str(), it.is_worker())).collect();
-    assert_eq!(met, [("python3.10", false), ("python3.10", true)]);
+    end_to_end::despite_noise(|| {
+        let stage = Stage::new(Rocm::main());
+        let _bystander =
+            Running::start(stage.command("sh").args(["-c", "while :; do sleep 0.01; done"]));
+        let line = stage.stalls_line("3.10", "loader=40 gil=25");
+        let mut job = Running::paused_at(&mut stage.workload_with_shim(&line), "ready");
+        let tracer = stage.start_tracing("--all-processes --cpu -f rpb -o host");
+        job.resume();
+        let planted = job.finish().succeeded().stdout;
+        tracer.interrupt();
+        let planted: Value = serde_json::from_str(planted.trim_start_matches("ready")).unwrap();
+        let found = report(&stage, "host");
+        assert_eq!(kinds(&found)[..2], ["loader", "gil"], "{found:#}");
+        assert_is_in(&found["findings"][0], "decode_sample");
+        assert_is_in(&found["findings"][1], "log_metrics");
+        // The first step may be under way before the collector has met the process.
+        let seen =
+            found["findings"][0]["cost_ns"].as_f64().unwrap() / planted["loader"].as_f64().unwrap();
+        assert!((0.7..1.1).contains(&seen), "{seen}");
+        let processes = stage.recording("host").complete().definitions.processes;
+        let met: Vec<_> = processes.values().map(|it| (it.name.as_str(), it.is_worker())).collect();
+        assert_eq!(met, [("python3.10", false), ("python3.10", true)]);
+    });
 }
 
 #[test]

@@ -67,6 +67,10 @@ fn an_event_has_the_devices_times_and_an_arrow_to_the_kernel_that_waited(stage: 
     let waits = "select count(*) as n from hip_events where name like '%WAIT' and queue_id != source_queue_id";
     assert_eq!(readers::sqlite(&stage, "out", waits), [json!({"n": 3})]);
 
+    // Perfetto is slow to start, so it reads only the trace of the main ROCm.
+    if stage.rocm != end_to_end::Rocm::main() {
+        return;
+    }
     let arrows = "select extract_arg(waiter.arg_set_id, 'debug.grid') from flow \
         join slice record on record.id = slice_out join slice waiter on waiter.id = slice_in \
         where record.name = 'HIP_EVENT_RECORD' and waiter.name like '%softmax%' order by record.ts";

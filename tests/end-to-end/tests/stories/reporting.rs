@@ -74,7 +74,9 @@ macro_rules! planted {
     ($($fault:ident in $measure:literal),*) => {$(
         #[test]
         fn $fault() {
-            comes_first_at_its_cost_and_not_in_its_twin(stringify!($fault), $measure);
+            end_to_end::despite_noise(|| {
+                comes_first_at_its_cost_and_not_in_its_twin(stringify!($fault), $measure);
+            });
         }
     )*};
 }

@@ -160,8 +160,9 @@ fn a_program_that_uses_hsa_alone_is_injected_too(stage: Stage) {
     assert_eq!(device_log::assert_equals(&stage, &trace, trace.only_pid()), (12, 0));
 }
 
+/// The slow checks ask for a hundred.
 #[test]
-fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
+fn many_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
     let stage = Stage::new(Rocm::main());
     let workload = steady(&stage, "");
     let mut first = start_injecting(&stage, &workload);
@@ -172,7 +173,8 @@ fn a_hundred_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
             .map(|it| fs::read_dir(format!("/proc/{}/{it}", workload.pid())).unwrap().count())
     };
     let (before, mut timed) = (held(), 0);
-    for round in 0..100 {
+    let rounds = std::env::var("TEST_ATTACHES").map_or(20, |count| count.parse().unwrap());
+    for round in 0..rounds {
         let tracer = start_injecting(&stage, &workload);
         if round % 4 == 3 {
             tracer.signal(Signal::KILL);
