@@ -9,7 +9,11 @@ fn a_collective_has_its_operation_bytes_and_communicator_and_its_gpu_work() {
     let libraries = paths::tools().join("rccl/lib");
     // The workload is linked to the stand-in, which has this name.
     std::os::unix::fs::symlink(libraries.join("librccl.so.1"), stage.path("librccl.so")).unwrap();
-    let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path .:{0}", libraries.display());
+    // Its own search path leads to the stand-in too. The empty name means the program itself.
+    let loader = format!(
+        "{0}/ld-linux-x86-64.so.2 --inhibit-rpath : --library-path .:{0}",
+        libraries.display()
+    );
     let mut tracer = stage.tracer(&format!("--runtime-trace -f rpb -o real -- {loader} @one_rank"));
     let run =
         Running::start(tracer.envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_DEBUG", "VERSION")]))
