@@ -64,6 +64,11 @@ pub fn write(root: &Path, gpus: Gpus) -> io::Result<()> {
     let topology = root.join("sys/devices/virtual/kfd/kfd/topology");
     write_file(&root.join("sys/module/amdgpu/initstate"), "live\n")?;
     write_file(&topology.join("generation_id"), "1\n")?;
+    let class = root.join("sys/class/kfd");
+    if !class.join("kfd").exists() {
+        fs::create_dir_all(&class)?;
+        std::os::unix::fs::symlink("../../devices/virtual/kfd/kfd", class.join("kfd"))?;
+    }
     let platform = [("platform_oem", 0), ("platform_id", 0), ("platform_rev", 0)];
     write_properties(&topology.join("system_properties"), &platform)?;
     write_cpu(&topology.join("nodes/0"), gpus.count())?;

@@ -6,6 +6,11 @@ use testbed::paths;
 #[test]
 fn a_collective_has_its_operation_bytes_and_communicator_and_its_gpu_work() {
     let stage = crate::secluded_stage(Rocm::V7_2);
+    // RCCL reads the topology through calls that the device does not redirect. Only this test's
+    // own mounts are changed.
+    let script = "mount -t tmpfs none /sys/class; ln -s $SIM_DEVICE_ROOT/sys/class/kfd /sys/class";
+    let mut shell = stage.command("sh");
+    Running::start(shell.args(["-ec", script]).envs(stage.device_variables())).finish().succeeded();
     let libraries = paths::tools().join("rccl/lib");
     // The workload is linked to the stand-in, which has this name.
     std::os::unix::fs::symlink(libraries.join("librccl.so.1"), stage.path("librccl.so")).unwrap();
