@@ -165,13 +165,21 @@ def logging(seconds: float) -> Stall:
     log_metrics(1_000_000)
     count = int(1_000_000 * seconds / (time.thread_time() - began))
     orders: SimpleQueue[int] = SimpleQueue()
+    receipts: SimpleQueue[None] = SimpleQueue()
 
     def work() -> None:
         while True:
-            log_metrics(orders.get())
+            order = orders.get()
+            receipts.put(None)
+            log_metrics(order)
+
+    def stall() -> None:
+        orders.put(count)
+        # A logger that woke late would take the GIL during the next stall, and lengthen that.
+        receipts.get()
 
     threading.Thread(target=work, daemon=True).start()
-    return functools.partial(orders.put, count)
+    return stall
 
 
 def recompile(gpu: Gpu, seconds: float) -> None:
