@@ -110,6 +110,12 @@ struct queue {
 int queue_create(struct kfd_ioctl_create_queue_args *args);
 int queue_destroy(uint32_t id);
 void engine_pause(bool is_paused);
+// Afterwards, whoever waits for a signal that has already changed has been woken.
+void engine_finish_step(void);
+#define ENGINE_NAME "sim-device"
+
+// exiting.c: called once the runtime has started, so that its handler runs before the runtime's.
+void exiting_prepare(void);
 
 // sharing.c: whether a kernel may start, and that the last has ended.
 void gpu_claim(void);

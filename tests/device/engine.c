@@ -52,6 +52,11 @@ void engine_pause(bool is_paused) {
     pthread_mutex_unlock(&lock);
 }
 
+void engine_finish_step(void) {
+    pthread_mutex_lock(&lock);
+    pthread_mutex_unlock(&lock);
+}
+
 int queue_create(struct kfd_ioctl_create_queue_args *args) {
     pthread_mutex_lock(&lock);
     uint32_t slot = 0;
@@ -80,7 +85,8 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
         if (queues_created++ == 0) {
             pthread_t engine;
             pthread_create(&engine, NULL, run_engine, NULL);
-            pthread_setname_np(engine, "sim-device");
+            pthread_setname_np(engine, ENGINE_NAME);
+            exiting_prepare();
         }
     }
     pthread_mutex_unlock(&lock);

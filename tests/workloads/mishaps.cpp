@@ -3,6 +3,7 @@
 #include "kernels.h"
 
 #include <array>
+#include <atomic>
 #include <csetjmp>
 #include <csignal>
 #include <dlfcn.h>
@@ -129,6 +130,39 @@ static void crowds() {
     }
 }
 
+// Each worker's threads end in any order, while a thread of the parent competes for their core.
+static void loses_workers() {
+    cpu_set_t one_core;
+    CPU_ZERO(&one_core);
+    CPU_SET(sched_getcpu(), &one_core);
+    CHECK(sched_setaffinity(0, sizeof one_core, &one_core));
+    std::atomic<bool> is_over{false};
+    std::thread rival([&] {
+        while (!is_over) {
+            usleep(20);
+        }
+    });
+    for (int i = 0; i < 300; i++) {
+        std::array<int, 2> ends{};
+        CHECK(pipe(ends.data()));
+        const pid_t worker = fork();
+        if (worker == 0) {
+            CHECK(write(ends[1], "!", 1) != 1);
+            for (int thread = 0; thread < 4; thread++) {
+                std::thread(pause).detach();
+            }
+            usleep(500);
+            _exit(0);
+        }
+        char greeting = 0;
+        CHECK(read(ends[0], &greeting, 1) != 1);
+        CHECK(waitpid(worker, nullptr, 0) != worker);
+        CHECK(close(ends[0]) + close(ends[1]));
+    }
+    is_over = true;
+    rival.join();
+}
+
 static void reuses_an_id() {
     pid_t child = fork();
     for (int round = 0; round < 2; round++) {
@@ -156,6 +190,7 @@ int main(int argc, char **argv) {
                                                     {"cancels", cancels},
                                                     {"confined", confined},
                                                     {"crowds", crowds},
+                                                    {"loses_workers", loses_workers},
                                                     {"reuses_an_id", reuses_an_id}};
     const auto mishap = mishaps.find(argc > 1 ? argv[1] : "");
     CHECK(mishap == mishaps.end());

@@ -86,9 +86,10 @@ fn lint_when_idle(sh: &Shell) -> Result<()> {
     probes::verify(sh)
 }
 
-/// A host-wide trace would see the workloads of every other test.
+/// A host-wide trace would see the workloads of every other test. Output is not held back, so that
+/// a failure is explained where it happens, and a long run shows its progress.
 fn one_at_a_time(tests: Cmd<'_>, words: &[impl AsRef<OsStr>]) -> Result<()> {
-    Ok(tests.args(["--", "--test-threads=1"]).args(words).envs(as_root()).run()?)
+    Ok(tests.args(["--", "--test-threads=1", "--nocapture"]).args(words).envs(as_root()).run()?)
 }
 
 /// Those whose names hold one of these, or with none, all.
@@ -111,7 +112,7 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
 pub fn fuzz(sh: &Shell, seconds: u64) -> Result<()> {
     make_ready(sh)?;
     let _longer = sh.push_env("FUZZ_SECONDS", seconds.to_string());
-    only(sh, &["--nocapture", "damaged", "any_bytes", "any_text"])
+    only(sh, &["damaged", "any_bytes", "any_text"])
 }
 
 /// Makes cargo run what it has built through sudo.

@@ -90,9 +90,10 @@ fn describe_current(party: &mut Party, adopts: bool) -> bool {
 
 /// Notes why the current thread stops. Says whether its stack is to be walked.
 #[inline(never)]
-fn stop(thread: &mut FollowedThread, is_runnable: bool, time: u64) -> bool {
+fn stop(thread: &mut FollowedThread, process: &Followed, is_runnable: bool, time: u64) -> bool {
     let task = Task::current();
     note_running(thread, time);
+    skip_unseen(thread, process);
     thread.turn.stopped = time;
     if is_runnable {
         thread.turn.awaited = awaited::CORE;
@@ -149,6 +150,16 @@ fn note_running(thread: &mut FollowedThread, time: u64) {
     }
 }
 
+/// A dying process is forgotten when the first of its threads ends, and is adopted again if another
+/// then wakes its parent. What its threads did in between belongs to no turn.
+#[inline(always)]
+fn skip_unseen(thread: &mut FollowedThread, process: &Followed) {
+    let is_adopted = process.traced != thread.pid;
+    if is_adopted {
+        thread.turn.began = thread.turn.began.max(process.since);
+    }
+}
+
 /// This and the next two say whether the thread is known. One that is not inlined must return a value.
 #[inline(never)]
 fn resume(task: Task, process: &Followed, time: u64) -> bool {
@@ -165,12 +176,13 @@ fn resume(task: Task, process: &Followed, time: u64) -> bool {
 }
 
 #[inline(never)]
-fn end(task: Task, time: u64, is_followed: bool) -> bool {
+fn end(task: Task, time: u64, process: Option<&Followed>) -> bool {
     let Some(thread) = followed::known_thread(task) else { return false };
     note_running(thread, time);
-    // Its process was forgotten when a sibling ended, so its last switches have gone unseen.
-    if !is_followed {
-        thread.turn.began = time;
+    match process {
+        Some(process) => skip_unseen(thread, process),
+        // Its process was forgotten when a sibling ended, so its last switches have gone unseen.
+        None => thread.turn.began = time,
     }
     thread.turn.flags = turn_flag::LAST;
     thread.turn.stopped = time;
@@ -221,12 +233,12 @@ pub fn thread_switch(context: RawTracePointContext) -> u32 {
         resume(next, process, time);
     }
     if has_ended {
-        end(Task::current(), time, leaving.is_some());
+        end(Task::current(), time, leaving);
     } else if let Some(process) = leaving
         && let Some(thread) = followed::thread(Task::current(), process)
     {
         let is_preempted = context.arg::<u32>(0) != 0;
-        if stop(thread, is_preempted || previous_state == 0, time) {
+        if stop(thread, process, is_preempted || previous_state == 0, time) {
             thread.turn.stack = stack_of(thread);
         }
     }

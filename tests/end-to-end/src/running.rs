@@ -5,12 +5,13 @@ use std::{
     fs::File,
     io::{ErrorKind, Write},
     os::unix::fs::FileExt,
+    path::Path,
     process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use testbed::device;
+use testbed::{device, paths};
 
 /// Only so that a test that hangs fails instead.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -52,8 +53,10 @@ impl Running {
             .stdin(Stdio::piped())
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap());
+        let is_built_here =
+            Path::new(command.get_program()).starts_with(paths::root().join("target"));
         let child = command.spawn().unwrap_or_else(|error| match error.kind() {
-            ErrorKind::NotFound => {
+            ErrorKind::NotFound if !is_built_here => {
                 panic!("{}{}", device::CANNOT_RUN, command.get_program().display())
             }
             _ => panic!("{command:?}: {error}"),

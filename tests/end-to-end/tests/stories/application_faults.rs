@@ -11,7 +11,12 @@ fn survives(line: &str, check: impl Fn(&Recording, &str)) {
 
 fn survives_on(rocm: Rocm, line: &str, check: impl Fn(&Recording, &str)) {
     let stage = Stage::new(rocm);
-    let outcome = |it: Finished| (it.status.to_string().replace(" (core dumped)", ""), it.stdout);
+    let outcome = |it: Finished| {
+        if !it.status.success() && !it.stderr.is_empty() {
+            println!("{}: {}", it.status, it.stderr);
+        }
+        (it.status.to_string().replace(" (core dumped)", ""), it.stdout)
+    };
     let untraced = outcome(Running::start(&mut stage.workload(line)).finish());
     assert!(!untraced.0.contains("100"), "{untraced:?}");
     assert_eq!(outcome(stage.run(&format!("-s -f rpb -o launched -- {line}"))), untraced);

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use anyhow::ensure;
 use end_to_end::{Agent, Rocm, Running, Stage, readers, servers::Prometheus};
 use rocprof_bpf_model::GapReason;
 use serde_json::{Value, json};
@@ -78,11 +79,8 @@ fn time_lost_to_evictions_is_not_blamed_on_the_job() {
         stage.run("--cpu -f rpb rocpd -o evicted -- @disturbed evicted").succeeded();
         let report = stage.answer("report evicted_results.rpb");
         let finding = &report["findings"][0];
-        assert_eq!(
-            json!([finding["kind"], finding["count"]]),
-            json!(["evicted", 10]),
-            "{report:#}"
-        );
+        ensure!(finding["kind"] == "evicted", "{report:#}");
+        assert_eq!(finding["count"], 10);
         let sum = "select sum(end - start) as ns from gpu_events where event = 'eviction'";
         let evicted_ns = readers::sqlite(&stage, "evicted", sum)[0]["ns"].as_u64().unwrap();
         assert!(evicted_ns >= 400_000_000);
@@ -90,7 +88,8 @@ fn time_lost_to_evictions_is_not_blamed_on_the_job() {
             [&finding["cost_ns"], &report["accounts"][0]["uses_ns"]["evicted"]],
             [evicted_ns; 2]
         );
-        assert!(!kinds(&report).contains(&"queued_kernels"), "{report:#}");
+        ensure!(!kinds(&report).contains(&"queued_kernels"), "{report:#}");
+        Ok(())
     });
 }
 
@@ -113,7 +112,7 @@ fn a_clock_that_falls_is_a_finding_and_a_counter_and_a_missing_file_is_named() {
         fs::remove_file(stage.gpu_file("hwmon/hwmon3/freq2_input")).unwrap();
         let (finished, report) = run("falling", "862500000");
         assert!(finished.stderr.contains("0000:43:00.0/hwmon/hwmon3/freq2_input"), "{finished:?}");
-        assert_eq!(kinds(&report)[0], "slow_clock");
+        ensure!(kinds(&report).first() == Some(&"slow_clock"), "{report:#}");
         assert!(
             report["findings"][0]["evidence"]
                 .as_str()
@@ -144,6 +143,7 @@ fn a_clock_that_falls_is_a_finding_and_a_counter_and_a_missing_file_is_named() {
 
         let top = stage.run("top --once").succeeded().stdout;
         assert!(top.contains("10.0 MiB of 1.00 GiB") && top.contains("225 W"), "{top}");
+        Ok(())
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
+use anyhow::{Result, ensure};
 use end_to_end::{
     Agent, CpuLimit, Recording, Rocm, Running, Stage, llama::LlamaServer, readers,
     servers::Prometheus,
@@ -31,11 +32,11 @@ fn kinds(report: &Value) -> Vec<&str> {
     report["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
 }
 
-#[track_caller]
-fn assert_costs(finding: &Value, planted: &Value) {
+fn ensure_costs(finding: &Value, planted: &Value) -> Result<()> {
     let ratio = finding["cost_ns"].as_f64().unwrap() / planted.as_f64().unwrap();
-    assert!((ratio - 1.0).abs() < 0.1, "{planted} was planted: {finding:#}");
+    ensure!((ratio - 1.0).abs() < 0.1, "{planted} was planted: {finding:#}");
     println!("{}: {ratio:.3} of what was planted", finding["kind"]);
+    Ok(())
 }
 
 #[track_caller]
@@ -65,7 +66,7 @@ fn assert_turns_are_apart(trace: &Recording) {
     assert!(turns.len() > 20);
 }
 
-fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) {
+fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) -> Result<()> {
     let stage = Stage::new(Rocm::main());
     let limit = (stall == "throttled").then(|| CpuLimit::new(8_000, 40_000));
     // The limit makes its stall five times as long.
@@ -76,14 +77,14 @@ fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) 
     assert_turns_are_apart(&stage.recording("bad").complete());
     let found = report(&stage, "bad");
     let first = &found["findings"][0];
-    assert_eq!(first["kind"], stall, "{:#}\n{:#}", found["findings"], found["accounts"]);
-    assert_costs(first, &planted[stall]);
+    ensure!(first["kind"] == stall, "{:#}\n{:#}", found["findings"], found["accounts"]);
+    ensure_costs(first, &planted[stall])?;
     assert_is_in(first, function);
     assert!(first["evidence"].as_str().unwrap().contains(evidence), "{first:#}");
     testbed::promises::keep("causes", readers::fields(first));
 
     planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=15")));
-    crate::reporting::assert_finds_no_fault(&stage, &report(&stage, "good"));
+    crate::reporting::ensure_no_fault(&stage, &report(&stage, "good"))
 }
 
 macro_rules! planted {
@@ -91,7 +92,7 @@ macro_rules! planted {
         #[test]
         fn $stall() {
             end_to_end::despite_noise(|| {
-                comes_first_and_not_in_its_twin(stringify!($stall), $function, $evidence);
+                comes_first_and_not_in_its_twin(stringify!($stall), $function, $evidence)
             });
         }
     )*};
@@ -120,9 +121,9 @@ fn five_stalls_at_once_are_ranked_and_shown_in_every_form() {
         let found = report(&stage, "five");
         let mut by_cost = ["loader", "gil", "file", "sleeping", "computing"];
         by_cost.sort_by_key(|stall| std::cmp::Reverse(planted[stall].as_u64()));
-        assert_eq!(kinds(&found), by_cost, "{:#}", found["findings"]);
+        ensure!(kinds(&found) == by_cost, "{:#}", found["findings"]);
         for finding in found["findings"].as_array().unwrap() {
-            assert_costs(finding, &planted[finding["kind"].as_str().unwrap()]);
+            ensure_costs(finding, &planted[finding["kind"].as_str().unwrap()])?;
         }
         let account = &found["accounts"][0];
         let idle = account["idle_ns"].as_object().unwrap().values().map(|it| it.as_u64().unwrap());
@@ -158,14 +159,24 @@ fn five_stalls_at_once_are_ranked_and_shown_in_every_form() {
             ],
         );
         assert_eq!([states, samples], [json!([["R"], ["Running"], ["S"]]), json!([[2]])]);
-        assert_costs(&json!({"kind": "slices", "cost_ns": waits[0][0]}), &planted["sleeping"]);
+        ensure_costs(&json!({"kind": "slices", "cost_ns": waits[0][0]}), &planted["sleeping"])?;
 
         stage.run("report five_results.rpb --html page.html").succeeded();
         let page = stage.read("page.html");
         assert!(
             page.contains("GPU idle time by stack") && page.contains("log_metrics (stalls.py:")
         );
+        Ok(())
     });
+}
+
+#[test]
+fn threads_of_exiting_workers_never_share_a_core() {
+    let stage = Stage::new(Rocm::main());
+    stage.run("--cpu -f rpb -o exits -- @mishaps loses_workers").succeeded();
+    let trace = stage.recording("exits");
+    assert!(trace.definitions.processes.values().any(|process| process.is_worker()));
+    assert_turns_are_apart(&trace);
 }
 
 #[test]
@@ -175,10 +186,11 @@ fn without_the_flag_an_idle_gpu_and_loading_in_the_loop_are_still_findings() {
         for (stall, kind) in [("computing", "host_elsewhere"), ("compiling", "compiling")] {
             let planted = planted_by(launcher(&stage, "-f rpb -o plain", &format!("{stall}=30")));
             let found = report(&stage, "plain");
-            assert_eq!(kinds(&found), [kind]);
-            assert_costs(&found["findings"][0], &planted[stall]);
+            ensure!(kinds(&found) == [kind], "{:#}", found["findings"]);
+            ensure_costs(&found["findings"][0], &planted[stall])?;
             assert!(stage.run("report plain_results.rpb").succeeded().stdout.contains("--cpu"));
         }
+        Ok(())
     });
 }
 
@@ -194,9 +206,9 @@ fn a_launch_without_root_gets_states_and_native_samples_and_says_what_it_lacks()
         );
         let planted: Value = serde_json::from_str(&run.stdout).unwrap();
         let found = report(&stage, "own");
-        assert_eq!(kinds(&found), ["blocked", "computing"], "{found:#}");
-        assert_costs(&found["findings"][0], &planted["sleeping"]);
-        assert_costs(&found["findings"][1], &planted["computing"]);
+        ensure!(kinds(&found) == ["blocked", "computing"], "{found:#}");
+        ensure_costs(&found["findings"][0], &planted["sleeping"])?;
+        ensure_costs(&found["findings"][1], &planted["computing"])?;
         let trace = stage.recording("own");
         assert_turns_are_apart(&trace);
         let stacks = trace.definitions.stacks;
@@ -210,6 +222,7 @@ fn a_launch_without_root_gets_states_and_native_samples_and_says_what_it_lacks()
             .run(&format!("--cpu --pid {}", job.pid()))
             .refused(1, "--cpu on a running process needs root");
         stage.run("--cpu 5000 -- @hello").refused(2, "from 1 to 1000");
+        Ok(())
     });
 }
 
@@ -227,16 +240,17 @@ fn across_the_host_only_traced_processes_and_their_workers_are_recorded() {
         tracer.interrupt();
         let planted: Value = serde_json::from_str(planted.trim_start_matches("ready")).unwrap();
         let found = report(&stage, "host");
-        assert_eq!(kinds(&found)[..2], ["loader", "gil"], "{found:#}");
+        ensure!(kinds(&found).starts_with(&["loader", "gil"]), "{found:#}");
         assert_is_in(&found["findings"][0], "decode_sample");
         assert_is_in(&found["findings"][1], "log_metrics");
         // The first step may be under way before the collector has met the process.
         let seen =
             found["findings"][0]["cost_ns"].as_f64().unwrap() / planted["loader"].as_f64().unwrap();
-        assert!((0.7..1.1).contains(&seen), "{seen}");
+        ensure!((0.7..1.1).contains(&seen), "{seen}");
         let processes = stage.recording("host").complete().definitions.processes;
         let met: Vec<_> = processes.values().map(|it| (it.name.as_str(), it.is_worker())).collect();
         assert_eq!(met, [("python3.10", false), ("python3.10", true)]);
+        Ok(())
     });
 }
 
@@ -293,7 +307,7 @@ fn llama_servers_pauses_are_put_down_to_waiting_for_requests() {
     let found = report(&stage, "served");
     let waited = found["accounts"][0]["idle_ns"]["requests"].as_u64().unwrap_or(0);
     let waited = json!({"kind": "requests", "cost_ns": waited, "among": found["accounts"]});
-    assert_costs(&waited, &json!(3 * PAUSE.as_nanos() as u64));
+    ensure_costs(&waited, &json!(3 * PAUSE.as_nanos() as u64)).unwrap();
     let is_small = |finding: &Value| finding["cost_ns"].as_u64() < Some(PAUSE.as_nanos() as u64);
     assert!(found["findings"].as_array().unwrap().iter().all(is_small), "{:#}", found["findings"]);
 }

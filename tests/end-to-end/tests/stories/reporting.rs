@@ -1,5 +1,6 @@
 //! `report` and `diff`.
 
+use anyhow::{Result, ensure};
 use end_to_end::{Finished, Rocm, Running, Stage, device_log, readers};
 use rocprof_bpf_model::{Event, Loss, Span};
 use serde_json::{Value, json};
@@ -28,46 +29,64 @@ fn idle_ns(stage: &Stage, pid: &Value) -> f64 {
     }
 }
 
-fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) {
+/// How long the GPU idled in gaps so long that the host cannot have been launching all the while.
+fn paused_ns(stage: &Stage, pid: u32) -> u64 {
+    const LONGEST_BETWEEN_LAUNCHES_NS: u64 = 1_000_000;
+    let mut kernels = device_log::kernels(stage, pid);
+    kernels.retain(|kernel| kernel.tag == 2);
+    let gaps = kernels.windows(2).map(|pair| pair[1].start - pair[0].end);
+    gaps.filter(|gap| *gap > LONGEST_BETWEEN_LAUNCHES_NS).sum()
+}
+
+fn comes_first_at_its_cost_and_not_in_its_twin(fault: &str, measure: &str) -> Result<()> {
     let stage = Stage::new(Rocm::main());
     let shared: &[_] = if fault == "neighbour" { &[("SIM_DEVICE_SHARED", "gpu")] } else { &[] };
     let said = record(&stage, "bad", &format!("-- @faults {fault}"), shared).stdout;
     let report = stage.answer("report bad_results.rpb");
-    let first = &report["findings"][0];
-    assert_eq!(first["kind"], fault, "{:#}", report["findings"]);
+    let faults = faults_of_the_job(&stage, &report);
+    let first = faults.first().copied().unwrap_or(&Value::Null);
+    ensure!(first["kind"] == fault, "{:#}", report["findings"]);
     testbed::promises::keep("findings", readers::fields(first));
+    let pid = first["pid"].as_u64().unwrap() as u32;
     let planted = Some(said.trim().parse().unwrap()).filter(|it| *it > 0.0);
     // The kernels with which it decodes keep the GPU busy. The first eight come before its steps.
-    let kernels = device_log::kernels(&stage, first["pid"].as_u64().unwrap() as u32).into_iter();
+    let kernels = device_log::kernels(&stage, pid).into_iter();
     let decoding = kernels.filter(|it| fault == "decode_bound" && it.tag == 1).skip(8);
     let planted =
         planted.map(|it: f64| it - decoding.map(|it| it.end - it.start).sum::<u64>() as f64);
-    let (planted, found) = (
-        planted.unwrap_or_else(|| idle_ns(&stage, &first["pid"])),
-        first[measure].as_f64().unwrap(),
-    );
-    assert!(
-        (found / planted - 1.0).abs() < 0.1,
+    let planted = planted.unwrap_or_else(|| idle_ns(&stage, &first["pid"]));
+    // A busy host adds pauses to a loop of launches, which may rightly be put down to other things.
+    let doubtful = if fault == "launch_bound" { paused_ns(&stage, pid) as f64 } else { 0.0 };
+    let found = first[measure].as_f64().unwrap();
+    ensure!(
+        (0.9 * (planted - doubtful)..1.1 * planted).contains(&found),
         "{planted} was planted: {first:#}\n{:#}",
         report["accounts"]
     );
     println!("{fault}: {:.3} of what was planted", found / planted);
 
     record(&stage, "good", &format!("-- @faults {fault} repaired"), &[]);
-    assert_finds_no_fault(&stage, &stage.answer("report good_results.rpb"));
+    ensure_no_fault(&stage, &stage.answer("report good_results.rpb"))
 }
 
 /// On a busy host the device's thread wakes late, and the GPU then does idle between kernels that
-/// are queued. That finding is right, so long as the device's own log has that much idle time.
-pub fn assert_finds_no_fault(stage: &Stage, report: &Value) {
-    for finding in report["findings"].as_array().unwrap() {
-        assert_eq!(finding["kind"], "queued_kernels", "{finding:#}");
+/// are queued. That finding is right, so long as the device's own log has that much idle time. This
+/// returns the other findings.
+pub fn faults_of_the_job<'a>(stage: &Stage, report: &'a Value) -> Vec<&'a Value> {
+    let findings = report["findings"].as_array().unwrap().iter();
+    let (late, others): (Vec<_>, _) = findings.partition(|it| it["kind"] == "queued_kernels");
+    for finding in late {
         let kernels = device_log::kernels(stage, finding["pid"].as_u64().unwrap() as u32);
         let gaps = kernels.windows(2).map(|pair| pair[1].start.saturating_sub(pair[0].end));
         let logged: u64 = gaps.sum();
         assert!(finding["cost_ns"].as_u64().unwrap() <= logged + logged / 10, "{finding:#}");
-        println!("the device was late: {} ns of {logged} idle", finding["cost_ns"]);
     }
+    others
+}
+
+pub fn ensure_no_fault(stage: &Stage, report: &Value) -> Result<()> {
+    ensure!(faults_of_the_job(stage, report).is_empty(), "{:#}", report["findings"]);
+    Ok(())
 }
 
 macro_rules! planted {
@@ -75,7 +94,7 @@ macro_rules! planted {
         #[test]
         fn $fault() {
             end_to_end::despite_noise(|| {
-                comes_first_at_its_cost_and_not_in_its_twin(stringify!($fault), $measure);
+                comes_first_at_its_cost_and_not_in_its_twin(stringify!($fault), $measure)
             });
         }
     )*};
