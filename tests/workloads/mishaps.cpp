@@ -130,12 +130,8 @@ static void crowds() {
     }
 }
 
-// Each worker's threads end in any order, while a thread of the parent competes for their core.
+// Each worker's threads end in any order, while a thread of the parent competes for their cores.
 static void loses_workers() {
-    cpu_set_t one_core;
-    CPU_ZERO(&one_core);
-    CPU_SET(sched_getcpu(), &one_core);
-    CHECK(sched_setaffinity(0, sizeof one_core, &one_core));
     std::atomic<bool> is_over{false};
     std::thread rival([&] {
         while (!is_over) {
@@ -151,6 +147,8 @@ static void loses_workers() {
             for (int thread = 0; thread < 4; thread++) {
                 std::thread(pause).detach();
             }
+            // Memory makes the end of the last thread take a while.
+            const std::vector<char> memory(2 << 20, 1);
             usleep(500);
             _exit(0);
         }

@@ -1,6 +1,6 @@
 //! Formatters, linters and type checkers for the Rust, C, C++, JavaScript and Python in the project.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use testbed::{Rocm, applications, device, paths, programs};
 use xshell::{Shell, cmd};
 
@@ -45,7 +45,8 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
     let hip = ["-xhip", "--cuda-host-only", "-nogpulib", "--rocm-path=/usr"].map(String::from);
     let hip = [&hip[..], &programs::compiler_flags()].concat();
     // Kokkos includes omp.h. The installed one is GCC's, which clang cannot read.
-    let headers = applications::openmp_root().join("usr/lib/llvm-15/lib/clang/15.0.6/include");
+    let releases = sh.read_dir(applications::openmp_root().join("usr/lib/llvm-15/lib/clang"))?;
+    let headers = releases.first().context("libomp came with no headers")?.join("include");
     let mut kokkos = applications::kokkos_flags();
     kokkos.push(format!("-idirafter{}", headers.display()));
     for (folder, languages, flags) in [

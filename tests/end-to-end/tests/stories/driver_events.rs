@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::ensure;
 use end_to_end::{Agent, Rocm, Running, Stage, readers, servers::Prometheus};
 use rocprof_bpf_model::GapReason;
-use serde_json::{Value, json};
+use serde_json::Value;
 use testbed::promises;
 
 fn stage() -> Stage {
