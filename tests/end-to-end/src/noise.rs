@@ -15,7 +15,7 @@ const PAUSES: [Duration; 4] =
 pub fn despite_noise(story: impl Fn() -> anyhow::Result<()>) {
     for pause in PAUSES {
         let Err(error) = story() else { return };
-        println!("measuring again, in case the machine was disturbed: {error:.200}");
+        println!("measuring again, in case the machine was disturbed: {error}");
         sleep(pause);
     }
     if let Err(error) = story() {

@@ -39,12 +39,13 @@ fn ensure_costs(finding: &Value, planted: &Value) -> Result<()> {
     Ok(())
 }
 
-#[track_caller]
-fn assert_is_in(finding: &Value, function: &str) {
+/// Places are ranked by time, too.
+fn ensure_is_in(finding: &Value, function: &str) -> Result<()> {
     let place = &finding["places"][0];
     let found = format!("{}:{}", place["function"].as_str().unwrap_or_default(), place["line"]);
-    assert_eq!(found, marked("stalls.py", function), "{finding:#}");
+    ensure!(found == marked("stalls.py", function), "{finding:#}");
     assert!(place["file"].as_str().unwrap().ends_with("/stalls.py"));
+    Ok(())
 }
 
 /// No core runs two threads at once, and no thread is in two states.
@@ -79,8 +80,9 @@ fn comes_first_and_not_in_its_twin(stall: &str, function: &str, evidence: &str) 
     let first = &found["findings"][0];
     ensure!(first["kind"] == stall, "{:#}\n{:#}", found["findings"], found["accounts"]);
     ensure_costs(first, &planted[stall])?;
-    assert_is_in(first, function);
-    assert!(first["evidence"].as_str().unwrap().contains(evidence), "{first:#}");
+    ensure_is_in(first, function)?;
+    // On a busy host, another process can be the last to hold the core.
+    ensure!(first["evidence"].as_str().unwrap().contains(evidence), "{first:#}");
     testbed::promises::keep("causes", readers::fields(first));
 
     planted_by(launcher(&stage, "--cpu -f rpb -o good", &format!("repaired {stall}=15")));
@@ -241,8 +243,8 @@ fn across_the_host_only_traced_processes_and_their_workers_are_recorded() {
         let planted: Value = serde_json::from_str(planted.trim_start_matches("ready")).unwrap();
         let found = report(&stage, "host");
         ensure!(kinds(&found).starts_with(&["loader", "gil"]), "{found:#}");
-        assert_is_in(&found["findings"][0], "decode_sample");
-        assert_is_in(&found["findings"][1], "log_metrics");
+        ensure_is_in(&found["findings"][0], "decode_sample")?;
+        ensure_is_in(&found["findings"][1], "log_metrics")?;
         // The first step may be under way before the collector has met the process.
         let seen =
             found["findings"][0]["cost_ns"].as_f64().unwrap() / planted["loader"].as_f64().unwrap();
@@ -277,7 +279,7 @@ fn top_and_the_agent_say_why_a_job_idles() {
     let line = page.lines().find(is_sleeping).expect(&page);
     assert!(line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() > 1.5, "{page}");
     stage.run("dump --state-dir node -f rpb -o dumped").succeeded();
-    assert_is_in(&report(&stage, "dumped")["findings"][0], "poll_for_batch");
+    ensure_is_in(&report(&stage, "dumped")["findings"][0], "poll_for_batch").unwrap();
     agent.stop();
 }
 
