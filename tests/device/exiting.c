@@ -1,6 +1,6 @@
 // HIP 7.2 races with itself when a program exits just after a wait: ROCr's handler thread is still
-// freeing finished commands while HIP is torn down. On a busy host that ends a few runs in a hundred
-// with a double free, with no tracer present. So the process lets that thread finish first.
+// freeing finished commands while HIP is torn down. On a busy host that ends a few runs in a
+// hundred with a double free, with no tracer present. So the process lets that thread finish first.
 #include "device.h"
 
 #include <dirent.h>

@@ -29,8 +29,8 @@ static void compute(uint64_t nanoseconds) {
     model::gemm<float, 64><<<1, 1>>>(job_of(nanoseconds, 2, nullptr));
 }
 
-// The fault is planted before each kernel but the first, while the GPU is idle. It is repeated until
-// it outweighs a late wake-up on a busy host.
+// The fault is planted before each kernel but the first, while the GPU is idle. It is repeated
+// until it outweighs a late wake-up on a busy host.
 template <typename Fault> static void steps_with(Fault fault) {
     for (int step = 0; step < STEPS; step++) {
         if (!is_repaired && step > 0) {

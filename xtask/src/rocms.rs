@@ -1,4 +1,4 @@
-//! Runs the main stories on the ROCm releases that CI leaves out, and many seeded programs on all.
+//! Runs the stories and the ROCm releases that CI leaves out, and many seeded programs on all.
 
 use anyhow::Result;
 use testbed::{Rocm, programs};
@@ -24,6 +24,7 @@ const STORIES: [&str; 13] = [
 
 pub fn run(sh: &Shell) -> Result<()> {
     test::make_ready(sh)?;
+    test::only(sh, &test::LEFT_TO_SLOW_CHECKS)?;
     {
         let _attaches = sh.push_env("TEST_ATTACHES", "100");
         test::only(sh, &["many_attaches"])?;

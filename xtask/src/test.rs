@@ -8,6 +8,15 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{lint, probes, setup};
 
+/// Stories whose names hold one of these would take CI past half an hour. `test-rocms` runs them.
+pub const LEFT_TO_SLOW_CHECKS: [&str; 5] = [
+    "rocm_5_2",
+    "dumps_on_rocm_6_3",
+    "exits_cleanly_50_times",
+    "named_by_clickhouse_18",
+    "that_hang_hold_nothing_else_up",
+];
+
 /// Does two things at once.
 pub fn beside<T>(mine: impl FnOnce() -> Result<T>, other: fn(&Shell) -> Result<()>) -> Result<T> {
     std::thread::scope(|scope| {
@@ -106,7 +115,8 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
         return make_ready(sh).and_then(|()| only(sh, &[filter]));
     }
     beside(|| compile(sh), prepare)?;
-    beside(|| only(sh, &[]), lint_when_idle)
+    let skipped = LEFT_TO_SLOW_CHECKS.map(|name| ["--skip", name]);
+    beside(|| only(sh, skipped.as_flattened()), lint_when_idle)
 }
 
 pub fn fuzz(sh: &Shell, seconds: u64) -> Result<()> {

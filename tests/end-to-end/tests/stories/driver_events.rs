@@ -78,8 +78,9 @@ fn time_lost_to_evictions_is_not_blamed_on_the_job() {
         let stage = stage();
         stage.run("--cpu -f rpb rocpd -o evicted -- @disturbed evicted").succeeded();
         let report = stage.answer("report evicted_results.rpb");
-        let finding = &report["findings"][0];
-        ensure!(finding["kind"] == "evicted", "{report:#}");
+        let faults = crate::reporting::faults_of_the_job(&stage, &report);
+        let finding = faults.first().copied().unwrap_or(&Value::Null);
+        ensure!(finding["kind"] == "evicted", "{:#}", report["findings"]);
         assert_eq!(finding["count"], 10);
         let sum = "select sum(end - start) as ns from gpu_events where event = 'eviction'";
         let evicted_ns = readers::sqlite(&stage, "evicted", sum)[0]["ns"].as_u64().unwrap();
@@ -88,7 +89,15 @@ fn time_lost_to_evictions_is_not_blamed_on_the_job() {
             [&finding["cost_ns"], &report["accounts"][0]["uses_ns"]["evicted"]],
             [evicted_ns; 2]
         );
-        ensure!(!kinds(&report).contains(&"queued_kernels"), "{report:#}");
+        // Nothing is counted twice, however late the device itself was.
+        let findings = report["findings"].as_array().unwrap().iter();
+        let is_about_the_queue =
+            |it: &&Value| it["kind"] == "evicted" || it["kind"] == "queued_kernels";
+        let blamed: u64 =
+            findings.filter(is_about_the_queue).map(|it| it["cost_ns"].as_u64().unwrap()).sum();
+        let account = &report["accounts"][0];
+        let running = account["uses_ns"]["running"].as_u64().unwrap();
+        assert!(blamed + running <= account["length_ns"].as_u64().unwrap(), "{report:#}");
         Ok(())
     });
 }

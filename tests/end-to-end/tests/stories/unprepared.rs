@@ -173,7 +173,7 @@ fn many_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
             .map(|it| fs::read_dir(format!("/proc/{}/{it}", workload.pid())).unwrap().count())
     };
     let (before, mut timed) = (held(), 0);
-    let rounds = std::env::var("TEST_ATTACHES").map_or(20, |count| count.parse().unwrap());
+    let rounds = std::env::var("TEST_ATTACHES").map_or(8, |count| count.parse().unwrap());
     for round in 0..rounds {
         let tracer = start_injecting(&stage, &workload);
         if round % 4 == 3 {
