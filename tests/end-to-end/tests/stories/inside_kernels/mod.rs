@@ -10,7 +10,6 @@ mod thread_trace;
 use std::{collections::BTreeMap, fs, process::Command};
 
 use end_to_end::{Finished, Rocm, Running, Stage, counts, readers};
-use serde_json::{Value, json};
 use testbed::{paths, programs};
 
 const SAMPLING: &str =
