@@ -1,5 +1,5 @@
-// mishaps NAME [PATH]: launches a kernel, and then has that mishap. All its processes together
-// call hipGetErrorName as often as they print a dot.
+// mishaps NAME [PATH | COUNT]: launches a kernel, and then has that mishap. All its processes
+// together call hipGetErrorName as often as they print a dot.
 #include "kernels.h"
 
 #include <array>
@@ -138,7 +138,7 @@ static void loses_workers() {
             usleep(20);
         }
     });
-    for (int i = 0; i < 300; i++) {
+    for (int i = 0; i < std::stoi(arguments[2]); i++) {
         std::array<int, 2> ends{};
         CHECK(pipe(ends.data()));
         const pid_t worker = fork();

@@ -222,16 +222,18 @@ pub fn thread_switch(context: RawTracePointContext) -> u32 {
     let next = Task(context.arg(2));
     let previous_state: u32 = context.arg(3);
     let has_ended = previous_state & TASK_DEAD != 0;
-    let coming = followed::process(followed::pid_of(next));
+    // One time serves both threads, so that their turns do not overlap.
+    let mut time = None;
+    if let Some(process) = followed::process(followed::pid_of(next)) {
+        resume(next, process, *time.insert(now()));
+    }
+    // The two lookups are tested apart. Otherwise the compiler joins their pointers with a bitwise
+    // or, which older verifiers refuse.
     let leaving = followed::process(followed::current_pid());
-    if coming.is_none() && leaving.is_none() && !has_ended {
+    if leaving.is_none() && !has_ended {
         return 0;
     }
-    // One time for both, so that their turns do not overlap.
-    let time = now();
-    if let Some(process) = coming {
-        resume(next, process, time);
-    }
+    let time = time.unwrap_or_else(now);
     if has_ended {
         end(Task::current(), time, leaving);
     } else if let Some(process) = leaving

@@ -1,8 +1,10 @@
 //! Reads the kernel's own structures, at offsets that the collector found in its BTF.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::{
     Global,
-    helpers::{bpf_get_current_task, bpf_ktime_get_boot_ns, bpf_probe_read_kernel},
+    helpers::{bpf_get_current_task, bpf_ktime_get_boot_ns, generated::bpf_probe_read_kernel},
 };
 use bytemuck::Pod;
 
@@ -47,10 +49,17 @@ pub fn core() -> u32 {
     unsafe { aya_ebpf::helpers::bpf_get_smp_processor_id() }
 }
 
+/// It is zero if it cannot be read. The helper sees to that itself, and a branch on its result would
+/// double the paths that a verifier follows, at every field.
 #[inline(always)]
 pub fn field<T: Pod>(base: u64, offset: u32) -> T {
-    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
-    unsafe { bpf_probe_read_kernel((base + u64::from(offset)) as *const T) }.unwrap_or(T::zeroed())
+    let mut value = MaybeUninit::<T>::uninit();
+    let address = (base + u64::from(offset)) as *const _;
+    // SAFETY: the helper checks the address and writes every byte, and any bytes are a valid `T`.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address);
+        value.assume_init()
+    }
 }
 
 #[derive(Clone, Copy)]

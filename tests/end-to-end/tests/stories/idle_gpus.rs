@@ -49,7 +49,7 @@ fn ensure_is_in(finding: &Value, function: &str) -> Result<()> {
 }
 
 /// No core runs two threads at once, and no thread is in two states.
-fn assert_turns_are_apart(trace: &Recording) {
+pub fn assert_turns_are_apart(trace: &Recording) {
     let turns = trace.others.iter().filter_map(|event| match event {
         Event::Turn(turn) => Some(turn),
         _ => None,
@@ -175,7 +175,7 @@ fn five_stalls_at_once_are_ranked_and_shown_in_every_form() {
 #[test]
 fn threads_of_exiting_workers_never_share_a_core() {
     let stage = Stage::new(Rocm::main());
-    stage.run("--cpu -f rpb -o exits -- @mishaps loses_workers").succeeded();
+    stage.run("--cpu -f rpb -o exits -- @mishaps loses_workers 300").succeeded();
     let trace = stage.recording("exits");
     assert!(trace.definitions.processes.values().any(|process| process.is_worker()));
     assert_turns_are_apart(&trace);

@@ -40,6 +40,20 @@ fn the_main_job_runs_every_probe() {
     }
 }
 
+/// A verifier follows only the branches that the settings leave, and these differ in a container.
+#[test]
+fn the_cpu_is_followed_on_the_host_and_in_a_pid_namespace() {
+    let on_host = Stage::new(Rocm::main());
+    let contained = Stage::new(Rocm::main()).through("unshare --pid --fork --mount-proc");
+    for stage in [on_host, contained] {
+        stage.run("--cpu -f rpb -o it -- @mishaps loses_workers 20").succeeded();
+        let trace = stage.recording("it");
+        crate::idle_gpus::assert_turns_are_apart(&trace);
+        let has_workers = trace.definitions.processes.values().any(|process| process.is_worker());
+        assert_eq!(has_workers, linux_version() >= (6, 0));
+    }
+}
+
 fn linux_version() -> (u32, u32) {
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap());
