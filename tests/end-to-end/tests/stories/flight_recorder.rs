@@ -67,11 +67,12 @@ fn the_ring_stays_within_its_size() {
         "node",
         "recorder.max_size = '256KiB'\ntrace_flags = ['--max-overhead', 'off']",
     );
-    run_when_seen(&stage, &mut agent, "@calls 400000").finish().succeeded();
-    agent.wait_for(
-        "api_call_duration_seconds_count{workload=\"calls\",function=\"hipSetDevice",
-        |it| it == 400_000.0,
-    );
+    // Each burst fits in the probes' ring, so none is lost however slowly the agent reads.
+    let calls = "api_call_duration_seconds_count{workload=\"calls\",function=\"hipSetDevice";
+    for bursts in 1..=8 {
+        run_when_seen(&stage, &mut agent, "@calls 50000").finish().succeeded();
+        agent.wait_for(calls, |count| count == f64::from(bursts * 50_000));
+    }
     agent.stop();
     let sizes =
         stage.path("node/ring").read_dir().unwrap().map(|it| it.unwrap().metadata().unwrap().len());
