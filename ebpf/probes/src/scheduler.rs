@@ -93,7 +93,7 @@ fn describe_current(party: &mut Party, adopts: bool) -> bool {
 fn stop(thread: &mut FollowedThread, process: &Followed, is_runnable: bool, time: u64) -> bool {
     let task = Task::current();
     note_running(thread, time);
-    skip_unseen(thread, process);
+    skip_unseen(thread, process, time);
     thread.turn.stopped = time;
     if is_runnable {
         thread.turn.awaited = awaited::CORE;
@@ -151,12 +151,13 @@ fn note_running(thread: &mut FollowedThread, time: u64) {
 }
 
 /// A dying process is forgotten when the first of its threads ends, and is adopted again if another
-/// then wakes its parent. What its threads did in between belongs to no turn.
+/// then wakes its parent. In between, its threads may have stopped or changed cores unseen, so a
+/// turn that began before then is given no length.
 #[inline(always)]
-fn skip_unseen(thread: &mut FollowedThread, process: &Followed) {
+fn skip_unseen(thread: &mut FollowedThread, process: &Followed, time: u64) {
     let is_adopted = process.traced != thread.pid;
-    if is_adopted {
-        thread.turn.began = thread.turn.began.max(process.since);
+    if is_adopted && thread.turn.began < process.since {
+        thread.turn.began = time;
     }
 }
 
@@ -180,7 +181,7 @@ fn end(task: Task, time: u64, process: Option<&Followed>) -> bool {
     let Some(thread) = followed::known_thread(task) else { return false };
     note_running(thread, time);
     match process {
-        Some(process) => skip_unseen(thread, process),
+        Some(process) => skip_unseen(thread, process, time),
         // Its process was forgotten when a sibling ended, so its last switches have gone unseen.
         None => thread.turn.began = time,
     }
