@@ -29,7 +29,7 @@ pub struct Plain<T>(pub T);
 // SAFETY: bytemuck's `Pod` promises all that aya's does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-/// The collector reads about five million records a second. The largest ring holds what it reads in
+/// The collector reads a few million records a second. The largest ring holds what it reads in about
 /// a tenth of one. More cores get no more, since they would outrun it with any ring.
 pub fn ring_bytes() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
