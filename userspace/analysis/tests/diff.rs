@@ -73,6 +73,14 @@ fn a_small_change_in_a_job_that_the_host_holds_back_is_too_noisy_to_judge() {
 }
 
 #[test]
+fn a_host_that_is_two_fifths_slower_is_noise_and_one_twice_as_slow_is_not() {
+    let before = Job { on_host: 10 * MS, ..USUAL };
+    assert!(matches!(gate(before, Job { on_host: 14 * MS, ..USUAL }), Gate::TooNoisy(_)));
+    let twice = gate(before, Job { on_host: 20 * MS, ..USUAL });
+    assert!(is_slower_in(&twice, "wall time of a quick step"));
+}
+
+#[test]
 fn a_run_with_no_gpu_times_cannot_pass() {
     let gate = gate(USUAL, Job { has_times: false, ..USUAL });
     assert!(matches!(&gate, Gate::CannotJudge(why) if why.contains("second run has no GPU times")));

@@ -12,8 +12,9 @@ const MIN_COUNT: u64 = 5;
 const MIN_CHANGE: f64 = 0.02;
 /// A change must add up to this share of all the time in kernels, calls or markers, as it may be.
 const MIN_SHARE: f64 = 0.01;
-/// The host's own times drift from run to run by more than they spread within one.
-const MIN_HOST_CHANGE_NS: u64 = 50_000;
+/// The host's own times drift from run to run by more than they spread within one. Between
+/// unchanged runs of llama.cpp, `hipGraphLaunch` moves by up to 60 µs.
+const MIN_HOST_CHANGE_NS: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -158,13 +159,21 @@ impl ByName {
 mod tests {
     use super::*;
 
+    fn summary(all: &[u64]) -> Summary {
+        all.iter().copied().collect::<Distribution>().summary()
+    }
+
     fn verdict(before: &[u64], after: &[u64]) -> Option<Verdict> {
-        let summary = |all: &[u64]| {
-            let mut times = Distribution::default();
-            all.iter().for_each(|it| times.add(*it));
-            times.summary()
-        };
         Some(judge("kernel", "gemm", summary(before), summary(after))?.verdict)
+    }
+
+    #[test]
+    fn a_call_may_drift_with_the_host() {
+        let change_to = |after_ns| {
+            judge("call", "hipGraphLaunch", summary(&[92_000; 9]), summary(&[after_ns; 9]))
+        };
+        assert!(change_to(152_000).is_none());
+        assert_eq!(change_to(200_000).unwrap().verdict, Verdict::Slower);
     }
 
     #[test]

@@ -9,8 +9,8 @@ use super::measures::{Amounts, Measures, Quantity};
 const STRETCHES: usize = 8;
 /// The host's speed differs between runs by more than any one run shows: with the cores that its
 /// threads get, their clocks, and where its memory lies. Where the runs' steps hold the same, this
-/// share of the idle time is taken to be such noise.
-const HOST_NOISE: f64 = 0.25;
+/// share of the idle time is taken to be such noise. Unchanged runs of llama.cpp differ by up to 0.4.
+const HOST_NOISE: f64 = 0.5;
 /// And this much of a whole run, whose start and first steps happen only once.
 const RUN_NOISE_NS: f64 = 50e6;
 
