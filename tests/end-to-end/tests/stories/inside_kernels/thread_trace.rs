@@ -25,7 +25,9 @@ fn a_thread_trace_takes_in_the_next_kernels_and_narrows_what_the_gpu_writes() {
         )
     };
     const INSTRUCTIONS: u32 = 1 << 10;
-    let usual = registers("--att-consecutive-kernels 3 -d three -o out", "tokens");
+    // Unless all take turns, a kernel of the other queue may run during a trace, and be in it.
+    let three = "--att-consecutive-kernels 3 --att-serialize-all 1 -d three -o out";
+    let usual = registers(three, "tokens");
     assert_eq!(traced_tags(&stage, "three", 4), [102, 103, 111]);
     let brief = registers("--att-no-detail", "tokens");
     assert_eq!([usual, brief].map(|masks| masks[0] & INSTRUCTIONS), [INSTRUCTIONS, 0]);
