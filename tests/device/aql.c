@@ -135,6 +135,10 @@ static bool has_scratch(struct queue *queue, uint32_t bytes_per_item) {
         // The runtime may change the packet while the queue is stopped for it.
         ring_look_again(queue, queue->next_index);
     } else if (bytes_per_item > descriptor->scratch_wave64_lane_byte_size) {
+        // ROCr 6.1 sizes the memory for the packet at the read index, so that must catch up first.
+        if (*queue->read_index != queue->next_index) {
+            return false;
+        }
         queue->awaiting_scratch = true;
         add_to_signal((amd_signal_t *)descriptor->queue_inactive_signal.handle,
                       INSUFFICIENT_SCRATCH);
