@@ -89,7 +89,7 @@ pub struct Signature {
     pub role: Option<Role>,
     /// It only reads runtime state, and programs call it all the time.
     pub is_chatty: bool,
-    /// It runs the application's code, which may throw through it.
+    /// It runs the application's code.
     pub calls_back: bool,
     pub launches: bool,
     pub action: Option<Action>,

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     catalogue::{Role, Signature},
     elf::{Elf, ElfError, Symbol},
+    returns::Returns,
     x86_64::{
         hip_table,
         hsa_tables::{Stub, Tables},
@@ -29,8 +30,14 @@ pub struct Site {
     pub offset: u64,
     /// Whether the kernel emulates the instruction there.
     pub is_fast: bool,
-    /// Set if the library's own calls come here too: its code, in bytes before and after the site.
+    /// It is in the function that the export jumps to, which the library calls for itself too.
+    pub is_behind_stub: bool,
+    /// The library's code, in bytes before and after the site, if that is in one piece.
     pub own_code: Option<(u64, u64)>,
+    /// The file's own.
+    pub(crate) address: u64,
+    /// The address of the function that does the work: the export, or what that is known to jump to.
+    pub(crate) body: u64,
 }
 
 /// One of a function's dynamic symbols.
@@ -201,51 +208,60 @@ impl<'a> Exports<'a> {
 
     /// One for each wanted function.
     pub fn sites(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Site>, ElfError> {
-        let functions = self.functions(is_wanted)?;
-        let mut behind_stubs = self.sites_behind_stubs(&functions).unwrap_or_default();
-        let mut site = |(name, symbol)| {
-            behind_stubs.remove(name).map(Ok).or_else(|| self.site(name, symbol).transpose())
-        };
-        let found = functions
-            .iter()
-            .filter_map(|function| Some(site(*function)?.map(|site| (site, function.1))));
-        let mut sites = found.collect::<Result<Vec<_>, _>>()?;
-        self.move_behind_hips_stubs(&mut sites);
+        let mut sites = Vec::new();
+        for (name, symbol) in self.functions(is_wanted)? {
+            sites.extend(self.site(name, symbol)?.map(|site| (site, symbol)));
+        }
+        self.look_behind_hsas_stubs(&mut sites);
+        self.look_behind_hips_stubs(&mut sites);
         Ok(sites.into_iter().map(|(site, _)| site).collect())
     }
 
-    /// A fast site in a function that the library may call for itself too.
-    fn site_behind_stub(&self, name: &str, address: u64) -> Option<Site> {
-        let offset = self.elf.place_of(address)?.start;
-        let code = self.elf.code()?;
-        let own_code = Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?));
-        Some(Site { function: name.to_owned(), offset, is_fast: true, own_code })
+    /// `sites` are all that the library has.
+    pub fn returns(&self, sites: &[Site]) -> Returns<'a> {
+        Returns::new(self.elf, &self.symbols, sites)
     }
 
-    fn move_behind_hips_stubs(&self, sites: &mut [(Site, &Symbol)]) {
+    fn own_code_around(&self, address: u64) -> Option<(u64, u64)> {
+        let code = self.elf.code()?;
+        Some((address.checked_sub(code.start)?, code.end.checked_sub(address)?))
+    }
+
+    /// `address` is that of a fast site in the function that the stub jumps to.
+    fn move_behind_stub(&self, site: &mut Site, address: u64) -> Option<()> {
+        let offset = self.elf.place_of(address)?.start;
+        site.own_code = Some(self.own_code_around(address)?);
+        site.offset = offset;
+        site.address = address;
+        site.is_fast = true;
+        site.is_behind_stub = true;
+        Some(())
+    }
+
+    fn look_behind_hips_stubs(&self, sites: &mut [(Site, &Symbol)]) {
         let stub = |symbol: &Symbol| {
             let address = symbol.st_value(LE);
             let bytes = symbol.st_size(LE);
             let code = self.elf.bytes_at(address, bytes.min(hip_table::STUB_BYTES))?;
             hip_table::Stub::of(&code, address)
         };
-        let is_slow = |site: &Site| !site.is_fast && site.function.starts_with("hip");
-        let slow: Vec<_> =
-            sites.iter().map(|(site, symbol)| is_slow(site).then(|| stub(symbol))?).collect();
-        if slow.iter().all(Option::is_none) {
+        let is_hips = |site: &Site| site.function.starts_with("hip");
+        let stubs: Vec<_> =
+            sites.iter().map(|(site, symbol)| is_hips(site).then(|| stub(symbol))?).collect();
+        if stubs.iter().all(Option::is_none) {
             return;
         }
-        let all = self.defined().filter(|(name, _)| name.starts_with("hip")).take(MAX_SITES);
+        let is_hips = |name: &str| plain_name(name).is_some_and(|name| name.starts_with("hip"));
+        let all = self.defined().filter(|(name, _)| is_hips(name)).take(MAX_SITES);
         let by_address: FxHashMap<_, _> =
             all.map(|(_, symbol)| (symbol.st_value(LE), symbol)).collect();
         let all = by_address.into_values().filter_map(stub).collect();
         let Some(table) = hip_table::Table::of(self.elf, &self.symbols, all) else { return };
-        let addresses = table.sites(&slow);
-        for ((site, _), address) in sites.iter_mut().zip(addresses) {
-            if let Some(moved) =
-                address.and_then(|stub_address| self.site_behind_stub(&site.function, stub_address))
-            {
-                *site = moved;
+        let fast_addresses = table.sites(&stubs);
+        for (((site, _), stub), fast) in sites.iter_mut().zip(stubs).zip(fast_addresses) {
+            site.body = stub.and_then(|stub| table.function_of(stub)).unwrap_or(site.body);
+            if let Some(address) = fast.filter(|_| !site.is_fast) {
+                self.move_behind_stub(site, address);
             }
         }
     }
@@ -254,32 +270,32 @@ impl<'a> Exports<'a> {
         Stub::of(&self.elf.bytes_at(symbol.st_value(LE), PROLOGUE_BYTES)?, symbol.st_value(LE))
     }
 
-    fn sites_behind_stubs<'n>(
-        &self,
-        functions: &[(&'n str, &Symbol)],
-    ) -> Option<FxHashMap<&'n str, Site>> {
-        functions.iter().find(|(name, _)| name.starts_with("hsa_"))?;
+    fn look_behind_hsas_stubs(&self, sites: &mut [(Site, &Symbol)]) -> Option<()> {
+        sites.iter().find(|(site, _)| site.function.starts_with("hsa_"))?;
         let all = self.defined().filter(|(name, _)| name.starts_with("hsa_")).take(MAX_SITES);
         let stubs: Vec<_> = all.filter_map(|(_, symbol)| self.stub(symbol)).collect();
         let tables = Tables::of(self.elf, &self.symbols)?;
         let mut taken = FxHashSet::default();
-        let site = |(name, symbol): &(&'n str, &Symbol)| {
-            let is_the_shims = hsa_sys::slot::ALL.iter().any(|(known, _)| known == name);
-            // Of two stubs for one entry, the other keeps its probe, inside which this one is silent.
-            let stub = self.stub(symbol).filter(|stub| taken.insert(*stub))?;
-            (!is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))).then_some(())?;
-            let entries = stubs
-                .iter()
-                .filter(|it| it.table == stub.table)
-                .map(|sibling| sibling.index + 1)
-                .max()?;
+        let mut look_behind = |site: &mut Site, symbol| {
+            let stub = self.stub(symbol)?;
+            let siblings = stubs.iter().filter(|sibling| sibling.table == stub.table);
+            let entries = siblings.map(|sibling| sibling.index + 1).max()?;
             let function =
                 *tables.with_room_for(entries)?.get(stub.index).filter(|entry| **entry != 0)?;
+            site.body = function;
+            // Of two stubs for one entry, the other keeps its probe, inside which this one is silent.
+            taken.insert(stub).then_some(())?;
+            let name = &site.function;
+            let is_the_shims = hsa_sys::slot::ALL.iter().any(|(known, _)| known == name);
+            (!is_the_shims || PASSED_ON_BY_SHIM.iter().any(|it| name.contains(it))).then_some(())?;
             let inside = prologue::candidate(&self.elf.bytes_at(function, PROLOGUE_BYTES)?, false)?;
-            let address = tables.is_only_called(function, inside).then_some(function + inside)?;
-            Some((*name, self.site_behind_stub(name, address)?))
+            tables.is_only_called(function, inside).then_some(())?;
+            self.move_behind_stub(site, function + inside)
         };
-        Some(functions.iter().filter_map(site).collect())
+        for (site, symbol) in sites {
+            look_behind(site, symbol);
+        }
+        Some(())
     }
 
     fn site(&self, name: &str, symbol: &Symbol) -> Result<Option<Site>, ElfError> {
@@ -295,8 +311,17 @@ impl<'a> Exports<'a> {
             }
             _ => None,
         };
-        let offset = place.start + moved.unwrap_or(0);
-        let is_fast = moved.is_some();
-        Ok(Some(Site { function: name.to_owned(), offset, is_fast, own_code: None }))
+        let inside = moved.unwrap_or(0);
+        let body = symbol.st_value(LE);
+        let address = body.wrapping_add(inside);
+        Ok(Some(Site {
+            function: name.to_owned(),
+            offset: place.start + inside,
+            is_fast: moved.is_some(),
+            is_behind_stub: false,
+            own_code: self.own_code_around(address),
+            address,
+            body,
+        }))
     }
 }

@@ -3,7 +3,7 @@
 //! - [`library`], [`catalogue`] and [`actions`]: which files are ROCm libraries, and what each
 //!   function takes and does.
 //! - [`files`] and [`elf`]: opening and reading what other users control.
-//! - [`exports`]: a file's functions, and the place for each probe.
+//! - [`exports`]: a file's functions, and the place for each probe. [`returns`]: where calls end.
 //! - [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
 //! - [`kernel_handles`]: kernel names without the shim.
 //! - [`x86_64`]: what is particular to the processor.
@@ -17,5 +17,6 @@ pub mod files;
 pub mod kernel_handles;
 pub mod library;
 pub mod python;
+pub mod returns;
 pub mod source_lines;
 pub mod x86_64;

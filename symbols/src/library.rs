@@ -80,6 +80,10 @@ impl Library {
         })
     }
 
+    pub fn rocr() -> &'static Self {
+        LIBRARIES.iter().find(|library| library.is_rocr()).expect("the table has a row for ROCr")
+    }
+
     pub fn is_hip(&self) -> bool {
         self.domains().any(|domain| domain == Domain::HipRuntime)
     }

@@ -7,6 +7,7 @@
 #include <csetjmp>
 #include <csignal>
 #include <dlfcn.h>
+#include <fstream>
 #include <hsa/hsa.h>
 #include <linux/filter.h>
 #include <linux/sched.h>
@@ -15,6 +16,7 @@
 #include <string>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -92,6 +94,62 @@ static void cancels() {
     CHECK(pthread_create(&thread, nullptr, wait, nullptr));
     usleep(200000);
     CHECK(pthread_cancel(thread) != 0 || pthread_join(thread, nullptr) != 0);
+}
+
+// The cancellation takes effect as HIP opens the file.
+static void cancels_inside_a_call() {
+    struct farewell {
+        ~farewell() { call(); }
+    };
+    const auto load = [](void *) -> void * {
+        const farewell at_the_end;
+        hipModule_t module = nullptr;
+        CHECK(pthread_cancel(pthread_self()));
+        (void)hipModuleLoad(&module, arguments[0]);
+        _exit(102);
+    };
+    pthread_t thread{};
+    CHECK(pthread_create(&thread, nullptr, load, nullptr) != 0 ||
+          pthread_join(thread, nullptr) != 0);
+}
+
+[[gnu::noinline]] static void exhaust_memory() {
+    // Nothing later writes this deep into the stack, so HIP's return address stays where it was.
+    std::array<volatile char, 64 << 10> room;
+    room[0] = 0;
+    for (hipGraph_t graph = nullptr; hipGraphCreate(&graph, 0) == hipSuccess;) {
+    }
+    _exit(102);
+}
+
+[[gnu::noinline]] static void call_from_deeper() {
+    std::array<volatile char, 128 << 10> room;
+    room[0] = 0;
+    call();
+    room[1] = room[0];
+}
+
+static void catches_bad_alloc() {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    rlimit before{};
+    CHECK(getrlimit(RLIMIT_AS, &before));
+    const rlimit tight{pages * 4096 + (1 << 20), before.rlim_max};
+    CHECK(setrlimit(RLIMIT_AS, &tight));
+    try {
+        exhaust_memory();
+    } catch (const std::bad_alloc &) {
+        CHECK(setrlimit(RLIMIT_AS, &before));
+        call_from_deeper();
+        call();
+    }
+    _exit(0);
+}
+
+static void starts_threads_one_by_one() {
+    for (int i = 0; i < std::stoi(arguments[2]); i++) {
+        std::thread(call).join();
+    }
 }
 
 // Any other system call kills the process.
@@ -186,6 +244,9 @@ int main(int argc, char **argv) {
                                                     {"jumps", jumps},
                                                     {"unmaps_an_argument", unmaps_an_argument},
                                                     {"cancels", cancels},
+                                                    {"cancels_inside_a_call", cancels_inside_a_call},
+                                                    {"catches_bad_alloc", catches_bad_alloc},
+                                                    {"starts_threads_one_by_one", starts_threads_one_by_one},
                                                     {"confined", confined},
                                                     {"crowds", crowds},
                                                     {"loses_workers", loses_workers},

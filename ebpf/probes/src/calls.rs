@@ -1,19 +1,14 @@
-//! Entry and return of API functions. A call leaves as one record, when it ends.
+//! The entry of API functions. A call leaves as one record, when it ends.
 
 use core::hint::black_box;
 
-use aya_ebpf::{
-    bindings::pt_regs,
-    helpers::generated,
-    macros::{uprobe, uretprobe},
-    programs::{ProbeContext, RetProbeContext},
-};
+use aya_ebpf::{bindings::pt_regs, macros::uprobe, programs::ProbeContext};
 use aya_log_ebpf::debug;
 
 use crate::{
     bytes, cookies,
     maps::{
-        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, ThreadState, cookie, function_flag,
+        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, Pages, REGISTERS, ThreadState, cookie, function_flag,
     },
     numbers,
     output::{self, RING, Share},
@@ -42,20 +37,14 @@ pub fn text_entry(context: ProbeContext) -> u32 {
     probe_entry::<true, false>(&context)
 }
 
-#[uretprobe]
-pub fn call_return(context: RetProbeContext) -> u32 {
-    leave(context.regs);
-    0
-}
-
 #[inline(always)]
-fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
+pub fn cookie_and_registers(context: *mut pt_regs) -> (u64, &'static pt_regs) {
     // SAFETY: this is the program's context, which for a uprobe is the thread's registers.
     (cookies::current(context), unsafe { &*context })
 }
 
 #[inline(always)]
-fn innermost(thread: &ThreadState) -> Option<&Frame> {
+pub fn innermost(thread: &ThreadState) -> Option<&Frame> {
     // So that the index itself is tested: Linux 6.1 learns no bound from a depth that is not zero.
     thread.frames.get(black_box(usize::from(thread.depth).wrapping_sub(1)))
 }
@@ -63,20 +52,39 @@ fn innermost(thread: &ThreadState) -> Option<&Frame> {
 #[inline(always)]
 fn probe_entry<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> u32 {
     let (cookie, registers) = cookie_and_registers(context.regs);
-    if !is_librarys_own(cookie, registers) {
-        enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers);
+    let return_address = user::read(registers.rsp).unwrap_or(0);
+    let is_librarys_own = cookie & cookie::BEHIND_STUB != 0
+        && library_code(cookie, registers).hold(return_address);
+    if !is_librarys_own {
+        enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers, return_address);
     }
     0
 }
 
 #[inline(always)]
-fn is_librarys_own(cookie: u64, registers: &pt_regs) -> bool {
-    let [pages, before] = [cookie::OWN_PAGES_SHIFT, cookie::OWN_PAGES_BEFORE_SHIFT]
-        .map(|at| cookie >> at & cookie::PAGES_MASK);
-    let first_page = (registers.rip >> 12) - before;
-    pages != 0
-        && user::read::<u64>(registers.rsp)
-            .is_some_and(|caller| (caller >> 12).wrapping_sub(first_page) < pages)
+fn library_code(cookie: u64, registers: &pt_regs) -> Pages {
+    let pages_before = cookie >> cookie::OWN_PAGES_BEFORE_SHIFT & cookie::PAGES_MASK;
+    let count = cookie >> cookie::OWN_PAGES_SHIFT & cookie::PAGES_MASK;
+    Pages { first: (registers.rip >> 12) - pages_before, count }
+}
+
+#[inline(always)]
+fn generation_of(cookie: u64) -> u32 {
+    ((cookie & !cookie::DEPARTS) >> cookie::GENERATION_SHIFT) as u32
+}
+
+/// Whether a call is one that the library of the `outer` call makes to itself.
+///
+/// An exception may have left `outer`, and its return address may still lie on the stack. So a call
+/// that the application makes is never taken for one of these.
+#[inline(always)]
+fn is_internal(outer: &Frame, spec: &FunctionSpec, return_address: u64) -> bool {
+    let may_have_ended = outer.call.flags & call_flag::ENTRY_ONLY != 0;
+    let takes_all = spec.flags & function_flag::HSA != 0 || outer.library_code.count == 0;
+    outer.call.library == spec.library
+        && ((takes_all && !may_have_ended)
+            || outer.library_code.hold(return_address)
+            || outer.return_address == return_address)
 }
 
 /// Around the replacement of a link. Says whether the other link has seen this very call.
@@ -87,7 +95,7 @@ fn meet_other_generation(
     stack_pointer: u64,
 ) -> Option<bool> {
     let frame = innermost(thread)?;
-    let generation = (cookie >> cookie::GENERATION_SHIFT) as u32;
+    let generation = generation_of(cookie);
     if generation == 0 || frame.generation == generation {
         return None;
     }
@@ -108,6 +116,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
     context: &ProbeContext,
     cookie: u64,
     registers: &pt_regs,
+    return_address: u64,
 ) -> Option<()> {
     let spec = FUNCTIONS.get((cookie as u16).into())?;
     let Current { thread, process } = Current::get(1)?;
@@ -115,12 +124,12 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         if meet_other_generation(thread, cookie, registers.rsp) == Some(true) {
             return None;
         }
-        close_abandoned(thread, registers.rsp);
+        close_abandoned(thread, registers.rsp, cookie as u16);
     }
     let mut flags = 0;
     if let Some(outer) = innermost(thread) {
         // A library that calls its own exports has still been called once.
-        if outer.call.library == spec.library {
+        if is_internal(outer, spec, return_address) {
             return None;
         }
         flags = outer.flags_within();
@@ -145,6 +154,9 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         correlation = next;
     }
 
+    if cookie & cookie::DEPARTS != 0 {
+        flags |= call_flag::ENTRY_ONLY;
+    }
     let depth = usize::from(thread.depth);
     let entry_only = cookie & cookie::ENTRY_ONLY != 0;
     if depth > MAX_DEPTH || (depth == MAX_DEPTH && !entry_only) {
@@ -163,7 +175,9 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
     }
     let frame = &mut thread.frames[depth];
     frame.stack_pointer = registers.rsp;
-    frame.generation = (cookie >> cookie::GENERATION_SHIFT) as u32;
+    frame.return_address = return_address;
+    frame.library_code = library_code(cookie, registers);
+    frame.generation = generation_of(cookie);
     frame.function_flags = spec.flags.into();
     frame.call = Call {
         kind: kind::CALL,
@@ -177,7 +191,7 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         ..Call::default()
     };
     read_arguments(frame, &mut thread.registers, spec, registers);
-    // Inside another call, the way out is hidden behind that call's return probe.
+    // A call inside another has the stack of that one.
     #[cfg(not(feature = "linux-5-10"))]
     if HAS_STACK && depth == 0 && thread.announced != 0 {
         // This late, few paths through the code above still differ, and each is verified anew.
@@ -199,11 +213,11 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
 #[inline(always)]
 fn read_arguments(
     frame: &mut Frame,
-    in_registers: &mut [u64; 6],
+    registers: &mut [u64; REGISTERS],
     spec: &FunctionSpec,
     r: &pt_regs,
 ) {
-    // In a map, since Linux 5.10 refuses a variable index into the program's stack.
+    let Some(in_registers) = registers.first_chunk_mut() else { return };
     *in_registers = [r.rdi, r.rsi, r.rdx, r.rcx, r.r8, r.r9];
     let stack = r.rsp + 8;
     for index in 0..MAX_ARGUMENTS {
@@ -222,58 +236,25 @@ fn read_arguments(
     }
 }
 
+/// Whether the call's return address is still where it was. Another tracer's return probe may have
+/// put its own there.
 #[inline(always)]
-fn read_pointees(frame: &mut Frame, spec: &FunctionSpec) {
-    for index in 0..MAX_ARGUMENTS {
-        if index >= spec.argument_count.into() {
-            break;
-        }
-        let bytes = u32::from(spec.arguments[index].pointee_bytes);
-        if (1..=8).contains(&bytes) {
-            // The verifier of Linux 6.1 does not follow the test above, which is made on a copy.
-            let bytes = (black_box(bytes - 1) & 7) + 1;
-            let slot = &mut frame.arguments[index];
-            let address = core::mem::take(slot) as *const _;
-            // SAFETY: the slot holds eight bytes, and the helper checks the address.
-            let failed =
-                unsafe { generated::bpf_probe_read_user((&raw mut *slot).cast(), bytes, address) };
-            frame.call.unread |= u8::from(failed != 0) << index;
-        }
-    }
+pub fn is_on_stack(frame: &Frame) -> bool {
+    let found = user::read(frame.stack_pointer).unwrap_or(0);
+    found == frame.return_address || found == Task::current().return_trampoline()
 }
 
-#[inline(always)]
-fn leave(context: *mut pt_regs) -> Option<()> {
-    let end = now();
-    let (cookie, registers) = cookie_and_registers(context);
-    let thread = state::thread(state::keys().0)?;
-    let stack_at_entry = registers.rsp - 8;
-    if innermost(thread)?.stack_pointer < stack_at_entry {
-        close_below(thread, stack_at_entry, call_flag::ABANDONED);
+/// Ends the calls that a `longjmp` or an exception has left, as a call of `function` begins.
+#[inline(never)]
+fn close_abandoned(thread: &mut ThreadState, stack_pointer: u64, function: u16) -> bool {
+    close_below(thread, stack_pointer, call_flag::ABANDONED);
+    let Some(frame) = innermost(thread) else { return true };
+    // A tail call has the stack pointer and the return address of its caller.
+    let is_called_again = frame.stack_pointer == stack_pointer && frame.call.function == function;
+    if is_called_again || !is_on_stack(frame) {
+        return close_below(thread, frame.stack_pointer + 1, call_flag::ABANDONED);
     }
-    let depth = usize::from(thread.depth).wrapping_sub(1);
-    let frame = thread.frames.get_mut(depth)?;
-    // Otherwise this call began before the probes, or was passed over at its entry.
-    if frame.stack_pointer == stack_at_entry && frame.call.function == cookie as u16 {
-        frame.call.end = end;
-        frame.call.result = registers.rax;
-        read_pointees(frame, FUNCTIONS.get((cookie as u16).into())?);
-        // In this order: the collector takes a lower depth to mean that the record is out.
-        send(thread, depth, 0);
-        thread.depth = depth as u8;
-    }
-    Some(())
-}
-
-/// Ends the calls that a `longjmp` or an exception skipped the return of.
-#[inline(always)]
-fn close_abandoned(thread: &mut ThreadState, stack_pointer: u64) {
-    let Some(frame) = innermost(thread) else { return };
-    if frame.stack_pointer <= stack_pointer {
-        // A tail call keeps its caller's stack pointer, and its caller's return probe with it.
-        let is_tail_call = user::read(stack_pointer) == Some(Task::current().return_trampoline());
-        close_below(thread, stack_pointer + u64::from(!is_tail_call), call_flag::ABANDONED);
-    }
+    false
 }
 
 /// Sends and forgets the open calls that lie below `stack_pointer`.
@@ -291,7 +272,7 @@ pub fn close_below(thread: &mut ThreadState, stack_pointer: u64, flag: u8) -> bo
 }
 
 #[inline(always)]
-fn send(thread: &mut ThreadState, depth: usize, flag: u8) {
+pub fn send(thread: &mut ThreadState, depth: usize, flag: u8) {
     let Some(frame) = thread.frames.get_mut(depth) else { return };
     if setting!(only_counts) != 0 {
         if flag == 0 && frame.call.flags & call_flag::QUIET == 0 && !tallies::count(&frame.call) {

@@ -1,6 +1,6 @@
 //! The eBPF programs.
 //!
-//! - [`calls`]: entry and return of API functions.
+//! - [`calls`]: the entry of API functions, and their open calls. [`leaving`]: their return.
 //! - [`tallies`]: calls that are only counted.
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
@@ -24,6 +24,9 @@
 #[path = "../../records/src/cpu.rs"]
 mod cpu;
 #[allow(dead_code)]
+#[path = "../../records/src/exits.rs"]
+mod exits;
+#[allow(dead_code)]
 #[path = "../../records/src/maps.rs"]
 mod maps;
 #[allow(dead_code)]
@@ -39,6 +42,7 @@ mod calls;
 mod cookies;
 #[cfg(not(feature = "linux-5-10"))]
 mod followed;
+mod leaving;
 mod lifetime;
 #[cfg(not(feature = "linux-5-10"))]
 mod native_stack;

@@ -2,6 +2,7 @@
 //!
 //! - [`ring`]: the records that the probes put in the ring buffer.
 //! - [`maps`]: the probes' settings and state, which the collector fills or reads.
+//! - [`exits`]: how a probe tells that a call is about to return.
 //! - [`stacks`]: the rules for walking call stacks, and the records that hold them.
 //! - [`cpu`]: threads' states and samples, for `--cpu`.
 //! - [`in_process`]: how a launched process writes those same records itself.
@@ -17,6 +18,7 @@
 extern crate alloc;
 
 pub mod cpu;
+pub mod exits;
 pub mod in_process;
 pub mod maps;
 pub mod openmp;

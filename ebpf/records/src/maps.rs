@@ -13,17 +13,21 @@ pub const MAX_PROCESSES: u32 = 8192;
 /// Calls into different libraries that may be open at once on one thread.
 pub const MAX_DEPTH: usize = 5;
 
-/// What a probe's cookie holds above the function's index, which is its low 16 bits.
+/// What the cookie of a probe at a function's entry holds above the function's index, which is its low 16 bits.
 pub mod cookie {
-    /// No return probe goes with this entry.
+    /// No probe will see the call end.
     pub const ENTRY_ONLY: u64 = 1 << 16;
-    /// A call from the library's own code is not an API call. That code is so many pages long, and
-    /// begins so many before the probe's.
+    /// The probe is behind the export's stub, where a call from the library's own code is no API call.
+    pub const BEHIND_STUB: u64 = 1 << 17;
+    /// The library's code is so many pages long, and begins so many before the probe's. Zero pages
+    /// stand for a length that is not known.
     pub const OWN_PAGES_SHIFT: u32 = 18;
     pub const OWN_PAGES_BEFORE_SHIFT: u32 = 32;
     pub const PAGES_MASK: u64 = (1 << 14) - 1;
     /// Tells a link from the one that replaces it. Zero for one that is never replaced.
     pub const GENERATION_SHIFT: u32 = 46;
+    /// The function has no exit of its own. Its end is seen only if it jumps to a traced function.
+    pub const DEPARTS: u64 = 1 << 63;
 
     /// In the program that stands in for cookies: the cookie, and the index of the next program.
     pub const PLACEHOLDER: u64 = 0x0c00_c1e5_0c00_c1e5;
@@ -78,8 +82,10 @@ pub mod function_flag {
     pub const RESUMES: u8 = 1 << 4;
     /// Its text is the third argument, not the first.
     pub const TEXT_IS_THIRD: u8 = 1 << 5;
-    /// A call of it may have lost its return probe.
+    /// A call of it may have lost the probes at its exits.
     pub const WAS_DROPPED: u8 = 1 << 6;
+    /// Tools sit inside this library's calls, and call it for themselves.
+    pub const HSA: u8 = 1 << 7;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -94,6 +100,7 @@ pub struct FunctionSpec {
 }
 
 pub const ARGUMENT_REGISTERS: u8 = 6;
+pub const REGISTERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -104,6 +111,20 @@ pub struct ArgumentSource {
     pub pointee_bytes: u8,
 }
 
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pages {
+    pub first: u64,
+    pub count: u64,
+}
+
+impl Pages {
+    #[inline(always)]
+    pub fn hold(self, address: u64) -> bool {
+        (address >> 12).wrapping_sub(self.first) < self.count
+    }
+}
+
 /// An open call. It begins as its record does, so that it can be sent as it lies.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -111,6 +132,8 @@ pub struct Frame {
     pub call: Call,
     pub arguments: [u64; MAX_ARGUMENTS],
     pub stack_pointer: u64,
+    pub return_address: u64,
+    pub library_code: Pages,
     /// Of the link that saw it begin.
     pub generation: u32,
     /// Those of its function's spec.
@@ -140,9 +163,9 @@ pub struct ThreadState {
     pub padding: u8,
     /// Where its CPython thread state was last found.
     pub python_state: u64,
-    /// Those that hold arguments, for a probe to choose among.
-    pub registers: [u64; ARGUMENT_REGISTERS as usize],
-    /// The last is where a call with no return probe is put together.
+    /// For a probe to choose among: Linux 5.10 refuses a variable index into the program's stack.
+    pub registers: [u64; REGISTERS],
+    /// The last is where a call whose end will not be seen is put together.
     pub frames: [Frame; MAX_DEPTH + 1],
     /// Call records sent so far. It is last, so that a copy of this state never has an older count
     /// than its frames imply.

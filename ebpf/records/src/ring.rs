@@ -22,7 +22,7 @@ pub mod kind {
 }
 
 pub mod call_flag {
-    /// No return probe was set.
+    /// Its end was not seen.
     pub const ENTRY_ONLY: u8 = 1 << 0;
     /// The thread ended inside the call.
     pub const UNFINISHED: u8 = 1 << 1;

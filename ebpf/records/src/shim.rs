@@ -11,6 +11,9 @@ use crate::order::Piece;
 pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 /// The counter that the kernel raises while that probe is attached.
 pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
+/// With an HSA function's name after it: the shim's hook for that function, if the hook may return
+/// without calling it. The collector probes its exits.
+pub const HOOK_SYMBOL_PREFIX: &str = "rocprof_bpf_hook_";
 /// An injected shim is loaded by this path and a descriptor's number. The loader remembers the name:
 /// with the usual one, it would hand out the shim when the job loaded its own from that descriptor.
 pub const INJECTED_PATH_PREFIX: &str = "/proc/self/fd/./././";

@@ -127,6 +127,11 @@ impl Table {
         Some(&rest[..rest.len().min(most as usize)])
     }
 
+    /// The function that a stub jumps to.
+    pub fn function_of(&self, stub: Stub) -> Option<u64> {
+        *self.entries.get(stub.index as usize).filter(|_| self.stubs.contains(&stub))?
+    }
+
     /// The function that a stub jumps to, and how far inside it a probe is fast.
     fn behind(&self, stub: Stub) -> Option<(u64, u64)> {
         let function = self.entries.get(stub.index as usize)?;

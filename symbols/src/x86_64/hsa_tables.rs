@@ -4,7 +4,7 @@
 //! single-step. The function that it jumps to mostly begins with a `push`. The tables are filled
 //! as the library loads, after it must be probed, so this follows the code that fills them.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -28,7 +28,8 @@ impl Stub {
         let instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
         let mut instructions = instructions.filter(|it| it.code() != Code::Endbr64);
         let load = instructions.next()?;
-        let jump = instructions.next()?;
+        // Some widen an argument first.
+        let jump = instructions.find(|it| it.mnemonic() != Mnemonic::Movzx)?;
         let is_stub = load.code() == Code::Mov_r64_rm64
             && load.is_ip_rel_memory_operand()
             && jump.code() == Code::Jmp_rm64

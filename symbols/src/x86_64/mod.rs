@@ -1,6 +1,7 @@
 //! All that this crate knows of x86-64: its instructions, relocations and registers.
 //!
 //! - `prologue`: the cheapest safe place for a probe in a function.
+//! - `exits`, from `bodies` and `epilogue`: the same for its returns.
 //! - `hip_table`, `hsa_tables` and `stores`: the functions behind ROCm's dispatch tables.
 //! - [`unwind`]: how to find a frame's caller.
 //! - [`sigreturn`]: what injecting the shim needs of libc.
@@ -10,6 +11,9 @@ compile_error!(
     "rocprof-bpf builds only for x86-64. ARCHITECTURE.md lists what another processor would need."
 );
 
+pub(crate) mod bodies;
+mod epilogue;
+pub(crate) mod exits;
 pub(crate) mod hip_table;
 pub(crate) mod hsa_tables;
 pub(crate) mod prologue;

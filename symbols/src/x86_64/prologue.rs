@@ -5,9 +5,10 @@
 //! when nothing before it changes what the probe reads, and nothing can jump in between.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
-    Register, UsedMemory,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Register, UsedMemory,
 };
+
+use super::epilogue::writes;
 
 const MAX_SKIPPED: usize = 8;
 const READ_BY_PROBE: [Register; 7] = [
@@ -28,8 +29,6 @@ fn is_emulated(instruction: &Instruction) -> bool {
 
 /// It may write to the `frame_bytes` at the top of the stack, which hold no argument.
 fn is_harmless(instruction: &Instruction, frame_bytes: u64) -> bool {
-    let writes =
-        |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
     let is_in_frame = |used: &UsedMemory| {
         let end = used.displacement().saturating_add(used.memory_size().size() as u64);
         (used.segment(), used.base(), used.index()) == (Register::SS, Register::RSP, Register::None)

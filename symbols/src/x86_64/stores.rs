@@ -80,14 +80,17 @@ impl Stretch {
 
 /// What the loader writes into the library's own pointers, less its bias.
 pub fn pointers(elf: &Elf, symbols: &[Symbol]) -> Option<FxHashMap<u64, u64>> {
-    let place = elf.place_of(elf.dynamic_value(elf::DT_RELA)?)?;
-    let relocations: Vec<elf::Rela64<LE>> =
-        elf.read(place.start, elf.dynamic_value(elf::DT_RELASZ)?).ok()?;
+    let table = |address, bytes| -> Option<Vec<elf::Rela64<LE>>> {
+        let place = elf.place_of(elf.dynamic_value(address)?)?;
+        elf.read(place.start, elf.dynamic_value(bytes)?).ok()
+    };
+    let mut relocations = table(elf::DT_RELA, elf::DT_RELASZ)?;
+    relocations.extend(table(elf::DT_JMPREL, elf::DT_PLTRELSZ).unwrap_or_default());
     let pointer = |relocation: &elf::Rela64<LE>| match relocation.r_type(LE, false) {
         elf::R_X86_64_RELATIVE => {
             Some((relocation.r_offset.get(LE), relocation.r_addend.get(LE) as u64))
         }
-        elf::R_X86_64_GLOB_DAT => Some((
+        elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_64 => Some((
             relocation.r_offset.get(LE),
             symbols.get(relocation.r_sym(LE, false) as usize)?.st_value.get(LE),
         )),

@@ -15,15 +15,39 @@ const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
 type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
-/// Where the description of the last function that begins by `address` is.
-fn find_description(elf: &Elf, address: u64) -> Option<u64> {
+const INDEX_HEADER_BYTES: u64 = 12;
+
+/// The address of the table that lists each function's description, and how many rows it has.
+fn index_of(elf: &Elf) -> Option<(u64, u64)> {
     let index = elf.segments(elf::PT_GNU_EH_FRAME).next()?.p_vaddr(LE);
     let header: [u8; 12] = elf.array_at(index).filter(|it| it.starts_with(&USUAL_INDEX))?;
-    let mut rows = 0..u64::from(u32::from_le_bytes(*header.last_chunk()?));
+    Some((index, u32::from_le_bytes(*header.last_chunk()?).into()))
+}
+
+/// Each function's address and that of its description, in order.
+pub(crate) fn whole_index(elf: &Elf) -> Option<Vec<(u64, u64)>> {
+    let (index, rows) = index_of(elf)?;
+    let bytes = elf.bytes_at(index.checked_add(INDEX_HEADER_BYTES)?, 8 * rows)?;
+    let row = |row: &[u8; 8]| relative_to(index, row).zip(relative_to(index, &row[4..]));
+    bytes.as_chunks().0.iter().map(row).collect()
+}
+
+/// A description begins with its length, the way to its common part, its code's start and its size.
+/// This takes those for 32-bit numbers, so the caller compares the start with that in the index.
+pub(crate) fn extent_described_at(elf: &Elf, description: u64) -> Option<std::ops::Range<u64>> {
+    let head: [u8; 16] = elf.array_at(description)?;
+    let start = relative_to(description.checked_add(8)?, &head[8..])?;
+    Some(start..start.checked_add(u32::from_le_bytes(*head.last_chunk()?).into())?)
+}
+
+/// Where the description of the last function that begins by `address` is.
+fn find_description(elf: &Elf, address: u64) -> Option<u64> {
+    let (index, rows) = index_of(elf)?;
+    let mut rows = 0..rows;
     let mut found = None;
     while !rows.is_empty() {
         let middle = rows.start.midpoint(rows.end);
-        let row: [u8; 8] = elf.array_at(index.checked_add(12 + 8 * middle)?)?;
+        let row: [u8; 8] = elf.array_at(index.checked_add(INDEX_HEADER_BYTES + 8 * middle)?)?;
         if relative_to(index, &row)? <= address {
             rows.start = middle + 1;
             found = relative_to(index, &row[4..]);

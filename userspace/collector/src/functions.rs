@@ -23,6 +23,7 @@ fn spec_of(function: &TracedFunction, library: &Library, is_quiet: bool) -> Func
     let flags = [
         (is_quiet, function_flag::QUIET),
         (Domain::HIP.contains(&function.definition.domain), function_flag::HIP),
+        (library.is_rocr(), function_flag::HSA),
         (has_ends, function_flag::KEEPS_STATE),
         (role == Some(Role::Pause), function_flag::PAUSES),
         (role == Some(Role::Resume), function_flag::RESUMES),
@@ -81,9 +82,13 @@ impl Functions {
         }
     }
 
+    pub fn wants_gpu_times(&self) -> bool {
+        self.shown.contains_any(&Domain::GPU)
+    }
+
     pub fn wants(&self, library: &Library) -> bool {
         if library.is_shim() {
-            return self.shown.contains_any(&Domain::GPU);
+            return self.wants_gpu_times() || self.shown.contains(Domain::HsaCore);
         }
         library.domains().any(|domain| self.shown.contains(domain) || self.quiet.contains(domain))
     }

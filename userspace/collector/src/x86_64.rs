@@ -7,7 +7,6 @@ use rocprof_bpf_records::stacks;
 
 /// How a seccomp filter is told the architecture.
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
-pub const SYS_URETPROBE: u32 = 335;
 /// Where Debian keeps this architecture's libraries.
 pub const MULTIARCH_FOLDER: &str = "/usr/lib/x86_64-linux-gnu";
 /// The register set that holds the vector registers, `NT_X86_XSTATE`.

@@ -14,7 +14,7 @@ pub struct Budget {
     /// Of a thread's time.
     pub share: f64,
     pub call_ns: f64,
-    /// Where the kernel single-steps the function's first instruction.
+    /// Where the kernel single-steps the instruction under one of the function's probes.
     pub stepped_call_ns: f64,
     /// What a call with a stack costs, in plain ones.
     pub stack_factor: f64,

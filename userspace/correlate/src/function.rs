@@ -12,7 +12,7 @@ use rocprof_bpf_symbols::{
 pub struct TracedFunction {
     pub definition: Function,
     pub signature: Signature,
-    /// In some file, the kernel single-steps its first instruction.
+    /// In some file, the kernel single-steps the instruction under one of its probes.
     pub is_stepped: bool,
     /// For the ledger, which keeps one with each allocation.
     pub(crate) shared_name: Arc<str>,
@@ -42,11 +42,12 @@ impl TracedFunction {
             self.signature.action,
             Some(BeginCapture | EndCapture | DestroyGraph | GetFunction)
         );
-        self.has_return_probe() && self.signature.role.is_none() && !keeps_state
+        self.has_duration() && self.signature.role.is_none() && !keeps_state
     }
 
-    /// A return probe replaces the return address, so no exception may unwind through one.
-    pub fn has_return_probe(&self) -> bool {
+    /// Not if it runs a callback: the calls in that are the application's, and would be taken for
+    /// the library's own.
+    pub fn has_duration(&self) -> bool {
         let is_an_instant = self.definition.domain == Domain::Ompt
             || self.signature.role.is_some_and(Role::is_an_instant);
         !self.signature.calls_back && !is_an_instant

@@ -34,7 +34,7 @@ impl Call {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Returned(u64),
-    /// Only the entry was probed, since an exception may pass through the function.
+    /// Only the entry was seen: the function runs a callback, or ends in code that is not probed.
     #[default]
     EntryOnly,
     /// Still running when its thread, or the trace, ended.

@@ -36,17 +36,20 @@ fn start(stage: &Stage, libraries: &Path, wrapper: &str) -> Bursts {
     Bursts::start(stage.workload(&format!("{wrapper} @bursts")).env("LD_LIBRARY_PATH", path))
 }
 
-pub fn empty_probes(library: &Path, function: &str, pid: u32) -> [uprobes::Link; 2] {
+pub fn empty_probes(library: &Path, function: &str, pid: u32) -> uprobes::Link {
     let elf = Elf::new(File::open(library).unwrap()).unwrap();
-    let site = &Exports::of(&elf).unwrap().sites(|name| name == function).unwrap()[0];
+    let exports = Exports::of(&elf).unwrap();
+    let sites = exports.sites(|name| name == function).unwrap();
+    let exits = exports.returns(&sites).of(&sites[0]);
+    let offsets = exits.iter().map(|exit| exit.offset).chain([sites[0].offset]);
     let target = Target {
         file: elf.file().as_fd(),
-        probes: &[(site.offset, 0)],
+        probes: &Vec::from_iter(offsets.map(|offset| (offset, 0))),
         semaphore: None,
         process: Some(pid),
     };
     let program = uprobes::load_empty(uprobes::Attaching::InBulk).unwrap();
-    [false, true].map(|at_return| uprobes::attach(&program, target, at_return).unwrap())
+    uprobes::attach(&program, target).unwrap()
 }
 
 struct Bpftrace(Child);

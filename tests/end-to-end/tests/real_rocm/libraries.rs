@@ -7,6 +7,7 @@ use rocprof_bpf_symbols::{
     elf::Elf,
     exports::{Exports, Site},
     library::Library,
+    returns::ExitSite,
 };
 use testbed::{Rocm, programs, python};
 
@@ -22,6 +23,27 @@ fn nearly_every_hip_function_has_a_fast_site() {
         let fast = sites.iter().filter(|site| site.is_fast).count();
         assert!(sites.len() > 300 && fast * 100 > sites.len() * 90, "{fast} of {}", sites.len());
         assert!(sites.iter().any(|site| site.function == "hipExtModuleLaunchKernel"));
+    }
+}
+
+#[test]
+fn every_hip_function_has_exits_and_those_of_the_busiest_are_fast() {
+    for rocm in Rocm::ALL {
+        let elf = Elf::new(File::open(rocm.libraries().join("libamdhip64.so")).unwrap()).unwrap();
+        let exports = Exports::of(&elf).unwrap();
+        let sites = exports.sites(|name| name.trim_start_matches('_').starts_with("hip")).unwrap();
+        let mut returns = exports.returns(&sites);
+        let busiest = ["LaunchKernel", "hipGraphLaunch", "hipMemcpyAsync", "hipEventRecord"];
+        for site in &sites {
+            let name = &site.function;
+            let exits = returns.of(site);
+            let is_never_filled_in = name.contains("ExternalSemaphores");
+            assert!(!exits.is_empty() || is_never_filled_in, "{name} on {rocm}");
+            if busiest.iter().any(|ending| name.ends_with(ending)) {
+                let is_fast = |exit: &ExitSite| exit.is_own && !exit.is_stepped;
+                assert!(exits.iter().all(is_fast), "{name} on {rocm}: {exits:x?}");
+            }
+        }
     }
 }
 
@@ -59,7 +81,7 @@ fn slow_hip_stubs_are_probed_where_they_really_lead() {
     let path = Rocm::V6_3.libraries().join("libamdhip64.so");
     let elf = Elf::new(File::open(&path).unwrap()).unwrap();
     let mut sites = Exports::of(&elf).unwrap().sites(|name| name.starts_with("hip")).unwrap();
-    sites.retain(|site| site.own_code.is_some() && !site.function.ends_with("ModuleLaunchKernel"));
+    sites.retain(|site| site.is_behind_stub && !site.function.ends_with("ModuleLaunchKernel"));
     for name in ["hipGetLastError", "hipDeviceSynchronize"] {
         assert!(sites.iter().any(|site| site.function == name), "{name}");
     }
@@ -83,7 +105,10 @@ word = lambda address: struct.unpack('Q', ctypes.string_at(address, 8))[0]
 for name in sys.argv[2:]:
     stub = ctypes.cast(library[name], ctypes.c_void_p).value
     stub += 4 * (ctypes.string_at(stub, 4).hex() == 'f30f1efa')
-    load, form, entry = struct.unpack('<3xixBi', ctypes.string_at(stub, 13))
+    code_bytes = ctypes.string_at(stub, 32)
+    load, = struct.unpack_from('<i', code_bytes, 3)
+    jump = min(code_bytes.find(bytes([0xff, form]), 7) % 99 for form in (0x60, 0xa0))
+    form, entry = struct.unpack_from('<xBi', code_bytes, jump)
     function = word(word(stub + 7 + load) + (entry & 0xff if form == 0x60 else entry))
     print(function - int(code[0].split('-')[0], 16) + int(code[2], 16))
 ";
@@ -96,7 +121,7 @@ fn most_hsa_functions_are_probed_where_their_stubs_really_lead() {
         let mut sites = Exports::of(&elf).unwrap().sites(|name| name.starts_with("hsa_")).unwrap();
         let all = sites.len();
 
-        sites.retain(|site| site.own_code.is_some());
+        sites.retain(|site| site.is_behind_stub);
         assert!(sites.len() * 2 > all, "{} of {all}", sites.len());
         assert_lead_there(rocm, ASK_HSA, &path, &sites);
     }
@@ -174,10 +199,12 @@ fn a_library_damaged_anywhere_gives_rules_and_sites_or_nothing() {
             .for_each(|_| testbed::fuzz::damage(&mut bytes[..original.len().min(20_000)], random));
         file.write_all_at(&bytes, 0).unwrap();
         let Ok(elf) = Elf::new(file.try_clone().unwrap()) else { return };
-        for site in
-            Exports::of(&elf).and_then(|exports| exports.sites(|_| true)).unwrap_or_default()
-        {
+        let Ok(exports) = Exports::of(&elf) else { return };
+        let sites = exports.sites(|_| true).unwrap_or_default();
+        let mut returns = exports.returns(&sites);
+        for site in &sites {
             assert!(site.offset <= bytes.len() as u64);
+            assert!(returns.of(site).iter().all(|exit| exit.offset <= bytes.len() as u64));
             rules += usize::from(
                 rocprof_bpf_symbols::x86_64::unwind::rule_at(&elf, site.offset).is_some(),
             );

@@ -111,6 +111,27 @@ fn it_cancels_a_thread_that_waits_in_hip() {
 }
 
 #[test]
+fn it_cancels_a_thread_inside_a_call() {
+    survives("@mishaps cancels_inside_a_call", |trace, output| {
+        assert_eq!(output, "...");
+        let [load] = trace.calls_to("hipModuleLoad")[..] else { panic!("it is called once") };
+        assert!(matches!(load.ending, Ending::Abandoned | Ending::Unfinished), "{load:?}");
+    });
+}
+
+#[test]
+fn it_catches_an_exception_that_hip_throws() {
+    survives("@mishaps catches_bad_alloc", |trace, output| {
+        assert_eq!(output, "...");
+        let endings = counts(trace.calls_to("hipGraphCreate").iter().map(|call| match call.ending {
+            Ending::Returned(status) => Some(status as u32),
+            _ => None,
+        }));
+        assert_eq!((endings[&None], endings.len()), (1, 2), "{endings:?}");
+    });
+}
+
+#[test]
 fn it_is_under_a_strict_seccomp_filter() {
     survives("@mishaps confined", |trace, _| {
         assert_eq!(trace.calls_to("hipLaunchKernel").len(), 1001)

@@ -21,10 +21,18 @@ struct Described {
 
 fn text_of(trace: &Recording, call: &Call) -> String {
     let function = &trace.definitions.functions[&call.function];
+    // It ends by jumping to a virtual function, so uprobes see only its entry.
+    if ["hsa_amd_memory_copy_engine_status", "hsa_amd_memory_get_preferred_copy_engine"].contains(&&*function.name) {
+        return function.name.clone();
+    }
     let arguments = arguments::of(call, function, &trace.definitions);
     let arguments = Vec::from_iter(arguments.map(|(name, value)| format!("{name}={value}")));
-    let ending =
-        if let Ending::Returned(_) = call.ending { Ending::Returned(0) } else { call.ending };
+    // The result of a function that has none is whatever was in the register.
+    let ending = match call.ending {
+        Ending::Returned(_) if function.returns.is_none() => Ending::Returned(0),
+        Ending::Returned(result) => Ending::Returned(u64::from(result as u32)),
+        other => other,
+    };
     format!("{}{arguments:?} {ending:?}", function.name)
 }
 

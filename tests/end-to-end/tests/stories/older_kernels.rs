@@ -3,7 +3,7 @@
 use std::{io, os::unix::process::CommandExt, process::Command};
 
 use end_to_end::{Rocm, Running, Stage};
-use rocprof_bpf_model::{Ending, GapReason};
+use rocprof_bpf_model::Ending;
 use testbed::python;
 
 use crate::{host_wide, stacks};
@@ -91,19 +91,6 @@ fn probes_are_refused_in_one_line_only_under_lockdown() {
 
 const SYS_URETPROBE: u32 = 335;
 
-/// A kernel that has the call answers any caller but a return probe with a signal or `ENXIO`.
-fn has_uretprobe_call() -> bool {
-    let mut command = Command::new("/bin/true");
-    // SAFETY: the child makes one system call, which takes no arguments.
-    unsafe {
-        command.pre_exec(|| {
-            libc::syscall(SYS_URETPROBE.into());
-            Err(io::Error::last_os_error())
-        })
-    };
-    !command.status().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS))
-}
-
 /// As the filters of container engines did, when the kernel began to make that call for a process.
 fn rejecting_uretprobe(mut command: Command) -> Command {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
@@ -126,21 +113,16 @@ fn rejecting_uretprobe(mut command: Command) -> Command {
     command
 }
 
-/// Under the filter itself, the tracer cannot tell a kernel without that call from a faulty one.
 #[test]
-fn calls_go_without_durations_only_where_a_return_probe_might_kill() {
+fn calls_have_durations_under_a_filter_that_the_kernels_return_probes_would_trip() {
     let stage = Stage::new(Rocm::main());
-    let is_old = !has_uretprobe_call();
     let mut job = Running::paused_at(&mut rejecting_uretprobe(stage.workload("@calls 9")), "ready");
-    let tracer = stage.tracer(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));
-    let mut tracer = Running::start(&mut rejecting_uretprobe(tracer));
-    tracer.wait_for_stderr("tracing");
+    let tracer =
+        stage.start_tracing(&format!("--pid {} --hip-runtime-trace -f rpb -o it", job.pid()));
     job.resume();
     job.finish().succeeded();
     tracer.finish().succeeded();
-    let trace = stage.recording("it");
+    let trace = stage.recording("it").complete();
     let endings = trace.calls_to("hipSetDevice").into_iter().map(|it| it.ending);
-    let expected = if is_old { Ending::EntryOnly } else { Ending::Returned(0) };
-    assert_eq!(Vec::from_iter(endings), [expected; 9]);
-    assert_eq!(trace.gaps.contains(&GapReason::NoReturnProbes), is_old);
+    assert_eq!(Vec::from_iter(endings), [Ending::Returned(0); 9]);
 }

@@ -4,6 +4,7 @@
 //! old ones closed. The probes tell by the generation in their cookies when both see one call.
 
 use std::{
+    collections::BTreeSet,
     io,
     os::fd::BorrowedFd,
     sync::atomic::{AtomicU16, Ordering},
@@ -12,30 +13,19 @@ use std::{
 use rocprof_bpf_model::FunctionId;
 use rocprof_bpf_records::maps::cookie;
 
-use rocprof_bpf_symbols::exports::Site;
-
 use crate::kernel::{Link, Probes, Program, Target};
 
 pub struct Probe {
     pub offset: u64,
     pub cookie: u64,
-    pub entry: Program,
-    pub may_be_dropped: bool,
-}
-
-/// What the cookie says of the code around a site that the library calls itself.
-pub fn own_code_bits(site: &Site) -> u64 {
-    let Some((before, after)) = site.own_code else { return 0 };
-    // A file's offsets and its addresses lie alike within a page.
-    let page = site.offset >> 12;
-    let first = (site.offset - before) >> 12;
-    let last = (site.offset + after - 1) >> 12;
-    (last - first + 1) << cookie::OWN_PAGES_SHIFT | (page - first) << cookie::OWN_PAGES_BEFORE_SHIFT
+    pub program: Program,
+    /// Its function, if that may be dropped for the budget.
+    pub goes_with: Option<FunctionId>,
 }
 
 impl Probe {
     pub fn is_of(&self, function: FunctionId) -> bool {
-        self.may_be_dropped && u32::from(self.cookie as u16) == function.0
+        self.goes_with == Some(function)
     }
 }
 
@@ -44,10 +34,15 @@ pub struct Place<'a> {
     pub file: BorrowedFd<'a>,
     pub semaphore: Option<u64>,
     pub process: Option<u32>,
-    pub with_returns: bool,
 }
 
-/// Entries before returns, which is the order in which they must go, or a call would stay open.
+/// The stubs of one table may all have the same exits, and one probe at each serves them all.
+fn distinct<'a>(probes: impl Iterator<Item = &'a Probe>) -> Vec<(u64, u64)> {
+    let places: BTreeSet<_> = probes.map(|probe| (probe.offset, probe.cookie)).collect();
+    places.into_iter().collect()
+}
+
+/// Entries before exits, which is the order in which they must go, or a call would stay open.
 pub fn make<'a>(
     probes: impl Iterator<Item = &'a Probe> + Clone,
     place: Place<'_>,
@@ -57,19 +52,19 @@ pub fn make<'a>(
     static LAST_GENERATION: AtomicU16 = AtomicU16::new(0);
     let generation = (u64::from(LAST_GENERATION.fetch_add(1, Ordering::Relaxed)) + 1)
         << cookie::GENERATION_SHIFT;
-    let Place { file, semaphore, process, with_returns } = place;
+    let with_generation = |probe: &Probe| {
+        (probe.offset, probe.cookie | if probe.goes_with.is_some() { generation } else { 0 })
+    };
+    let Place { file, semaphore, process } = place;
     let mut links = Vec::new();
     for program in [CallReturn, CallEntry, TextEntry, StackEntry, ShimEmit] {
-        let all = probes.clone().filter_map(|probe| {
-            let cookie = probe.cookie
-                | if with_returns { 0 } else { cookie::ENTRY_ONLY }
-                | if probe.may_be_dropped { generation } else { 0 };
-            let returns = cookie & cookie::ENTRY_ONLY == 0 && probe.entry != ShimEmit;
-            (program == probe.entry || (program == CallReturn && returns))
-                .then_some((probe.offset, cookie))
-        });
-        let probes = &all.collect::<Vec<_>>();
+        let own = probes.clone().filter(|probe| probe.program == program);
+        let probes = &match program {
+            CallReturn => distinct(own),
+            _ => own.map(with_generation).collect(),
+        };
         if !probes.is_empty() {
+            let semaphore = semaphore.filter(|_| program == ShimEmit);
             let link = kernel.attach(program, Target { file, probes, semaphore, process });
             links.insert(0, link.map_err(gone_is_not_found)?);
         }

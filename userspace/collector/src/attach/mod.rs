@@ -30,7 +30,7 @@ use crate::{
         libraries::{self, Found},
         mounts, process,
     },
-    kernel::{Capabilities, Mapped, Probes, now, shadow_stacks},
+    kernel::{Capabilities, Mapped, Probes, now},
 };
 use file::{Audience, ProbedFile};
 use identity::Identity;
@@ -154,29 +154,6 @@ impl Attacher {
         self.shortfalls.push(Shortfall { pid: Some(pid), span: None, reason });
     }
 
-    /// Why return probes could kill a process of the audience, of which `pid` maps the file.
-    fn danger_of_returns(
-        &self,
-        audience: Audience,
-        pid: Option<u32>,
-        is_new: bool,
-    ) -> Option<GapReason> {
-        let may_be_filtered =
-            || audience.pid().is_none_or(|pid| process::status(pid, "Seccomp") != Some(0));
-        // Where any process has one, others may soon.
-        let has_shadow_stack = || match audience {
-            Audience::Everyone if is_new => process::all().any(shadow_stacks::is_used_by),
-            _ => pid.is_some_and(shadow_stacks::is_used_by),
-        };
-        if self.capabilities.return_probes_trip_seccomp && may_be_filtered() {
-            Some(GapReason::NoReturnProbes)
-        } else if self.capabilities.return_probes_trip_shadow_stacks && has_shadow_stack() {
-            Some(GapReason::ShadowStack)
-        } else {
-            None
-        }
-    }
-
     /// Since when the file has been probed for this process. `None` if nothing in it is wanted.
     fn cover(
         &mut self,
@@ -209,18 +186,9 @@ impl Attacher {
             Some(pid) => Audience::process(pid).ok_or(io::ErrorKind::NotFound)?,
             None => Audience::Everyone,
         };
-        let danger =
-            self.danger_of_returns(audience, pid, self.files[index].since(audience).is_none());
-        let with_returns = danger.is_none();
         let file = &mut self.files[index];
         file.note_user(pid, found.inode);
-        if let Some(reason) = danger {
-            file.detach_if_with_returns(audience);
-            if file.since(audience).is_none() {
-                self.shortfalls.push(Shortfall { pid: audience.pid(), span: None, reason });
-            }
-        }
-        let since = file.attach(audience, with_returns, probes)?;
+        let since = file.attach(audience, probes)?;
         if let Some((orders, pid)) =
             self.orders.as_mut().zip(pid).filter(|_| found.library.is_shim())
             && let Err(error) = orders.give(pid, found, probes)

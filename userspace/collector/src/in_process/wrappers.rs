@@ -30,7 +30,7 @@ fn plan(elf: &Elf, library: &Library, functions: &mut Functions) -> io::Result<V
     for Export { function, index, address } in exports {
         let Some(function) = functions.select(library, function)? else { continue };
         let flags = [
-            (!function.has_return_probe(), wrapper_flag::ENTRY_ONLY),
+            (!function.has_duration(), wrapper_flag::ENTRY_ONLY),
             (function.takes_text(), wrapper_flag::TAKES_TEXT),
             (records_stacks && function.has_stack(), wrapper_flag::HAS_STACK),
             (

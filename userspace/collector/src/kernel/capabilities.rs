@@ -5,10 +5,10 @@ use std::{fs::File, io, os::fd::AsFd, sync::LazyLock};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::{
-    instructions, perf_uprobes, shadow_stacks,
+    instructions, perf_uprobes,
     uprobes::{self, Attaching, Target},
 };
-use crate::{Error, Scope, x86_64::SYS_URETPROBE};
+use crate::{Error, Scope};
 
 // Helpers, as `linux/bpf.h` numbers them.
 const PROBE_READ_KERNEL: u32 = 113;
@@ -25,9 +25,6 @@ pub struct Capabilities {
     pub has_uprobe_multi: bool,
     /// A link for one process covers all its threads.
     pub has_process_filter: bool,
-    /// Linux 6.11 to 6.13 could catch returns with a system call that seccomp filters reject.
-    pub return_probes_trip_seccomp: bool,
-    pub return_probes_trip_shadow_stacks: bool,
 }
 
 fn find_lack(has_programs: bool, has_uprobe_multi: bool) -> Option<&'static str> {
@@ -69,19 +66,16 @@ impl Capabilities {
             let folder = File::open("/").ok()?;
             let target =
                 Target { file: folder.as_fd(), probes: &[(0, 0)], semaphore: None, process };
-            uprobes::attach(program, target, false).err()?.raw_os_error()
+            uprobes::attach(program, target).err()?.raw_os_error()
         };
         let has_uprobe_multi = error_for(None) == Some(libc::EBADF);
         Self {
             is_privileged: program.is_ok() || rustix::process::geteuid().is_root(),
             lack: find_lack(program.is_ok(), has_uprobe_multi),
             has_sleepable_uprobes: sleeper.is_ok(),
-            return_probes_trip_shadow_stacks: shadow_stacks::are_mishandled(),
             has_uprobe_multi,
             // The fix for the filter also began to reject negative ids.
             has_process_filter: error_for(Some(u32::MAX)) == Some(libc::EINVAL),
-            return_probes_trip_seccomp: return_call_fails_with(libc::EPERM, true)
-                && !return_call_fails_with(libc::ENOSYS, false),
         }
     }
 
@@ -109,38 +103,6 @@ impl Capabilities {
             false if self.has_sleepable_uprobes => Attaching::OneByOne,
             false => Attaching::WithoutCookies,
         }
-    }
-}
-
-/// Makes the `uretprobe` system call in a throwaway child, perhaps under a filter that rejects it.
-/// A kernel that runs the call answers a caller like this one with SIGILL.
-fn return_call_fails_with(errno: i32, filtered: bool) -> bool {
-    extern "C" fn leave(_: i32) {
-        // SAFETY: `_exit` may be called from a signal handler.
-        unsafe { libc::_exit(1) }
-    }
-    let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
-    let mut filter = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 0, 1, SYS_URETPROBE),
-        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the child makes only system calls, on memory that was set up before the fork.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::signal(libc::SIGILL, leave as *const () as usize);
-            if filtered {
-                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
-            }
-            let failed = libc::syscall(SYS_URETPROBE.into()) < 0;
-            libc::_exit(i32::from(!failed || *libc::__errno_location() != errno));
-        }
-        let mut status = -1;
-        child > 0 && libc::waitpid(child, &mut status, 0) == child && status == 0
     }
 }
 

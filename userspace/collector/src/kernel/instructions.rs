@@ -8,10 +8,7 @@ const ADD_CONSTANT: u8 = 0x07;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const LOAD_64_BITS: u8 = 0x18;
-const LOAD_WORD: u8 = 0x79;
-const STORE_WORD: u8 = 0x7b;
-const JUMP_IF_EQUAL: u8 = 0x15;
-pub const FRAME_POINTER: u8 = 10;
+const FRAME_POINTER: u8 = 10;
 
 fn instruction(code: u8, register: u8, imm: i32) -> bpf_insn {
     // SAFETY: an instruction is plain integers.
@@ -24,28 +21,6 @@ fn between(code: u8, destination: u8, source: u8, off: i16) -> bpf_insn {
     let mut instruction = bpf_insn { off, ..instruction(code, destination, 0) };
     instruction.set_src_reg(source);
     instruction
-}
-
-pub fn load(register: u8, base: u8, offset: i16) -> bpf_insn {
-    between(LOAD_WORD, register, base, offset)
-}
-
-pub fn store(base: u8, offset: i16, register: u8) -> bpf_insn {
-    between(STORE_WORD, base, register, offset)
-}
-
-pub fn skip_if_zero(register: u8, instructions: i16) -> bpf_insn {
-    between(JUMP_IF_EQUAL, register, 0, instructions)
-}
-
-/// The helper's second and third arguments are the top so many bytes of the stack.
-pub fn call_with_stack(helper: u32, bytes: i16) -> [bpf_insn; 4] {
-    [
-        between(SET_TO_REGISTER, 2, FRAME_POINTER, 0),
-        instruction(ADD_CONSTANT, 2, -i32::from(bytes)),
-        instruction(SET_TO_CONSTANT, 3, bytes.into()),
-        instruction(CALL, 0, helper as i32),
-    ]
 }
 
 pub fn nothing() -> Vec<bpf_insn> {

@@ -2,7 +2,6 @@
 
 mod capabilities;
 mod functions;
-pub(crate) mod hidden_returns;
 mod instructions;
 mod mappings;
 mod object;
@@ -12,7 +11,6 @@ mod perf_uprobes;
 mod probes;
 mod programs;
 mod scheduler;
-pub(crate) mod shadow_stacks;
 pub(crate) mod trap_cost;
 mod types;
 pub mod uprobes;

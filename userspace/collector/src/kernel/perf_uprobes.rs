@@ -7,17 +7,15 @@ use perf_event_open_sys::bindings;
 use super::{Target, perf};
 
 pub const KIND_FILE: &str = "/sys/bus/event_source/devices/uprobe/type";
-const AT_RETURN: u64 = 1 << 0;
 const SEMAPHORE_SHIFT: u32 = 32;
 
 /// In the order of the target's probes.
-pub fn open(path: &CStr, target: Target<'_>, at_return: bool) -> io::Result<Vec<OwnedFd>> {
+pub fn open(path: &CStr, target: Target<'_>) -> io::Result<Vec<OwnedFd>> {
     let kind = fs::read_to_string(KIND_FILE)
         .map_err(|error| io::Error::other(format!("this kernel has no uprobe events ({error})")))?;
     let mut attributes = bindings::perf_event_attr {
         type_: kind.trim().parse().map_err(io::Error::other)?,
-        config: target.semaphore.unwrap_or(0) << SEMAPHORE_SHIFT
-            | if at_return { AT_RETURN } else { 0 },
+        config: target.semaphore.unwrap_or(0) << SEMAPHORE_SHIFT,
         ..Default::default()
     };
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;

@@ -127,7 +127,7 @@ impl Probes {
     }
 
     pub fn attach(&self, program: Program, target: Target<'_>) -> io::Result<Link> {
-        uprobes::attach(&self.programs[program as usize], target, program == Program::CallReturn)
+        uprobes::attach(&self.programs[program as usize], target)
     }
 
     pub fn define_function(&mut self, index: u32, spec: FunctionSpec) -> io::Result<()> {

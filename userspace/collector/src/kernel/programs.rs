@@ -15,8 +15,6 @@ const SLEEPABLE: u32 = 1 << 4;
 pub struct Kind {
     pub program_type: bpf_prog_type,
     pub attach_type: u32,
-    /// The BTF id of the kernel function that it stands on, or zero.
-    pub attach_function: u32,
     pub may_sleep: bool,
 }
 
@@ -58,7 +56,6 @@ fn load_with_log(name: &str, code: &[bpf_insn], kind: Kind, log: &mut [u8]) -> i
         let load = &mut attributes.__bindgen_anon_3;
         load.prog_type = kind.program_type as u32;
         load.expected_attach_type = kind.attach_type;
-        load.attach_btf_id = kind.attach_function;
         load.prog_flags = if kind.may_sleep { SLEEPABLE } else { 0 };
         load.insns = code.as_ptr() as u64;
         load.insn_cnt = code.len() as u32;

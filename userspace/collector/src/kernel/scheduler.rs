@@ -67,7 +67,7 @@ fn load_and_attach(code: &Code, period_nanoseconds: u32) -> Result<Vec<OwnedFd>,
             Some(_) => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
             None => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
         };
-        let kind = Kind { program_type, attach_type: 0, attach_function: 0, may_sleep: false };
+        let kind = Kind { program_type, attach_type: 0, may_sleep: false };
         let program = programs::load(name, code.of_program(name), kind).map_err(Error::refused)?;
         let links = match tracepoint {
             Some(tracepoint) => attach_to_tracepoint(&program, tracepoint).map(|link| vec![link]),

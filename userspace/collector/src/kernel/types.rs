@@ -8,7 +8,6 @@ const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
-const FUNC: u32 = 12;
 const FUNC_PROTO: u32 = 13;
 const VAR: u32 = 14;
 const DATASEC: u32 = 15;
@@ -87,12 +86,6 @@ impl<'a> Types<'a> {
             };
             Some((number(place) & LOW_BITS) + inside)
         })
-    }
-
-    /// Its id.
-    pub fn function(&self, name: &str) -> Option<u32> {
-        let is_it = |it: &&[Word]| kind(it) == FUNC && self.is_named(&it[NAME_WORD], name);
-        Some(self.types.iter().position(is_it)? as u32 + 1)
     }
 
     pub fn offset(&self, structure: &str, field: &str) -> Option<u32> {

@@ -16,7 +16,6 @@ use super::{
 };
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-const AT_RETURN: u32 = 1 << 0;
 
 /// The probes stay attached until this is dropped, or the collector dies.
 pub struct Link(Vec<OwnedFd>);
@@ -96,7 +95,6 @@ fn kind_for(attaching: Attaching, may_sleep: bool) -> Kind {
     Kind {
         program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE,
         attach_type,
-        attach_function: 0,
         may_sleep,
     }
 }
@@ -152,10 +150,10 @@ fn link_event(program: &OwnedFd, event: &OwnedFd, cookie: u64) -> io::Result<Own
     }
 }
 
-pub fn attach(loaded: &Loaded, target: Target<'_>, at_return: bool) -> io::Result<Link> {
+pub fn attach(loaded: &Loaded, target: Target<'_>) -> io::Result<Link> {
     let path = CString::new(format!("/proc/self/fd/{}", target.file.as_raw_fd()))?;
     if loaded.attaching != Attaching::InBulk {
-        let events = perf_uprobes::open(&path, target, at_return)?.into_iter().zip(target.probes);
+        let events = perf_uprobes::open(&path, target)?.into_iter().zip(target.probes);
         return events
             .map(|(event, (_, cookie))| loaded.attach_to_event(event, *cookie))
             .collect::<io::Result<_>>()
@@ -175,7 +173,6 @@ pub fn attach(loaded: &Loaded, target: Target<'_>, at_return: bool) -> io::Resul
         multi.offsets = offsets.as_ptr() as u64;
         multi.cookies = cookies.as_ptr() as u64;
         multi.ref_ctr_offsets = semaphores.as_ptr() as u64;
-        multi.flags = if at_return { AT_RETURN } else { 0 };
         multi.pid = target.process.unwrap_or(0);
         bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes).map(|link| Link(vec![link]))
     }

@@ -13,7 +13,6 @@ use super::{Subject, library_of, pause};
 use crate::{
     code::{Module, Namer, RawStack},
     host::process,
-    kernel::hidden_returns,
     x86_64,
 };
 
@@ -46,12 +45,6 @@ impl Subject {
             stack.native.push(now.pc);
             stack.is_cut = rule.base != base::OUTERMOST;
             frame = rule.caller(now, |address| self.read(address));
-            if let Some(caller) = &mut frame
-                && self.space.module_at(caller.pc).is_none()
-                && let Some(original) = hidden_returns::at(tid, caller.sp.wrapping_sub(8))
-            {
-                caller.pc = original;
-            }
         }
         stack
     }
@@ -144,7 +137,6 @@ impl Subject {
     pub fn threads(&self, with_names: bool) -> io::Result<(Vec<Thread>, usize)> {
         let mut namer = Namer::start()?;
         let interpreter = self.interpreter();
-        hidden_returns::prepare();
         let mut threads = BTreeMap::new();
         let mut unseen = 0;
         for entry in std::fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten() {

@@ -56,10 +56,10 @@ fn lacks_shim(pid: u32) -> bool {
 }
 
 fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
-    let ([emulated, stepped], links) =
+    let ([emulated, stepped], link) =
         trap_cost::measure(Capabilities::detect().attaching(&config.scope))
             .map_err(Error::system("measure what a probe costs"))?;
-    links::close_meanwhile(links);
+    links::close_meanwhile(vec![link]);
     let call_ns = emulated * OVER_EMPTY_PROBES;
     let stack_factor = if config.records_stacks { WITH_STACK } else { 1.0 };
     log::info!("a traced call costs about {call_ns:.0} ns here");

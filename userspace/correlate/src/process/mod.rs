@@ -107,12 +107,14 @@ fn call_of(
 ) -> Call {
     let (words, _) = arguments.as_chunks();
     let count = usize::from(record.argument_count).min(ring::MAX_ARGUMENTS);
+    let ending = ending_of(record);
+    let end = if ending == Ending::EntryOnly { record.start } else { record.end };
     Call {
         thread,
         function: function.definition.id,
         correlation: Correlation(record.correlation),
-        span: Span::between(Time(record.start), Time(record.end)),
-        ending: ending_of(record),
+        span: Span::between(Time(record.start), Time(end)),
+        ending,
         arguments: words.iter().take(count).map(|word| u64::from_le_bytes(*word)).collect(),
         unread: record.unread,
         ..Call::default()
@@ -120,7 +122,7 @@ fn call_of(
 }
 
 /// Such a call may well have returned, with no probe there to see it.
-fn has_lost_its_return_probe(call: &Call, drops: &Drops) -> bool {
+fn has_lost_its_exits(call: &Call, drops: &Drops) -> bool {
     matches!(call.ending, Ending::Abandoned | Ending::Unfinished)
         && drops.get(&call.function).is_some_and(|it| call.span.start < it.plus(DROP_TAKES_NS))
 }
@@ -302,7 +304,7 @@ impl ProcessTrace {
         call.stack = stack;
         if output.budget.is_some() {
             thread.spending.count(call.function, start);
-            if has_lost_its_return_probe(&call, &self.drops) {
+            if has_lost_its_exits(&call, &self.drops) {
                 call.span = Span::at(start);
                 call.ending = Ending::EntryOnly;
             }

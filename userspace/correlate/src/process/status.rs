@@ -3,7 +3,7 @@
 use rocprof_bpf_model::{Call, Ending, Event, Gap, GapReason, Span, Status, Time};
 use rocprof_bpf_records::{maps::ThreadState, ring::call_flag};
 
-use super::{EarlierKernel, ProcessTrace, call_of, has_lost_its_return_probe};
+use super::{EarlierKernel, ProcessTrace, call_of, has_lost_its_exits};
 use crate::{function::TracedFunction, output::Output};
 
 impl ProcessTrace {
@@ -29,7 +29,7 @@ impl ProcessTrace {
                     ending: Ending::Unfinished,
                     ..call_of(&frame.call, arguments, thread.id(output), function)
                 };
-                if !has_lost_its_return_probe(&call, &self.drops) {
+                if !has_lost_its_exits(&call, &self.drops) {
                     output.define(&function.definition);
                     status.open.push(Event::Call(call));
                 }

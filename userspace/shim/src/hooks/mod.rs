@@ -3,6 +3,8 @@
 //! The runtime calls each with the job's arguments. That is the safety contract of every hook: its
 //! arguments are valid for the function that it replaces. Dormant, each calls the entry that was
 //! there before. An exception or a cancellation from beneath unwinds through them.
+//!
+//! A hook that may answer a call itself is exported, so that a collector can probe its exits.
 
 mod copies;
 mod executables;

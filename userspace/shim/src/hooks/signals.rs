@@ -34,7 +34,8 @@ unsafe fn before_store(signal: Signal, value: i64) -> bool {
 
 macro_rules! stores {
     ($($store:ident)*) => {
-        $(unsafe extern "C-unwind" fn $store(signal: Signal, value: i64) {
+        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($store)))]
+        unsafe extern "C-unwind" fn $store(signal: Signal, value: i64) {
             // SAFETY: the hook's contract.
             unsafe {
                 if !before_store(signal, value) && let Some(store) = runtime::get().functions.$store {

@@ -24,7 +24,8 @@ unsafe fn known(address: *const Queue) -> Option<&'static queues::Queue> {
 
 macro_rules! hooks {
     (add: $($add:ident)*, cas: $($cas:ident)*, store: $($store:ident)*, load: $($load:ident)*) => {
-        $(unsafe extern "C-unwind" fn $add(address: *const Queue, count: u64) -> u64 {
+        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($add)))]
+        unsafe extern "C-unwind" fn $add(address: *const Queue, count: u64) -> u64 {
             // SAFETY: the hook's contract.
             unsafe {
                 let pass_on = || call!($add(address, count));
@@ -33,7 +34,8 @@ macro_rules! hooks {
             }
         })*
 
-        $(unsafe extern "C-unwind" fn $cas(address: *const Queue, expected: u64, new: u64) -> u64 {
+        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($cas)))]
+        unsafe extern "C-unwind" fn $cas(address: *const Queue, expected: u64, new: u64) -> u64 {
             // SAFETY: the hook's contract.
             unsafe {
                 let pass_on = || call!($cas(address, expected, new));
@@ -42,7 +44,8 @@ macro_rules! hooks {
             }
         })*
 
-        $(unsafe extern "C-unwind" fn $store(address: *const Queue, new: u64) {
+        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($store)))]
+        unsafe extern "C-unwind" fn $store(address: *const Queue, new: u64) {
             // SAFETY: the hook's contract.
             unsafe {
                 let pass_on = || {
@@ -56,7 +59,8 @@ macro_rules! hooks {
             }
         })*
 
-        $(unsafe extern "C-unwind" fn $load(address: *const Queue) -> u64 {
+        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($load)))]
+        unsafe extern "C-unwind" fn $load(address: *const Queue) -> u64 {
             let holding = registry::find(address).filter(|queue| queue.holding_since().is_some());
             // SAFETY: the hook's contract.
             unsafe {

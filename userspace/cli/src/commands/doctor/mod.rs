@@ -72,12 +72,6 @@ fn kernel(report: &mut Report) {
             "--stacks works only in a launch: for running processes, use Linux 6.0 or later",
         );
     }
-    if capabilities.return_probes_trip_shadow_stacks {
-        report.warn("kernel", "return probes would kill a process with a shadow stack, so where there is one, calls get no durations: use Linux 6.11 or later");
-    }
-    if capabilities.return_probes_trip_seccomp {
-        report.warn("kernel", "return probes would kill processes under seccomp, so calls get no durations: use Linux 6.12.14, 6.13.3 or later");
-    }
 }
 
 fn gpus(report: &Report) {

@@ -1,16 +1,14 @@
 //! One library on disk, and its links.
 //!
-//! - `relinking`: how those change as functions are dropped and restored.
+//! - `plan`: where its probes go.
+//! - `relinking`: how the links change as functions are dropped and restored.
 
+mod plan;
 mod relinking;
 
 use std::{io, os::fd::AsFd};
 
 use rocprof_bpf_model::{FunctionId, Time};
-use rocprof_bpf_records::{
-    maps::cookie,
-    shim::{EMIT_SYMBOL, SEMAPHORE_SYMBOL},
-};
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports, library::Library};
 
 use rustc_hash::FxHashSet;
@@ -25,9 +23,10 @@ use crate::{
         libraries::{self, Found},
         process,
     },
-    kernel::{Link, Probes, Program, now},
+    kernel::{Link, Probes, now},
 };
 
+use plan::Plan;
 use relinking::Spare;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +55,6 @@ impl Audience {
 struct Attachment {
     audience: Audience,
     since: Time,
-    with_returns: bool,
     fixed: Vec<Link>,
     replaceable: Vec<Link>,
     /// Each with the process that called it too fast.
@@ -99,44 +97,11 @@ impl ProbedFile {
     ) -> io::Result<Self> {
         let library = found.library;
         let elf = Elf::new(identity.file.try_clone()?).map_err(io::Error::other)?;
-        let elf = Exports::of(&elf).map_err(io::Error::other)?;
-        let Functions { records_stacks, has_budget, .. } = *functions;
-        let mut probes = Vec::new();
-        let mut semaphore = None;
-        if library.is_shim() {
-            let offset_of = |name| {
-                elf.offset_of(name).ok_or_else(|| io::Error::other(format!("it has no {name}")))
-            };
-            semaphore = Some(offset_of(SEMAPHORE_SYMBOL)?);
-            probes.push(Probe {
-                offset: offset_of(EMIT_SYMBOL)?,
-                cookie: 0,
-                entry: Program::ShimEmit,
-                may_be_dropped: false,
-            });
-        } else {
-            for site in
-                elf.sites(|name| library.domain_of(name).is_some()).map_err(io::Error::other)?
-            {
-                let Some(function) = functions.select(library, &site.function)? else {
-                    continue;
-                };
-                let entry_only = if function.has_return_probe() { 0 } else { cookie::ENTRY_ONLY };
-                function.is_stepped |= !site.is_fast;
-                let entry = if function.takes_text() {
-                    Program::TextEntry
-                } else if records_stacks && function.has_stack() {
-                    Program::StackEntry
-                } else {
-                    Program::CallEntry
-                };
-                let id = function.definition.id;
-                let cookie = u64::from(id.0) | entry_only | links::own_code_bits(&site);
-                let may_be_dropped = has_budget && function.may_be_dropped();
-                probes.push(Probe { offset: site.offset, cookie, entry, may_be_dropped });
-                kernel.define_function(id.0, functions.spec(id))?;
-            }
-        }
+        let exports = Exports::of(&elf).map_err(io::Error::other)?;
+        let Plan { probes, semaphore } = match library.is_shim() {
+            true => Plan::for_shim(&exports, functions)?,
+            false => Plan::for_library(&exports, library, functions, kernel)?,
+        };
         Ok(Self {
             identity,
             library,
@@ -176,22 +141,11 @@ impl ProbedFile {
         self.attachments.iter().find(|it| it.covers(pid)).map(|it| it.since)
     }
 
-    fn place(&self, audience: Audience, with_returns: bool) -> Place<'_> {
+    fn place(&self, audience: Audience) -> Place<'_> {
         Place {
             file: self.identity.file.as_fd(),
             semaphore: self.semaphore,
             process: audience.pid(),
-            with_returns,
-        }
-    }
-
-    /// The return probes go first: calls that are left open harm nobody.
-    pub fn detach_if_with_returns(&mut self, audience: Audience) {
-        let is_it = |attachment: &mut Attachment| {
-            attachment.audience == audience && attachment.with_returns
-        };
-        for attachment in self.attachments.extract_if(.., is_it) {
-            links::close_side_by_side(attachment.into_links().into_iter().rev());
         }
     }
 
@@ -199,15 +153,14 @@ impl ProbedFile {
     pub fn attach(
         &mut self,
         audience: Audience,
-        with_returns: bool,
         kernel: &Probes,
     ) -> io::Result<Time> {
         if let Some(since) = self.since(audience) {
             return Ok(since);
         }
         let make = |may_be_dropped: bool| {
-            let probes = self.probes.iter().filter(|it| it.may_be_dropped == may_be_dropped);
-            links::make(probes, self.place(audience, with_returns), kernel)
+            let probes = self.probes.iter().filter(|it| it.goes_with.is_some() == may_be_dropped);
+            links::make(probes, self.place(audience), kernel)
         };
         let fixed = make(false)?;
         let replaceable = make(true)?;
@@ -216,7 +169,6 @@ impl ProbedFile {
         self.attachments.push(Attachment {
             audience,
             since,
-            with_returns,
             fixed,
             replaceable,
             dropped: Vec::new(),

@@ -45,7 +45,7 @@ impl ProbedFile {
         kernel: &Probes,
     ) -> io::Result<Vec<Link>> {
         let probes: Vec<_> = self.probes.iter().filter(|probe| is_wanted(probe)).collect();
-        match links::make(probes.into_iter(), self.place(audience, true), kernel) {
+        match links::make(probes.into_iter(), self.place(audience), kernel) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             made => made,
         }
@@ -88,7 +88,7 @@ impl ProbedFile {
         let mut old = Vec::new();
         if gone != attachment.dropped_functions() {
             let is_kept =
-                |probe: &Probe| probe.may_be_dropped && !gone.iter().any(|it| probe.is_of(*it));
+                |probe: &Probe| probe.goes_with.is_some_and(|function| !gone.contains(&function));
             let new = self.links_for(audience, is_kept, kernel).ok()?;
             old = std::mem::replace(&mut self.attachments[index].replaceable, new);
         }
@@ -117,7 +117,6 @@ impl ProbedFile {
                 *gone == function && (*whose == pid || !may_spare)
             };
             attachment.covers(pid)
-                && attachment.with_returns
                 && !attachment.dropped.iter().any(is_gone)
         };
         let index = self.attachments.iter().position(has_it)?;
