@@ -29,4 +29,7 @@ int main(int argc, char **argv) {
     }
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
     printf("%.1f\n", taken.count() / static_cast<double>(count));
+    if (getenv("WORKLOAD_PAUSE_AT_END") != nullptr) {
+        pause_at("done");
+    }
 }

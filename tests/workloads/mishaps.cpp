@@ -147,6 +147,7 @@ static void catches_bad_alloc() {
 }
 
 static void starts_threads_one_by_one() {
+    pause_at("ready");
     for (int i = 0; i < std::stoi(arguments[2]); i++) {
         std::thread(call).join();
     }

@@ -15,6 +15,7 @@ fn main() {
     for source in [
         "../shim",
         "../hsa-sys/src",
+        "../limits/src",
         "../adapter/src",
         "../hook/src",
         "../hook/build.rs",

@@ -8,7 +8,8 @@ use aya_log_ebpf::debug;
 use crate::{
     bytes, cookies,
     maps::{
-        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, Pages, REGISTERS, ThreadState, cookie, function_flag,
+        ARGUMENT_REGISTERS, Frame, FunctionSpec, MAX_DEPTH, Pages, REGISTERS, ThreadState, cookie,
+        function_flag,
     },
     numbers,
     output::{self, RING, Share},
@@ -53,8 +54,8 @@ pub fn innermost(thread: &ThreadState) -> Option<&Frame> {
 fn probe_entry<const HAS_TEXT: bool, const HAS_STACK: bool>(context: &ProbeContext) -> u32 {
     let (cookie, registers) = cookie_and_registers(context.regs);
     let return_address = user::read(registers.rsp).unwrap_or(0);
-    let is_librarys_own = cookie & cookie::BEHIND_STUB != 0
-        && library_code(cookie, registers).hold(return_address);
+    let is_librarys_own =
+        cookie & cookie::BEHIND_STUB != 0 && library_code(cookie, registers).hold(return_address);
     if !is_librarys_own {
         enter::<HAS_TEXT, HAS_STACK>(context, cookie, registers, return_address);
     }

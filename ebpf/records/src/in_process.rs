@@ -85,18 +85,25 @@ pub struct Wrapper {
 pub const MAX_THREADS: usize = 2048;
 pub const CHUNKS: usize = 4096;
 pub const CHUNK_BYTES: usize = (64 << 10) - 64;
+/// A process maps its chunks so many at a time, as it needs them.
+pub const CHUNKS_PER_SEGMENT: usize = 32;
+pub const SEGMENT_BYTES: usize = CHUNKS_PER_SEGMENT * size_of::<Chunk>();
+pub const SEGMENTS: usize = CHUNKS / CHUNKS_PER_SEGMENT;
 
 /// Hands out numbers, the lowest first, so that the same few pages are used again and again.
 #[repr(C, align(64))]
 pub struct Pool<const WORDS: usize>([AtomicU64; WORDS]);
 
 impl<const WORDS: usize> Pool<WORDS> {
-    /// `sixteenths` is the share of the pool that the caller may use.
-    pub fn take(&self, sixteenths: usize) -> Option<usize> {
-        for (index, word) in self.0.iter().enumerate().take(WORDS * sixteenths / 16) {
+    /// The number is below `limit`.
+    pub fn take(&self, limit: usize) -> Option<usize> {
+        for (index, word) in self.0.iter().enumerate() {
             let mut taken = word.load(Relaxed);
             while taken != u64::MAX {
                 let bit = taken.trailing_ones();
+                if index * 64 + bit as usize >= limit {
+                    return None;
+                }
                 taken = word.fetch_or(1 << bit, AcqRel);
                 if taken & 1 << bit == 0 {
                     return Some(index * 64 + bit as usize);
@@ -104,6 +111,12 @@ impl<const WORDS: usize> Pool<WORDS> {
             }
         }
         None
+    }
+
+    /// Says whether this very number was free.
+    pub fn claim(&self, number: usize) -> bool {
+        let bit = 1 << (number % 64);
+        self.0.get(number / 64).is_some_and(|word| word.fetch_or(bit, AcqRel) & bit == 0)
     }
 
     pub fn give_back(&self, number: usize) {
@@ -132,13 +145,35 @@ pub struct Chunk {
     pub bytes: [u8; CHUNK_BYTES],
 }
 
-#[repr(C, align(64))]
-pub struct ThreadSlot {
-    /// As the process itself sees it. It is set last, and the collector clears it.
-    pub tid: AtomicU32,
-    pub first_chunk: ChunkLink,
+/// What a thread says of itself at its first call.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Introduction {
+    /// It is [`kind::SUCCESSOR`](crate::ring::kind), for when this is a record.
+    pub kind: u32,
+    /// As the process itself sees it.
+    pub tid: u32,
     pub since: u64,
     pub name: [u8; 16],
+    /// How many calls the slot's earlier threads have sent.
+    pub sent_before: u64,
+}
+
+/// The owner of a slot that the collector is about to free.
+pub const CLOSED: u32 = u32::MAX;
+
+/// A new thread takes over the slot of one that it knows to have ended, and introduces itself among
+/// its records. So threads that come and go need no more slots than there are threads at once.
+#[repr(C, align(64))]
+pub struct ThreadSlot {
+    /// The id of the thread that has it now. It is set last, and the collector clears it.
+    pub owner: AtomicU32,
+    pub first_chunk: ChunkLink,
+    /// The address of the owner's control block, which no two living threads share.
+    pub control_block: AtomicU64,
+    /// Where the owner writes its records, or zero before the first.
+    pub last_chunk: u64,
+    pub first_owner: Introduction,
     pub state: ThreadState,
 }
 
@@ -206,8 +241,8 @@ pub struct Counters {
     pub last_stack: AtomicU32,
 }
 
-/// It is 259 MiB long, and only the pages that are touched take memory.
-#[repr(C)]
+/// In its file, up to [`SEGMENTS`] segments of chunks follow it.
+#[repr(C, align(4096))]
 pub struct Memory {
     pub switches: Switches,
     pub counters: Counters,
@@ -219,7 +254,6 @@ pub struct Memory {
     /// The stacks and code objects that have been sent: the top of a hash, and an id.
     pub sent: [AtomicU64; MAX_REMEMBERED as usize],
     pub threads: [ThreadSlot; MAX_THREADS],
-    pub chunks: [Chunk; CHUNKS],
 }
 
 #[cfg(test)]
@@ -232,7 +266,7 @@ mod tests {
     #[test]
     fn threads_never_take_the_same_number_and_keep_to_their_share() {
         let pool = Pool([const { AtomicU64::new(0) }; 16]);
-        let take_all = || Vec::from_iter(core::iter::from_fn(|| pool.take(10)));
+        let take_all = || Vec::from_iter(core::iter::from_fn(|| pool.take(640)));
         let mut taken = std::thread::scope(|scope| {
             let threads = [(); 4].map(|()| scope.spawn(take_all));
             threads.map(|thread| thread.join().unwrap()).concat()
@@ -240,7 +274,7 @@ mod tests {
         taken.sort_unstable();
         assert!(taken.into_iter().eq(0..640) && pool.taken().eq(0..640));
         pool.give_back(77);
-        assert_eq!([pool.take(16), pool.take(10), pool.take(16)], [Some(77), None, Some(640)]);
+        assert_eq!([pool.take(1024), pool.take(640), pool.take(1024)], [Some(77), None, Some(640)]);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 //! - [`stacks`]: the rules for walking call stacks, and the records that hold them.
 //! - [`cpu`]: threads' states and samples, for `--cpu`.
 //! - [`in_process`]: how a launched process writes those same records itself.
+//! - [`heritage`]: the variables that follow a launch into each of its programs.
 //! - [`openmp`]: which of OpenMP's events a launch wants.
 //! - [`order`]: counters, thread trace and PC sampling.
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
@@ -19,6 +20,7 @@ extern crate alloc;
 
 pub mod cpu;
 pub mod exits;
+pub mod heritage;
 pub mod in_process;
 pub mod maps;
 pub mod openmp;

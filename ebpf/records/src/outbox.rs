@@ -1,10 +1,11 @@
 //! The memory through which a shim's batches reach collectors that have no probe on it.
 //!
-//! The shim keeps a descriptor for it, which the process's own user can open under `/proc`. Batches
+//! A thread of the shim's keeps a descriptor for it, which the process's own user can open under `/proc`. Batches
 //! go round a ring, and each listener reads at its own pace. The shim waits for none of them, so one
 //! that falls a lap behind loses batches, and counts what was in them.
 //!
-//! A shim and a collector of different releases meet here. Another layout needs another size.
+//! A shim and a collector of different releases meet here. The file's size says how long the ring
+//! is, and another layout needs another size.
 
 use core::sync::atomic::{
     AtomicU64,
@@ -23,7 +24,10 @@ pub const MAX_LISTENERS: usize = 8;
 /// A listener whose heartbeat has stood still for this long is taken to be dead.
 pub const LEASE_NS: u64 = 60_000_000_000;
 
-const RING_WORDS: usize = (32 << 20) / 8;
+pub const LARGE_RING_BYTES: usize = 32 << 20;
+/// For a process whose limits are tight.
+pub const SMALL_RING_BYTES: usize = 2 << 20;
+const PAGE_BYTES: usize = 4096;
 /// An entry is a length in bytes, a time, and the number of activities so far; and then a batch.
 const HEAD_WORDS: usize = 3;
 /// The shim may be writing so far ahead of what it has published.
@@ -41,14 +45,17 @@ pub const fn has_order(listener: usize) -> u64 {
 pub const ORDER_BY_PROBE: u64 = 1 << 63;
 pub const ANY_ORDER: u64 = !(has_order(0) - 1);
 
-#[repr(C, align(4096))]
-pub struct Outbox {
-    /// First, since a collector with probes reads only this.
-    pub unsent: Unsent,
-    pub mail: Mail,
+/// An outbox begins with an [`Unsent`], since a collector with probes reads only that. Its [`Mail`]
+/// follows, and begins with the word of listeners.
+pub const MAIL_OFFSET: usize = size_of::<Unsent>().next_multiple_of(PAGE_BYTES);
+
+pub const fn outbox_bytes(ring_bytes: usize) -> usize {
+    let words_before_order = 1 + MAX_LISTENERS + 2;
+    let mail_bytes = 8 * words_before_order + MAX_ORDER_BYTES + ring_bytes;
+    MAIL_OFFSET + mail_bytes.next_multiple_of(PAGE_BYTES)
 }
 
-#[repr(C, align(4096))]
+#[repr(C)]
 pub struct Mail {
     /// The bits of [`listens`] and [`has_order`], which each listener sets and clears.
     pub listeners: AtomicU64,
@@ -59,7 +66,7 @@ pub struct Mail {
     activities: AtomicU64,
     /// Laid out as the mailbox that [`order`](crate::order) describes.
     pub order: [AtomicU64; MAX_ORDER_BYTES / 8],
-    ring: [AtomicU64; RING_WORDS],
+    ring: [AtomicU64],
 }
 
 /// How far one listener has read.
@@ -71,8 +78,24 @@ pub struct Bookmark {
 }
 
 impl Mail {
+    /// `None` unless an outbox can be that long.
+    ///
+    /// # Safety
+    /// So many bytes are mapped at `outbox` for as long as the result is used.
+    pub unsafe fn in_outbox<'a>(outbox: *const u8, bytes: usize) -> Option<&'a Self> {
+        let mut rings = [LARGE_RING_BYTES, SMALL_RING_BYTES].into_iter();
+        let words = rings.find(|ring| outbox_bytes(*ring) == bytes)? / 8;
+        let mail = core::ptr::slice_from_raw_parts(outbox.wrapping_add(MAIL_OFFSET), words);
+        // SAFETY: by this function's contract it is mapped, and any bytes are atomics.
+        Some(unsafe { &*(mail as *const Self) })
+    }
+
+    pub fn ring(&self) -> &[AtomicU64] {
+        &self.ring
+    }
+
     fn words_from(&self, position: u64) -> impl Iterator<Item = &AtomicU64> {
-        let (before, after) = self.ring.split_at(position as usize % RING_WORDS);
+        let (before, after) = self.ring.split_at(position as usize % self.ring.len());
         after.iter().chain(before)
     }
 
@@ -104,7 +127,7 @@ impl Mail {
 
     fn is_intact(&self, position: u64) -> bool {
         let behind = self.written.load(Acquire).wrapping_sub(position);
-        behind <= (RING_WORDS - MAX_ENTRY_WORDS) as u64
+        behind <= (self.ring.len() - MAX_ENTRY_WORDS) as u64
     }
 
     /// Copies the next batch into `batch`, and returns when it was posted. The memory may hold
@@ -139,14 +162,18 @@ impl Mail {
 
 #[cfg(test)]
 mod tests {
-    use alloc::{boxed::Box, vec};
+    use alloc::vec;
 
     use super::*;
 
     #[test]
     fn each_listener_gets_whole_batches_and_one_that_is_lapped_counts_its_loss() {
-        // SAFETY: all zeros is how the memory begins.
-        let mail: Box<Mail> = unsafe { Box::new_zeroed().assume_init() };
+        let bytes = outbox_bytes(LARGE_RING_BYTES);
+        // Running jobs have the shims of earlier releases, whose outboxes are this long.
+        assert_eq!(bytes, 33_710_080);
+        let mut outbox = vec![0u64; bytes / 8];
+        // SAFETY: the vector has that many bytes, and outlives the mail.
+        let mail = unsafe { Mail::in_outbox(outbox.as_mut_ptr().cast(), bytes) }.unwrap();
         let mut prompt = mail.bookmark();
         let mut slow = mail.bookmark();
         let mut batch = Vec::new();

@@ -19,6 +19,8 @@ pub mod kind {
     pub const TEXT_PLACE: u8 = 11;
     pub const TURN: u8 = 12;
     pub const SAMPLE: u8 = 13;
+    /// Only in a launched process's own memory.
+    pub const SUCCESSOR: u8 = 14;
 }
 
 pub mod call_flag {

@@ -23,6 +23,7 @@ pub const JOIN_SYMBOL: &str = "rocprof_bpf_join";
 pub const JOIN_OUTCOME_SYMBOL: &str = "rocprof_bpf_join_outcome";
 /// The name of the file in memory that holds an [`Unsent`].
 pub const UNSENT_FILE_NAME: &str = "rocprof-bpf-unsent";
+pub const THREAD_NAME: &str = "rocprof-bpf";
 /// A table for `hang` to read from outside. Its columns, one after the other, are each queue's
 /// address or zero, its number, and its GPU's PCI domain and location, in 64 bits each.
 pub const QUEUES_SYMBOL: &str = "rocprof_bpf_queues";

@@ -122,8 +122,8 @@ impl<'a> Bodies<'a> {
             let Some(body) = body else { continue };
             for instruction in &body {
                 let branches = instruction.near_branch_target() != 0;
-                let is_inside =
-                    (body[0].ip()..=body[body.len() - 1].ip()).contains(&instruction.near_branch_target());
+                let is_inside = (body[0].ip()..=body[body.len() - 1].ip())
+                    .contains(&instruction.near_branch_target());
                 if branches && !is_inside && depth < FILLING_DEPTH {
                     if let Target::Own(callee) = self.target_of(instruction)
                         && fillers.iter().all(|(known, _)| *known != callee)

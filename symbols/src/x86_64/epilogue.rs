@@ -1,8 +1,6 @@
 //! What a function will return, and to whom, as seen from some instructions before its `ret`.
 
-use iced_x86::{
-    Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rocprof_bpf_records::exits::{ANY_FUNCTION, Exit, form};
 
 /// An address on the stack. Its base is the stack pointer or the frame pointer.
@@ -40,7 +38,8 @@ impl Place {
     fn named_by(instruction: &Instruction) -> Option<Self> {
         let is_plain =
             instruction.memory_index() == Register::None && !instruction.has_segment_prefix();
-        let place = Self::new(instruction.memory_base(), instruction.memory_displacement64() as i64);
+        let place =
+            Self::new(instruction.memory_base(), instruction.memory_displacement64() as i64);
         place.filter(|_| is_plain)
     }
 
@@ -112,8 +111,8 @@ impl Outlook {
         match self.result {
             Value::InRegister(register) if changes(register) => {
                 let destination = instruction.op0_register();
-                outlook.result =
-                    value_given_by(instruction).filter(|_| destination.full_register() == register)?;
+                outlook.result = value_given_by(instruction)
+                    .filter(|_| destination.full_register() == register)?;
                 outlook.is_narrow |= destination.is_gpr32();
             }
             Value::OnStack(place) => outlook.result = Value::OnStack(earlier(place)?),

@@ -120,7 +120,8 @@ impl Reach {
         reach.instructions.sort_unstable_by_key(Instruction::ip);
         for table in tables {
             let mut targets = bodies.switch_targets(table);
-            targets.truncate(targets.iter().take_while(|it| reach.place_of(**it).is_some()).count());
+            targets
+                .truncate(targets.iter().take_while(|it| reach.place_of(**it).is_some()).count());
             reach.entrances.extend(targets);
         }
         reach.index_jumps();
@@ -220,7 +221,13 @@ impl Reach {
     }
 
     /// Probes that lie before the instruction at `place`, on every way to it.
-    fn before(&self, place: usize, outlook: Outlook, entry: u64, depth: usize) -> Option<Vec<Found>> {
+    fn before(
+        &self,
+        place: usize,
+        outlook: Outlook,
+        entry: u64,
+        depth: usize,
+    ) -> Option<Vec<Found>> {
         let instruction = &self.instructions[place];
         if self.entrances.contains(&instruction.ip()) || depth == MAX_EPILOGUE_INSTRUCTIONS {
             return None;
@@ -248,7 +255,13 @@ impl Reach {
     }
 
     /// The same, or else one probe on that instruction itself.
-    fn up_to(&self, place: usize, outlook: Outlook, entry: u64, depth: usize) -> Option<Vec<Found>> {
+    fn up_to(
+        &self,
+        place: usize,
+        outlook: Outlook,
+        entry: u64,
+        depth: usize,
+    ) -> Option<Vec<Found>> {
         let instruction = &self.instructions[place];
         // The kernel promises no order among the probes of one instruction.
         if instruction.ip() == entry {
@@ -264,7 +277,10 @@ impl Reach {
     pub fn returns(&self, entry: u64) -> Vec<Found> {
         let places = 0..self.instructions.len();
         let returns = places.filter(|place| self.instructions[*place].code() == Code::Retnq);
-        returns.filter_map(|place| self.up_to(place, Outlook::AT_RETURN, entry, 0)).flatten().collect()
+        returns
+            .filter_map(|place| self.up_to(place, Outlook::AT_RETURN, entry, 0))
+            .flatten()
+            .collect()
     }
 
     /// The probes that see a call leave for code whose returns are not known.

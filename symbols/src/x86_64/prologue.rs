@@ -5,7 +5,8 @@
 //! when nothing before it changes what the probe reads, and nothing can jump in between.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Register, UsedMemory,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Register,
+    UsedMemory,
 };
 
 use super::epilogue::writes;

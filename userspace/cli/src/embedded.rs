@@ -23,6 +23,7 @@ pub const INSTALLED_FOLDER: &str = "usr/local/lib/rocprof-bpf";
 pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
 const ADAPTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/adapter.so"));
+pub const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
 const CACHE_VARIABLE: &str = "ROCPROF_BPF_CACHE_DIR";
 const SYSTEM_CACHE: &str = "/var/cache/rocprof-bpf";
 
@@ -149,7 +150,7 @@ fn put_first(library: &Path, list: Option<&str>, separator: &str) -> OsString {
 /// The variables that load the shim. It goes first, so that other tools wrap it and keep working.
 pub fn shim_variables(shim: &Path, other_tools: Option<&str>) -> [(&'static str, OsString); 2] {
     [
-        ("HSA_TOOLS_LIB", put_first(shim, other_tools, " ")),
+        (TOOLS_VARIABLE, put_first(shim, other_tools, " ")),
         // Without this, AMD's builds ignore that list when a rocprofiler-sdk tool is present.
         ("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1".into()),
     ]

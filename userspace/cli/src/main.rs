@@ -6,12 +6,13 @@
 //! - [`output`]: naming the files, writing them, and saying what was traced.
 //! - [`request`]: what to collect and what to write. [`logging`]: the log.
 //! - [`flags`]: the tracing flags, from the command line, job files and variables.
-//! - [`embedded`]: the libraries that it carries. [`invoker`]: who asked.
+//! - [`embedded`]: the libraries that it carries. [`invoker`] and [`inheritance`]: who asked, and with what.
 //! - [`recordings`], [`text_file`], [`privileges`], [`waiting`] and [`usage`]: small shared jobs.
 
 mod commands;
 mod embedded;
 mod flags;
+mod inheritance;
 mod installation;
 mod invoker;
 mod launch;

@@ -1,12 +1,9 @@
 //! Programs ask `dladdr` about a ROCm function to find its library, and the files beside that. So
 //! the address of a wrapper is answered for as that of its function.
 
-use core::{
-    ffi::{c_char, c_int, c_void},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use core::ffi::{c_char, c_int, c_void};
 
-use crate::{objects, system::optional_function, wrappers};
+use crate::{next::Next, objects, wrappers};
 
 #[repr(C)]
 pub struct Description {
@@ -20,20 +17,10 @@ type Describe = unsafe extern "C" fn(u64, *mut Description, *mut c_void, c_int) 
 
 /// The one of libc. With no flags it is `dladdr`.
 fn next_dladdr1() -> Option<Describe> {
-    type Lookup = unsafe extern "C" fn(isize, *const c_char) -> usize;
-    const RTLD_NEXT: isize = -1;
-    static FOUND: AtomicUsize = AtomicUsize::new(0);
-    let dlsym = optional_function!("dlsym");
-    // SAFETY: these are libc's signatures. musl has only `dladdr`, which ignores the rest.
-    unsafe {
-        if FOUND.load(Relaxed) == 0 {
-            let dlsym = core::mem::transmute::<usize, Option<Lookup>>(dlsym)?;
-            let mut found =
-                [c"dladdr1", c"dladdr"].into_iter().map(|name| dlsym(RTLD_NEXT, name.as_ptr()));
-            FOUND.store(found.find(|address| *address != 0)?, Relaxed);
-        }
-        core::mem::transmute::<usize, Option<Describe>>(FOUND.load(Relaxed))
-    }
+    static DLADDR1: Next = Next::named(c"dladdr1");
+    static DLADDR: Next = Next::named(c"dladdr");
+    // SAFETY: that is libc's signature. musl has only `dladdr`, which ignores the rest.
+    unsafe { DLADDR1.get().or_else(|| DLADDR.get()) }
 }
 
 /// # Safety

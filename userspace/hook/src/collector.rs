@@ -1,16 +1,16 @@
 //! The conversation with the collector: a connection for each thing that there is to say.
 
-use core::{
-    ffi::c_char,
-    sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed},
-};
+use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use rocprof_bpf_records::in_process::{
     COLLECTOR_VARIABLE, PATIENCE_SECONDS, PROBER_VARIABLE, Request, program_tag, purpose,
 };
 
-use crate::system::{self, Descriptor, Errno, address_of, address_of_mut, number, syscall};
+use crate::{
+    heritage::Environment,
+    system::{self, Descriptor, Errno, address_of, address_of_mut, number, syscall},
+};
 
 const MAX_NAME_BYTES: usize = 100;
 const SOL_SOCKET: u64 = 1;
@@ -35,17 +35,9 @@ struct SocketAddress {
     name: [u8; MAX_NAME_BYTES],
 }
 
-/// # Safety
-/// `environment` is a list of C strings that ends with a null pointer.
-pub unsafe fn find_sockets(environment: *const *const c_char) {
-    // SAFETY: by this function's contract.
-    let pointers = (0..).map(|index| unsafe { *environment.add(index) });
-    for pointer in pointers.take_while(|pointer| !pointer.is_null()) {
-        // SAFETY: as above.
-        let entry = unsafe { system::c_string(pointer) };
-        RECORDER.take_name_from(entry);
-        PROBER.take_name_from(entry);
-    }
+pub fn find_sockets(environment: Environment) {
+    RECORDER.take_name_from(environment);
+    PROBER.take_name_from(environment);
 }
 
 impl Socket {
@@ -57,8 +49,8 @@ impl Socket {
         }
     }
 
-    fn take_name_from(&self, entry: &[u8]) {
-        if let Some([b'=', name @ ..]) = entry.strip_prefix(self.variable.as_bytes()) {
+    fn take_name_from(&self, environment: Environment) {
+        if let Some(name) = environment.value(self.variable.as_bytes()) {
             self.name.iter().zip(name).for_each(|(place, byte)| place.store(*byte, Relaxed));
             self.length.store(name.len().min(MAX_NAME_BYTES), Relaxed);
         }
@@ -69,6 +61,16 @@ impl Socket {
     }
 
     pub fn connect(&self) -> Result<Connection, Errno> {
+        self.connect_with(0)
+    }
+
+    /// It waits for nothing, since a collector that is only stopped still listens.
+    pub fn has_gone(&self) -> bool {
+        const WITHOUT_WAITING: u64 = 0o4000;
+        self.connect_with(WITHOUT_WAITING).is_err_and(|error| error == Errno::CONNECTION_REFUSED)
+    }
+
+    fn connect_with(&self, flags: u64) -> Result<Connection, Errno> {
         const AF_UNIX: u16 = 1;
         const STREAM_CLOSED_ON_EXEC: u64 = 1 | 0o2000000;
         const RECEIVE_AND_SEND_TIMEOUTS: [u64; 2] = [20, 21];
@@ -78,8 +80,10 @@ impl Socket {
         let patience = [PATIENCE_SECONDS, 0];
         // SAFETY: each call gets memory of the size that it is told.
         unsafe {
-            let socket =
-                Descriptor(syscall(number::SOCKET, [AF_UNIX.into(), STREAM_CLOSED_ON_EXEC])?);
+            let socket = Descriptor(syscall(
+                number::SOCKET,
+                [AF_UNIX.into(), STREAM_CLOSED_ON_EXEC | flags],
+            )?);
             for option in RECEIVE_AND_SEND_TIMEOUTS {
                 let bytes = size_of_val(&patience) as u64;
                 syscall(

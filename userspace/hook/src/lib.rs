@@ -7,7 +7,8 @@
 //! - `binding`: making every reference to a function lead to its wrapper. `addresses`: hiding that.
 //! - `wrappers`: the code between a caller and the function. `calls`: what it records.
 //! - `stacks` and `python`: who made a call.
-//! - `thread` and `memory`: where the records go. `collector`: the conversation with that.
+//! - `programs`, `heritage` and `next`: following the job into the programs that it starts.
+//! - `thread`, `memory` and `segments`: where the records go. `collector`: the conversation with that.
 //! - `readable` and `system`: the process's memory, and the kernel.
 //!
 //! It is in shells and compilers too, and runs before their constructors. So it has no standard
@@ -26,11 +27,15 @@ mod addresses;
 mod binding;
 mod calls;
 mod collector;
+mod heritage;
 mod loading;
 mod memory;
+mod next;
 mod objects;
+mod programs;
 mod python;
 mod readable;
+mod segments;
 mod stacks;
 mod system;
 mod thread;

@@ -16,8 +16,10 @@ use rocprof_bpf_records::in_process::purpose;
 use crate::{
     binding,
     collector::{self, PROBER, RECORDER},
+    heritage::{self, Environment},
     memory,
     objects::{self, Object},
+    programs,
     system::{self, optional_function},
 };
 
@@ -102,7 +104,11 @@ fn meet_new_libraries() {
 unsafe fn before_constructors(environment: *const *const c_char) {
     if !environment.is_null() && !HAS_STARTED.swap(true, Relaxed) {
         // SAFETY: by this function's contract.
-        unsafe { collector::find_sockets(environment) };
+        let environment = unsafe { Environment::new(environment) };
+        collector::find_sockets(environment);
+        heritage::remember(environment);
+        programs::find_libcs_own();
+        objects::own_path();
         if PROBER.is_named() {
             await_probes_after_forks();
         }

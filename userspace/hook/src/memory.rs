@@ -6,18 +6,21 @@ use core::sync::atomic::{
 };
 
 use rocprof_bpf_records::in_process::{
-    Chunk, Counters, MEMORY_FILE_NAME, Memory, Rules, Switches, ThreadSlot, purpose,
+    Chunk, Counters, MAX_THREADS, MEMORY_FILE_NAME, Memory, Rules, SEGMENT_BYTES, Switches,
+    ThreadSlot, purpose,
 };
 
 use crate::{
     collector,
+    segments::{self, Segments},
     system::{
-        self, Descriptor, Errno, PAGE_BYTES, address_of, address_of_mut, number, protection,
-        syscall,
+        self, Descriptor, Errno, PAGE_BYTES, address_of, number, protection, resource, syscall,
     },
 };
 
-const BYTES: u64 = size_of::<Memory>() as u64;
+const HEAD_BYTES: u64 = size_of::<Memory>() as u64;
+/// What is mapped at first.
+const BYTES: u64 = HEAD_BYTES + SEGMENT_BYTES as u64;
 
 /// The kernel clears this in the child of every kind of fork, with or without libc's handlers.
 #[repr(C, align(4096))]
@@ -25,6 +28,7 @@ struct OfThisProcess {
     /// One of those below, or else a number that no ancestor's memory had.
     generation: AtomicU64,
     memory: AtomicPtr<Memory>,
+    segments: Segments,
 }
 
 const UNSHARED: u64 = 0;
@@ -34,6 +38,7 @@ const FAILED: u64 = u64::MAX - 1;
 static OWN: OfThisProcess = OfThisProcess {
     generation: AtomicU64::new(UNSHARED),
     memory: AtomicPtr::new(core::ptr::null_mut()),
+    segments: Segments::none(),
 };
 static LAST_GENERATION: AtomicU64 = AtomicU64::new(0);
 
@@ -80,43 +85,53 @@ impl Shared {
         }
     }
 
+    fn slot(self, index: usize) -> *mut ThreadSlot {
+        // SAFETY: the mapping is never removed, and the pool has a number for each slot.
+        unsafe { (&raw mut (*self.memory).threads).cast::<ThreadSlot>().add(index) }
+    }
+
     /// It is the caller's alone, until the collector finds that the thread has ended.
     pub fn take_slot(self) -> Option<*mut ThreadSlot> {
-        // SAFETY: the mapping is never removed, and the pool has a number for each slot.
-        unsafe {
-            let index = (*self.memory).free_threads.take(16)?;
-            Some((&raw mut (*self.memory).threads).cast::<ThreadSlot>().add(index))
-        }
+        // SAFETY: the mapping is never removed, and the field holds only atomics.
+        let index = unsafe { &(*self.memory).free_threads }.take(MAX_THREADS)?;
+        Some(self.slot(index))
+    }
+
+    pub fn slots_taken(self) -> impl Iterator<Item = *mut ThreadSlot> {
+        // SAFETY: the mapping is never removed, and the field holds only atomics.
+        unsafe { &(*self.memory).free_threads }.taken().map(move |index| self.slot(index))
     }
 
     /// Returns it with the link that names it. `sixteenths` is the share that may be in use.
     pub fn take_chunk(self, sixteenths: usize) -> Option<(*mut Chunk, u32)> {
-        // SAFETY: the mapping is never removed, and the pool has a number for each chunk.
-        unsafe {
-            let index = (*self.memory).free_chunks.take(sixteenths)?;
-            Some(((&raw mut (*self.memory).chunks).cast::<Chunk>().add(index), index as u32 + 1))
+        // SAFETY: the mapping is never removed, and the field holds only atomics.
+        let pool = unsafe { &(*self.memory).free_chunks };
+        let index = pool.take(OWN.segments.chunk_count() * sixteenths / 16)?;
+        let chunk = OWN.segments.chunk(index);
+        if chunk.is_none() {
+            pool.give_back(index);
         }
+        Some((chunk?, index as u32 + 1))
     }
 }
 
-fn make_file() -> Result<Descriptor, Errno> {
+/// As many as the process's limits allow. Going past that on the size of files would raise `SIGXFSZ`.
+fn segment_count() -> Result<usize, Errno> {
+    let room = system::soft_limit(resource::FILE_SIZE)?.saturating_sub(HEAD_BYTES);
+    let count = segments::allowed()?.min((room / SEGMENT_BYTES as u64) as usize);
+    if count == 0 { Err(Errno::FILE_TOO_LARGE) } else { Ok(count) }
+}
+
+fn make_file(segment_count: usize) -> Result<Descriptor, Errno> {
     const CLOSE_ON_EXEC_AND_ALLOW_SEALS: u64 = 1 | 2;
-    const RLIMIT_FSIZE: u64 = 1;
     const F_ADD_SEALS: u64 = 1033;
     const FIXED_SIZE_AND_SEALS: u64 = 1 | 2 | 4;
-    let mut limits = [0u64; 2];
-    // SAFETY: `limits` has the layout of an `rlimit`, and the name is a C string.
+    let name = MEMORY_FILE_NAME.as_ptr() as u64;
+    // SAFETY: the name is a C string, and the other calls touch only the file that the first makes.
     unsafe {
-        // Going past this limit would raise SIGXFSZ.
-        syscall(number::GETRLIMIT, [RLIMIT_FSIZE, address_of_mut(&mut limits)])?;
-        let [largest_file, _] = limits;
-        if largest_file < BYTES {
-            return Err(Errno::FILE_TOO_LARGE);
-        }
-        let name = MEMORY_FILE_NAME.as_ptr() as u64;
         let file =
             Descriptor(syscall(number::MEMFD_CREATE, [name, CLOSE_ON_EXEC_AND_ALLOW_SEALS])?);
-        syscall(number::FTRUNCATE, [file.0, BYTES])?;
+        syscall(number::FTRUNCATE, [file.0, HEAD_BYTES + (segment_count * SEGMENT_BYTES) as u64])?;
         syscall(number::FCNTL, [file.0, F_ADD_SEALS, FIXED_SIZE_AND_SEALS])?;
         Ok(file)
     }
@@ -127,7 +142,8 @@ fn map_and_announce() -> Result<*mut Memory, Errno> {
     const MADV_DONTFORK: u64 = 10;
     const MADV_DONTDUMP: u64 = 16;
     const MADV_WIPEONFORK: u64 = 18;
-    let file = make_file()?;
+    let segment_count = segment_count()?;
+    let file = make_file(segment_count)?;
     let access = protection::READ | protection::WRITE;
     // SAFETY: `OWN` fills its page, and the rest concerns a new mapping that nothing uses yet.
     unsafe {
@@ -140,6 +156,7 @@ fn map_and_announce() -> Result<*mut Memory, Errno> {
             let _ = syscall(number::MUNMAP, [address, BYTES]);
             return Err(failure);
         }
+        OWN.segments.begin(address + HEAD_BYTES, segment_count);
         Ok(address as *mut Memory)
     }
 }

@@ -18,6 +18,8 @@ const DT_RELA: u64 = 7;
 const DT_RELASZ: u64 = 8;
 const DT_SONAME: u64 = 14;
 const DT_JMPREL: u64 = 23;
+const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const DT_VERSYM: u64 = 0x6fff_fff0;
 /// So many of the first relocations name no symbol.
 const DT_RELACOUNT: u64 = 0x6fff_fff9;
 
@@ -94,6 +96,18 @@ pub fn find<F: FnMut(&Object) -> bool>(is_wanted: F) -> Option<Object> {
     search.1
 }
 
+static OWN_PATH: AtomicU64 = AtomicU64::new(0);
+
+/// The hook's own, as a C string. It takes the loader's lock the first time.
+pub fn own_path() -> *const c_char {
+    if OWN_PATH.load(Ordering::Relaxed) == 0
+        && let Some(hook) = find(|object| object.holds(own_path as *const () as u64))
+    {
+        OWN_PATH.store(hook.path as u64, Ordering::Relaxed);
+    }
+    OWN_PATH.load(Ordering::Relaxed) as *const c_char
+}
+
 impl Object {
     fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
         // SAFETY: the loader keeps that many headers there.
@@ -155,6 +169,43 @@ impl Object {
         let offset = index.checked_mul(size_of::<Symbol>() as u64)?;
         let address = self.dynamic_address(DT_SYMTAB)?.checked_add(offset)?;
         self.holds(address).then_some(address as *mut Symbol)
+    }
+
+    /// The numbers of the symbols that share this name's bucket in the hash table.
+    fn candidates(&self, name: &[u8]) -> Option<impl Iterator<Item = u64>> {
+        let table = self.dynamic_address(DT_GNU_HASH)? as *const u32;
+        // SAFETY: the table is a header, a filter, buckets and chains, and no index leaves those.
+        let word = move |index: u64| u64::from(unsafe { table.add(index as usize).read() });
+        let [buckets, first_symbol, filter_words] = [0, 1, 2].map(word);
+        let first_bucket = 4 + 2 * filter_words;
+        let hash = name
+            .iter()
+            .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add((*byte).into()));
+        let first = word(first_bucket + u64::from(hash).checked_rem(buckets)?);
+        let is_last = move |symbol| word(first_bucket + buckets + symbol - first_symbol) & 1 != 0;
+        let first = Some(first).filter(|first| *first != 0 && *first >= first_symbol);
+        Some(core::iter::successors(first, move |symbol| (!is_last(*symbol)).then_some(symbol + 1)))
+    }
+
+    /// The address of the current version of a function that it exports.
+    pub fn function(&self, name: &[u8]) -> Option<u64> {
+        const IS_OLD_VERSION: u16 = 1 << 15;
+        const FUNCTION: u8 = 2;
+        let versions = self.dynamic_address(DT_VERSYM).map(|address| address as *const u16);
+        self.candidates(name)?.find_map(|index| {
+            // SAFETY: the hash table names only symbols that have a row, a name and a version.
+            unsafe {
+                let symbol = &*self.symbol(index)?;
+                let [info, _, section @ ..] = symbol.kind;
+                let is_old =
+                    versions.is_some_and(|all| *all.add(index as usize) & IS_OLD_VERSION != 0);
+                let is_it = info & 0xf == FUNCTION
+                    && section != [0, 0]
+                    && !is_old
+                    && system::c_string(self.string(symbol.name.into())?) == name;
+                is_it.then_some(self.base.wrapping_add(symbol.value))
+            }
+        })
     }
 
     fn relocations_at(&self, address_tag: u64, size_tag: u64) -> &[Relocation] {

@@ -2,7 +2,7 @@
 
 use core::{
     arch::{asm, global_asm},
-    ffi::{c_char, c_int},
+    ffi::{CStr, c_char, c_int},
 };
 
 pub const PAGE_BYTES: u64 = 4096;
@@ -13,6 +13,8 @@ pub mod number {
     pub const MMAP: u64 = 9;
     pub const MPROTECT: u64 = 10;
     pub const MUNMAP: u64 = 11;
+    pub const ACCESS: u64 = 21;
+    pub const MREMAP: u64 = 25;
     pub const MADVISE: u64 = 28;
     pub const GETPID: u64 = 39;
     pub const SOCKET: u64 = 41;
@@ -48,6 +50,7 @@ impl Errno {
     pub const FILE_TOO_LARGE: Self = Self(27);
     pub const OUT_OF_RANGE: Self = Self(34);
     pub const CONNECTION_RESET: Self = Self(104);
+    pub const CONNECTION_REFUSED: Self = Self(111);
     pub const STALE: Self = Self(116);
 }
 
@@ -142,6 +145,28 @@ macro_rules! optional_function {
     }};
 }
 pub(crate) use optional_function;
+
+/// `text` ends with a zero.
+pub const fn c_name(text: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => c"",
+    }
+}
+
+pub mod resource {
+    pub const FILE_SIZE: u64 = 1;
+    pub const ADDRESS_SPACE: u64 = 9;
+}
+
+/// It is the largest number if there is none.
+pub fn soft_limit(resource: u64) -> Result<u64, Errno> {
+    let mut limits = [0u64; 2];
+    // SAFETY: `limits` has the layout of an `rlimit`.
+    unsafe { syscall(number::GETRLIMIT, [resource, address_of_mut(&mut limits)]) }?;
+    let [soft, _] = limits;
+    Ok(soft)
+}
 
 /// The bytes of a C string.
 ///

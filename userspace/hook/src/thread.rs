@@ -3,20 +3,21 @@
 use core::{
     arch::{asm, global_asm},
     sync::atomic::{
-        Ordering::{Relaxed, Release, SeqCst},
+        Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
         compiler_fence,
     },
 };
 
 use bytemuck::Pod;
 use rocprof_bpf_records::{
-    in_process::{CHUNK_BYTES, Chunk, ThreadSlot},
+    in_process::{CHUNK_BYTES, CLOSED, Chunk, Introduction, ThreadSlot},
     maps::ThreadState,
+    ring::kind,
 };
 
 use crate::{
     memory::{self, Shared},
-    system::{self, number, syscall},
+    system::{self, address_of_mut, number, syscall},
 };
 
 /// How many sixteenths of the chunks a kind of record may fill, so that stacks give way to calls.
@@ -82,17 +83,73 @@ impl Drop for Stream {
     }
 }
 
-#[cold]
-fn take_slot(memory: Shared) -> Option<*mut ThreadSlot> {
+fn introduction() -> Option<Introduction> {
     const PR_GET_NAME: u64 = 16;
-    let slot = memory.take_slot()?;
-    // SAFETY: the slot is this thread's alone, and has room for a name.
-    unsafe {
-        let _ = syscall(number::PRCTL, [PR_GET_NAME, &raw mut (*slot).name as u64]);
-        (*slot).since = system::now();
-        (*slot).tid.store(syscall(number::GETTID, []).ok()? as u32, Release);
+    let mut name = [0; 16];
+    // SAFETY: `name` has room for a thread's name, and the other call takes no arguments.
+    let tid = unsafe {
+        let _ = syscall(number::PRCTL, [PR_GET_NAME, address_of_mut(&mut name)]);
+        syscall(number::GETTID, []).ok()? as u32
+    };
+    Some(Introduction {
+        kind: kind::SUCCESSOR.into(),
+        tid,
+        since: system::now(),
+        name,
+        sent_before: 0,
+    })
+}
+
+impl Stream {
+    /// libc gives a new thread the stack and control block of one that has ended.
+    fn succeed_ended_thread(&mut self) -> Option<()> {
+        // SAFETY: each slot is mapped, and only its atomics are read until it is this thread's.
+        unsafe {
+            let has_own_block = |slot: &*mut ThreadSlot| {
+                (**slot).control_block.load(Acquire) == system::thread_pointer()
+            };
+            let slot = self.memory.slots_taken().find(has_own_block)?;
+            let mut own = introduction()?;
+            let claim = |owner| (owner != 0 && owner != CLOSED).then_some(own.tid);
+            let ended = (*slot).owner.fetch_update(AcqRel, Acquire, claim).ok()?;
+            (*self.local).slot = slot;
+            (*self.local).chunk = (*slot).last_chunk as *mut Chunk;
+            own.sent_before = (*slot).state.sent;
+            let introduce = |record: &mut Introduction| {
+                *record = own;
+                size_of::<Introduction>()
+            };
+            // The collector may have given the slot to another thread since it was found. And it is
+            // left to report a call that the ended thread was in.
+            let is_inherited = has_own_block(&slot)
+                && (*slot).state.depth == 0
+                && self.send(Share::Calls, introduce);
+            if !is_inherited {
+                (*slot).owner.store(ended, Release);
+            }
+            is_inherited.then_some(())
+        }
     }
-    Some(slot)
+
+    fn take_new_slot(&mut self) -> Option<()> {
+        let own = introduction()?;
+        let slot = self.memory.take_slot()?;
+        // SAFETY: the slot is this thread's alone, and so is `local`.
+        unsafe {
+            (*slot).first_owner = own;
+            (*slot).control_block.store(system::thread_pointer(), Relaxed);
+            (*slot).owner.store(own.tid, Release);
+            (*self.local).slot = slot;
+            (*self.local).chunk = core::ptr::null_mut();
+        }
+        Some(())
+    }
+
+    /// Says whether the thread has a slot now.
+    #[cold]
+    fn begin(&mut self) -> bool {
+        self.succeed_ended_thread().or_else(|| self.take_new_slot()).is_some()
+    }
 }
 
 impl Thread {
@@ -106,12 +163,8 @@ impl Thread {
             if !(*local).is_busy {
                 (*local).is_busy = true;
                 compiler_fence(SeqCst);
-                let stream = Stream { memory, local };
-                if (*local).generation != memory.generation
-                    && let Some(slot) = take_slot(memory)
-                {
-                    (*local).slot = slot;
-                    (*local).chunk = core::ptr::null_mut();
+                let mut stream = Stream { memory, local };
+                if (*local).generation != memory.generation && stream.begin() {
                     (*local).generation = memory.generation;
                 }
                 if (*local).generation == memory.generation {
@@ -159,6 +212,7 @@ impl Stream {
             (*chunk).length.store(0, Relaxed);
             (*chunk).next.store(0, Relaxed);
             let last = core::mem::replace(&mut (*self.local).chunk, chunk);
+            (*(*self.local).slot).last_chunk = chunk as u64;
             match last.is_null() {
                 true => (*(*self.local).slot).first_chunk.store(link, Release),
                 false => (*last).next.store(link, Release),

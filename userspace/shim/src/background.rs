@@ -1,9 +1,11 @@
 //! The shim's thread. It records the times of what has finished, and sends the batch.
+//!
+//! A job with tight limits cannot spare a thread. Its own threads then do this work as they pass.
 
 use std::{
     sync::{
         Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -29,9 +31,12 @@ static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 /// When the definitions are next repeated. It is held for each round.
 static NEXT_REPEAT: Mutex<u64> = Mutex::new(0);
 
+/// When a thread of the job's is next to do a round. It is never, while the shim has its own.
+static STAND_IN_AT: AtomicU64 = AtomicU64::new(NEVER);
+const NEVER: u64 = u64::MAX;
+
 /// Says whether any work is under way.
-fn round() -> bool {
-    let mut next_repeat = lock(&NEXT_REPEAT);
+fn round(next_repeat: &mut u64) -> bool {
     let now = process::now();
     if outlet::look_for_listeners() || !outlet::has_listener() {
         definitions::expect_new_listener();
@@ -53,23 +58,41 @@ fn round() -> bool {
     is_busy
 }
 
-fn run() {
-    while !IS_STOPPING.load(Ordering::Acquire) {
-        let is_busy = outlet::contain(round).unwrap_or(false);
-        thread::park_timeout(match (is_busy, outlet::has_listener()) {
-            (true, true) => BUSY_PAUSE,
-            (false, true) => IDLE_PAUSE,
-            (_, false) => DORMANT_PAUSE,
-        });
+fn pause_after(is_busy: bool) -> Duration {
+    match (is_busy, outlet::has_listener()) {
+        (true, true) => BUSY_PAUSE,
+        (false, true) => IDLE_PAUSE,
+        (_, false) => DORMANT_PAUSE,
     }
 }
 
-/// Says whether the thread started.
-pub fn start() -> bool {
+fn run() {
+    while !IS_STOPPING.load(Ordering::Acquire) {
+        let is_busy = outlet::contain(|| round(&mut lock(&NEXT_REPEAT))).unwrap_or(false);
+        thread::park_timeout(pause_after(is_busy));
+    }
+}
+
+/// A thread of the job's calls this where it holds no lock of the shim's.
+#[inline]
+pub fn stand_in() {
+    let due = STAND_IN_AT.load(Ordering::Relaxed);
+    if due != NEVER
+        && process::now() >= due
+        && !process::is_forked()
+        && let Ok(mut next_repeat) = NEXT_REPEAT.try_lock()
+    {
+        let is_busy = outlet::contain(|| round(&mut next_repeat)).unwrap_or(false);
+        let next = process::now() + pause_after(is_busy).as_nanos() as u64;
+        let _ = STAND_IN_AT.compare_exchange(due, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+}
+
+pub fn start(may_take_thread: bool) {
     IS_STOPPING.store(false, Ordering::Release);
     let mut thread = lock(&THREAD);
-    *thread = process::spawn(run);
-    thread.is_some()
+    *thread = may_take_thread.then(|| process::spawn(run)).flatten();
+    STAND_IN_AT.store(if thread.is_some() { NEVER } else { 0 }, Ordering::Relaxed);
 }
 
 /// Runs `action` while the thread keeps out of the runtime.
@@ -79,14 +102,20 @@ pub fn paused<T>(action: impl FnOnce() -> T) -> T {
 }
 
 pub fn stop() {
-    let Some(thread) = lock(&THREAD).take() else { return };
+    let thread = lock(&THREAD).take();
+    let had_stand_ins = STAND_IN_AT.swap(NEVER, Ordering::Relaxed) != NEVER;
+    if thread.is_none() && !had_stand_ins {
+        return;
+    }
     let deadline = Instant::now() + LAST_WAIT;
-    while round() && outlet::is_active() && Instant::now() < deadline {
+    while round(&mut lock(&NEXT_REPEAT)) && outlet::is_active() && Instant::now() < deadline {
         thread::sleep(Duration::from_micros(500));
     }
     IS_STOPPING.store(true, Ordering::Release);
-    thread.thread().unpark();
-    let _ = thread.join();
+    if let Some(thread) = thread {
+        thread.thread().unpark();
+        let _ = thread.join();
+    }
     definitions::repeat();
     driver_events::record_status();
     outlet::say_goodbye();

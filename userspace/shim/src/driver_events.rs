@@ -1,7 +1,7 @@
 //! Reads the driver's event descriptors while a collector listens, and passes their text on.
 //!
-//! The driver tells a process of its own evictions and page faults, so this needs no privileges. The
-//! thread has a table of descriptors of its own: the job can neither see these nor close them.
+//! The driver tells a process of its own evictions and page faults, so this needs no privileges. It
+//! runs on the [`keeper`]'s thread.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use std::{
 
 use rocprof_bpf_records::shim::{DriverStatus, DriverText};
 
-use crate::{outlet, process, runtime, tracked::definitions};
+use crate::{keeper, outlet, process, runtime, tracked::definitions};
 
 const GET_VERSION: libc::Ioctl = 0x8008_4b01;
 const SMI_EVENTS: libc::Ioctl = 0xc008_4b1f;
@@ -65,10 +65,6 @@ fn ask(driver: &File, request: libc::Ioctl, mut words: [u32; 2]) -> io::Result<[
 }
 
 fn open_channels() -> io::Result<Vec<Channel>> {
-    // SAFETY: it gives this thread an empty table of descriptors, and closes none of the job's.
-    checked(unsafe {
-        libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE)
-    })?;
     give_up_administration()?;
     let driver = File::options().read(true).write(true).open("/dev/kfd")?;
     let [_, minor] = ask(&driver, GET_VERSION, [0; 2])?;
@@ -137,12 +133,9 @@ fn run() {
     }
 }
 
-/// Starts the thread, if a collector listens and there is none.
+/// Begins to read, if a collector listens and that has not begun.
 pub fn keep_reading() {
-    if outlet::is_active()
-        && !IS_READING.swap(true, Ordering::AcqRel)
-        && process::spawn(run).is_none()
-    {
+    if outlet::is_active() && !IS_READING.swap(true, Ordering::AcqRel) && !keeper::begin(run) {
         ERROR.store(libc::EAGAIN, Ordering::Relaxed);
     }
 }

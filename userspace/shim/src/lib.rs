@@ -4,7 +4,7 @@
 //! - `hooks`: the functions that take the place of ROCr's, on the job's threads.
 //! - `queues`: the job's own queues, whose packets the `publisher` holds back for a moment.
 //! - `inspect`: counters, thread trace and PC sampling.
-//! - `background`: the shim's own thread.
+//! - `background`: the shim's own thread. `keeper`: the one that holds its descriptors.
 //! - `trouble`: faults and failed allocations. `driver_events`: evictions, page faults and resets.
 //! - `tracked`: code objects, signals and memory.
 //! - `outlet`: how records leave the process.
@@ -33,6 +33,7 @@ mod driver_events;
 mod entry;
 mod hooks;
 mod inspect;
+mod keeper;
 mod old_glibc;
 mod outlet;
 mod process;

@@ -9,7 +9,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use rocprof_bpf_records::shim::Origin;
+use rocprof_bpf_records::shim::{Origin, THREAD_NAME};
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -52,6 +52,11 @@ pub fn here_and_now() -> Origin {
     Origin { time: now(), tid: thread_id(), is_certain: 1 }
 }
 
+/// Each thread counts against the job's limit on tasks, and libc reserves 64 MiB of addresses for it.
+pub fn may_take_threads() -> bool {
+    !rocprof_bpf_limits::is_memory_limited() && rocprof_bpf_limits::scarce_tasks().is_none()
+}
+
 /// Starts a thread that takes none of the job's signals.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
     // SAFETY: both sets are written before they are read. A new thread inherits the mask.
@@ -60,7 +65,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
         let mut before = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name("rocprof-bpf".into()).spawn(work);
+        let spawned = thread::Builder::new().name(THREAD_NAME.into()).spawn(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         spawned.ok()
     }

@@ -123,10 +123,11 @@ fn it_cancels_a_thread_inside_a_call() {
 fn it_catches_an_exception_that_hip_throws() {
     survives("@mishaps catches_bad_alloc", |trace, output| {
         assert_eq!(output, "...");
-        let endings = counts(trace.calls_to("hipGraphCreate").iter().map(|call| match call.ending {
-            Ending::Returned(status) => Some(status as u32),
-            _ => None,
-        }));
+        let endings =
+            counts(trace.calls_to("hipGraphCreate").iter().map(|call| match call.ending {
+                Ending::Returned(status) => Some(status as u32),
+                _ => None,
+            }));
         assert_eq!((endings[&None], endings.len()), (1, 2), "{endings:?}");
     });
 }

@@ -22,7 +22,9 @@ struct Described {
 fn text_of(trace: &Recording, call: &Call) -> String {
     let function = &trace.definitions.functions[&call.function];
     // It ends by jumping to a virtual function, so uprobes see only its entry.
-    if ["hsa_amd_memory_copy_engine_status", "hsa_amd_memory_get_preferred_copy_engine"].contains(&&*function.name) {
+    if ["hsa_amd_memory_copy_engine_status", "hsa_amd_memory_get_preferred_copy_engine"]
+        .contains(&&*function.name)
+    {
         return function.name.clone();
     }
     let arguments = arguments::of(call, function, &trace.definitions);

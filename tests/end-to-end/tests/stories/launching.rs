@@ -3,6 +3,7 @@
 use std::os::unix::{fs::MetadataExt, process::ExitStatusExt};
 
 use end_to_end::{Rocm, Running, Stage, counts, on_each_rocm, readers};
+use rocprof_bpf_collector::host::process;
 use rocprof_bpf_model::GapReason;
 use rustix::process::Signal;
 
@@ -74,11 +75,49 @@ fn a_signal_to_the_tracer_reaches_the_application_and_the_trace_is_written() {
     assert!(stage.read("ended_hip_api_trace.csv").contains("hipLaunchKernel"));
 }
 
+/// The script has ended, with status 3, and its worker has yet to make its calls.
+fn with_a_worker_left(stage: &Stage, start: &str) -> Running {
+    let worker = stage.program("calls");
+    let mut launch = stage.tracer("--hip-runtime-trace -f rpb -o it -- sh -c");
+    launch.arg(format!("exec 3<&0; {}; exit 3", start.replace("WORKER", &format!("{worker} 50"))));
+    let mut launch = Running::start(launch.env("WORKLOAD_PAUSE", "1"));
+    launch.wait_for_stderr("waiting for the rest of the job");
+    launch
+}
+
+#[test]
+fn a_worker_that_outlives_the_launched_script_is_followed_to_its_end() {
+    let stage = Stage::new(Rocm::main());
+    let starts_late = "(read line; WORKER) <&3 & true";
+    for start in ["WORKER <&3 & true", "setsid --fork WORKER", starts_late] {
+        let mut launch = with_a_worker_left(&stage, start);
+        launch.resume();
+        assert_eq!(launch.finish().status.code(), Some(3));
+        assert_eq!(stage.recording("it").complete().calls_to("hipSetDevice").len(), 50, "{start}");
+    }
+}
+
+#[test]
+fn ctrl_c_ends_the_wait_for_a_worker_and_leaves_it_running() {
+    let stage = Stage::new(Rocm::main());
+    let mut launch = with_a_worker_left(&stage, "setsid --fork WORKER");
+    launch.wait_for_stdout("ready");
+    let [worker] = process::children(launch.pid())[..] else { panic!("it has one child") };
+    launch.signal(Signal::INT);
+    launch.wait_until("its end", Running::has_ended);
+    assert!(process::start_ticks(worker).is_some());
+    let said = launch.finish().stderr;
+    assert!(
+        said.contains(&format!("still runs (pid {worker})")) && said.contains("wrote"),
+        "{said}"
+    );
+}
+
 #[test]
 fn with_uprobes_a_child_that_drops_the_hook_is_still_traced_and_marked() {
     let stage = Stage::new(Rocm::main());
     let mut tracer = stage
-        .tracer("--calls uprobes --hip-runtime-trace -f rpb -o bare --log-level info -- env -u ROCPROF_BPF_HOOK @calls 50");
+        .tracer("--calls uprobes --hip-runtime-trace -f rpb -o bare --log-level info -- env -u ROCPROF_BPF_HOOK ROCPROF_BPF_KEEP= @calls 50");
     let mut tracer = Running::paused_at(&mut tracer, "ready");
     tracer.wait_for_stderr("info: probed");
     tracer.finish().succeeded();

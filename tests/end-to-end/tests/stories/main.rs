@@ -40,6 +40,7 @@ mod scenarios;
 mod stacks;
 mod todays_rocprofv3;
 mod top;
+mod transparency;
 mod unprepared;
 mod untrusted;
 mod walk_through;

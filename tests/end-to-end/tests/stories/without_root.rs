@@ -125,25 +125,41 @@ fn is_not_wrapped(gaps: &[GapReason], words: &str) -> bool {
     matches!(gaps, [GapReason::NotWrapped { reason, .. }] if reason.contains(words))
 }
 
-#[test]
-fn a_child_that_replaces_the_preloads_keeps_its_kernels_and_is_marked() {
-    let stage = stage();
-    let variables = stage.device_variables();
-    let (_, device) = variables.iter().find(|(name, _)| *name == "LD_PRELOAD").unwrap();
-    let mut tracer = stage.tracer("-f rpb -o it -- /usr/bin/env");
-    Running::start(tracer.arg(format!("LD_PRELOAD={device}")).arg(stage.program("hello")))
-        .finish()
-        .succeeded();
-    let trace = stage.recording("it");
-    assert!(is_not_wrapped(&trace.gaps, "LD_PRELOAD"), "{:?}", trace.gaps);
-    assert_eq!((trace.calls.len(), trace.dispatches.len()), (0, 1));
+/// It ran once, and has its calls and its kernel.
+#[track_caller]
+fn assert_has_hello(stage: &Stage, way: &str) {
+    let trace = stage.recording("it").complete();
+    assert_eq!((trace.calls_to("hipLaunchKernel").len(), trace.dispatches.len()), (1, 1), "{way}");
 }
 
 #[test]
-fn a_job_that_may_make_no_large_file_runs_on_and_the_trace_says_what_it_lacks() {
+fn a_child_is_traced_however_it_is_started_and_whatever_variables_it_is_given() {
     let stage = stage();
-    let limited = "/usr/bin/prlimit --fsize=100000000 @hello";
-    stage.run(&format!("-f rpb -o it -- {limited}")).succeeded();
+    // These replace LD_PRELOAD too. With so many, the hook needs more room than its stack has.
+    let device =
+        stage.device_variables().into_iter().map(|(name, value)| format!("{name}={value}"));
+    let device = Vec::from_iter(device);
+    let many = Vec::from_iter((0..2000).map(|number| format!("V{number}=")));
+    let launch = |wrapper: &str, variables: &[String], last: &str| {
+        let mut launch = stage.tracer(&format!("-f rpb -o it -- {wrapper}"));
+        Running::start(launch.args(variables).args(stage.words(last))).finish().succeeded();
+        assert_has_hello(&stage, wrapper);
+    };
+    launch("/usr/bin/env", &device, "@hello");
+    launch("/usr/bin/env -i", &[device.clone(), many].concat(), "@hello");
+    let ways = "execve execv execvp execvpe execl execlp execle fexecve execveat posix_spawn \
+        posix_spawnp system popen";
+    for way in ways.split_whitespace() {
+        launch(&format!("@starts {way} @hello"), &device, "");
+    }
+}
+
+#[test]
+fn a_job_that_may_make_no_large_file_is_traced_or_else_says_what_it_lacks() {
+    let stage = stage();
+    stage.run("-f rpb -o it -- /usr/bin/prlimit --fsize=10000000 @hello").succeeded();
+    assert_has_hello(&stage, "10 MB");
+    stage.run("-f rpb -o it -- /usr/bin/prlimit --fsize=3000000 @hello").succeeded();
     let trace = stage.recording("it");
     assert!(is_not_wrapped(&trace.gaps, "ulimit -f"), "{:?}", trace.gaps);
     assert_eq!(trace.dispatches.len(), 1);

@@ -21,7 +21,7 @@ mod shim_env;
 mod top;
 mod trace;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{ArgAction, Command, CommandFactory, Parser, Subcommand};
@@ -101,6 +101,8 @@ pub enum Public {
 pub enum Internal {
     #[command(name = launch::helper::COMMAND, hide = true)]
     Collect { socket: String },
+    #[command(name = launch::witness::COMMAND, hide = true)]
+    Witness { _words: Vec<OsString> },
     #[command(name = self_test::COMMAND, hide = true)]
     Exercise { hip: PathBuf },
     #[command(name = "__manual", hide = true)]
@@ -143,6 +145,7 @@ impl Internal {
     fn run(self) -> Result<ExitCode> {
         match self {
             Self::Collect { socket } => return launch::helper::serve(&socket),
+            Self::Witness { .. } => return Ok(launch::witness::serve()?),
             Self::Exercise { hip } => return self_test::exercise(&hip),
             Self::Manual { share } => manual::write(public_command, &share)?,
             Self::Name => naming::serve()?,

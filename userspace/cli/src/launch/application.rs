@@ -1,70 +1,30 @@
-//! Starts the application, and passes signals on to it.
+//! Finds the application, and starts it as it would have been started without this program.
 
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Child, Command},
-    ptr::null_mut,
+    process::{Child, Command, ExitStatus},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use rocprof_bpf_collector::Tracer;
 use rocprof_bpf_model::names::printable;
-use rocprof_bpf_records::in_process::{COLLECTOR_VARIABLE, HOOK_FILE_NAME, PROBER_VARIABLE};
 use rustix::{
     fs::{Access, access, getxattr},
-    process::{
-        DumpableBehavior, Pid, WaitId, WaitIdOptions, getgid, getuid, set_dumpable_behavior, waitid,
-    },
+    process::{Pid, getgid, getuid},
 };
 
+use super::{orphans, relay::Relay, signals::Inbox, witness::Witness};
 use crate::{
-    embedded::{self, Libraries},
-    flags::Key,
+    inheritance::Inheritance,
     invoker::{Environment, Invoker},
-    request::Job,
+    request::children::listed,
 };
-
-const FORWARDED: [i32; 6] =
-    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
 
 pub struct Application {
     program: PathBuf,
     words: Vec<OsString>,
-}
-
-pub fn environment(
-    invoker: &Invoker,
-    libraries: &Libraries,
-    (tracer, socket_name): (Tracer, &str),
-    Job { settings, collect, .. }: &Job,
-) -> Environment {
-    // Last among the preloads: a sanitizer's runtime insists on being first.
-    let mut preload: Vec<&OsStr> = settings.list(Key::Preload).iter().map(OsStr::new).collect();
-    // One hook serves a launch inside a launch.
-    let inherited =
-        invoker.variable("LD_PRELOAD").into_iter().flat_map(|list| list.split([' ', ':']));
-    preload.extend(
-        inherited
-            .filter(|path| !path.is_empty() && !path.ends_with(HOOK_FILE_NAME))
-            .map(OsStr::new),
-    );
-    preload.push(libraries.hook.as_os_str());
-    let socket_variable = match tracer {
-        Tracer::InProcess => COLLECTOR_VARIABLE,
-        Tracer::Uprobes => PROBER_VARIABLE,
-    };
-    let for_hook =
-        [("LD_PRELOAD", preload.join(OsStr::new(":"))), (socket_variable, socket_name.into())];
-    let for_shim = embedded::shim_variables(&libraries.shim, invoker.variable("HSA_TOOLS_LIB"));
-    let for_libraries = collect.cooperation.variables(&libraries.adapter);
-    let mut environment = invoker.environment.clone();
-    for (key, value) in for_hook.into_iter().chain(for_shim).chain(for_libraries) {
-        log::info!("{key}={}", value.display());
-        environment.insert(key.into(), value);
-    }
-    environment
 }
 
 impl Application {
@@ -107,56 +67,62 @@ impl Application {
         changes_user || changes_group || (has_capabilities && !getuid().is_root())
     }
 
-    /// Returns once it has ended. It is yet to be waited for, so the collector can see how it did.
-    pub fn run(&self, environment: &Environment) -> Result<Child> {
+    fn command(&self, environment: &Environment) -> Command {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]).env_clear().envs(environment);
-        // SAFETY: the set is written before it is read, and the child only unblocks it.
-        // The id that is signalled is a child's that has not been waited for.
+        let inheritance = Inheritance::take();
+        // SAFETY: restoring only makes system calls.
         unsafe {
-            let mut awaited = std::mem::zeroed();
-            libc::sigemptyset(&mut awaited);
-            FORWARDED
-                .iter()
-                .chain(&[libc::SIGCHLD])
-                .for_each(|signal| _ = libc::sigaddset(&mut awaited, *signal));
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            libc::sigprocmask(libc::SIG_BLOCK, &awaited, null_mut());
             command.pre_exec(move || {
-                libc::sigprocmask(libc::SIG_UNBLOCK, &awaited, null_mut());
+                inheritance.restore();
                 Ok(())
-            });
-            let child = command.spawn().with_context(|| format!("cannot run {}", self.title()))?;
-            loop {
-                let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-                if waitid(WaitId::Pid(Pid::from_child(&child)), options)?.is_some() {
-                    // The signals stay blocked: whatever ended the application is not to cost its trace.
-                    return Ok(child);
-                }
-                let mut info: libc::siginfo_t = std::mem::zeroed();
-                let signal = libc::sigwaitinfo(&awaited, &mut info);
-                // What a terminal sends has reached the application too.
-                if FORWARDED.contains(&signal)
-                    && info.si_code != libc::SI_KERNEL
-                    && info.si_pid() != child.id() as i32
-                {
-                    libc::kill(child.id() as i32, signal);
-                }
-            }
-        }
+            })
+        };
+        command
     }
-}
 
-/// Ends as the application did, so that whoever waits sees the same status.
-pub fn die_of(signal: i32) {
-    let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-    // SAFETY: the set is written before it is read.
-    unsafe {
-        let mut only = std::mem::zeroed();
-        libc::sigemptyset(&mut only);
-        libc::sigaddset(&mut only, signal);
-        libc::signal(signal, libc::SIG_DFL);
-        libc::sigprocmask(libc::SIG_UNBLOCK, &only, null_mut());
-        libc::raise(signal);
+    fn cannot_run(&self) -> String {
+        format!("cannot run {}", self.title())
+    }
+
+    /// This process becomes the application, unless that fails.
+    pub fn take_over(&self, environment: &Environment) -> anyhow::Error {
+        anyhow::Error::new(self.command(environment).exec()).context(self.cannot_run())
+    }
+
+    /// Returns once it has ended, and says whether it was asked to. It is yet to be waited for, so the
+    /// collector can see how it did.
+    fn run(&self, environment: &Environment, inbox: &Inbox) -> Result<(Child, bool)> {
+        let child = self.command(environment).spawn().with_context(|| self.cannot_run())?;
+        let witness = Witness::start(&self.words).ok();
+        let was_asked_to_end = Relay::new(Pid::from_child(&child), inbox, witness).run()?;
+        Ok((child, was_asked_to_end))
+    }
+
+    pub fn run_untraced(&self, environment: &Environment) -> Result<ExitStatus> {
+        let (mut child, _) = self.run(environment, &Inbox::open()?)?;
+        Ok(child.wait()?)
+    }
+
+    /// Returns once the rest of its job has ended too, or a trace of this `duration` is over.
+    ///
+    /// Every signal stays blocked: whatever ended the application is not to cost its trace.
+    pub fn run_traced(
+        &self,
+        environment: &Environment,
+        duration: Option<Duration>,
+    ) -> Result<Child> {
+        let end_of_trace = duration.and_then(|duration| Instant::now().checked_add(duration));
+        let inbox = Inbox::open()?;
+        orphans::adopt(true)?;
+        let (mut child, was_asked_to_end) = self.run(environment, &inbox)?;
+        let after_signal = was_asked_to_end.then(|| Instant::now() + orphans::LONGEST_AFTER_SIGNAL);
+        let deadline = end_of_trace.into_iter().chain(after_signal).min();
+        let left = orphans::follow(child.id(), deadline, &inbox, || _ = child.wait())?;
+        orphans::adopt(false)?;
+        if !left.is_empty() {
+            log::warn!("the trace ends while part of the job still runs (pid {})", listed(&left));
+        }
+        Ok(child)
     }
 }

@@ -201,14 +201,12 @@ fn detach() -> Result<()> {
         bail!(std::io::Error::last_os_error());
     }
     // A job's scheduler signals every process in it. This one leaves when its user's process does.
-    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2] {
-        // SAFETY: ignoring is always a valid action.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
-    }
+    super::signals::block_all();
     Ok(())
 }
 
 pub fn serve(socket_name: &str) -> Result<ExitCode> {
+    super::close_inherited_descriptors();
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket_name)?)?;
     detach()?;
     while let Ok(descriptors) = receive_descriptors(&stream)?.try_into() {

@@ -2,10 +2,19 @@
 //!
 //! This process is the user's: it starts the application, and writes the files. The collector is
 //! a [`helper`] process that is handed an open recording, and touches no path of the user's.
+//!
+//! - `application` and its `environment`: what is started. `orphans`: what outlives it.
+//! - `relay`, [`witness`] and `signals`: giving it each signal once.
+//! - `peers`: the other ranks' copies of this program.
 
 mod application;
+mod environment;
 pub mod helper;
+mod orphans;
 mod peers;
+mod relay;
+mod signals;
+pub mod witness;
 
 use std::{
     ffi::OsString,
@@ -35,6 +44,16 @@ use peers::Peers;
 const WHY_EMPTY: &str =
     "the application made no traced ROCm call; does it use the GPU, and link ROCm dynamically?";
 
+/// For this program's other processes. The job's pipes and locks are to close when the job closes them.
+fn close_inherited_descriptors() {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > libc::STDERR_FILENO) {
+        // SAFETY: the process has only just started, so nothing in it owns a descriptor.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 /// What the launch needs uprobes for, if it does.
 fn needs_probes(request: &CollectRequest, application: &Application) -> Option<&'static str> {
     match request.asked_tracer {
@@ -55,7 +74,7 @@ fn run_job(
     invoker: &Invoker,
 ) -> Result<(ExitStatus, Result<()>)> {
     if !job.is_chosen_rank {
-        return Ok((application.run(&invoker.environment)?.wait()?, Ok(())));
+        return Ok((application.run_untraced(&invoker.environment)?, Ok(())));
     }
     let files = Files::default();
     let libraries = embedded::unpack(invoker)?;
@@ -76,8 +95,8 @@ fn run_job(
     let started = helper.begin(&job.collect, &place.file).and_then(|session| {
         say!("tracing {}", application.title());
         let collector = (job.collect.config.tracer, session.hook_name.as_str());
-        let environment = application::environment(invoker, &libraries, collector, &job);
-        Ok((application.run(&environment)?, session))
+        let environment = environment::for_application(invoker, &libraries, collector, &job);
+        Ok((application.run_traced(&environment, job.collect.duration)?, session))
     });
     let (mut child, session) = started.inspect_err(|_| place.discard())?;
     let collected = session.end();
@@ -102,6 +121,13 @@ pub fn run(
             return Ok(status.into());
         }
     };
+    if let Some(spare) = rocprof_bpf_limits::scarce_tasks() {
+        drop(helper);
+        log::warn!(
+            "the job runs untraced, since it may start only {spare} more threads and tracing would take some: raise `ulimit -u` or pids.max"
+        );
+        return Err(application.take_over(&invoker.environment));
+    }
     let syncs = jobs.iter().any(|job| job.settings.is_on(Key::ProcessSync));
     let peers = syncs.then(Peers::join).transpose()?;
     for job in jobs {
@@ -114,7 +140,7 @@ pub fn run(
             log::error!("{error:#}");
         }
         if let Some(signal) = status.signal() {
-            application::die_of(signal);
+            signals::die_of(signal);
         }
         return Ok(ExitCode::from(
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,

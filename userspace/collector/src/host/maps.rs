@@ -8,6 +8,10 @@ use std::{
     path::PathBuf,
 };
 
+use rocprof_bpf_records::shim::THREAD_NAME;
+
+use super::process;
+
 const DELETED: &str = " (deleted)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +35,12 @@ impl Mapping {
         if !self.path.ends_with(DELETED) {
             return format!("/proc/{pid}/root{}", self.path).into();
         }
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        // The shim keeps its descriptors in a table of one of its own threads.
+        let is_the_shims = |tid: &u32| process::read(*tid, "comm", 16).trim_end() == THREAD_NAME;
+        let holders = [pid].into_iter().chain(process::threads(pid).filter(is_the_shims));
+        let tables =
+            holders.filter_map(|tid| fs::read_dir(format!("/proc/{pid}/task/{tid}/fd")).ok());
+        let descriptors = tables.flatten().flatten();
         let is_it = |link: &PathBuf| {
             link.read_link().is_ok_and(|target| target.as_os_str() == &*self.path)
                 && link.metadata().is_ok_and(|about| about.ino() == self.inode)
@@ -104,7 +113,7 @@ pub fn stack_room(pid: u32, sp: u64) -> Option<u64> {
 }
 
 fn stack_limit(pid: u32) -> Option<u64> {
-    let limits = super::process::read(pid, "limits", 4096);
+    let limits = process::read(pid, "limits", 4096);
     let row = limits.lines().find_map(|line| line.strip_prefix("Max stack size"))?;
     Some(row.split_whitespace().next()?.parse().unwrap_or(u64::MAX))
 }

@@ -71,6 +71,13 @@ pub fn start_ticks(pid: u32) -> Option<u64> {
     fields.get(19).filter(|_| !is_over)?.parse().ok()
 }
 
+/// The processor time that it and its ended children have used, in clock ticks.
+pub fn used_ticks(pid: u32) -> Option<u64> {
+    let stat = read(pid, "stat", 4096);
+    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(4);
+    times.map(|ticks| ticks.parse::<u64>().ok()).sum()
+}
+
 fn numbers_in(folder: String) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -90,16 +97,22 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
         .take(256)
 }
 
+pub fn children(parent: u32) -> Vec<u32> {
+    let mut found = Vec::new();
+    for tid in threads(parent) {
+        let children = read(parent, &format!("task/{tid}/children"), 1 << 20);
+        found.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+    }
+    found
+}
+
 /// Its children, theirs, and so on. One whose parent has ended is no longer among them.
 pub fn descendants(root: u32) -> Vec<u32> {
     const MAX_DESCENDANTS: usize = 1 << 16;
     let mut found = vec![root];
     let mut visited = 0;
     while let Some(&parent) = found.get(visited).filter(|_| found.len() < MAX_DESCENDANTS) {
-        for tid in threads(parent) {
-            let children = read(parent, &format!("task/{tid}/children"), 1 << 20);
-            found.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
-        }
+        found.extend(children(parent));
         visited += 1;
     }
     found.split_off(1)

@@ -3,7 +3,7 @@
 use std::{fs::File, os::unix::fs::FileExt};
 
 use rocprof_bpf_records::{
-    outbox::{ANY_ORDER, ORDER_BY_PROBE, Outbox},
+    outbox::{ANY_ORDER, MAIL_OFFSET, ORDER_BY_PROBE},
     shim::{UNSENT_FILE_NAME, Unsent},
 };
 use rocprof_bpf_symbols::files;
@@ -37,8 +37,7 @@ fn open(pid: u32, mapping: &Mapping) -> Option<File> {
 pub fn has_order_by_mail(pid: u32) -> bool {
     let mut listeners = [0; 8];
     if let Some(file) = mapping_in(pid).and_then(|mapping| open(pid, &mapping)) {
-        let _ =
-            file.read_exact_at(&mut listeners, std::mem::offset_of!(Outbox, mail.listeners) as u64);
+        let _ = file.read_exact_at(&mut listeners, MAIL_OFFSET as u64);
     }
     u64::from_le_bytes(listeners) & ANY_ORDER & !ORDER_BY_PROBE != 0
 }

@@ -6,15 +6,15 @@ use bytemuck::bytes_of;
 use rocprof_bpf_correlate::TracedFunction;
 use rocprof_bpf_model::Time;
 use rocprof_bpf_records::{
-    in_process::MAX_THREADS,
+    in_process::{Introduction, MAX_THREADS},
     maps::{Frame, ThreadState},
-    ring::{Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
+    ring::{Ids, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
 };
 
 use super::{
     identity::Identity,
     listener::Listener,
-    memory::{CallMemory, Introduction},
+    memory::CallMemory,
     stream::{Stream, Translation},
 };
 use crate::{
@@ -32,6 +32,8 @@ const FARTHEST_FUTURE_NS: u64 = 60_000_000_000;
 const MOST_TURNS: usize = 256;
 /// A batch counts as so many records.
 const RECORDS_PER_BATCH: usize = 128;
+/// And a new thread as so many.
+const RECORDS_PER_THREAD: usize = 16;
 /// In place of a thread's place among the streams.
 const THE_SHIM: usize = usize::MAX;
 
@@ -143,30 +145,78 @@ impl Client {
         let mut threads: Vec<_> =
             new_slots.filter_map(|slot| Some((slot, memory.introduction(slot)?))).collect();
         threads.sort_by_key(|(_, introduction)| introduction.since);
-        for (slot, Introduction { tid, since, name }) in threads {
-            let time = self.translation.host_time(since);
+        for (slot, introduction) in threads {
             // An id is used again only after its thread has ended.
-            if let Some(earlier) = self.streams.iter().position(|stream| stream.tid.inner == tid) {
-                self.end_thread(earlier, Time(time), outlet)?;
+            let has_its_id = |stream: &Stream| stream.tid.inner == introduction.tid;
+            if let Some(earlier) = self.streams.iter().position(has_its_id) {
+                let time = Time(self.translation.host_time(introduction.since));
+                self.end_thread_unless_succeeded(earlier, time, outlet)?;
             }
-            let serial = outlet.numbers.next_serial();
-            let tid = self.identity.thread_ids(tid);
-            let process = self.identity.seen(self.serial, time);
-            let process_name =
-                if tid.inner == process.pid.inner { name } else { process.process_name };
-            let seen = ThreadSeen {
-                thread: serial,
-                thread_key: serial,
-                tid,
-                thread_name: name,
-                process_name,
-                ..process
-            };
-            self.pass_on(bytes_of(&seen), outlet)?;
-            self.is_announced = true;
-            self.streams.push(Stream::new(slot, serial, tid, name));
+            let (serial, tid) = self.introduce(introduction, outlet)?;
+            self.streams.push(Stream::new(slot, serial, tid, introduction.name));
             self.has_stream[slot] = true;
         }
+        Ok(())
+    }
+
+    /// Returns the new thread's serial and ids.
+    fn introduce(
+        &mut self,
+        Introduction { tid, since, name, .. }: Introduction,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(u32, Ids), Error> {
+        let serial = outlet.numbers.next_serial();
+        let tid = self.identity.thread_ids(tid);
+        let process = self.identity.seen(self.serial, self.translation.host_time(since));
+        let process_name = if tid.inner == process.pid.inner { name } else { process.process_name };
+        let seen = ThreadSeen {
+            thread: serial,
+            thread_key: serial,
+            tid,
+            thread_name: name,
+            process_name,
+            ..process
+        };
+        self.pass_on(bytes_of(&seen), outlet)?;
+        self.is_announced = true;
+        Ok((serial, tid))
+    }
+
+    fn pass_on_exit(
+        &self,
+        stream: &Stream,
+        time: u64,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(), Error> {
+        let exit = ThreadExit {
+            kind: kind::THREAD_EXIT,
+            thread: stream.serial,
+            time,
+            thread_name: stream.name,
+            ..ThreadExit::default()
+        };
+        self.pass_on(bytes_of(&exit), outlet)
+    }
+
+    /// The rest of this stream is a new thread's.
+    #[cold]
+    fn hand_over(
+        &mut self,
+        index: usize,
+        successor: Introduction,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(), Error> {
+        self.pass_on_exit(
+            &self.streams[index],
+            self.translation.host_time(successor.since),
+            outlet,
+        )?;
+        let (serial, tid) = self.introduce(successor, outlet)?;
+        let stream = &mut self.streams[index];
+        stream.serial = serial;
+        stream.tid = tid;
+        stream.name = successor.name;
+        stream.sent_before = successor.sent_before;
         Ok(())
     }
 
@@ -187,6 +237,9 @@ impl Client {
         time: u64,
         outlet: &mut Outlet<'_, '_>,
     ) -> Result<usize, Error> {
+        if let Some(successor) = self.streams.get_mut(source).and_then(Stream::take_successor) {
+            return self.hand_over(source, successor, outlet).map(|()| RECORDS_PER_THREAD);
+        }
         if let Some((stream, mut memory)) = self.streams.get_mut(source).zip(self.memory.as_ref()) {
             match stream.take(&mut self.translation, &mut outlet.numbers.last_stack) {
                 Some(record) => pass_on(record, &mut memory, outlet.pipeline, outlet.functions)?,
@@ -265,14 +318,20 @@ impl Client {
         }
         memory.release(stream.slot, &stream.cursor);
         self.has_stream[stream.slot] = false;
-        let exit = ThreadExit {
-            kind: kind::THREAD_EXIT,
-            thread: stream.serial,
-            time: time.0,
-            thread_name: stream.name,
-            ..ThreadExit::default()
-        };
-        self.pass_on(bytes_of(&exit), outlet)
+        self.pass_on_exit(&stream, time.0, outlet)
+    }
+
+    fn end_thread_unless_succeeded(
+        &mut self,
+        index: usize,
+        time: Time,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(), Error> {
+        let Stream { slot, tid, .. } = self.streams[index];
+        if self.memory.as_ref().is_some_and(|memory| memory.close(slot, tid.inner)) {
+            self.end_thread(index, time, outlet)?;
+        }
+        Ok(())
     }
 
     /// The serials of the threads that have ended. The others' names are brought up to date.
@@ -296,7 +355,7 @@ impl Client {
     ) -> Result<(), Error> {
         for serial in serials {
             if let Some(index) = self.streams.iter().position(|stream| stream.serial == *serial) {
-                self.end_thread(index, time, outlet)?;
+                self.end_thread_unless_succeeded(index, time, outlet)?;
             }
         }
         Ok(())

@@ -6,10 +6,10 @@ use std::{
 };
 
 use rocprof_bpf_records::outbox::{
-    ANY_ORDER, Bookmark, MAX_LISTENERS, Mail, Outbox, has_order, listens,
+    ANY_ORDER, Bookmark, LARGE_RING_BYTES, MAX_LISTENERS, Mail, has_order, listens, outbox_bytes,
 };
 
-use super::shared::Shared;
+use super::shared::{self, Shared};
 use crate::{
     host::maps::Mapping,
     kernel::now,
@@ -17,7 +17,9 @@ use crate::{
 };
 
 pub struct Listener {
-    outbox: Shared<Outbox>,
+    /// It lies in `_outbox`, and is lent for no longer than this lives.
+    mail: *const Mail,
+    _outbox: Shared,
     pub inode: u64,
     number: usize,
     /// As last written.
@@ -28,15 +30,12 @@ pub struct Listener {
     posted: Option<u64>,
 }
 
-fn mail_in(outbox: &Shared<Outbox>) -> &Mail {
-    // SAFETY: the field is mapped, and holds only atomics.
-    unsafe { &(*outbox.pointer()).mail }
-}
-
 impl Listener {
     pub fn open(pid: u32, mapping: &Mapping) -> io::Result<Self> {
-        let outbox = Shared::open(&mapping.location(pid))?;
-        let mail = mail_in(&outbox);
+        let outbox = Shared::open(&mapping.location(pid), 1..=outbox_bytes(LARGE_RING_BYTES))?;
+        // SAFETY: the mapping is that long, and is kept beside the mail.
+        let mail = unsafe { Mail::in_outbox(outbox.pointer(), outbox.bytes()) };
+        let mail = mail.ok_or_else(shared::is_of_another_kind)?;
         let bookmark = mail.bookmark();
         let claims = |number: &usize| {
             mail.listeners.fetch_or(listens(*number), AcqRel) & listens(*number) == 0
@@ -46,7 +45,8 @@ impl Listener {
         let heartbeat = now().0;
         mail.heartbeats[number].store(heartbeat, Relaxed);
         Ok(Self {
-            outbox,
+            mail,
+            _outbox: outbox,
             inode: mapping.inode,
             number,
             heartbeat,
@@ -56,8 +56,13 @@ impl Listener {
         })
     }
 
+    fn mail(&self) -> &Mail {
+        // SAFETY: it is mapped as long as this lives, and holds only atomics.
+        unsafe { &*self.mail }
+    }
+
     pub fn give(&self, order: &EncodedOrder) -> io::Result<()> {
-        let mail = mail_in(&self.outbox);
+        let mail = self.mail();
         let claim = |bits| (bits & ANY_ORDER == 0).then_some(bits | has_order(self.number));
         if mail.listeners.fetch_update(AcqRel, Acquire, claim).is_err() {
             return Err(io::Error::other(order::SOMEONE_ELSES));
@@ -73,7 +78,7 @@ impl Listener {
 
     /// The shim forgets a listener that has been stopped for too long.
     fn is_remembered(&self) -> bool {
-        let mail = mail_in(&self.outbox);
+        let mail = self.mail();
         mail.listeners.load(Acquire) & listens(self.number) != 0
             && mail.heartbeats[self.number].load(Relaxed) == self.heartbeat
     }
@@ -83,7 +88,7 @@ impl Listener {
         let is_remembered = self.is_remembered();
         if is_remembered {
             self.heartbeat = now().0;
-            mail_in(&self.outbox).heartbeats[self.number].store(self.heartbeat, Relaxed);
+            self.mail().heartbeats[self.number].store(self.heartbeat, Relaxed);
         }
         is_remembered
     }
@@ -91,7 +96,9 @@ impl Listener {
     /// When the next batch was posted, by the process's clock.
     pub fn next_time(&mut self) -> Option<u64> {
         if self.posted.is_none() {
-            self.posted = mail_in(&self.outbox).read(&mut self.bookmark, &mut self.batch);
+            // SAFETY: it is mapped as long as this lives, and holds only atomics.
+            let mail = unsafe { &*self.mail };
+            self.posted = mail.read(&mut self.bookmark, &mut self.batch);
         }
         self.posted
     }
@@ -110,7 +117,7 @@ impl Drop for Listener {
     fn drop(&mut self) {
         if self.is_remembered() {
             let own = listens(self.number) | has_order(self.number);
-            mail_in(&self.outbox).listeners.fetch_and(!own, AcqRel);
+            self.mail().listeners.fetch_and(!own, AcqRel);
         }
     }
 }

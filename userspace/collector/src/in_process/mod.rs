@@ -248,6 +248,8 @@ impl Feed for InProcess {
     }
 
     fn tidy(&mut self, pipeline: &mut Pipeline<'_>) {
+        let memories = self.clients.values().filter_map(|client| client.memory.as_ref());
+        memories.for_each(|memory| memory.release_spare_chunks());
         pipeline.tidy(&mut NoWalker);
     }
 

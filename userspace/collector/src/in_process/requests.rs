@@ -41,8 +41,8 @@ fn explain_failure(errno: i32) -> Option<String> {
     Some(match errno {
         // The collector has hung up, and has said why.
         libc::ECONNRESET => return None,
-        libc::EFBIG => "its limit on the size of files is under 260 MiB: raise `ulimit -f`".into(),
-        libc::ENOMEM => "it has no room for 260 MiB of addresses: raise `ulimit -v`".into(),
+        libc::EFBIG => "its limit on the size of files is under 6 MiB: raise `ulimit -f`".into(),
+        libc::ENOMEM => "it has no room for 6 MiB of addresses: raise `ulimit -v`".into(),
         libc::ESTALE => "a ROCm library is not the same in memory as on disk".into(),
         libc::ERANGE => "it has loaded more than 8192 ROCm functions".into(),
         _ => format!("its functions cannot be wrapped ({})", io::Error::from_raw_os_error(errno)),
@@ -85,7 +85,7 @@ impl InProcess {
         }
         pipeline.correlator.source.preview(pid);
         pipeline.correlator.shim_mapped(pid, ShimKind::OnQueues);
-        let no_outbox = || io::Error::other("its shim could make no shared memory of 33 MiB");
+        let no_outbox = || io::Error::other("its shim could make no shared memory of 2 MiB");
         let outcome = unsent::mapping_in(pid)
             .ok_or_else(no_outbox)
             .and_then(|mapping| self.listen(pid, &mapping));

@@ -11,7 +11,7 @@ use crate::{
     pipeline::Pipeline,
 };
 
-const WHY: &str = "it lost the launch's LD_PRELOAD, ROCPROF_BPF_COLLECTOR or network namespace; keep those, or use --calls uprobes";
+const WHY: &str = "it has another network namespace, or lost the launch's variables in a way that libc does not see; keep those, or use --calls uprobes";
 
 /// What the kernel told a program as it started. That has addresses in it, so it differs after an
 /// `exec`, and a fork has its parent's.

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use rocprof_bpf_records::{
+    in_process::Introduction,
     maps::{MAX_DEPTH, ThreadState},
     ring::{Bytes, Call, Ids, kind},
     stacks::{Code, Page, Stack, StackHead},
@@ -55,6 +56,8 @@ pub struct Stream {
     pub name: [u8; 16],
     /// It has sent records since its name was last read.
     pub is_active: bool,
+    /// How many calls the slot's earlier threads have sent.
+    pub sent_before: u64,
     pub cursor: Cursor,
     words: Vec<u64>,
     position: usize,
@@ -92,6 +95,7 @@ impl Stream {
             tid,
             name,
             is_active: false,
+            sent_before: 0,
             cursor: Cursor::default(),
             words: Vec::new(),
             position: 0,
@@ -111,7 +115,18 @@ impl Stream {
         }
         let call =
             head::<Call>(&self.words[self.position..]).filter(|call| call.kind == kind::CALL);
-        Some(call.map_or(0, |call| call.end))
+        Some(call.map_or_else(|| self.successor().map_or(0, |next| next.since), |call| call.end))
+    }
+
+    fn successor(&self) -> Option<Introduction> {
+        let record = head::<Introduction>(&self.words[self.position..]);
+        record.filter(|record| record.kind == u32::from(kind::SUCCESSOR)).copied()
+    }
+
+    /// If the next record is that of a new thread, which has taken the slot over.
+    #[inline]
+    pub fn take_successor(&mut self) -> Option<Introduction> {
+        self.successor().inspect(|_| self.position += size_of::<Introduction>() / 8)
     }
 
     /// `None` if the process has spoilt its memory. The rest of that chunk is then passed over.
@@ -152,6 +167,7 @@ impl Stream {
     /// For learning how far the thread has come. Its calls name no stacks.
     pub fn peek(&self, memory: &CallMemory, translation: &Translation) -> ThreadState {
         let mut state = ThreadState { serial: self.serial, ..memory.state(self.slot) };
+        state.sent = state.sent.saturating_sub(self.sent_before);
         for frame in &mut state.frames {
             frame.call.start = translation.host_time(frame.call.start);
             frame.call.stack = 0;

@@ -92,11 +92,7 @@ impl Loaded {
 
 fn kind_for(attaching: Attaching, may_sleep: bool) -> Kind {
     let attach_type = if attaching == Attaching::InBulk { ATTACH_TYPE } else { 0 };
-    Kind {
-        program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE,
-        attach_type,
-        may_sleep,
-    }
+    Kind { program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE, attach_type, may_sleep }
 }
 
 pub fn load_quietly(

@@ -111,8 +111,12 @@ impl Shortfalls {
         loss.activities = loss.activities.saturating_add(count);
     }
 
-    pub fn lose_range(&mut self, limit: usize, time: Time) {
+    pub fn lose_call(&mut self, time: Time) {
         self.loss_at(time).calls += 1;
+    }
+
+    pub fn lose_range(&mut self, limit: usize, time: Time) {
+        self.lose_call(time);
         self.add_lasting(GapReason::TooManyRanges { limit: limit as u32 });
     }
 

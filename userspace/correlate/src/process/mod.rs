@@ -241,7 +241,12 @@ impl ProcessTrace {
 
     pub fn thread_seen(&mut self, seen: &ThreadSeen, output: &mut Output) {
         let tid = seen.tid.inner;
+        self.timeline.make_room_for_thread();
         let Some(thread) = self.timeline.thread_named(tid, output) else { return };
+        // The end of the id's last owner may be reported after this.
+        if thread.key().is_some() {
+            self.tid_of_serial.retain(|_, known| *known != tid);
+        }
         let definition = Thread {
             tid: system_id(seen.tid),
             name: text_of(&seen.thread_name),
@@ -288,7 +293,9 @@ impl ProcessTrace {
         let start = Time(record.start);
         let stack = (record.stack != 0).then(|| output.stack_id(record.stack));
         self.timeline.shortfalls.counts.stacks_lost += u64::from(has(call_flag::STACK_LOST));
-        let Some(&tid) = self.tid_of_serial.get(&record.thread) else { return };
+        let Some(&tid) = self.tid_of_serial.get(&record.thread) else {
+            return self.timeline.shortfalls.lose_call(start);
+        };
         let Some(thread) = self.timeline.thread_mut(tid) else { return };
         thread.records_received += 1;
         if has(call_flag::AFTER_LOSS) {

@@ -87,10 +87,7 @@ fn attach(table: &Table) -> u64 {
     if !grace_period::wait() {
         return join::THREAD_STOOD_STILL;
     }
-    outlet::announce(header);
-    if !background::start() {
-        return join::NO_THREAD;
-    }
+    super::begin(header);
     outlet::set_open(true);
     outlet::record(&Joined { time: process::now() });
     outlet::flush();
@@ -176,7 +173,10 @@ pub unsafe extern "C" fn rocprof_bpf_join(root: usize, awaits_probe: u64) {
             std::thread::sleep(Duration::from_millis(10));
         }
     };
-    if outlet::contain(|| process::spawn(work)).flatten().is_none() {
+    if outlet::contain(|| process::may_take_threads().then(|| process::spawn(work))?)
+        .flatten()
+        .is_none()
+    {
         OUTCOME.store(join::NO_THREAD, Ordering::Release);
     }
 }

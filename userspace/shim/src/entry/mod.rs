@@ -16,7 +16,7 @@ use hsa_sys::{
 use rocprof_bpf_records::shim::{BatchHeader, VERSION, state};
 
 use crate::{
-    background, hooks, inspect, old_glibc, outlet,
+    background, hooks, inspect, keeper, old_glibc, outlet,
     process::{self, lock},
     queues::registry,
     runtime,
@@ -51,6 +51,16 @@ fn adopt(table: &Table) -> BatchHeader {
     }
 }
 
+/// Tells any collector of the shim, and starts the threads that the job can spare.
+fn begin(header: BatchHeader) {
+    let may_take_threads = process::may_take_threads();
+    if may_take_threads {
+        keeper::start();
+    }
+    outlet::announce(header);
+    background::start(may_take_threads);
+}
+
 /// # Safety
 /// As for [`OnLoad`].
 unsafe fn load(root: *const Root) {
@@ -63,22 +73,17 @@ unsafe fn load(root: *const Root) {
     // SAFETY: by this function's contract.
     match unsafe { Table::recognize(root) } {
         Ok(table) => {
-            outlet::announce(adopt(&table));
-            if background::start() {
-                hooks::install(&table);
-                hooks::memory::install(&table);
-                outlet::set_open(true);
-            }
+            begin(adopt(&table));
+            hooks::install(&table);
+            hooks::memory::install(&table);
+            outlet::set_open(true);
         }
-        Err(unknown) => {
-            outlet::announce(BatchHeader {
-                version: VERSION,
-                state: state::UNKNOWN_TABLE,
-                table_major: unknown.major as u8,
-                ..BatchHeader::default()
-            });
-            background::start();
-        }
+        Err(unknown) => begin(BatchHeader {
+            version: VERSION,
+            state: state::UNKNOWN_TABLE,
+            table_major: unknown.major as u8,
+            ..BatchHeader::default()
+        }),
     }
 }
 
@@ -106,6 +111,7 @@ extern "C" fn at_exit() {
 /// Lets go of everything of a runtime that has shut down, or is about to.
 fn forget_runtime() {
     outlet::set_open(false);
+    keeper::stop();
     registry::forget_all();
     watched::forget_all();
     signal_pool::forget_all();

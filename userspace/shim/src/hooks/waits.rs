@@ -12,9 +12,10 @@ use hsa_sys::{
 };
 
 use super::replace;
-use crate::{outlet, queues, runtime::call};
+use crate::{background, outlet, queues, runtime::call};
 
 fn record_finished_work() {
+    background::stand_in();
     if outlet::is_active() {
         outlet::contain(queues::collect_finished);
     }

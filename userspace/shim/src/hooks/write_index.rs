@@ -4,7 +4,7 @@ use hsa_sys::{slot, table::Table, types::Queue};
 
 use super::replace;
 use crate::{
-    outlet,
+    background, outlet,
     process::is_forked,
     queues::{self, registry},
     runtime::{self, call},
@@ -18,6 +18,7 @@ unsafe fn known(address: *const Queue) -> Option<&'static queues::Queue> {
     if is_forked() || address.is_null() {
         return None;
     }
+    background::stand_in();
     // SAFETY: by this function's contract.
     registry::find(address).or_else(|| outlet::contain(|| unsafe { registry::adopt(address) })?)
 }

@@ -9,6 +9,7 @@ use rocprof_bpf_records::outbox::{
     ANY_ORDER, LEASE_NS, MAX_LISTENERS, Mail, ORDER_BY_PROBE, has_order as order_bit, listens,
 };
 
+use super::shared_memory;
 use crate::process::{self, lock};
 
 /// A longer time between two looks means that the process was stopped, and perhaps its collector.
@@ -72,7 +73,12 @@ pub fn look(has_order_by_probe: bool) -> bool {
         }
     }
     listeners &= !ORDER_BY_PROBE;
-    listeners & !LISTENERS.swap(listeners, Ordering::AcqRel) != 0
+    let before = LISTENERS.swap(listeners, Ordering::AcqRel);
+    if before != 0 && listeners == 0 {
+        let _posting = lock(&POSTING);
+        shared_memory::release(mail);
+    }
+    listeners & !before != 0
 }
 
 pub fn post(batch: &[u8], activities: usize) {

@@ -21,17 +21,31 @@ use std::{
 
 use batch::Batch;
 use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, Message, VERSION, state};
+use rocprof_bpf_records::shim::{BatchHeader, Message, Unsent, VERSION, state};
+use shared_memory::SharedMemory;
 
-use crate::process::{self, lock};
+use crate::{
+    keeper,
+    process::{self, lock},
+};
 
 static BATCH: LazyLock<Mutex<Batch>> = LazyLock::new(|| {
-    let (unsent, mail) = shared_memory::allocate();
-    mail.inspect(|mail| mail::open(mail));
+    let unsent = keeper::run(|| share_memory(true)).unwrap_or_else(|| share_memory(false));
     Mutex::new(Batch::new(unsent, process::now(), emit))
 });
 static IS_SHORTFALL_HEARD: AtomicBool = AtomicBool::new(false);
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
+
+/// The job's own table of descriptors is left as it was, so only the keeper keeps the file open.
+fn share_memory(keeps_file: bool) -> &'static mut Unsent {
+    let SharedMemory { unsent, mail, file } = shared_memory::allocate();
+    mail.inspect(|mail| mail::open(mail));
+    let _ = launcher::await_listening();
+    if keeps_file {
+        std::mem::forget(file);
+    }
+    unsent
+}
 
 fn emit(batch: &[u8], activities: usize) {
     emit_points::emit(batch, activities);
@@ -80,7 +94,6 @@ pub fn is_active() -> bool {
 /// collector stops describing kernels by their launch calls, and takes hold of the shared memory.
 pub fn announce(header: BatchHeader) {
     let mut batch = lock(&BATCH);
-    let _ = launcher::await_listening();
     look_for_listeners();
     batch.change_header(|own| *own = header);
     batch.send();

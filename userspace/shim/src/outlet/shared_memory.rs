@@ -2,17 +2,22 @@
 //! the process.
 
 use std::{
-    os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd},
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
     ptr::null_mut,
 };
 
 use rocprof_bpf_records::{
-    outbox::{Mail, Outbox},
+    outbox::{LARGE_RING_BYTES, Mail, SMALL_RING_BYTES, outbox_bytes},
     shim::{UNSENT_FILE_NAME, Unsent},
 };
 
-/// A job that has closed one of its standard streams may still write to that number.
-const FIRST_ORDINARY_DESCRIPTOR: libc::c_int = 3;
+/// All of it begins as zeros.
+pub struct SharedMemory {
+    pub unsent: &'static mut Unsent,
+    pub mail: Option<&'static Mail>,
+    /// Without root, a descriptor is a collector's only way to the file.
+    pub file: Option<OwnedFd>,
+}
 
 fn new_file(bytes: usize) -> Option<OwnedFd> {
     let name = std::ffi::CString::new(UNSENT_FILE_NAME).ok()?;
@@ -20,14 +25,9 @@ fn new_file(bytes: usize) -> Option<OwnedFd> {
     let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
     // SAFETY: the name is terminated, and the other calls touch only the file that the first makes.
     unsafe {
-        let own = |number: libc::c_int| (number >= 0).then(|| OwnedFd::from_raw_fd(number));
-        let first = own(libc::syscall(libc::SYS_memfd_create, name.as_ptr(), flags) as _)?;
-        let file =
-            own(libc::fcntl(first.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_ORDINARY_DESCRIPTOR))?;
-        // Writing past a limit on the size of files would raise SIGXFSZ.
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
-        let is_ready = limit.rlim_cur >= bytes as u64
+        let number = libc::syscall(libc::SYS_memfd_create, name.as_ptr(), flags) as libc::c_int;
+        let file = (number >= 0).then(|| OwnedFd::from_raw_fd(number))?;
+        let is_ready = rocprof_bpf_limits::largest_file() >= bytes as u64
             && libc::ftruncate(file.as_raw_fd(), bytes as libc::off_t) == 0
             && libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) == 0;
         is_ready.then_some(file)
@@ -35,11 +35,11 @@ fn new_file(bytes: usize) -> Option<OwnedFd> {
 }
 
 /// The job's children and core dumps get no mapping.
-fn map_new_file<T>() -> Option<*mut T> {
-    let bytes = size_of::<T>();
+fn map_new_file(bytes: usize) -> Option<SharedMemory> {
     let file = new_file(bytes)?;
     let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: the mapping is a new one, of a file that long.
+    // SAFETY: the mapping is a new one, of a file that long, and is never removed. It has room for
+    // an `Unsent`, and any bytes are one.
     unsafe {
         let mapping = libc::mmap(null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
         if mapping == libc::MAP_FAILED {
@@ -47,23 +47,29 @@ fn map_new_file<T>() -> Option<*mut T> {
         }
         libc::madvise(mapping, bytes, libc::MADV_DONTFORK);
         libc::madvise(mapping, bytes, libc::MADV_DONTDUMP);
-        // Without root, the descriptor is the only way to the file. The shim never uses it again.
-        let _ = file.into_raw_fd();
-        Some(mapping.cast())
+        let mail = Mail::in_outbox(mapping.cast(), bytes);
+        Some(SharedMemory { unsent: &mut *mapping.cast(), mail, file: Some(file) })
     }
 }
 
-/// Zeroed. A process that may not make so large a file gets no mail. If it may make none, the batch
-/// is in ordinary memory, and the collector says so when the process ends abruptly.
-pub fn allocate() -> (&'static mut Unsent, Option<&'static Mail>) {
-    // SAFETY: each mapping is new, large enough and never removed, and any bytes are its type.
-    unsafe {
-        if let Some(outbox) = map_new_file::<Outbox>() {
-            return (&mut (*outbox).unsent, Some(&(*outbox).mail));
-        }
-        match map_new_file::<Unsent>() {
-            Some(unsent) => (&mut *unsent, None),
-            None => (Box::leak(Box::new(bytemuck::Zeroable::zeroed())), None),
-        }
-    }
+/// A process that may make only a small file gets no mail. If it may make none, the batch is in
+/// ordinary memory, and the collector says so when the process ends abruptly.
+pub fn allocate() -> SharedMemory {
+    let large = (!rocprof_bpf_limits::is_memory_limited()).then(|| outbox_bytes(LARGE_RING_BYTES));
+    let mut sizes = large.into_iter().chain([outbox_bytes(SMALL_RING_BYTES), size_of::<Unsent>()]);
+    sizes.find_map(map_new_file).unwrap_or_else(|| SharedMemory {
+        unsent: Box::leak(Box::new(bytemuck::Zeroable::zeroed())),
+        mail: None,
+        file: None,
+    })
+}
+
+/// Gives the pages of the mail's ring back to the system. Nobody may be reading or posting.
+pub fn release(mail: &Mail) {
+    const PAGE_BYTES: usize = 4096;
+    let ring = mail.ring().as_ptr_range();
+    let first = (ring.start as usize).next_multiple_of(PAGE_BYTES);
+    let bytes = (ring.end as usize - first) / PAGE_BYTES * PAGE_BYTES;
+    // SAFETY: those pages lie within the ring, which holds only atomics, and they become zeros.
+    unsafe { libc::madvise(first as *mut libc::c_void, bytes, libc::MADV_REMOVE) };
 }

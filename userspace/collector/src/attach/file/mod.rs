@@ -150,11 +150,7 @@ impl ProbedFile {
     }
 
     /// Returns since when it has been attached.
-    pub fn attach(
-        &mut self,
-        audience: Audience,
-        kernel: &Probes,
-    ) -> io::Result<Time> {
+    pub fn attach(&mut self, audience: Audience, kernel: &Probes) -> io::Result<Time> {
         if let Some(since) = self.since(audience) {
             return Ok(since);
         }

@@ -109,7 +109,12 @@ impl Plan {
         if functions.wants_gpu_times() {
             plan.semaphore = Some(offset_of(SEMAPHORE_SYMBOL)?);
             let offset = offset_of(EMIT_SYMBOL)?;
-            plan.probes.push(Probe { offset, cookie: 0, program: Program::ShimEmit, goes_with: None });
+            plan.probes.push(Probe {
+                offset,
+                cookie: 0,
+                program: Program::ShimEmit,
+                goes_with: None,
+            });
         }
         // A call that the shim answers itself returns from the shim, and never reaches ROCr.
         let is_hook = |name: &str| name.starts_with(HOOK_SYMBOL_PREFIX);

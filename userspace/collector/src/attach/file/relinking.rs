@@ -116,8 +116,7 @@ impl ProbedFile {
             let is_gone = |(gone, whose): &(FunctionId, u32)| {
                 *gone == function && (*whose == pid || !may_spare)
             };
-            attachment.covers(pid)
-                && !attachment.dropped.iter().any(is_gone)
+            attachment.covers(pid) && !attachment.dropped.iter().any(is_gone)
         };
         let index = self.attachments.iter().position(has_it)?;
         self.probes.iter().find(|probe| probe.is_of(function))?;

@@ -126,6 +126,13 @@ impl Timeline {
         self.threads.values_mut()
     }
 
+    /// Threads that have ended are kept for a while, but not at the cost of one that lives.
+    pub fn make_room_for_thread(&mut self) {
+        if self.threads.len() >= MAX_THREADS {
+            self.threads.retain(|_, thread| thread.is_in_use(Time(u64::MAX)));
+        }
+    }
+
     /// It is made if it is new. `None` if there are too many.
     pub fn thread_named(&mut self, tid: u32, output: &mut Output) -> Option<&mut ThreadTrace> {
         if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&tid) {
