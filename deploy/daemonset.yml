@@ -28,7 +28,7 @@ spec:
         - { key: amd.com/gpu, operator: Exists }
       containers:
         - name: agent
-          image: rocprof-bpf:0.1.0
+          image: rocprof-bpf:0.3.0
           args: [agent, --listen, "0.0.0.0:9464", --host-name, $(NODE_NAME)]
           env:
             - name: NODE_NAME

@@ -14,6 +14,9 @@ pub enum Action {
     Synchronize,
     /// A decode or a collective, which goes on to call HIP.
     Delegate,
+    /// It gives the new stream through its first argument.
+    CreateStream,
+    DestroyStream,
     BeginCapture,
     EndCapture,
     RecordEvent,
@@ -67,7 +70,7 @@ impl Launch {
 }
 
 /// The first row with a word that a function's name has gives its action.
-const BY_NAME: [(&[&str], Option<Action>); 12] = [
+const BY_NAME: [(&[&str], Option<Action>); 14] = [
     (&["hipGraphLaunch"], Some(Action::LaunchUndescribed)),
     (&["hipGraphExecDestroy"], Some(Action::DestroyGraph)),
     (&["hipGraph", "hipDrvGraph", "LaunchHostFunc", "Attribute", "rocshmem_"], None),
@@ -88,6 +91,8 @@ const BY_NAME: [(&[&str], Option<Action>); 12] = [
         Some(Action::Allocate),
     ),
     (&["Synchronize", "signal_wait"], Some(Action::Synchronize)),
+    (&["hipStreamCreate", "hipExtStreamCreate"], Some(Action::CreateStream)),
+    (&["hipStreamDestroy"], Some(Action::DestroyStream)),
     (&["hipStreamBeginCapture"], Some(Action::BeginCapture)),
     (&["hipStreamEndCapture"], Some(Action::EndCapture)),
     (&["hipEventRecord"], Some(Action::RecordEvent)),
@@ -135,7 +140,9 @@ impl Action {
             Some(Self::Delegate) if domain == Domain::Rccl => Purpose::Collective,
             Some(Self::Delegate) => Purpose::Decode,
             Some(
-                Self::BeginCapture
+                Self::CreateStream
+                | Self::DestroyStream
+                | Self::BeginCapture
                 | Self::EndCapture
                 | Self::RecordEvent
                 | Self::WaitForEvent

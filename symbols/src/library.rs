@@ -7,8 +7,6 @@ pub const SHIM_FILE_NAME: &str = "librocprof-bpf-shim.so";
 
 /// The name of the file in memory from which a running process is given the shim.
 pub const INJECTED_SHIM_NAME: &str = "joined/librocprof-bpf-shim.so";
-/// The same in release 0.1.0, whose injected shim works in another way.
-pub const FIRST_INJECTED_SHIM_NAME: &str = "injected/librocprof-bpf-shim.so";
 
 /// The library through which OpenMP and Kokkos report their events.
 pub const ADAPTER_FILE_NAME: &str = "librocprof-bpf-adapter.so";

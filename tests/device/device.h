@@ -45,6 +45,8 @@ extern struct habits {
     bool read_index_lags;
     // A queue's profiling bit is read only until its first kernel.
     bool latches_profiling;
+    // The process does not wait for the runtime's threads as it exits.
+    bool exits_at_once;
 } habits;
 // Ends the process for a misuse that would spoil the results of a real GPU, or hang it.
 void require(bool condition, const char *problem);

@@ -1,6 +1,7 @@
 // HIP 7.2 races with itself when a program exits just after a wait: ROCr's handler thread is still
 // freeing finished commands while HIP is torn down. On a busy host that ends a few runs in a
-// hundred with a double free, with no tracer present. So the process lets that thread finish first.
+// hundred with a double free, with no tracer present. So the process lets that thread finish first,
+// unless it has the habit `hasty`: the delay could hide a race of a tracer's own.
 #include "device.h"
 
 #include <dirent.h>
@@ -50,4 +51,8 @@ static void wait_for_handlers(void) {
     }
 }
 
-void exiting_prepare(void) { (void)atexit(wait_for_handlers); }
+void exiting_prepare(void) {
+    if (!habits.exits_at_once) {
+        (void)atexit(wait_for_handlers);
+    }
+}

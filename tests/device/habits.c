@@ -15,6 +15,7 @@ __attribute__((constructor)) static void read_habits(void) {
         habits.waits_for_doorbell = strstr(words, "doorbell") != NULL;
         habits.read_index_lags = strstr(words, "lagging") != NULL;
         habits.latches_profiling = strstr(words, "latched") != NULL;
+        habits.exits_at_once = strstr(words, "hasty") != NULL;
     }
 }
 

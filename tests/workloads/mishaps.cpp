@@ -236,22 +236,23 @@ static void reuses_an_id() {
 }
 
 int main(int argc, char **argv) {
-    const std::map<std::string, void (*)()> mishaps{{"none", [] {}},
-                                                    {"crashes", [] { (void)raise(SIGSEGV); }},
-                                                    {"exits", [] { _exit(3); }},
-                                                    {"forks", forks},
-                                                    {"execs", begin_again},
-                                                    {"reloads", reloads},
-                                                    {"jumps", jumps},
-                                                    {"unmaps_an_argument", unmaps_an_argument},
-                                                    {"cancels", cancels},
-                                                    {"cancels_inside_a_call", cancels_inside_a_call},
-                                                    {"catches_bad_alloc", catches_bad_alloc},
-                                                    {"starts_threads_one_by_one", starts_threads_one_by_one},
-                                                    {"confined", confined},
-                                                    {"crowds", crowds},
-                                                    {"loses_workers", loses_workers},
-                                                    {"reuses_an_id", reuses_an_id}};
+    const std::map<std::string, void (*)()> mishaps{
+        {"none", [] {}},
+        {"crashes", [] { (void)raise(SIGSEGV); }},
+        {"exits", [] { _exit(3); }},
+        {"forks", forks},
+        {"execs", begin_again},
+        {"reloads", reloads},
+        {"jumps", jumps},
+        {"unmaps_an_argument", unmaps_an_argument},
+        {"cancels", cancels},
+        {"cancels_inside_a_call", cancels_inside_a_call},
+        {"catches_bad_alloc", catches_bad_alloc},
+        {"starts_threads_one_by_one", starts_threads_one_by_one},
+        {"confined", confined},
+        {"crowds", crowds},
+        {"loses_workers", loses_workers},
+        {"reuses_an_id", reuses_an_id}};
     const auto mishap = mishaps.find(argc > 1 ? argv[1] : "");
     CHECK(mishap == mishaps.end());
     arguments = argv;

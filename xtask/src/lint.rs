@@ -4,23 +4,30 @@ use anyhow::{Context, Result};
 use testbed::{Rocm, applications, device, paths, programs};
 use xshell::{Shell, cmd};
 
-use crate::{probes, setup};
+use crate::{probes, setup, test::beside};
 
 const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     setup::rocm(sh, Rocm::V5_2)?;
-    setup::debian(sh, &["clang-format-15", "clang-tidy-15"])?;
+    setup::debian(sh, &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript"])?;
     setup::python(sh, "test.txt")?;
     setup::openmp_and_kokkos(sh)?;
     // Advisories need a database from the network, and change without any commit.
     sh.cmd(setup::cargo_deny(sh)?)
         .args(["--locked", "check", "bans", "licenses", "sources"])
         .run()?;
+    beside(|| rust(sh), other_languages)
+}
+
+fn rust(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {DENY...}").run()?;
     cmd!(sh, "cargo clippy --quiet --locked --workspace --test surroundings {DENY...}").run()?;
-    rust_without_std(sh)?;
+    rust_without_std(sh)
+}
+
+fn other_languages(sh: &Shell) -> Result<()> {
     c_and_cpp(sh)?;
     javascript(sh)?;
     python(sh)
@@ -69,7 +76,6 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
 }
 
 fn javascript(sh: &Shell) -> Result<()> {
-    setup::debian(sh, &["eslint", "node-typescript"])?;
     let script = "userspace/render/src/page/page.js";
     let rules = "userspace/render/eslint.json";
     let _debians_modules = sh.push_env("NODE_PATH", "/usr/share/nodejs");

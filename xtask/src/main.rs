@@ -74,7 +74,7 @@ enum Chore {
     Package,
     /// Measure what tracing costs, beside other tracers
     Bench {
-        /// Only these: calls, launches, llama, cpu, dispatches, collector, lifetime, export, fleet, report, soak, agent-soak [default: all but the soaks]
+        /// Only these: calls, launches, llama, cpu, dispatches, collector, lifetime, export, fleet, report, findings, gate, soak, agent-soak [default: all but the soaks]
         parts: Vec<String>,
         /// Another tool's HSA_TOOLS_LIB library, to measure beside the shim
         #[arg(long, value_name = "PATH")]

@@ -87,14 +87,6 @@ pub fn make_ready(sh: &Shell) -> Result<()> {
     beside(|| compile(sh), prepare)
 }
 
-/// The tests mostly wait. These take the time that they leave, and yield to them at once.
-fn lint_when_idle(sh: &Shell) -> Result<()> {
-    let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
-    cmd!(sh, "chrt --idle --pid 0 {thread}").quiet().run()?;
-    lint::run(sh)?;
-    probes::verify(sh)
-}
-
 /// A host-wide trace would see the workloads of every other test. Output is not held back, so that
 /// a failure is explained where it happens, and a long run shows its progress.
 fn one_at_a_time(tests: Cmd<'_>, words: &[impl AsRef<OsStr>]) -> Result<()> {
@@ -115,8 +107,10 @@ pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
         return make_ready(sh).and_then(|()| only(sh, &[filter]));
     }
     beside(|| compile(sh), prepare)?;
+    lint::run(sh)?;
+    probes::verify(sh)?;
     let skipped = LEFT_TO_SLOW_CHECKS.map(|name| ["--skip", name]);
-    beside(|| only(sh, skipped.as_flattened()), lint_when_idle)
+    only(sh, skipped.as_flattened())
 }
 
 pub fn fuzz(sh: &Shell, seconds: u64) -> Result<()> {

@@ -125,7 +125,8 @@ fn enter<const HAS_TEXT: bool, const HAS_STACK: bool>(
         if meet_other_generation(thread, cookie, registers.rsp) == Some(true) {
             return None;
         }
-        close_abandoned(thread, registers.rsp, cookie as u16);
+        let is_hsa = spec.flags & function_flag::HSA != 0;
+        close_abandoned(thread, registers.rsp, cookie as u16, is_hsa);
     }
     let mut flags = 0;
     if let Some(outer) = innermost(thread) {
@@ -247,12 +248,20 @@ pub fn is_on_stack(frame: &Frame) -> bool {
 
 /// Ends the calls that a `longjmp` or an exception has left, as a call of `function` begins.
 #[inline(never)]
-fn close_abandoned(thread: &mut ThreadState, stack_pointer: u64, function: u16) -> bool {
+fn close_abandoned(
+    thread: &mut ThreadState,
+    stack_pointer: u64,
+    function: u16,
+    is_hsa: bool,
+) -> bool {
     close_below(thread, stack_pointer, call_flag::ABANDONED);
     let Some(frame) = innermost(thread) else { return true };
     // A tail call has the stack pointer and the return address of its caller.
-    let is_called_again = frame.stack_pointer == stack_pointer && frame.call.function == function;
-    if is_called_again || !is_on_stack(frame) {
+    // No function of HSA's makes one to another, so there the same place has made a second call.
+    let are_both_hsa = is_hsa && frame.function_flags as u8 & function_flag::HSA != 0;
+    let is_next_call =
+        frame.stack_pointer == stack_pointer && (frame.call.function == function || are_both_hsa);
+    if is_next_call || !is_on_stack(frame) {
         return close_below(thread, frame.stack_pointer + 1, call_flag::ABANDONED);
     }
     false

@@ -33,13 +33,6 @@ pub struct Order {
     pub counters: Option<ByTarget<Counter>>,
     pub thread_trace: Option<ThreadTrace>,
     pub sampling: Option<Sampling>,
-    /// It comes last, where the shim of release 0.1.0 does not look.
-    pub additions: Additions,
-}
-
-/// What the shim of release 0.1.0 cannot do. Its default is encoded as zeroes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Additions {
     /// Groups of counters that take turns with [`Order::counters`].
     pub further_groups: Vec<ByTarget<Counter>>,
     /// How many chosen dispatches on a GPU each group gets before the next one's turn.
@@ -53,11 +46,6 @@ pub struct Additions {
     /// A thread trace reads its counters on the traced compute unit alone.
     pub counts_target_only: bool,
 }
-
-/// An order that has additions begins with this byte. No other order does, and a shim that does not
-/// know them cannot read it. That shim says so, where it would otherwise do something else.
-pub const HAS_ADDITIONS: u8 = 2;
-pub const UNREADABLE: &str = "the shim cannot read its order";
 
 /// The ways in which a counter's instances differ, as aqlprofile and as formulas name them.
 pub const DIMENSIONS: [(&str, &str); 6] = [

@@ -66,15 +66,6 @@ pub mod state {
     pub const FINDINGS: u8 = 6;
     /// The shim no longer sees kernels: another tool has taken the queues over.
     pub const STOOD_DOWN: u8 = 8;
-
-    // Only the shim of release 0.1.0 sends these three.
-
-    /// It could not make intercept queues, and traces all but kernels.
-    pub const UNSAFE_QUEUES: u8 = 2;
-    /// It was loaded into a running process, and passes on what HIP reports.
-    pub const INJECTED: u8 = 4;
-    /// It could not make intercept queues, and passes on what HIP reports.
-    pub const THROUGH_HIP: u8 = 7;
 }
 
 /// The batch that a shim is filling. A collector reads it once the process has died.
@@ -133,7 +124,6 @@ messages! {
     Completed = 5, false;
     Memory = 6, true;
     Scratch = 7, true;
-    Reported = 8, true;
     Piece = 9, true;
     Holding = 10, false;
     Serial = 11, false;
@@ -145,6 +135,7 @@ messages! {
     DriverStatus = 17, false;
     Barrier = 18, true;
     KernelCode = 19, false;
+    QueueWait = 20, false;
 }
 
 /// An injected shim has seen everything that was submitted since this time.
@@ -306,28 +297,14 @@ pub struct Completed {
     pub end: u64,
 }
 
-/// HIP names its commands as OpenCL does.
-pub mod copy_command {
-    pub const READ: u32 = 0x11f3;
-    pub const WRITE: u32 = 0x11f4;
-    pub const READ_RECTANGLE: u32 = 0x1201;
-    pub const WRITE_RECTANGLE: u32 = 0x1202;
-}
-
-/// A finished kernel or copy, as HIP reports it to the shim of release 0.1.0. Its origin is the entry
-/// of its API call.
+/// A queue runs none of its unfinished kernels, because a barrier before them waits for a signal.
+/// It is repeated for as long as that lasts.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Reported {
-    pub origin: Origin,
-    pub start: u64,
-    pub end: u64,
-    pub agent: u32,
-    pub queue: u32,
-    pub kernel: u32,
-    /// Zero for a kernel.
-    pub copy_command: u32,
-    pub bytes: u64,
+pub struct QueueWait {
+    pub queue: u64,
+    /// When the shim will have looked again.
+    pub until: u64,
 }
 
 pub mod memory_operation {

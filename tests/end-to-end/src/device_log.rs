@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocprof_bpf_model::{AgentId, Dispatch, Origin, Timing};
 use testbed::device;
 
-use crate::{Recording, Stage};
+use crate::{Recording, Running, Stage};
 
 /// ROCr converts the GPU's ticks of 10 ns, and corrects for the drift of its clock.
 const TOLERANCE_NS: u64 = 1000;
@@ -186,4 +186,13 @@ pub fn assert_equals(stage: &Stage, trace: &Recording, pid: u32) -> (usize, usiz
     }
     let since = trace.definitions.start.time.0;
     (assert_same_kernels(stage, trace, pid, since), assert_same_copies(stage, trace, pid, since))
+}
+
+/// Returns once the device has run so many more kernels and copies for the job.
+#[track_caller]
+pub fn wait_for_more(stage: &Stage, job: &mut Running, count: usize) {
+    let path = stage.path(format!("device/{}.log", job.pid()));
+    let logged = || std::fs::read_to_string(&path).map_or(0, |log| log.lines().count());
+    let before = logged();
+    job.wait_until("more work", |_| logged() >= before + count);
 }

@@ -5,7 +5,6 @@
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
 //! - `kernel_log`: each stage fails its test if the kernel warns about a probe.
-//! - [`despite_noise`]: measures again if a comparison of times fails.
 //! - [`Witness`]: a process that shows whether any probe is left.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
 
@@ -16,7 +15,6 @@ mod cpu_limit;
 pub mod device_log;
 mod kernel_log;
 pub mod llama;
-mod noise;
 pub mod readers;
 mod recording;
 mod running;
@@ -28,7 +26,6 @@ pub use agent::Agent;
 pub use bursts::Bursts;
 pub use container::{Container, Image};
 pub use cpu_limit::CpuLimit;
-pub use noise::despite_noise;
 pub use recording::Recording;
 pub use running::{Finished, Running, collector_of};
 pub use stage::Stage;

@@ -86,6 +86,17 @@ impl Recording {
 }
 
 impl crate::Stage {
+    /// Returns once a recording that is still being written holds such an event.
+    #[track_caller]
+    pub fn wait_until_recorded(&self, name: &str, is_it: impl Fn(&Event) -> bool) {
+        crate::servers::eventually(|| {
+            let file = File::open(self.path(format!("{name}_results.rpb")))?;
+            let mut so_far = Reader::new(BufReader::new(file))?.map_while(Result::ok);
+            anyhow::ensure!(so_far.any(|event| is_it(&event)), "{name} never had the event");
+            Ok(())
+        });
+    }
+
     /// Copies a recording, with each event changed.
     pub fn rewrite(&self, from: &str, to: &str, mut change: impl FnMut(&mut Event)) {
         let mut output = Writer::new(File::create(self.path(to)).unwrap()).unwrap();

@@ -13,8 +13,10 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use testbed::{device, paths};
 
-/// Only so that a test that hangs fails instead.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// Only so that a test that hangs fails instead. `TEST_PATIENCE` gives other seconds.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(300, |it| it.parse().unwrap()))
+}
 
 pub struct Running {
     child: Child,
@@ -77,7 +79,7 @@ impl Running {
 
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut is_so: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience();
         loop {
             let is_over = self.has_ended() || Instant::now() > deadline;
             if is_so(self) {

@@ -12,15 +12,13 @@ use testbed::paths;
 
 use crate::{Running, Stage, readers};
 
-const PATIENCE: Duration = Duration::from_secs(90);
-
 #[track_caller]
 pub fn eventually<T, E: std::fmt::Display>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) => assert!(began.elapsed() < PATIENCE, "{error}"),
+            Err(error) => assert!(began.elapsed() < crate::running::patience(), "{error}"),
         }
         std::thread::sleep(Duration::from_millis(50));
     }

@@ -67,6 +67,12 @@ impl Stage {
         self
     }
 
+    /// Its device does not hold up `exit` until the runtime's threads are idle.
+    pub fn hasty(mut self) -> Self {
+        self.habits = "hasty";
+        self
+    }
+
     /// Its GPUs fault, tell of events, have 1 GiB for all processes, and have sysfs files.
     pub fn with_state(mut self) -> Self {
         device::needs("simulated faults, events or sysfs files");

@@ -30,10 +30,9 @@ impl<'a> Names<'a> {
         Self(short_names(kernels))
     }
 
-    pub fn of_kernels_in(profiles: &[&'a Profile]) -> Self {
-        Self::among(profiles.iter().flat_map(|profile| {
-            profile.gathered.kernels.keys().map(|kernel| &profile.view.kernel_name(*kernel)[..])
-        }))
+    pub fn of_kernels_in(profile: &'a Profile) -> Self {
+        let kernels = profile.gathered.kernels.keys();
+        Self::among(kernels.map(|kernel| &profile.view.kernel_name(*kernel)[..]))
     }
 
     pub fn of(&self, whole: &str) -> Name {

@@ -43,7 +43,7 @@ impl<'a> Collector<'a> {
         let _ = setrlimit(Resource::Nofile, descriptors);
 
         let sink = Box::new(sink);
-        let mut describer = Procfs::new(config.selection.clone());
+        let mut describer = Procfs::new(config);
         let mut spaces = Spaces::new(config.records_stacks);
         Ok(Self(match config.tracer {
             Tracer::Uprobes => {

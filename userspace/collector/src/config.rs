@@ -32,6 +32,7 @@ pub struct Config {
     #[serde(skip)]
     pub shim_to_inject: Option<&'static [u8]>,
     pub omits_chatty_calls: bool,
+    pub keeps_whole_commands: bool,
     /// Leave out `__hipRegister*` and its undoing, as rocprofv2 did.
     pub omits_registration: bool,
     /// Note the ROCTx range around each kernel even if markers are not traced.

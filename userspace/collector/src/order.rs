@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rocprof_bpf_records::order::{Additions, HAS_ADDITIONS, MAX_ORDER_BYTES, Order};
+use rocprof_bpf_records::order::{MAX_ORDER_BYTES, Order};
 
 use crate::kernel::now;
 
@@ -18,9 +18,7 @@ pub struct EncodedOrder {
 
 impl EncodedOrder {
     pub fn new(order: &Order) -> io::Result<Self> {
-        let has_additions = order.additions != Additions::default();
-        let mark = Vec::from_iter(has_additions.then_some(HAS_ADDITIONS));
-        let encoded = postcard::to_extend(order, mark).map_err(io::Error::other)?;
+        let encoded = postcard::to_stdvec(order).map_err(io::Error::other)?;
         if encoded.len() + 16 > MAX_ORDER_BYTES {
             return Err(io::Error::other(
                 "the counters and filters take over 128 KiB: ask for fewer",

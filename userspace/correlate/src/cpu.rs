@@ -73,6 +73,7 @@ fn worker_of(ancestor: &Process, seen: &ThreadSeen, id: ProcessId) -> Process {
         uid: ancestor.uid,
         name: text_of(&seen.process_name),
         command: Vec::new(),
+        keeps_whole_command: false,
         labels,
     }
 }

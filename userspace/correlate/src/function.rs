@@ -37,10 +37,10 @@ impl TracedFunction {
 
     /// Nothing else in the trace depends on seeing every call of it.
     pub fn may_be_dropped(&self) -> bool {
-        use Action::{BeginCapture, DestroyGraph, EndCapture, GetFunction};
+        use Action::{BeginCapture, CreateStream, DestroyGraph, EndCapture, GetFunction};
         let keeps_state = matches!(
             self.signature.action,
-            Some(BeginCapture | EndCapture | DestroyGraph | GetFunction)
+            Some(BeginCapture | EndCapture | CreateStream | DestroyGraph | GetFunction)
         );
         self.has_duration() && self.signature.role.is_none() && !keeps_state
     }

@@ -2,32 +2,19 @@
 
 use rocprof_bpf_model::{Agent, FunctionId, Kernel, Neighbour};
 use rocprof_bpf_records::ring::ThreadSeen;
-use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME, Library};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShimKind {
-    OnQueues,
-    /// That of release 0.1.0, where it was injected. It passes on what HIP reports.
-    ThroughHip,
-}
-
-impl ShimKind {
-    /// `path` is as `/proc/PID/maps` gives it. `None` too for a shim that has been injected, since
-    /// being loaded does not put that one to work.
-    pub fn of_file(path: &str) -> Option<Self> {
-        Library::of_file(path.as_bytes()).filter(|library| library.is_shim())?;
-        match path.strip_prefix("/memfd:") {
-            Some(name) if name.starts_with(INJECTED_SHIM_NAME) => None,
-            Some(name) if name.starts_with(FIRST_INJECTED_SHIM_NAME) => Some(Self::ThroughHip),
-            _ => Some(Self::OnQueues),
-        }
-    }
+    Current,
+    /// It is not safe to wake, so it is left dormant.
+    Outdated,
 }
 
 /// What the probes cannot see of a process.
 #[derive(Clone, Default)]
 pub struct Description {
     pub command: Vec<String>,
+    pub keeps_whole_command: bool,
     pub labels: Vec<(String, String)>,
     /// How far its `CLOCK_BOOTTIME` is ahead of the host's, in nanoseconds.
     pub clock_offset: i64,

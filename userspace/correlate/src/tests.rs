@@ -1,5 +1,5 @@
 use bytemuck::{Pod, bytes_of};
-use rocprof_bpf_model::{Domain, Event, FunctionId, Gap, GapReason, Start, Time};
+use rocprof_bpf_model::{Domain, Event, FunctionId, GapReason, Start, Time};
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     ring::{self, Ids, ThreadSeen, kind},
@@ -20,7 +20,7 @@ impl Source for Anyone {
     }
 
     fn describe(&mut self, _: &ThreadSeen) -> Verdict {
-        Verdict::Wanted(Description { shim: Some(ShimKind::OnQueues), ..Description::default() })
+        Verdict::Wanted(Description { shim: Some(ShimKind::Current), ..Description::default() })
     }
 }
 
@@ -125,27 +125,6 @@ fn a_runtime_that_the_shim_left_alone_is_a_gap() {
     assert!(events.iter().any(
         |event| matches!(event, Event::Gap(gap) if gap.reason == GapReason::UnknownTable { major: 4 })
     ));
-}
-
-#[test]
-fn the_graph_launches_and_copies_that_hip_never_reports_are_counted() {
-    let report = |time| {
-        let origin = shim::Origin { time, tid: 1, is_certain: 1 };
-        batch_of(shim::state::THROUGH_HIP, &shim::Reported { origin, ..Default::default() })
-    };
-    let unreported = |function, times: &[u64]| {
-        let mut records = vec![batch(1, shim::state::THROUGH_HIP, &[])];
-        records.extend([launch(1, 10, 20), launch(2, 30, 40), launch(3, 50, 60)]);
-        records.extend(times.iter().copied().map(report));
-        replay_calls_of(function, &records).into_iter().find_map(|event| match event {
-            Event::Gap(Gap { reason: GapReason::UnreportedCalls { calls }, .. }) => Some(calls),
-            _ => None,
-        })
-    };
-    for function in ["hipGraphLaunch", "hipMemcpyAsync"] {
-        assert_eq!(unreported(function, &[35, 35, 45]), Some(2));
-        assert_eq!(unreported(function, &[55, 15, 35]), None);
-    }
 }
 
 #[test]

@@ -91,10 +91,17 @@ impl<'a> Context<'a> {
         self.definitions.agents.get(&id?)
     }
 
-    pub fn agent_of_allocation(&self, allocation: &Allocation) -> Option<AgentId> {
+    fn is_described(&self, allocation: &Allocation) -> bool {
         use AllocationOperation::{Free, VirtualFree};
-        let is_free = matches!(allocation.operation, Free | VirtualFree);
-        allocation.agent.filter(|_| !is_free || self.options.dialect.frees_have_agents)
+        self.options.dialect.describes_frees || !matches!(allocation.operation, Free | VirtualFree)
+    }
+
+    pub fn agent_of_allocation(&self, allocation: &Allocation) -> Option<AgentId> {
+        allocation.agent.filter(|_| self.is_described(allocation))
+    }
+
+    pub fn bytes_of_allocation(&self, allocation: &Allocation) -> u64 {
+        if self.is_described(allocation) { allocation.bytes } else { 0 }
     }
 
     /// Counts the host's nodes from 0, whatever numbers are missing among them.

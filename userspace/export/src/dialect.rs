@@ -34,8 +34,8 @@ pub struct Dialect {
     pub thread_trace_bytes: u32,
     /// Whether JSON splits an agent's bit fields, and writes an address as text.
     pub has_newer_json_values: bool,
-    /// Whether a free names the agent whose memory it was.
-    pub frees_have_agents: bool,
+    /// Whether a free gives its size, and the agent whose memory it was.
+    pub describes_frees: bool,
     /// Whether rocpd holds nothing but what AMD's reader accepts.
     pub has_strict_rocpd: bool,
 }
@@ -54,7 +54,7 @@ impl Dialect {
         implies_newer_domains: false,
         thread_trace_bytes: 256 << 20,
         has_newer_json_values: false,
-        frees_have_agents: true,
+        describes_frees: true,
         has_strict_rocpd: false,
     };
     pub const V7_0: Self = Self {
@@ -74,7 +74,7 @@ impl Dialect {
         implies_newer_domains: true,
         thread_trace_bytes: 384 << 20,
         has_newer_json_values: true,
-        frees_have_agents: false,
+        describes_frees: false,
         has_strict_rocpd: true,
         ..Self::V7_0
     };

@@ -103,27 +103,37 @@ impl Packet {
         Self::of_words([header, handler as usize as u64, user_data, 0, 0, 0, 0, 0])
     }
 
-    /// The signals that must be zero before the queue goes past it. Null ones stand for none.
-    pub fn awaited(&self) -> [Signal; 5] {
+    /// For a barrier of either format, the signals that it looks at. Null ones stand for none.
+    pub fn as_barrier(&self) -> Option<[Signal; 5]> {
         // SAFETY: both are 64 bytes with no padding.
         let [_, first, second, third, fourth, fifth, ..]: [u64; 8] =
             unsafe { core::mem::transmute(*self) };
-        match self.kind() {
-            packet::BARRIER_AND => [first, second, third, fourth, fifth].map(Signal),
-            _ => [Signal(0); 5],
-        }
-    }
-
-    /// For a barrier of either format, the signals that it looks at.
-    pub fn as_barrier(&self) -> Option<[Signal; 5]> {
-        // SAFETY: both are 64 bytes with no padding.
-        let [_, first, ..]: [u64; 8] = unsafe { core::mem::transmute(*self) };
         match (self.kind(), self.setup as u8) {
-            (packet::BARRIER_AND, _) => Some(self.awaited()),
+            (packet::BARRIER_AND, _) => Some([first, second, third, fourth, fifth].map(Signal)),
             (packet::VENDOR_SPECIFIC, packet::BARRIER_VALUE) => {
                 Some([first, 0, 0, 0, 0].map(Signal))
             }
             _ => None,
+        }
+    }
+
+    /// Whether it is a barrier that holds its queue up, given the values of its signals.
+    pub fn is_blocked(&self, value_of: impl Fn(Signal) -> i64) -> bool {
+        // SAFETY: both are 64 bytes with no padding.
+        let [_, first, wanted, mask, condition, last, ..]: [u64; 8] =
+            unsafe { core::mem::transmute(*self) };
+        let signals = [first, wanted, mask, condition, last].into_iter().filter(|it| *it != 0);
+        let mut values = signals.map(|handle| value_of(Signal(handle)));
+        match (self.kind(), self.setup as u8) {
+            (packet::BARRIER_AND, _) => values.any(|value| value != 0),
+            (packet::BARRIER_OR, _) => values.all(|value| value != 0),
+            (packet::VENDOR_SPECIFIC, packet::BARRIER_VALUE) if first != 0 => {
+                let order = (value_of(Signal(first)) & mask as i64).cmp(&(wanted as i64));
+                // In the order of `hsa_signal_condition_t`.
+                let conditions = [order.is_eq(), order.is_ne(), order.is_lt(), order.is_ge()];
+                conditions.get(condition as u32 as usize) == Some(&false)
+            }
+            _ => false,
         }
     }
 
@@ -146,6 +156,7 @@ pub mod packet {
     pub const INVALID: u8 = 1;
     pub const KERNEL_DISPATCH: u8 = 2;
     pub const BARRIER_AND: u8 = 3;
+    pub const BARRIER_OR: u8 = 5;
     pub const BARRIER_BIT: u16 = 1 << 8;
     pub const RELEASE_SCOPE: u16 = 3 << 11;
     pub const RELEASE_TO_SYSTEM: u16 = 2 << 11;

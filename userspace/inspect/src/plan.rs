@@ -91,7 +91,7 @@ impl Plan {
                 }
             }
         }
-        self.order.additions.wants_coordinates |= formulas.iter().any(Formula::needs_coordinates);
+        self.order.wants_coordinates |= formulas.iter().any(Formula::needs_coordinates);
         let has_all = lacking.is_empty();
         group.formulas.insert(target.into(), if has_all { Ok(formulas) } else { Err(lacking) });
         Ok(has_all.then_some(compiler.hardware))
@@ -130,7 +130,7 @@ impl Plan {
         }
         match self.order.counters {
             None => self.order.counters = Some(hardware),
-            Some(_) => self.order.additions.further_groups.push(hardware),
+            Some(_) => self.order.further_groups.push(hardware),
         }
         self.groups.push(group);
         Ok(())

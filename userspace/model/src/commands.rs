@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Domain, FlowId, Origin, ThreadId, Time, Timing};
+use crate::{AgentId, Domain, FlowId, Function, Origin, ThreadId, Time, Timing};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Command {
@@ -61,6 +61,46 @@ impl CommandKind {
             Self::EventRecord { .. } | Self::EventWait { .. } => {
                 Self::EVENT_NAMES[self.operation()]
             }
+        }
+    }
+}
+
+/// What a call means by the handle of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StreamName {
+    Null,
+    /// `hipStreamPerThread`, which is another stream on each thread.
+    OfThread(ThreadId),
+    Address(u64),
+}
+
+impl StreamName {
+    const LEGACY: u64 = 1;
+    const PER_THREAD: u64 = 2;
+
+    #[inline]
+    pub fn of(handle: u64, thread: ThreadId) -> Self {
+        match handle {
+            0 | Self::LEGACY => Self::Null,
+            Self::PER_THREAD => Self::OfThread(thread),
+            _ => Self::Address(handle),
+        }
+    }
+
+    /// Some functions take the null handle for the stream of their thread.
+    #[inline]
+    pub fn in_call(handle: u64, thread: ThreadId, function: &Function) -> Self {
+        match Self::of(handle, thread) {
+            Self::Null if function.has_default_stream_per_thread() => Self::OfThread(thread),
+            name => name,
+        }
+    }
+
+    pub fn handle(self) -> u64 {
+        match self {
+            Self::Null => 0,
+            Self::OfThread(_) => Self::PER_THREAD,
+            Self::Address(handle) => handle,
         }
     }
 }

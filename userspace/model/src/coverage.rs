@@ -41,6 +41,7 @@ pub struct Gap {
     pub reason: GapReason,
 }
 
+/// Some of these are found only in the recordings of earlier releases.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GapReason {
     NewLibrary { path: String, pid: u32 },
@@ -91,6 +92,9 @@ pub enum GapReason {
     DriverEventsLost,
     MalformedDriverEvents { count: u64 },
     NoGpuState { why: String },
+    Damaged,
+    OutdatedShim,
+    ShimAlone,
 }
 
 impl GapReason {
@@ -145,6 +149,11 @@ impl fmt::Display for GapReason {
             Self::DriverEventsLost => f.write_str("some of the driver's events were lost: it made them faster than they were read"),
             Self::MalformedDriverEvents { count } => write!(f, "{count} of the driver's events could not be understood"),
             Self::NoGpuState { why } => write!(f, "part of the GPUs' state is missing: {why}"),
+            Self::Damaged => f.write_str("the recording is damaged: some events from about this time are missing"),
+            Self::OutdatedShim => f.write_str(
+                "no GPU times: its shim is that of release 0.1.0, which is not safe to wake; restart it with this release's `shim-env`",
+            ),
+            Self::ShimAlone => f.write_str("no calls are traced: in a running process, --calls in-process has only the shim"),
             Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",

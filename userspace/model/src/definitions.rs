@@ -66,6 +66,9 @@ pub struct Process {
     pub command: Vec<String>,
     /// Where it runs: keys from [`label`], and their values.
     pub labels: Vec<(String, String)>,
+    /// Whoever recorded it asked for whole command lines, so no reader masks it.
+    #[serde(skip)]
+    pub keeps_whole_command: bool,
 }
 
 pub mod label {
@@ -179,6 +182,12 @@ impl Function {
     /// Whether its result says how it went.
     pub fn has_status(&self) -> bool {
         matches!(self.returns, Some(Format::Named(_)))
+    }
+
+    /// Code that is compiled for a default stream on each thread calls these.
+    #[inline]
+    pub fn has_default_stream_per_thread(&self) -> bool {
+        self.name.ends_with("_spt")
     }
 
     /// Its first argument is then the graph's executable.
@@ -298,7 +307,7 @@ pub struct Kernel {
     pub vector_registers: u32,
     pub accumulation_registers: u32,
     pub scalar_registers: u32,
-    /// The shim of release 0.1.0 does not tell.
+    /// It is missing where only a launch call names the kernel, and from recordings of format 1.
     #[serde(skip)]
     pub code: Option<Box<KernelCode>>,
 }

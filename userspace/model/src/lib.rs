@@ -6,7 +6,7 @@
 //! - [`Claim`]: what a call does to a range of addresses.
 //! - [`recording`]: the `.rpb` file.
 //! - [`Status`]: what a running trace has open. [`Visitor`]: the ids and times inside an event.
-//! - [`arguments`] and [`names`]: turning recorded values into text.
+//! - [`arguments`] and [`names`]: turning recorded values into text. [`command_lines`]: hiding secrets.
 //!
 //! These types are the file format. A variant is only ever added at the end of its enum. A field
 //! is added only as an extension, which `recording` describes.
@@ -14,6 +14,7 @@
 mod activity;
 pub mod arguments;
 mod claims;
+pub mod command_lines;
 mod commands;
 mod coverage;
 mod cpu;

@@ -1,39 +1,10 @@
 //! Kernel names, and text from a traced process on its way to a terminal.
 
-use cpp_demangle::{DemangleOptions, Symbol};
-
-/// A few hundred mangled bytes can stand for gigabytes of text.
-const MAX_DEMANGLED_BYTES: usize = 64 << 10;
-const MAX_GROWTH: usize = 32;
-
-struct Bounded(String, usize);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > self.1 { Err(std::fmt::Error) } else { Ok(()) }
-    }
-}
-
-fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
-    let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
-    let mut text = Bounded(String::new(), MAX_DEMANGLED_BYTES.min(symbol.len() * MAX_GROWTH));
-    // Without the prefix, a kernel called `f` or `i` would be read as the name of a type.
-    let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()).flatten();
-    match parsed.map(|parsed| parsed.structured_demangle(&mut text, options)) {
-        Some(Ok(())) => text.0,
-        _ => symbol.to_owned(),
-    }
-}
-
-/// `void ns::gemm<float>(float*, int)`
-pub fn demangled(symbol: &str) -> String {
-    demangle_with(symbol, &DemangleOptions::new())
-}
+pub use rocprof_bpf_demangle::demangled;
 
 /// `gemm`
 pub fn truncated(symbol: &str) -> String {
-    let name = demangle_with(symbol, &DemangleOptions::new().no_params().no_return_type());
+    let name = rocprof_bpf_demangle::without_signature(symbol);
     let mut depth = 0usize;
     let outside_brackets: String = name
         .chars()

@@ -22,6 +22,9 @@ pub struct Status {
     pub retired_stacks: Vec<StackId>,
     /// The bytes that each process with the shim holds on each agent.
     pub memory: Vec<(ProcessId, AgentId, u64)>,
+    /// Until when each of these queues of a process ran none of its unfinished kernels, because it
+    /// was waiting for an event, a copy or the host.
+    pub queue_waits: Vec<(ProcessId, u32, Time)>,
     /// Calls since the last status that were counted in the kernel, and so have no events.
     pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
 }

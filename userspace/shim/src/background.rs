@@ -52,6 +52,7 @@ fn round(next_repeat: &mut u64) -> bool {
     let is_busy = queues::collect_finished();
     if is_busy && outlet::is_active() {
         signal_pool::top_up();
+        queues::record_waits(now);
     }
     let oldest_held = registry::all().filter_map(Queue::holding_since).min();
     outlet::flush_until(oldest_held.map_or(now, |oldest| oldest.min(now)));

@@ -107,6 +107,7 @@ impl Remark<'_> {
                 Paused
                     | OutsidePeriod
                     | FilteredOut
+                    | Damaged
                     | NotKept { .. }
                     | PlainQueues
                     | SecondRuntime

@@ -15,7 +15,7 @@ fn queue_of(activity: &Activity<'_>) -> Option<Queue> {
 }
 
 /// A kernel has no start until it has ended. The oldest on each queue is taken to have run since it
-/// was submitted, or since the one before it ended. The rest are waiting for it.
+/// was submitted, since the one before it ended, or since its queue last waited. The rest are waiting for it.
 #[derive(Default)]
 pub struct RunningKernels {
     last_ends: FxHashMap<Queue, Time>,
@@ -42,9 +42,13 @@ impl RunningKernels {
                 oldest.insert(queue, activity);
             }
         }
+        let waits =
+            status.queue_waits.iter().map(|(process, queue, until)| ((*process, *queue), *until));
+        let waits: FxHashMap<_, _> = waits.collect();
         let running = oldest.into_iter().filter_map(|(queue, kernel)| {
-            let since =
-                kernel.span.start.max(self.last_ends.get(&queue).copied().unwrap_or_default());
+            let (process, _, number) = queue;
+            let earlier = self.last_ends.get(&queue).max(waits.get(&(process, number)));
+            let since = kernel.span.start.max(earlier.copied().unwrap_or_default());
             (since < status.settled()).then(|| (kernel, Span::between(since, status.settled())))
         });
         running.collect()

@@ -21,7 +21,7 @@ struct Anyone;
 
 impl Source for Anyone {
     fn describe(&mut self, _: &ThreadSeen) -> Verdict {
-        Verdict::Wanted(Description { shim: Some(ShimKind::OnQueues), ..Description::default() })
+        Verdict::Wanted(Description { shim: Some(ShimKind::Current), ..Description::default() })
     }
 
     fn may_want(&self, _: u32) -> bool {

@@ -8,6 +8,7 @@ mod export;
 mod fleet;
 mod lifetime;
 mod llama;
+mod planted;
 mod resources;
 mod samples;
 mod table;
@@ -17,7 +18,7 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 14] = [
     ("calls", calls::run),
     ("launches", dispatches::launches),
     ("llama", llama::run),
@@ -27,6 +28,8 @@ const PARTS: [(&str, Part); 12] = [
     ("lifetime", lifetime::run),
     ("export", export::run),
     ("report", export::report),
+    ("findings", planted::findings),
+    ("gate", planted::gate),
     ("fleet", fleet::run),
     ("soak", lifetime::soak),
     ("agent-soak", fleet::soak),

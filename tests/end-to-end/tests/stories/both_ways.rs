@@ -83,7 +83,11 @@ fn assert_same<T: PartialEq + std::fmt::Debug>(
     probed: impl IntoIterator<Item = T>,
 ) {
     let [own, probed] = [Vec::from_iter(own), Vec::from_iter(probed)];
-    own.iter().zip(&probed).for_each(|(own, probed)| assert_eq!(own, probed));
+    if let Some(place) = own.iter().zip(&probed).position(|(own, probed)| own != probed) {
+        let around =
+            |all: &[T]| format!("{:#?}", &all[place.saturating_sub(2)..all.len().min(place + 3)]);
+        panic!("in the process: {}\nby uprobes: {}", around(&own), around(&probed));
+    }
     assert_eq!(own.len(), probed.len());
 }
 

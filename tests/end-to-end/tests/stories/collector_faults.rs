@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use end_to_end::{Agent, Rocm, Running, Stage, Witness, device_log};
-use rocprof_bpf_model::{GapReason, Time};
+use rocprof_bpf_model::{Event, GapReason, Time};
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use testbed::paths;
 
@@ -51,9 +51,10 @@ fn it_is_stopped_for_ten_seconds() {
     let mut scene = Scene::new();
     let tracer = scene.stage.start_tracing("--all-processes -r -f rpb -o stopped");
     // The job ends while the collector is stopped, so the collector must have heard of it by then.
-    std::thread::sleep(Duration::from_millis(300));
+    scene.stage.wait_until_recorded("stopped", |event| matches!(event, Event::Process(_)));
     tracer.signal(Signal::STOP);
     scene.run_job();
+    // This waits for nothing. It is the fault itself, and outlasts each timeout of the collector's.
     std::thread::sleep(Duration::from_secs(10));
     tracer.signal(Signal::CONT);
     tracer.interrupt();
@@ -114,7 +115,8 @@ fn its_disk_fills() {
 #[test]
 fn it_runs_out_of_descriptors() {
     let mut scene = Scene::new();
-    let tracer = scene.stage.start_tracing("--all-processes -r -f rpb -o starved");
+    let mut tracer =
+        scene.stage.start_tracing("--all-processes -r -f rpb -o starved --log-level info");
     let (pid, limit) =
         (Pid::from_raw(tracer.pid() as i32), rustix::process::getrlimit(Resource::Nofile));
     let before = prlimit(pid, Resource::Nofile, Rlimit { current: Some(0), ..limit }).unwrap();
@@ -125,11 +127,13 @@ fn it_runs_out_of_descriptors() {
         &mut scene.stage.workload(&format!("@loads_late {}", copy.display())),
         "loaded",
     );
-    std::thread::sleep(Duration::from_millis(1500));
+    tracer.wait_until("its complaint", |it| it.stderr().contains("libamdhip64-0.so"));
     prlimit(pid, Resource::Nofile, before).unwrap();
     late.finish().succeeded();
     let said = tracer.interrupt().stderr;
-    assert!(said.contains("libamdhip64-0.so") && said.contains("Too many open files"), "{said}");
+    let warning =
+        said.lines().find(|it| it.starts_with("warning") && it.contains("libamdhip64-0.so"));
+    assert!(warning.is_some_and(|line| line.contains("Too many open files")), "{said}");
     assert_eq!(scene.stage.recording("starved").calls_to("hipLaunchKernel").len(), LAUNCHES);
     scene.witness.sees_the_probes_go();
 }
@@ -151,9 +155,14 @@ fn the_wall_clock_steps() {
     agent.wait_for("processes", |it| it == 1.0);
     job.resume();
     let logged = device_log::kernels(&stage, job.finish().succeeded().pid);
+    agent.wait_for("processes", |it| it == 0.0);
     for offset in ["+3600", "-3600"] {
         set_clock(offset);
-        std::thread::sleep(Duration::from_millis(1500));
+        // The agent goes round its loop under the new clock to see a process come and go.
+        let visitor = Running::paused_at(&mut stage.workload("@calls 1"), "ready");
+        agent.wait_for("processes", |it| it == 1.0);
+        visitor.finish().succeeded();
+        agent.wait_for("processes", |it| it == 0.0);
         Running::start(
             stage.tracer("dump --last 5m --state-dir node -f rpb -o stepped").envs(variables),
         )

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use anyhow::ensure;
 use end_to_end::{Agent, Rocm, Running, Stage, readers, servers::Prometheus};
 use rocprof_bpf_model::GapReason;
 use serde_json::Value;
@@ -74,86 +73,73 @@ fn each_event_is_in_every_format_and_malformed_lines_are_counted() {
 
 #[test]
 fn time_lost_to_evictions_is_not_blamed_on_the_job() {
-    end_to_end::despite_noise(|| {
-        let stage = stage();
-        stage.run("--cpu -f rpb rocpd -o evicted -- @disturbed evicted").succeeded();
-        let report = stage.answer("report evicted_results.rpb");
-        let faults = crate::reporting::faults_of_the_job(&stage, &report);
-        let finding = faults.first().copied().unwrap_or(&Value::Null);
-        ensure!(finding["kind"] == "evicted", "{:#}", report["findings"]);
-        assert_eq!(finding["count"], 10);
-        let sum = "select sum(end - start) as ns from gpu_events where event = 'eviction'";
-        let evicted_ns = readers::sqlite(&stage, "evicted", sum)[0]["ns"].as_u64().unwrap();
-        assert!(evicted_ns >= 400_000_000);
-        assert_eq!(
-            [&finding["cost_ns"], &report["accounts"][0]["uses_ns"]["evicted"]],
-            [evicted_ns; 2]
-        );
-        // Nothing is counted twice, however late the device itself was.
-        let findings = report["findings"].as_array().unwrap().iter();
-        let is_about_the_queue =
-            |it: &&Value| it["kind"] == "evicted" || it["kind"] == "queued_kernels";
-        let blamed: u64 =
-            findings.filter(is_about_the_queue).map(|it| it["cost_ns"].as_u64().unwrap()).sum();
-        let account = &report["accounts"][0];
-        let running = account["uses_ns"]["running"].as_u64().unwrap();
-        assert!(blamed + running <= account["length_ns"].as_u64().unwrap(), "{report:#}");
-        Ok(())
-    });
+    let stage = stage();
+    stage.run("--cpu -f rpb rocpd -o evicted -- @disturbed evicted").succeeded();
+    let report = stage.answer("report evicted_results.rpb");
+    let finding = crate::reporting::finding(&report, "evicted").unwrap();
+    assert_eq!(finding["count"], 10);
+    let sum = "select sum(end - start) as ns from gpu_events where event = 'eviction'";
+    let evicted_ns = readers::sqlite(&stage, "evicted", sum)[0]["ns"].as_u64().unwrap();
+    assert!(evicted_ns >= 400_000_000);
+    assert_eq!(
+        [&finding["cost_ns"], &report["accounts"][0]["uses_ns"]["evicted"]],
+        [evicted_ns; 2]
+    );
+    // Nothing is counted twice, however late the device itself was.
+    let findings = report["findings"].as_array().unwrap().iter();
+    let is_about_the_queue =
+        |it: &&Value| it["kind"] == "evicted" || it["kind"] == "queued_kernels";
+    let blamed: u64 =
+        findings.filter(is_about_the_queue).map(|it| it["cost_ns"].as_u64().unwrap()).sum();
+    let account = &report["accounts"][0];
+    let running = account["uses_ns"]["running"].as_u64().unwrap();
+    assert!(blamed + running <= account["length_ns"].as_u64().unwrap(), "{report:#}");
 }
 
 #[test]
 fn a_clock_that_falls_is_a_finding_and_a_counter_and_a_missing_file_is_named() {
-    end_to_end::despite_noise(|| {
-        let stage = stage();
-        let run = |name: &str, hertz: &str| {
-            let mut job = Running::paused_at(
-                &mut stage.tracer(&format!("--gpu-state -o {name} -- @disturbed")),
-                "ready",
-            );
-            job.resume();
-            job.wait_for_stdout("half");
-            fs::write(stage.path("clock"), hertz).unwrap();
-            fs::rename(stage.path("clock"), stage.gpu_file("hwmon/hwmon3/freq1_input")).unwrap();
-            (job.finish().succeeded(), stage.answer(&format!("report {name}_results.rpb")))
-        };
-        assert!(!kinds(&run("steady", "1725000000").1).contains(&"slow_clock"));
-        fs::remove_file(stage.gpu_file("hwmon/hwmon3/freq2_input")).unwrap();
-        let (finished, report) = run("falling", "862500000");
-        assert!(finished.stderr.contains("0000:43:00.0/hwmon/hwmon3/freq2_input"), "{finished:?}");
-        ensure!(kinds(&report).first() == Some(&"slow_clock"), "{report:#}");
-        assert!(
-            report["findings"][0]["evidence"]
-                .as_str()
-                .unwrap()
-                .contains("from 1725 MHz to 862 MHz")
+    let stage = stage();
+    let run = |name: &str, hertz: &str| {
+        let mut job = Running::paused_at(
+            &mut stage.tracer(&format!("--gpu-state -o {name} -- @disturbed")),
+            "ready",
         );
-        let query = "select t.name, min(value), max(value) from counter join counter_track t on t.id = track_id \
+        job.resume();
+        job.wait_for_stdout("half");
+        fs::write(stage.path("clock"), hertz).unwrap();
+        fs::rename(stage.path("clock"), stage.gpu_file("hwmon/hwmon3/freq1_input")).unwrap();
+        (job.finish().succeeded(), stage.answer(&format!("report {name}_results.rpb")))
+    };
+    assert!(!kinds(&run("steady", "1725000000").1).contains(&"slow_clock"));
+    fs::remove_file(stage.gpu_file("hwmon/hwmon3/freq2_input")).unwrap();
+    let (finished, report) = run("falling", "862500000");
+    assert!(finished.stderr.contains("0000:43:00.0/hwmon/hwmon3/freq2_input"), "{finished:?}");
+    let slow = crate::reporting::finding(&report, "slow_clock").unwrap();
+    assert!(slow["evidence"].as_str().unwrap().contains("from 1725 MHz to 862 MHz"));
+    let query = "select t.name, min(value), max(value) from counter join counter_track t on t.id = track_id \
                  where t.name like 'GPU 0 %' group by t.name order by 3 desc";
-        let [counters] = readers::perfetto(&stage, "falling", [query]);
-        let ranges: Vec<_> = counters
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|row| [&row[1], &row[2]].map(|it| it.as_f64().unwrap() as u64))
-            .collect();
-        assert_eq!(
-            ranges,
-            [
-                [862_500_000, 1_725_000_000],
-                [1 << 30; 2],
-                [10 << 20; 2],
-                [225; 2],
-                [71; 2],
-                [3; 2],
-                [0; 2]
-            ]
-        );
+    let [counters] = readers::perfetto(&stage, "falling", [query]);
+    let ranges: Vec<_> = counters
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| [&row[1], &row[2]].map(|it| it.as_f64().unwrap() as u64))
+        .collect();
+    assert_eq!(
+        ranges,
+        [
+            [862_500_000, 1_725_000_000],
+            [1 << 30; 2],
+            [10 << 20; 2],
+            [225; 2],
+            [71; 2],
+            [3; 2],
+            [0; 2]
+        ]
+    );
 
-        let top = stage.run("top --once").succeeded().stdout;
-        assert!(top.contains("10.0 MiB of 1.00 GiB") && top.contains("225 W"), "{top}");
-        Ok(())
-    });
+    let top = stage.run("top --once").succeeded().stdout;
+    assert!(top.contains("10.0 MiB of 1.00 GiB") && top.contains("225 W"), "{top}");
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Writing files: each appears whole or not at all, whatever interrupts it.
 
-use std::{ffi::OsStr, fs, process::Command};
+use std::{ffi::OsStr, fs, os::unix::process::CommandExt, process::Command};
 
-use end_to_end::{Rocm, Running, Stage};
+use end_to_end::{Rocm, Running, Stage, readers};
+use rocprof_bpf_model::GapReason;
 use rustix::process::Signal;
 use stream_builder::{Stream, US};
 use testbed::paths;
@@ -119,4 +120,64 @@ fn a_percent_sign_in_a_folders_name_stays_and_a_likely_typo_is_named() {
     stage.run("convert short.rpb -d 50%_vs_75% -o job").succeeded();
     assert_eq!(stage.list("50%_vs_75%"), ["job_results.pftrace"]);
     stage.run("convert short.rpb -d p/%pid").refused(2, "%pid%");
+}
+
+#[test]
+fn one_flipped_bit_costs_one_chunk_and_is_called_damage() {
+    const CALLS: u64 = 400_000;
+    let stage = Stage::new(Rocm::main());
+    write_recording(&stage, "long.rpb", CALLS);
+    let mut bytes = fs::read(stage.path("long.rpb")).unwrap();
+    let place = bytes.len() / 20;
+    bytes[place] ^= 4;
+    fs::write(stage.path("long.rpb"), bytes).unwrap();
+    let said = stage.run("convert long.rpb --process job -f rpb -o saved").succeeded().stderr;
+    assert!(said.contains("damaged") && !said.contains("cut short"), "{said}");
+    let saved = stage.recording("saved");
+    assert!((CALLS * 3 / 4..CALLS).contains(&(saved.calls.len() as u64)), "{}", saved.calls.len());
+    assert_eq!(saved.gaps, [GapReason::Damaged, GapReason::FilteredOut]);
+}
+
+/// As Lustre answers when it is mounted without `flock`.
+fn refuse_locks() -> std::io::Result<()> {
+    let step = |code: u32, k: u32, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
+    let skip =
+        |value, if_equal, if_not| step(libc::BPF_JMP | libc::BPF_JEQ, value, if_equal, if_not);
+    let mut filter = [
+        load(0),
+        skip(libc::SYS_flock as u32, 4, 0),
+        skip(libc::SYS_fcntl as u32, 0, 4),
+        // The second argument.
+        load(24),
+        skip(libc::F_SETLK as u32, 1, 0),
+        skip(libc::F_GETLK as u32, 0, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOLCK as u32, 0, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the program is valid, and the kernel copies it.
+    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
+#[test]
+fn a_database_is_written_on_a_file_system_without_locks() {
+    let stage = Stage::new(Rocm::main());
+    let mut launch = stage.tracer("-f rocpd -o run -- @hello");
+    // SAFETY: it makes one system call, and allocates nothing.
+    unsafe { launch.pre_exec(refuse_locks) };
+    Running::start(&mut launch).finish().succeeded();
+    assert_eq!(readers::sqlite(&stage, "run", "select name from kernels").len(), 1);
+}
+
+#[test]
+fn recordings_are_read_with_little_address_space() {
+    let stage = Stage::new(Rocm::main());
+    stage.run("-f rpb -o run -- @faults steps").succeeded();
+    let stage = stage.through("prlimit --as=150000000");
+    stage.run("report run_results.rpb --html page.html").succeeded();
+    stage.run("convert run_results.rpb -f csv json pftrace rocpd").succeeded();
 }

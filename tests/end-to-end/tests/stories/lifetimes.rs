@@ -46,3 +46,14 @@ fn a_graph_is_captured_from_two_streams() {
 fn kernels_run_on_the_cooperative_queue() {
     ends_as_it_does_untraced("cooperates");
 }
+
+/// HIP 7 races with itself at such an exit, so this is of an earlier release.
+#[test]
+fn a_job_that_exits_straight_after_a_wait_is_traced_whole() {
+    let stage = Stage::new(Rocm::V6_3).hasty();
+    for tracer in ["in-process"; 18].into_iter().chain(["uprobes"; 2]) {
+        let said = stage.run(&format!("--calls {tracer} -f rpb -o run -- @hello")).succeeded();
+        assert!(!said.stderr.contains("warning"), "{said:?}");
+        assert_eq!(stage.recording("run").complete().dispatches.len(), 1);
+    }
+}

@@ -72,6 +72,11 @@ fn kernels_can_be_named_after_their_range_without_tracing_markers() {
     assert_eq!(found, [(("run/iteration", "1"), 500), (("run/iteration", "2"), 500)].into());
     assert_eq!(end_to_end::counts(rows.iter().map(|row| &row["Correlation_Id"])).len(), 1000);
     assert!(!stage.path("renamed_marker_api_trace.csv").exists());
+
+    stage.run("--kernel-trace --kernel-rename -f csv -o started -- @started_range").succeeded();
+    let rows = readers::csv(&stage, "started_kernel_trace.csv");
+    let are_renamed = Vec::from_iter(rows.iter().map(|row| row["Kernel_Name"] == "started"));
+    assert_eq!(are_renamed, [false, true, true, false]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Runs each line of `published_lines.txt` on ROCm 7.2, as an ordinary user.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use end_to_end::{Running, Stage};
 use testbed::applications;
@@ -19,11 +19,11 @@ fn run(stage: &Stage, flags: &str, application: &str) {
         tracer(&format!("{flags} -- {application}")).finish().succeeded();
         return;
     }
-    let job = Running::paused_at(&mut stage.workload_with_shim(application), "running");
+    let mut job = Running::paused_at(&mut stage.workload_with_shim(application), "running");
     let mut attached = tracer(&flags.replace("PID", &job.pid().to_string()));
     attached.wait_for_stderr("tracing");
     if !flags.contains("--attach-duration-msec") {
-        std::thread::sleep(Duration::from_millis(300));
+        end_to_end::device_log::wait_for_more(stage, &mut job, 100);
         attached.type_in("\n");
     }
     attached.finish().succeeded();

@@ -128,8 +128,8 @@ fn the_2026_dialect_writes_json_and_rocpd_as_amds_readers_want_them() {
     let freed = trace.argument(trace.calls_to("hipFree")[0], "ptr");
     let freed = format!("0x{:0>16}", freed.trim_start_matches("0x"));
     let of_it = memory.iter().filter(|record| record["address"] == freed);
-    let have_agents: Vec<_> = of_it.map(|record| record["agent_id"]["handle"] != 0).collect();
-    assert_eq!(have_agents, [true, false]);
+    let described = of_it.map(|it| [it["agent_id"]["handle"] != 0, it["allocation_size"] != 0]);
+    assert_eq!(Vec::from_iter(described), [[true; 2], [false; 2]]);
 
     let ask = |sql: &str| readers::sqlite(&stage, "out", sql);
     let gpu = &ask("select extdata from rocpd_info_agent where type = 'GPU'")[0]["extdata"];

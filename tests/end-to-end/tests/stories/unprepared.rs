@@ -1,6 +1,6 @@
 //! Jobs that were started without the shim: launches alone, and `--inject`.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use end_to_end::{Bursts, Recording, Rocm, Running, Stage, counts, device_log, on_each_rocm};
 use rocprof_bpf_model::{Direction, Event, GapReason, Level, Timing, WhyUntimed};
@@ -118,9 +118,9 @@ fn start_injecting(stage: &Stage, workload: &Running) -> Running {
 
 /// The job is busy throughout, so the trace has the first and last of its work in part.
 fn injection_gives_a_busy_job_the_devices_own_times(stage: Stage) {
-    let workload = steady(&stage, "sandbox");
+    let mut workload = steady(&stage, "sandbox");
     let tracer = start_injecting(&stage, &workload);
-    std::thread::sleep(Duration::from_millis(300));
+    device_log::wait_for_more(&stage, &mut workload, 1000);
     let run = workload.finish().succeeded();
     assert_eq!(run.stdout, "running\nright\n");
     tracer.finish().succeeded();
@@ -164,14 +164,13 @@ fn a_program_that_uses_hsa_alone_is_injected_too(stage: Stage) {
 #[test]
 fn many_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
     let stage = Stage::new(Rocm::main());
-    let workload = steady(&stage, "");
+    let mut workload = steady(&stage, "");
+    let pid = workload.pid();
     let mut first = start_injecting(&stage, &workload);
     first.wait_for_stderr("info: injected");
     first.interrupt();
-    let held = || {
-        ["fd", "task"]
-            .map(|it| fs::read_dir(format!("/proc/{}/{it}", workload.pid())).unwrap().count())
-    };
+    let held =
+        || ["fd", "task"].map(|it| fs::read_dir(format!("/proc/{pid}/{it}")).unwrap().count());
     let (before, mut timed) = (held(), 0);
     let rounds = std::env::var("TEST_ATTACHES").map_or(8, |count| count.parse().unwrap());
     for round in 0..rounds {
@@ -180,7 +179,7 @@ fn many_attaches_under_load_harm_nothing_and_leave_nothing_more_behind() {
             tracer.signal(Signal::KILL);
             continue;
         }
-        std::thread::sleep(Duration::from_millis(20));
+        device_log::wait_for_more(&stage, &mut workload, 100);
         tracer.interrupt();
         timed += stage
             .recording("late")
@@ -213,8 +212,7 @@ fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
             while !fs::read_to_string(&maps).unwrap().contains(sign) && !tracer.has_ended() {}
         }
         drop(tracer);
-        std::thread::sleep(Duration::from_millis(100));
-        assert!(!workload.has_ended());
+        device_log::wait_for_more(&stage, &mut workload, 100);
         assert_eq!(workload.finish().succeeded().stdout, "running\nright\n");
     }
 }
@@ -223,9 +221,10 @@ fn a_tracer_that_is_killed_while_it_injects_does_no_harm() {
 fn injection_leaves_another_tools_callback_and_the_jobs_signal_handlers_alone() {
     for (obstacle, last_words) in [("tool", "the other tool still hears"), ("signals", "right")] {
         let stage = Stage::new(Rocm::main());
-        let workload = steady(&stage, obstacle);
-        let tracer = start_injecting(&stage, &workload);
-        std::thread::sleep(Duration::from_millis(50));
+        let mut workload = steady(&stage, obstacle);
+        let mut tracer = start_injecting(&stage, &workload);
+        tracer.wait_for_stderr("info: injected");
+        device_log::wait_for_more(&stage, &mut workload, 100);
         assert_eq!(workload.finish().succeeded().stdout, format!("running\n{last_words}\n"));
         tracer.finish().succeeded();
         let trace = stage.recording("late").complete();
@@ -237,8 +236,8 @@ fn injection_leaves_another_tools_callback_and_the_jobs_signal_handlers_alone() 
 fn a_process_that_is_unsafe_to_inject_is_left_alone_with_the_reason() {
     let stage = Stage::new(Rocm::main());
     let workload = steady(&stage, "seccomp");
-    let tracer = start_injecting(&stage, &workload);
-    std::thread::sleep(Duration::from_millis(50));
+    let mut tracer = start_injecting(&stage, &workload);
+    tracer.wait_for_stderr("info: left process");
     let said = tracer.interrupt().stderr;
     let reason = "the shim was not injected: its seccomp filter forbids memfd_create";
     assert!(said.contains(reason) && !said.contains("add --inject"), "{said}");

@@ -159,10 +159,12 @@ fn a_job_that_may_make_no_large_file_is_traced_or_else_says_what_it_lacks() {
     let stage = stage();
     stage.run("-f rpb -o it -- /usr/bin/prlimit --fsize=10000000 @hello").succeeded();
     assert_has_hello(&stage, "10 MB");
-    stage.run("-f rpb -o it -- /usr/bin/prlimit --fsize=3000000 @hello").succeeded();
+    // ROCm itself cannot start under this limit, traced or not.
+    let limited = "/usr/bin/prlimit --fsize=3000000 @hello";
+    let plain = Running::start(&mut stage.workload(limited)).finish();
+    assert_eq!(stage.run(&format!("-f rpb -o it -- {limited}")).status, plain.status);
     let trace = stage.recording("it");
     assert!(is_not_wrapped(&trace.gaps, "ulimit -f"), "{:?}", trace.gaps);
-    assert_eq!(trace.dispatches.len(), 1);
 }
 
 #[test]

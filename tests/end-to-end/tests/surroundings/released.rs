@@ -1,11 +1,12 @@
-//! What the first release stored, and its shim, work with this one.
+//! What the first release stored works with this one, and its shim is never woken.
 
 use std::{path::PathBuf, process::Command};
 
 use end_to_end::{
-    Agent, Recording, Rocm, Running, Stage, device_log, readers,
+    Agent, Recording, Rocm, Running, Stage, readers,
     servers::{self, ClickHouse},
 };
+use rocprof_bpf_model::GapReason;
 use testbed::paths;
 
 /// Its shim can crash a job on ROCm 7.1 and later.
@@ -55,18 +56,15 @@ fn its_recording_gives_the_same_files() {
 }
 
 #[test]
-fn its_shim_is_traced_whole() {
+fn its_shim_is_left_asleep_and_the_trace_says_so() {
     let stage = Stage::new(ROCM);
     let job = Running::paused_at(&mut with_released_shim(&stage, "@streams 5"), "ready");
     let tracer = stage.start_tracing(&format!("--pid {} -f rpb -o mixed", job.pid()));
-    let pid = job.finish().succeeded().pid;
-    tracer.finish().succeeded();
-    let trace = stage.recording("mixed").complete();
-    let kernels = device_log::kernels(&stage, pid);
-    assert_eq!(gemms(&trace), 40);
-    for dispatch in &trace.dispatches {
-        assert!(kernels.iter().any(|kernel| kernel.ran_at(dispatch.timing)), "{dispatch:?}");
-    }
+    job.finish().succeeded();
+    assert!(tracer.finish().succeeded().stderr.contains("restart"));
+    let trace = stage.recording("mixed");
+    assert_eq!((&trace.gaps[..], gemms(&trace)), (&[GapReason::OutdatedShim][..], 0));
+    assert_eq!(trace.calls_to("hipLaunchKernel").len(), 80);
 }
 
 fn run_a_rank(stage: &Stage, agent: &mut Agent, steps: usize) {

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_model::Domain;
-use rocprof_bpf_view::{Interval, Spans, steps::Ending};
+use rocprof_bpf_view::{
+    Interval, Spans,
+    steps::{Ending, Step},
+};
 use serde::Serialize;
 
 use crate::{Profile, profile::Timeline};
@@ -42,12 +45,47 @@ impl Quantity {
 pub type Amounts = BTreeMap<Quantity, u64>;
 
 /// More steps would not make their medians any surer.
-const MAX_STEPS: usize = 4096;
+const MAX_SAMPLED_STEPS: usize = 4096;
+/// A run's steps are cut into so many stretches. How far those differ shows how its speed drifts.
+const STRETCHES: usize = 8;
+
+/// Steps that follow one another.
+#[derive(Default)]
+pub struct Steps {
+    pub count: usize,
+    pub wall_ns: f64,
+    gpu_ns: f64,
+    /// Some of those that hold no pause.
+    pub sample: Vec<Amounts>,
+}
+
+impl Steps {
+    fn of(timeline: &Timeline, steps: &[&Step], has_calls: bool) -> Self {
+        let unpaused = steps.iter().filter(|step| step.ending == Ending::Next);
+        let some = unpaused.step_by(steps.len().div_ceil(MAX_SAMPLED_STEPS).max(1));
+        Self {
+            count: steps.len(),
+            wall_ns: steps.iter().map(|step| step.ran.length() as f64).sum(),
+            gpu_ns: steps.iter().map(|step| step.kernel_ns as f64).sum(),
+            sample: some.map(|it| amounts(timeline, it.submitted, it.ran, has_calls)).collect(),
+        }
+    }
+
+    pub fn mean(&self, quantity: Quantity) -> Option<f64> {
+        let sum = match quantity {
+            Quantity::WallTime => self.wall_ns,
+            Quantity::GpuTime => self.gpu_ns,
+            _ => return None,
+        };
+        (self.count > 0).then(|| sum / self.count as f64)
+    }
+}
 
 pub struct Measures {
     pub of_run: Amounts,
-    /// Of the process with the most GPU time, in order.
-    pub of_steps: Vec<Amounts>,
+    /// Of the process with the most GPU time, after its warm-up.
+    pub all_steps: Steps,
+    pub stretches: Vec<Steps>,
     /// Every process that ran kernels began and ended within the recording.
     pub is_whole: bool,
     /// Kernels and copies that have GPU times, and those that lack them or were lost.
@@ -104,6 +142,12 @@ fn of_run(each: &[(&Timeline, Interval, Amounts)]) -> Amounts {
 }
 
 impl Measures {
+    /// Whether its steps are most of its time.
+    pub fn is_mostly_steps(&self) -> bool {
+        let wall_ns = self.of_run.get(&Quantity::WallTime);
+        wall_ns.is_some_and(|wall_ns| 2.0 * self.all_steps.wall_ns > *wall_ns as f64)
+    }
+
     pub fn of(profile: &mut Profile) -> Self {
         let has_calls = profile.view.definitions().start.domains.contains(Domain::HipRuntime);
         let timelines = profile.take_timelines();
@@ -113,15 +157,21 @@ impl Measures {
         });
         let each: Vec<_> = each.collect();
         let busiest = each.iter().max_by_key(|(.., amounts)| amounts[&Quantity::GpuTime]);
-        let of_steps = busiest.map(|(timeline, ..)| {
-            let steps = timeline.steps_ending_in(Ending::Next);
-            let some = steps.step_by(timeline.steps.len().div_ceil(MAX_STEPS).max(1));
-            some.map(|(_, step)| amounts(timeline, step.submitted, step.ran, has_calls)).collect()
-        });
+        let mut all_steps = Steps::default();
+        let mut stretches = Vec::new();
+        if let Some((timeline, ..)) = busiest {
+            let timed = [Ending::Next, Ending::Pause].map(|it| timeline.steps_ending_in(it));
+            let mut steps: Vec<_> = timed.into_iter().flatten().map(|(_, step)| step).collect();
+            steps.sort_by_key(|step| step.ran.start);
+            all_steps = Steps::of(timeline, &steps, has_calls);
+            let parts = steps.chunks(steps.len().div_ceil(STRETCHES).max(1));
+            stretches.extend(parts.map(|part| Steps::of(timeline, part, has_calls)));
+        }
         let work = timelines.iter().flat_map(|timeline| &timeline.host.work);
         Self {
             of_run: of_run(&each),
-            of_steps: of_steps.unwrap_or_default(),
+            all_steps,
+            stretches,
             is_whole: each.iter().all(|(it, ..)| it.host.began_in_trace && it.host.ended_in_trace),
             timed: work.filter(|work| work.gpu.is_some()).count() as u64,
             missing: profile.gathered.shortfalls.missing_work(),

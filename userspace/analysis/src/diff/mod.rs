@@ -1,10 +1,12 @@
-//! What became slower or faster between two runs.
+//! What became slower or faster between two sides, each of which is one run or several.
 //!
 //! - `totals`: wall time, GPU time, idle time and counts, from what `measures` takes of each run.
+//! - `noise`: how far those may differ by chance.
 //! - `names`: each kernel, call and marker range.
 
 mod measures;
 mod names;
+mod noise;
 mod totals;
 
 pub use measures::Quantity;
@@ -14,6 +16,7 @@ pub use totals::{Basis, Total};
 
 use crate::Profile;
 use measures::Measures;
+use names::NamedTimes;
 
 /// A run that lacks more of its work than this would seem faster than it was.
 const MAX_MISSING_SHARE: f64 = 0.01;
@@ -27,6 +30,31 @@ pub struct Diff {
     pub lacks_gpu_times: Option<String>,
     pub caveats_before: Vec<String>,
     pub caveats_after: Vec<String>,
+    pub runs_before: usize,
+    pub runs_after: usize,
+    /// Steps then say more surely what a whole run leaves open.
+    #[serde(skip)]
+    is_mostly_steps: bool,
+}
+
+/// What is kept of the runs of one version of a job.
+#[derive(Default)]
+pub struct Side {
+    runs: Vec<Measures>,
+    times: NamedTimes,
+    caveats: Vec<String>,
+}
+
+impl Side {
+    pub fn add(&mut self, mut run: Profile) {
+        self.runs.push(Measures::of(&mut run));
+        self.times.add(&run);
+        for caveat in run.caveats(None).all() {
+            if !self.caveats.contains(&caveat) {
+                self.caveats.push(caveat);
+            }
+        }
+    }
 }
 
 /// What `--fail-over` makes of a diff.
@@ -40,14 +68,20 @@ pub enum Gate {
     CannotJudge(String),
 }
 
-fn lack_of_gpu_times(runs: [&Measures; 2]) -> Option<String> {
-    let has_any = runs.iter().any(|run| run.timed > 0);
-    ["first", "second"].into_iter().zip(runs).filter(|_| has_any).find_map(|(which, run)| {
+fn lack_of_gpu_times(sides: [&[Measures]; 2]) -> Option<String> {
+    let runs = || sides.into_iter().flatten();
+    let has_any = runs().any(|run| run.timed > 0);
+    (1..).zip(runs()).filter(|_| has_any).find_map(|(number, run)| {
+        let which = match (number, runs().count()) {
+            (1, _) => "the first run".into(),
+            (2, _) => "the second run".into(),
+            (_, all) => format!("run {number} of {all}"),
+        };
         let all = run.timed.saturating_add(run.missing);
         match run.timed {
-            0 => Some(format!("the {which} run has no GPU times")),
+            0 => Some(format!("{which} has no GPU times")),
             _ if run.missing as f64 > MAX_MISSING_SHARE * all as f64 => Some(format!(
-                "{} of the {which} run's {all} kernels and copies were lost or have no GPU times",
+                "{} of {which}'s {all} kernels and copies were lost or have no GPU times",
                 run.missing
             )),
             _ => None,
@@ -56,19 +90,27 @@ fn lack_of_gpu_times(runs: [&Measures; 2]) -> Option<String> {
 }
 
 impl Diff {
-    pub fn of(mut runs: [Profile; 2]) -> Self {
-        let measures = runs.each_mut().map(Measures::of);
-        let [caveats_before, caveats_after] = runs.each_ref().map(|run| run.caveats(None).all());
-        let lacks_gpu_times = lack_of_gpu_times(measures.each_ref());
-        let mut by_name = ByName::of(runs.each_ref());
-        let mut totals = totals::of(&measures);
-        if lacks_gpu_times.is_some() || measures[0].timed == 0 {
+    pub fn of(before: Side, after: Side) -> Self {
+        let sides = [&before.runs[..], &after.runs[..]];
+        let lacks_gpu_times = lack_of_gpu_times(sides);
+        let mut by_name = ByName::of([&before.times, &after.times]);
+        let mut totals = totals::of(sides);
+        if lacks_gpu_times.is_some() || before.runs.iter().any(|run| run.timed == 0) {
             totals.retain(|total| !total.quantity.is_time());
             by_name
                 .changes
                 .retain(|change| change.kind != "kernel" || change.verdict != Verdict::Gone);
         }
-        Self { totals, by_name, lacks_gpu_times, caveats_before, caveats_after }
+        Self {
+            totals,
+            by_name,
+            lacks_gpu_times,
+            runs_before: before.runs.len(),
+            runs_after: after.runs.len(),
+            is_mostly_steps: sides.into_iter().flatten().all(Measures::is_mostly_steps),
+            caveats_before: before.caveats,
+            caveats_after: after.caveats,
+        }
     }
 
     /// `limit` is a share: 0.05 lets a run be a twentieth slower.
@@ -85,19 +127,12 @@ impl Diff {
         let named = |is_so: &dyn Fn(&Total) -> bool| -> Vec<_> {
             self.totals.iter().filter(|total| is_so(total)).map(Total::title).collect()
         };
-        let slower = named(&|total| total.is_gated && total.change - total.noise > limit);
-        // Steps say more surely what a whole run leaves open.
-        let has_steps = self.totals.iter().any(|total| total.per == Basis::Step);
-        let tells = |total: &Total| match total.quantity {
-            Quantity::WallTime | Quantity::GpuTime if has_steps => total.per == Basis::Step,
-            Quantity::WallTime | Quantity::GpuTime => total.is_gated,
-            Quantity::IdleTime
-            | Quantity::Kernels
-            | Quantity::GraphLaunches
-            | Quantity::Copies
-            | Quantity::Waits => false,
+        let slower = named(&|total| total.is_gated && total.is_over(limit));
+        let must_tell = |total: &Total| match total.per {
+            Basis::Run => total.is_gated && !self.is_mostly_steps,
+            _ => total.is_gated,
         };
-        let unsure = named(&|total| tells(total) && total.change + total.noise > limit);
+        let unsure = named(&|total| must_tell(total) && !total.is_within(limit));
         let is_slower =
             |change: &&Change| change.verdict == Verdict::Slower && change.change > limit;
         match self.by_name.changes.iter().filter(is_slower).count() {

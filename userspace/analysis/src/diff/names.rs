@@ -49,30 +49,50 @@ pub struct ByName {
 }
 
 type Times = BTreeMap<String, Summary>;
-
-fn kernels(profile: &Profile, by_grid: bool) -> Times {
-    let all = profile.kernel_times(by_grid).into_iter();
-    let named = all.filter_map(|((name, grid), times)| match grid {
-        Some([x, y, z]) => Some((format!("{name}{GRID}{x}x{y}x{z}"), times.summary())),
-        None => (!by_grid).then(|| (name.into(), times.summary())),
-    });
-    named.collect()
-}
+type Pooled = BTreeMap<String, Distribution>;
 
 const GRID: &str = " on a grid of ";
 
-fn calls(profile: &Profile) -> Times {
-    profile.call_times().into_iter().map(|(name, it)| (name.into(), it.summary())).collect()
+/// The durations of all runs of one side together, so that their spread includes that between runs.
+#[derive(Default)]
+pub struct NamedTimes {
+    runs: u64,
+    kernels: Pooled,
+    kernels_by_grid: Pooled,
+    calls: Pooled,
+    markers: Pooled,
 }
 
-fn markers(profile: &Profile) -> Times {
-    let mut all = Times::new();
-    for (name, by_process) in &profile.gathered.ranges {
-        let times: Distribution =
-            by_process.values().flatten().map(|range| range.interval.length()).collect();
-        all.insert(name.clone(), times.summary());
+impl NamedTimes {
+    pub fn add(&mut self, profile: &Profile) {
+        self.runs += 1;
+        for ((name, grid), times) in profile.kernel_times(true) {
+            self.kernels.entry(name.into()).or_default().merge(&times);
+            if let Some([x, y, z]) = grid {
+                let name = format!("{name}{GRID}{x}x{y}x{z}");
+                self.kernels_by_grid.entry(name).or_default().merge(&times);
+            }
+        }
+        for (name, times) in profile.call_times() {
+            self.calls.entry(name.into()).or_default().merge(&times);
+        }
+        for (name, by_process) in &profile.gathered.ranges {
+            let times = self.markers.entry(name.clone()).or_default();
+            for range in by_process.values().flatten() {
+                times.add(range.interval.length());
+            }
+        }
     }
-    all
+
+    /// Their counts and totals are those of one run.
+    fn summaries(&self, pooled: &Pooled) -> Times {
+        let of_a_run = |all: Summary| Summary {
+            count: all.count.div_ceil(self.runs),
+            total_ns: all.total_ns / self.runs,
+            ..all
+        };
+        pooled.iter().map(|(name, times)| (name.clone(), of_a_run(times.summary()))).collect()
+    }
 }
 
 fn judge(kind: &'static str, name: &str, before: Summary, after: Summary) -> Option<Change> {
@@ -134,17 +154,19 @@ impl ByName {
         remainders.any(|remainder| remainder.starts_with(GRID))
     }
 
-    pub fn of(runs: [&Profile; 2]) -> Self {
+    pub fn of(sides: [&NamedTimes; 2]) -> Self {
         let mut diff = Self::default();
-        diff.compare("kernel", &runs.map(|run| kernels(run, false)));
-        diff.compare("call", &runs.map(calls));
-        diff.compare("marker", &runs.map(markers));
+        diff.compare("kernel", &sides.map(|side| side.summaries(&side.kernels)));
+        diff.compare("call", &sides.map(|side| side.summaries(&side.calls)));
+        diff.compare("marker", &sides.map(|side| side.summaries(&side.markers)));
         // A kernel that runs at several sizes has a spread that would hide a change at any of them.
-        let mut of_grids = changes("kernel", &runs.map(|run| kernels(run, true)));
+        let mut of_grids =
+            changes("kernel", &sides.map(|side| side.summaries(&side.kernels_by_grid)));
         of_grids.retain(|change| change.change != 0.0 && !diff.has_kernel_of(&change.name.whole));
         diff.changes.append(&mut of_grids);
         diff.changes.sort_by(|one, other| other.cost_ns.abs().total_cmp(&one.cost_ns.abs()));
-        let names = Names::of_kernels_in(&runs);
+        let names =
+            Names::among(sides.iter().flat_map(|side| side.kernels.keys()).map(String::as_str));
         for Change { name, .. } in diff.changes.iter_mut().filter(|change| change.kind == "kernel")
         {
             let (kernel, grid) =

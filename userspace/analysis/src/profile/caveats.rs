@@ -26,10 +26,14 @@ enum Affects {
 fn affects(reason: &GapReason) -> Affects {
     use GapReason::*;
     match reason {
-        NoReturnProbes | ShadowStack | CallsNeedRoot | OverBudget { .. } | TooManyRanges { .. } => {
-            Affects::Calls
-        }
+        NoReturnProbes
+        | ShadowStack
+        | CallsNeedRoot
+        | ShimAlone
+        | OverBudget { .. }
+        | TooManyRanges { .. } => Affects::Calls,
         NoShim
+        | OutdatedShim
         | UnknownTable { .. }
         | UnsafeQueues { .. }
         | PlainQueues
@@ -70,6 +74,7 @@ fn affects(reason: &GapReason) -> Affects {
         | NotKept { .. }
         | OlderThanKept
         | CutShort
+        | Damaged
         | NotWrapped { .. }
         | UnknownEvents { .. } => Affects::Both,
     }

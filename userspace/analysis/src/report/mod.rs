@@ -210,7 +210,7 @@ impl Report {
                 bytes: sums.bytes,
                 total_ns: sums.nanoseconds,
             });
-        let names = &Names::of_kernels_in(&[profile]);
+        let names = &Names::of_kernels_in(profile);
         let kernels = profile.kernel_times(false).into_iter();
         let calls = profile.call_times().into_iter();
         let (gpus, occupancies) = gpus::all(&timelines, profile);

@@ -1,6 +1,6 @@
 //! `rocprof-bpf convert`
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{os::unix::fs::MetadataExt, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use rocprof_bpf_export::Files;
@@ -48,7 +48,10 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
         return Err(UsageError(message.into()).into());
     }
     let recording = Input::open(path, &filter)?.file;
-    let files = Files::new(invoker.through_sudo, false);
+    const READ_BY_GROUP_AND_OTHERS: u32 = 0o044;
+    let mode = std::fs::metadata(path)?.mode();
+    let is_private = mode & READ_BY_GROUP_AND_OTHERS != READ_BY_GROUP_AND_OTHERS;
+    let files = Files::new(invoker.through_sudo, is_private);
     let run = place::run_as_process(std::process::id(), Vec::new());
     let writer = Writer { request: &request, files: &files, invoker, run: &run };
     writer

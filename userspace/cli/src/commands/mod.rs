@@ -27,6 +27,7 @@ use anyhow::Result;
 use clap::{ArgAction, Command, CommandFactory, Parser, Subcommand};
 use rocprof_bpf_collector::code::helper as naming;
 use rocprof_bpf_inspect::decoding::helper as decoding;
+use rocprof_bpf_model::command_lines;
 use rocprof_bpf_symbols::{files, source_lines::SourceLines};
 
 use crate::{installation::oci_hook, invoker::Invoker, launch};
@@ -43,6 +44,9 @@ pub struct CommandLine<C: Subcommand = AnyCommand> {
     /// Print the version
     #[arg(short = 'v', short_alias = 'V', long, action = ArgAction::Version)]
     version: (),
+    /// Record and show whole command lines, which may hold secrets
+    #[arg(long, global = true)]
+    whole_command_lines: bool,
     #[command(flatten)]
     trace: trace::Arguments,
     #[command(subcommand)]
@@ -162,6 +166,9 @@ impl Internal {
 
 impl CommandLine {
     pub fn run(self) -> Result<ExitCode> {
+        if self.whole_command_lines {
+            command_lines::want_whole();
+        }
         match self.command {
             None => trace::run(&self.trace, Invoker::find()),
             Some(AnyCommand::Public(command)) => command.run(Invoker::find()),

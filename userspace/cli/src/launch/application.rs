@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rocprof_bpf_model::names::printable;
+use rocprof_bpf_model::{command_lines, names::printable};
 use rustix::{
     fs::{Access, access, getxattr},
     process::{Pid, getgid, getuid},
@@ -49,8 +49,11 @@ impl Application {
         }
     }
 
+    /// As a trace may show them.
     pub fn words(&self) -> Vec<String> {
-        self.words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+        let words =
+            Vec::from_iter(self.words.iter().map(|word| word.to_string_lossy().into_owned()));
+        if command_lines::are_wanted_whole() { words } else { command_lines::masked(&words) }
     }
 
     pub fn title(&self) -> String {

@@ -76,7 +76,8 @@ fn run_job(
     if !job.is_chosen_rank {
         return Ok((application.run_untraced(&invoker.environment)?, Ok(())));
     }
-    let files = Files::default();
+    // Nothing that is made from a recording is more readable than that, and it is its owner's alone.
+    let files = Files::new(None, job.output.keeps_recording);
     let libraries = embedded::unpack(invoker)?;
     let place = Place::prepare(
         &mut job.output,

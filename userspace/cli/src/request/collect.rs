@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use rocprof_bpf_collector::{Config, Period, Scope, Selection, Tracer, Wish};
-use rocprof_bpf_model::Domain;
+use rocprof_bpf_model::{Domain, command_lines};
 
 use super::{
     cooperation::Cooperation,
@@ -150,6 +150,7 @@ impl CollectRequest {
                 _ => Wish::No,
             },
             shim_to_inject: injects.then_some(embedded::SHIM),
+            keeps_whole_commands: command_lines::are_wanted_whole(),
             omits_chatty_calls: is_default,
             omits_registration: settings.is_on(Key::HipApi)
                 && ![Key::SysTrace, Key::HipTrace, Key::HipCompilerTrace]

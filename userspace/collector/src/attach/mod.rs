@@ -19,7 +19,7 @@ use std::{
 
 use rocprof_bpf_model::{GapReason, Span, Time};
 use rocprof_bpf_records::order::Order;
-use rocprof_bpf_symbols::library::{FIRST_INJECTED_SHIM_NAME, INJECTED_SHIM_NAME};
+use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -100,9 +100,7 @@ impl Attacher {
             Orders::new(order, !pids.is_empty()).map_err(Error::system("instruct the shim"))?;
         let orders = self.orders.insert(orders);
         pids.iter().try_for_each(|&pid| {
-            let is_usable = |found: &Found| {
-                found.library.is_shim() && !found.path.contains(FIRST_INJECTED_SHIM_NAME)
-            };
+            let is_usable = |found: &Found| found.library.is_shim();
             let shim = libraries::mapped_by(pid).into_iter().find(is_usable);
             let no_shim = || io::Error::other(format!("{}, or add --inject", error::NO_SHIM));
             let outcome = shim.ok_or_else(no_shim).and_then(|shim| orders.give(pid, &shim, probes));
@@ -149,6 +147,7 @@ impl Attacher {
     }
 
     fn failed(&mut self, pid: u32, path: &str, error: &io::Error) {
+        log::info!("could not probe {path}: {error}");
         let reason =
             GapReason::UnprobedLibrary { path: path.into(), pid, error: error.to_string() };
         self.shortfalls.push(Shortfall { pid: Some(pid), span: None, reason });

@@ -6,12 +6,16 @@ use std::{
     os::{fd::AsFd, unix::fs::FileExt},
 };
 
+use rocprof_bpf_model::GapReason;
 use rocprof_bpf_records::order::{EMIT_SYMBOL, ORDER_SYMBOL, Order, SEMAPHORE_SYMBOL};
 use rocprof_bpf_symbols::{elf::Elf, exports::Exports};
 
 use super::file::Audience;
 use crate::{
-    host::{libraries::Found, maps, unsent},
+    host::{
+        libraries::{self, Found},
+        maps, unsent,
+    },
     kernel::{Link, Probes, Program, Target},
     order::{self, EncodedOrder},
 };
@@ -38,14 +42,16 @@ impl Orders {
         let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
         let elf = Elf::new(shim.open()?).map_err(io::Error::other)?;
         let exports = Exports::of(&elf).map_err(io::Error::other)?;
-        let too_old =
-            || io::Error::other("its shim is too old: restart it with this release's `shim-env`");
+        if libraries::is_outdated_shim(&exports) {
+            return Err(io::Error::other(GapReason::OutdatedShim.to_string()));
+        }
+        let lacking = || io::Error::other("its shim takes no orders");
         let code = maps::code_of(pid).find(|it| it.inode == shim.inode);
         let bias = code
             .and_then(|mapping| elf.bias(mapping.addresses.start, mapping.offset))
             .ok_or(io::ErrorKind::NotFound)?;
         let address =
-            |name| exports.address_of(name).map(|it| it.wrapping_add(bias)).ok_or_else(too_old);
+            |name| exports.address_of(name).map(|it| it.wrapping_add(bias)).ok_or_else(lacking);
 
         let mut listeners = [0; 2];
         let is_known = self.has(pid);
@@ -58,7 +64,7 @@ impl Orders {
         memory.write_all_at(&self.order.rest, mailbox.wrapping_add(8))?;
         memory.write_all_at(&self.order.serial.to_le_bytes(), mailbox)?;
         if !is_known {
-            let probes = &[(exports.offset_of(EMIT_SYMBOL).ok_or_else(too_old)?, 0)];
+            let probes = &[(exports.offset_of(EMIT_SYMBOL).ok_or_else(lacking)?, 0)];
             let file = elf.file().as_fd();
             let semaphore = exports.offset_of(SEMAPHORE_SYMBOL);
             let link = kernel.attach(

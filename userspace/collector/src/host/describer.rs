@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use rocprof_bpf_correlate::{Description, Occupants, ShimKind, Source, Verdict};
-use rocprof_bpf_model::{Agent, Time, label};
+use rocprof_bpf_model::{Agent, Time, command_lines, label};
 use rocprof_bpf_records::ring::ThreadSeen;
 use rocprof_bpf_symbols::library::INJECTED_SHIM_NAME;
 use rustc_hash::FxHashMap;
 
 use super::{
-    libraries, occupants, process,
+    libraries::{self, Found},
+    occupants, process,
     unsent::{self, UnsentBatches},
     workload,
 };
-use crate::{Selection, kernel::now, selection::Candidate};
+use crate::{Config, Scope, Selection, kernel::now, selection::Candidate};
 
 const MAX_COMMAND_BYTES: u64 = 8 << 10;
 const MAX_REMEMBERED: usize = 8192;
@@ -28,7 +29,10 @@ struct Snapshot {
     description: Option<Description>,
 }
 
+type Hider = fn(&[String]) -> Vec<String>;
+
 pub struct Procfs {
+    hide_secrets: Option<Hider>,
     selection: Selection,
     roots: Vec<PathBuf>,
     /// Of each ROCm process, in case it or a fork of it ends before its first record is read.
@@ -48,17 +52,26 @@ pub fn clock_offset(pid: u32) -> Option<i64> {
 
 /// An injected shim counts only once it is at work, which is when it makes its shared memory.
 pub fn shim_of(pid: u32) -> Option<ShimKind> {
-    let libraries = libraries::mapped_by(pid);
-    let is_injected = libraries.iter().any(|library| library.path.contains(INJECTED_SHIM_NAME));
-    let injected =
-        || (is_injected && unsent::mapping_in(pid).is_some()).then_some(ShimKind::OnQueues);
-    libraries.iter().find_map(|library| ShimKind::of_file(&library.path)).or_else(injected)
+    let mut shims = libraries::mapped_by(pid);
+    shims.retain(|found| found.library.is_shim());
+    let is_at_work =
+        |shim: &Found| !shim.path.contains(INJECTED_SHIM_NAME) || unsent::mapping_in(pid).is_some();
+    match shims.iter().filter(|shim| is_at_work(shim)).map(Found::is_outdated_shim).min()? {
+        true => Some(ShimKind::Outdated),
+        false => Some(ShimKind::Current),
+    }
 }
 
 impl Procfs {
-    pub fn new(selection: Selection) -> Self {
+    pub fn new(config: &Config) -> Self {
+        let hide_secrets = match config.scope {
+            _ if config.keeps_whole_commands => None,
+            Scope::LaunchedBy(_) => Some(command_lines::masked as Hider),
+            Scope::Host | Scope::Processes(_) => Some(command_lines::shortened as Hider),
+        };
         Self {
-            selection,
+            hide_secrets,
+            selection: config.selection.clone(),
             roots: super::roots(),
             remembered: FxHashMap::default(),
             unsent: UnsentBatches::default(),
@@ -93,7 +106,13 @@ impl Procfs {
             labels: &labels,
         });
         let labels = labels.into_iter().map(|(key, value)| (key.into(), value)).collect();
-        let description = is_wanted.then_some(Description { command, labels, clock_offset, shim });
+        let description = is_wanted.then(|| Description {
+            keeps_whole_command: self.hide_secrets.is_none(),
+            command: self.hide_secrets.map(|hide| hide(&command)).unwrap_or(command),
+            labels,
+            clock_offset,
+            shim,
+        });
         Some(Snapshot { start_ticks, name: name.into(), ended: None, description })
     }
 
@@ -102,7 +121,7 @@ impl Procfs {
         if self.remembered.len() < MAX_REMEMBERED || self.remembered.contains_key(&pid) {
             let snapshot = self.snapshot(pid);
             let description = snapshot.as_ref().and_then(|known| known.description.as_ref());
-            if description.is_some_and(|description| description.shim.is_some()) {
+            if description.is_some_and(|description| description.shim == Some(ShimKind::Current)) {
                 self.hold_unsent_batch(pid);
             }
             self.remembered.extend(snapshot.map(|snapshot| (pid, snapshot)));

@@ -7,7 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rocprof_bpf_symbols::{files, library::Library};
+use rocprof_bpf_records::shim::JOIN_OUTCOME_SYMBOL;
+use rocprof_bpf_symbols::{elf::Elf, exports::Exports, files, library::Library};
 
 use super::maps;
 
@@ -23,9 +24,20 @@ pub struct Found {
     location: PathBuf,
 }
 
+/// That of release 0.1.0 can crash a job once it is woken. All later ones have this export.
+pub fn is_outdated_shim(shim: &Exports<'_>) -> bool {
+    shim.address_of(JOIN_OUTCOME_SYMBOL).is_none()
+}
+
 impl Found {
     pub fn open(&self) -> io::Result<File> {
         files::open_regular(&self.location)
+    }
+
+    /// One that cannot be read is not taken to be.
+    pub fn is_outdated_shim(&self) -> bool {
+        let elf = self.library.is_shim().then(|| Elf::new(self.open().ok()?).ok()).flatten();
+        elf.is_some_and(|elf| Exports::of(&elf).is_ok_and(|exports| is_outdated_shim(&exports)))
     }
 }
 
@@ -44,7 +56,7 @@ pub fn has_rocr(pid: u32) -> bool {
 }
 
 pub fn has_shim(pid: u32) -> bool {
-    mapped_by(pid).iter().any(|found| found.library.is_shim())
+    mapped_by(pid).iter().any(|found| found.library.is_shim() && !found.is_outdated_shim())
 }
 
 pub fn in_folder(folder: &Path) -> Vec<Found> {

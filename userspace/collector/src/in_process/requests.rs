@@ -84,7 +84,7 @@ impl InProcess {
             return;
         }
         pipeline.correlator.source.preview(pid);
-        pipeline.correlator.shim_mapped(pid, ShimKind::OnQueues);
+        pipeline.correlator.shim_mapped(pid, ShimKind::Current);
         let no_outbox = || io::Error::other("its shim could make no shared memory of 2 MiB");
         let outcome = unsent::mapping_in(pid)
             .ok_or_else(no_outbox)

@@ -2,39 +2,45 @@
 
 use std::{io, time::Duration};
 
-use rocprof_bpf_correlate::Source;
+use rocprof_bpf_correlate::{ShimKind, Source};
 use rocprof_bpf_model::{Domain, GapReason, Span, Time};
 use rocprof_bpf_records::ring::kind;
 
 use super::{InProcess, client::Outlet};
 use crate::{
     Error, Scope, error,
-    host::{libraries, process, unsent},
+    host::{describer, libraries, process, unsent},
     kernel::now,
     pipeline::Pipeline,
 };
 
 /// A dormant shim looks for listeners ten times a second.
 const LONGEST_WAKING_NS: u64 = 300_000_000;
+const UNLISTED: &str =
+    "its shim keeps no descriptor, since its limits are tight or Linux is older than 5.9: use sudo";
 const LATE: &str = "its shim was found only after it had started";
 
 fn why_no_outbox(pid: u32) -> io::Error {
     if let Err(error) = std::fs::File::open(format!("/proc/{pid}/maps")) {
         return io::Error::other(format!("it is not yours to look into ({error}): use sudo"));
     }
-    match libraries::has_shim(pid) {
-        true => io::Error::other(
-            "its shim is too old: restart it with this release's `shim-env`, or use sudo",
-        ),
-        false => io::Error::other(format!("{}, or use sudo", error::NO_SHIM)),
-    }
+    io::Error::other(match describer::shim_of(pid) {
+        Some(ShimKind::Outdated) => GapReason::OutdatedShim.to_string(),
+        Some(ShimKind::Current) => {
+            "its shim has no shared memory: it is only starting, or `ulimit -f` is too low".into()
+        }
+        None => format!("{}, or use sudo", error::NO_SHIM),
+    })
 }
 
 impl InProcess {
     fn listen_to_running(&mut self, pid: u32) -> io::Result<()> {
         let mapping = unsent::mapping_in(pid).ok_or_else(|| why_no_outbox(pid))?;
         self.admit(pid, 0);
-        self.listen(pid, &mapping)
+        self.listen(pid, &mapping).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => io::Error::other(UNLISTED),
+            _ => error,
+        })
     }
 
     /// Those in scope that have ROCr loaded. Another user's do not show that.
@@ -104,7 +110,11 @@ impl InProcess {
                 );
             }
             if wants_calls {
-                pipeline.shortfall(pid, GapReason::CallsNeedRoot);
+                let is_root = rustix::process::geteuid().is_root();
+                pipeline.shortfall(
+                    pid,
+                    if is_root { GapReason::ShimAlone } else { GapReason::CallsNeedRoot },
+                );
             }
         }
         Ok(())

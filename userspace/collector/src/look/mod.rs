@@ -17,7 +17,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 use bytemuck::Pod;
 pub(crate) use earlier::EarlierKernels;
 pub use queues::{Queue, Unfinished};
-use rocprof_bpf_model::{Process, SystemId};
+use rocprof_bpf_model::{Process, SystemId, command_lines};
 use rocprof_bpf_symbols::{exports::Exports, library::Library};
 pub use threads::Thread;
 
@@ -51,14 +51,17 @@ impl Subject {
         let pid = self.pid;
         let uid = process::status(self.pid, "Uid").unwrap_or(0);
         let labels = workload::labels(pid, uid, &host::roots()).into_iter();
+        let line = process::read(pid, "cmdline", 4096);
+        let words = Vec::from_iter(line.split_terminator('\0').map(String::from));
         Process {
             pid: SystemId { host: pid, inner: pid },
             uid,
             name: process::read(pid, "comm", 64).trim_end().into(),
-            command: process::read(pid, "cmdline", 4096)
-                .split_terminator('\0')
-                .map(String::from)
-                .collect(),
+            command: if command_lines::are_wanted_whole() {
+                words
+            } else {
+                command_lines::shortened(&words)
+            },
             labels: labels.map(|(key, value)| (key.into(), value)).collect(),
             ..Process::default()
         }

@@ -3,7 +3,7 @@
 //! An AMD GPU keeps a packet's slot until the packet is complete, so a queue's read index is at the
 //! oldest unfinished one. The shim lists the queues that the job holds.
 //!
-//! A job may hold intercept queues instead: those of another tool, or of the shim of release 0.1.0.
+//! A job may hold the intercept queues of another tool instead.
 //! Each only forwards to the GPU's own, which ROCr does not give out, so that is found by following
 //! pointers.
 

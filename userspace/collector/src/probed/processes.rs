@@ -1,11 +1,13 @@
 //! Keeps up with what processes map, and does what correlating asks of the probes.
 
-use rocprof_bpf_correlate::{Request, ShimKind};
+use rocprof_bpf_correlate::Request;
 use rocprof_bpf_model::{GapReason, Span, Time};
 use rustc_hash::FxHashSet;
 
 use super::Probed;
-use crate::{attach::Shortfall, inject::Injector, kernel::now, pipeline::Pipeline};
+use crate::{
+    attach::Shortfall, host::describer, inject::Injector, kernel::now, pipeline::Pipeline,
+};
 
 impl Probed {
     pub(super) fn follow_mappings(&mut self, pipeline: &mut Pipeline<'_>) {
@@ -16,7 +18,9 @@ impl Probed {
             changed.insert(mapped.pid);
             if mapped.library.is_some() && self.attacher.is_in_scope(mapped.pid) {
                 // Before it is probed, and so before it can report anything.
-                if let Some(kind) = ShimKind::of_file(&mapped.path) {
+                if mapped.library.is_some_and(|library| library.is_shim())
+                    && let Some(kind) = describer::shim_of(mapped.pid)
+                {
                     pipeline.correlator.shim_mapped(mapped.pid, kind);
                 }
                 newly_rocm.insert(mapped.pid);

@@ -2,7 +2,6 @@
 
 use rocprof_bpf_model::{Coverage, Domain, Event, GapReason, Level, Loss, ProcessId, Span, Time};
 use rocprof_bpf_records::ring::Losses;
-use rocprof_bpf_symbols::actions::Action;
 
 use crate::{function::TracedFunction, output::Output};
 
@@ -17,8 +16,6 @@ pub struct Counts {
     /// Kernels that are known only from their launch calls.
     pub described_launches: u64,
     pub undescribed_launches: u64,
-    /// Graph launches and copies that HIP has yet to report. HIP 6.4 never reports some graphs.
-    pub unreported_calls: u64,
     pub stacks_lost: u64,
     /// Of the driver's.
     pub malformed_lines: u64,
@@ -29,9 +26,9 @@ pub struct Shortfalls {
     pub counts: Counts,
     pub uses_runtime: bool,
     pub has_had_shim: bool,
-    /// With which its shim failed to read the driver's events, or zero. An old shim does not say.
-    pub driver_error: Option<i32>,
-    has_submitted: bool,
+    /// With which its shim failed to read the driver's events, or zero.
+    pub driver_error: i32,
+    pub has_outdated_shim: bool,
     lasting_gaps: Vec<GapReason>,
     /// The source's own totals, as far as they have been passed on.
     source_losses: Losses,
@@ -46,8 +43,8 @@ impl Shortfalls {
             counts: Counts::default(),
             uses_runtime: false,
             has_had_shim: false,
-            driver_error: None,
-            has_submitted: false,
+            driver_error: 0,
+            has_outdated_shim: false,
             lasting_gaps: Vec::new(),
             source_losses: Losses::default(),
             unwritten_loss: None,
@@ -59,11 +56,6 @@ impl Shortfalls {
         let domain = function.definition.domain;
         self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
         self.counts.launch_calls += u64::from(function.signature.launches && succeeded);
-        self.has_submitted |= function.signature.action.is_some_and(Action::submits);
-    }
-
-    pub fn has_submitted(&self) -> bool {
-        self.has_submitted
     }
 
     /// Counts a dispatch, and returns its number.
@@ -127,12 +119,9 @@ impl Shortfalls {
     }
 
     fn has_gpu_times(&self) -> bool {
-        use GapReason::{NewerShim, StoodDown, UnknownTable, UnsafeQueues};
+        use GapReason::{NewerShim, StoodDown, UnknownTable};
         let is_blind = |reason: &GapReason| {
-            matches!(
-                reason,
-                UnknownTable { .. } | UnsafeQueues { .. } | NewerShim { .. } | StoodDown
-            )
+            matches!(reason, UnknownTable { .. } | NewerShim { .. } | StoodDown)
         };
         self.has_had_shim && !self.lasting_gaps.iter().any(is_blind)
     }
@@ -149,18 +138,17 @@ impl Shortfalls {
     }
 
     fn why_no_driver_events(&self) -> Option<String> {
+        const EAGAIN: i32 = 11;
         const ENOTSUP: i32 = 95;
-        match self.driver_error {
-            Some(0) => None,
-            Some(ENOTSUP) => {
-                Some("the driver tells of evictions and pages only from Linux 6.0".into())
-            }
-            Some(error) => Some(format!(
+        Some(match self.driver_error {
+            0 => return None,
+            ENOTSUP => "the driver tells of evictions and pages only from Linux 6.0".into(),
+            EAGAIN => "the shim has no thread to read them on: the job's limits are tight, or Linux is older than 5.9".into(),
+            error => format!(
                 "the shim cannot read them from /dev/kfd: {}",
                 std::io::Error::from_raw_os_error(error)
-            )),
-            None => Some("its shim is too old: restart it with this release's `shim-env`".into()),
-        }
+            ),
+        })
     }
 
     /// Every gap that lasts as long as the process.
@@ -171,6 +159,7 @@ impl Shortfalls {
             reasons.iter().any(|reason| matches!(reason, GapReason::NotInjected { .. }));
         if output.traces_gpu() && !self.has_had_shim && self.uses_runtime && !is_explained {
             reasons.push(match output.injects {
+                _ if self.has_outdated_shim => GapReason::OutdatedShim,
                 true => GapReason::NotInjected { reason: NO_CHANCE_TO_INJECT.into() },
                 false => GapReason::NoShim,
             });
@@ -179,11 +168,8 @@ impl Shortfalls {
         if expects_kernels && counts.launch_calls > 0 && counts.dispatches == 0 {
             reasons.push(GapReason::NoDispatches { launches: counts.launch_calls });
         }
-        if counts.undescribed_launches > 0 {
+        if counts.undescribed_launches > 0 && !self.has_outdated_shim {
             reasons.push(GapReason::UndescribedLaunches { calls: counts.undescribed_launches });
-        }
-        if counts.unreported_calls > 0 {
-            reasons.push(GapReason::UnreportedCalls { calls: counts.unreported_calls });
         }
         if output.expects_driver_events && self.has_gpu_times() {
             reasons

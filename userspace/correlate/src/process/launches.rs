@@ -45,7 +45,7 @@ impl Launches {
     pub fn observe(
         &mut self,
         hip: &HipCall<'_>,
-        shim: &mut Shim,
+        shim: &Shim,
         timeline: &mut Timeline,
         output: &mut Output,
     ) {
@@ -55,8 +55,7 @@ impl Launches {
             self.next_injection = end.plus(INJECTION_RETRY_NS);
             output.requests.push(Request::Shim { pid: hip.process.pid.host });
         }
-        let is_captured =
-            self.captures.observe(hip.tid, hip.call, hip.function, &mut timeline.shortfalls);
+        let is_captured = self.captures.observe(hip.call, hip.function, &mut timeline.shortfalls);
         if action.submits() && !is_captured {
             self.submit(hip, action, shim, timeline, output);
         } else if action == Action::GetFunction
@@ -115,7 +114,7 @@ impl Launches {
         &mut self,
         hip: &HipCall<'_>,
         action: Action,
-        shim: &mut Shim,
+        shim: &Shim,
         timeline: &mut Timeline,
         output: &mut Output,
     ) {
@@ -127,32 +126,22 @@ impl Launches {
         let from = Submitter { tid: hip.tid, time: start, is_certain: true };
         let domain = if action == Action::Copy { Domain::Copy } else { Domain::Kernel };
         let Some(origin) = timeline.origin(domain, from, output) else { return };
-        let will_be_reported = shim.state.hears_from_hip();
-        let why = if will_be_reported {
-            WhyUntimed::NotReported
-        } else if shim.state.has_stood_down() {
-            WhyUntimed::OtherTool
-        } else {
-            WhyUntimed::NoShim
-        };
-        let mut dispatch = Dispatch::new(origin, Timing::Untimed(why));
-        if let Action::Launch(launch) = action {
-            let Some(geometry) = launch.geometry(&hip.call.arguments) else { return };
-            dispatch.number = timeline.shortfalls.next_dispatch();
-            dispatch.grid = geometry.grid;
-            dispatch.workgroup = geometry.workgroup.map(|size| size as u16);
-            dispatch.lds_bytes = geometry.dynamic_lds_bytes;
-            dispatch.kernel = self.kernel_of(hip, launch, output);
-            timeline.shortfalls.counts.described_launches += 1;
-        } else if !will_be_reported {
+        let Action::Launch(launch) = action else {
             timeline.shortfalls.counts.undescribed_launches += u64::from(action != Action::Copy);
             return;
-        }
-        let event = Event::Dispatch(dispatch);
-        if !will_be_reported {
-            timeline.submit(event, References::NONE, None, from, output);
-        } else if let Some(key) = timeline.open(event, References::NONE, from, output) {
-            shim.hip_reports.await_for(hip.tid, key, hip.call, hip.function, timeline, output);
-        }
+        };
+        let Some(geometry) = launch.geometry(&hip.call.arguments) else { return };
+        let why =
+            if shim.state.has_stood_down() { WhyUntimed::OtherTool } else { WhyUntimed::NoShim };
+        let dispatch = Dispatch {
+            number: timeline.shortfalls.next_dispatch(),
+            grid: geometry.grid,
+            workgroup: geometry.workgroup.map(|size| size as u16),
+            lds_bytes: geometry.dynamic_lds_bytes,
+            kernel: self.kernel_of(hip, launch, output),
+            ..Dispatch::new(origin, Timing::Untimed(why))
+        };
+        timeline.shortfalls.counts.described_launches += 1;
+        timeline.submit(Event::Dispatch(dispatch), References::NONE, None, from, output);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rocprof_bpf_model::{
-    Call, Ending, Event, Extent, Marker, MarkerKind, Named, Naming, Span, Time,
+    Call, Ending, Event, Extent, Marker, MarkerKind, Named, Naming, Span, StreamName, Time,
 };
 use rocprof_bpf_records::ring::MAX_TEXT_BYTES;
 use rocprof_bpf_symbols::catalogue::Role;
@@ -66,9 +66,10 @@ impl RoctxCall<'_> {
     }
 }
 
-/// The ranges that were started and not yet stopped, by the id that ROCTx gave them.
+/// The ranges that were started and not yet stopped, by the id that ROCTx gave them. Each has the
+/// thread that started it.
 #[derive(Default)]
-pub struct Markers(FxHashMap<u64, OpenRange>);
+pub struct Markers(FxHashMap<u64, (u32, OpenRange)>);
 
 impl Markers {
     fn start(&mut self, roctx: &RoctxCall<'_>, timeline: &mut Timeline, output: &mut Output) {
@@ -78,7 +79,13 @@ impl Markers {
             _ if self.0.len() >= MAX_STARTED => {
                 return timeline.shortfalls.lose_range(MAX_STARTED, time);
             }
-            Ending::Returned(id) => self.0.insert(id, range),
+            Ending::Returned(id) => {
+                if let Some(thread) = timeline.thread_mut(roctx.tid) {
+                    thread.ranges.note_stop(id, time);
+                    thread.ranges.note_start(id, &range.marker);
+                }
+                self.0.insert(id, (roctx.tid, range)).map(|(_, replaced)| replaced)
+            }
             _ => Some(range),
         };
         if let Some(range) = unmatchable {
@@ -86,10 +93,15 @@ impl Markers {
         }
     }
 
-    fn stop(&mut self, roctx: &RoctxCall<'_>, output: &mut Output) {
+    fn stop(&mut self, roctx: &RoctxCall<'_>, timeline: &mut Timeline, output: &mut Output) {
         let time = roctx.call.span.start;
-        match roctx.call.word(0).and_then(|id| self.0.remove(&id)) {
-            Some(range) => range.close(time, Extent::Whole, output),
+        match roctx.call.word(0).and_then(|id| self.0.remove_entry(&id)) {
+            Some((id, (starter, range))) => {
+                if let Some(thread) = timeline.thread_mut(starter) {
+                    thread.ranges.note_stop(id, time);
+                }
+                range.close(time, Extent::Whole, output);
+            }
             None => roctx.range(MarkerKind::Free).close(time, Extent::StartUnseen, output),
         }
     }
@@ -113,7 +125,7 @@ impl Markers {
             }
             Role::Pop => thread.ranges.pop(roctx.range(MarkerKind::Nested), output),
             Role::Start => self.start(roctx, timeline, output),
-            Role::Stop => self.stop(roctx, output),
+            Role::Stop => self.stop(roctx, timeline, output),
             Role::Pause => timeline.switch(true, time, output),
             Role::Resume => timeline.switch(false, time, output),
             Role::NameThread => roctx.name(Some(Named::Thread(roctx.call.thread)), output),
@@ -121,7 +133,8 @@ impl Markers {
                 roctx.name(subject.map(|device| Named::Device(device as u32)), output)
             }
             Role::NameStream => {
-                let stream = subject.and_then(|handle| streams.number(handle, roctx.call, output));
+                let stream = subject.map(|handle| StreamName::of(handle, roctx.call.thread));
+                let stream = stream.and_then(|name| streams.number(name, roctx.call, output));
                 roctx.name(stream.map(Named::Stream), output)
             }
             Role::NameAgent => {
@@ -138,11 +151,11 @@ impl Markers {
     }
 
     pub fn open_ranges(&self) -> impl Iterator<Item = &OpenRange> {
-        self.0.values()
+        self.0.values().map(|(_, range)| range)
     }
 
     pub fn abandon(&mut self, time: Time, output: &mut Output) {
-        for (_, range) in self.0.drain() {
+        for (_, (_, range)) in self.0.drain() {
             range.close(time, Extent::EndUnseen, output);
         }
     }

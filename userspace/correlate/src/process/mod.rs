@@ -208,9 +208,10 @@ impl ProcessTrace {
         self.definition.uid = seen.uid;
         self.definition.name = text_of(&seen.process_name);
         self.definition.command = description.command;
+        self.definition.keeps_whole_command = description.keeps_whole_command;
         self.definition.labels = description.labels;
         self.timeline.begin_program(&self.definition.name, description.clock_offset);
-        self.shim.state.note_mapped(description.shim);
+        self.shim.state.note_mapped(description.shim, &mut self.timeline.shortfalls);
         output.requests.push(Request::Mappings {
             pid: self.pid(),
             has_shim: self.shim.state.watches_queues(),
@@ -219,7 +220,7 @@ impl ProcessTrace {
     }
 
     pub fn note_shim_mapped(&mut self, kind: ShimKind) {
-        self.shim.state.note_mapped(Some(kind));
+        self.shim.state.note_mapped(Some(kind), &mut self.timeline.shortfalls);
     }
 
     pub fn note_remapped(&mut self) {
@@ -262,6 +263,7 @@ impl ProcessTrace {
         let Some(tid) = self.tid_of_serial.remove(&exit.thread) else { return };
         self.openmp.abandon(tid, Time(exit.time), output);
         if let Some(thread) = self.timeline.thread_mut(tid) {
+            self.streams.forget_thread(thread.definition().id);
             thread.end(text_of(&exit.thread_name), Time(exit.time), output);
         }
         self.timeline.settle(tid, Time(exit.time), output);
@@ -339,7 +341,7 @@ impl ProcessTrace {
         } else if is_hip && succeeded && !self.shim.state.watches_queues() && output.traces_gpu() {
             let text = text.as_ref().map(|text| &text.text[..]);
             let hip = HipCall { process: &self.definition, tid, call: &call, function, text };
-            self.launches.observe(&hip, &mut self.shim, &mut self.timeline, output);
+            self.launches.observe(&hip, &self.shim, &mut self.timeline, output);
         }
         if is_hip && (function.claim.is_some() || function.definition.purpose == Purpose::Allocate)
         {
@@ -351,7 +353,7 @@ impl ProcessTrace {
         self.timeline.shortfalls.note_call(function, succeeded);
         let horizon = self.shim.state.horizon(call.span.end());
         let mut held = HeldCall {
-            stream: self.streams.of_call(&call, function, output),
+            stream: self.streams.of_call(&call, function, succeeded, output),
             call,
             is_quiet,
             may_start_flow: !has(call_flag::INSIDE_HIP),
@@ -374,10 +376,7 @@ impl ProcessTrace {
     /// The keys of threads that may or may not be inside the call that made a submission.
     pub fn threads_to_peek(&self) -> impl Iterator<Item = u32> {
         let threads = self.timeline.threads();
-        let waiting = threads.filter(|(tid, thread)| {
-            thread.waiting_count() > 0 || self.shim.hip_reports.has_early(*tid)
-        });
-        waiting.filter_map(|(_, thread)| thread.key())
+        threads.filter(|thread| thread.waiting_count() > 0).filter_map(|thread| thread.key())
     }
 
     /// `state` was read after `time`.
@@ -409,9 +408,7 @@ impl ProcessTrace {
     }
 
     pub fn tick(&mut self, time: Time, output: &mut Output) {
-        let Shim { state, hip_reports, .. } = &mut self.shim;
-        hip_reports.tick(time, &mut self.timeline, output);
-        self.timeline.tick(time, state.horizon(time), |tid| hip_reports.needs_thread(tid), output);
+        self.timeline.tick(time, self.shim.state.horizon(time), output);
     }
 
     pub fn awaits_shim(&self, output: &Output) -> bool {
@@ -425,7 +422,6 @@ impl ProcessTrace {
     pub fn end_program(&mut self, time: Time, has_ended: bool, output: &mut Output) {
         let evictions = self.shim.driver_events.open(time, &self.timeline, output);
         output.events.extend(evictions);
-        self.shim.hip_reports.finish(&mut self.timeline, output);
         self.timeline.end_program(time, output);
         self.markers.abandon(time, output);
         self.openmp.abandon_all(time, output);

@@ -58,6 +58,8 @@ impl ProcessTrace {
         let until = status.settled();
         status.processes.push(process);
         status.memory.extend(self.shim.memory().map(|(agent, bytes)| (process, agent, bytes)));
+        let waits = self.shim.queue_waits.iter();
+        status.queue_waits.extend(waits.map(|(queue, until)| (process, *queue, *until)));
         self.timeline.add_to_status(until, output, status);
         status.open.extend(self.shim.driver_events.open(time, &self.timeline, output));
         status

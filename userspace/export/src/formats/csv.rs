@@ -170,7 +170,7 @@ impl Exporter for Csv<'_> {
             Detail::Allocation(allocation) => {
                 agents
                     .write(table.text(&record.name)?, self.context.agent_of_allocation(allocation))?
-                    .integers([allocation.bytes])?;
+                    .integers([self.context.bytes_of_allocation(allocation)])?;
                 table.text(&format!("{:#018x}", allocation.address))?.integers(id_and_times)?
             }
             Detail::Scratch(scratch) => {

@@ -1,7 +1,8 @@
 //! What the first reading of a recording notes for records that refer to others.
 
 use rocprof_bpf_model::{
-    Call, CommandKind, Definitions, Event, FlowId, KernelId, ProcessId, StreamHandle, Time,
+    Call, CommandKind, Definitions, Event, FlowId, KernelId, ProcessId, StreamHandle, StreamName,
+    Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,7 +12,7 @@ pub struct Links {
     /// By the record of an event: the arrows to the kernels that waited for it.
     arrows: FxHashMap<FlowId, Vec<FlowId>>,
     /// Each stream that a handle has stood for, the earliest first.
-    streams: FxHashMap<(ProcessId, u64), Vec<(Time, u32)>>,
+    streams: FxHashMap<(ProcessId, StreamName), Vec<(Time, u32)>>,
 }
 
 impl Links {
@@ -28,7 +29,10 @@ impl Links {
         } else if let Event::StreamHandle(StreamHandle { thread, since, handle, stream }) = *event
             && let Some(process) = definitions.process_of(thread)
         {
-            self.streams.entry((process, handle)).or_default().push((since, stream));
+            self.streams
+                .entry((process, StreamName::of(handle, thread)))
+                .or_default()
+                .push((since, stream));
         }
     }
 
@@ -40,12 +44,12 @@ impl Links {
         self.arrows.get(&record).map_or(&[], Vec::as_slice)
     }
 
-    /// The number of the stream that `call` meant by this handle.
-    pub fn stream(&self, process: ProcessId, handle: u64, call: &Call) -> Option<u32> {
-        if handle == 0 {
+    /// The number of the stream that `call` meant by this name.
+    pub fn stream(&self, process: ProcessId, name: StreamName, call: &Call) -> Option<u32> {
+        if name == StreamName::Null {
             return Some(0);
         }
-        let streams = self.streams.get(&(process, handle))?;
+        let streams = self.streams.get(&(process, name))?;
         let count = streams.partition_point(|(since, _)| *since <= call.span.end());
         Some(streams.get(count.checked_sub(1)?)?.1)
     }

@@ -12,6 +12,7 @@ pub fn append(event: &Event, chunk: Vec<u8>) -> postcard::Result<Vec<u8>> {
         }
         Event::Start(start) => to_extend(&(start.follows_cpu, &start.system), chunk),
         Event::Agent(agent) => to_extend(&agent.parts, chunk),
+        Event::Process(process) if process.keeps_whole_command => to_extend(&true, chunk),
         Event::Kernel(kernel) => to_extend(&kernel.code, chunk),
         Event::Dispatch(Dispatch { copy, links, .. })
             if copy.is_some() || *links != Links::default() =>
@@ -41,6 +42,7 @@ pub fn read(event: &mut Event, mut bytes: &[u8]) {
             start.system = take(bytes);
         }
         Event::Agent(agent) => agent.parts = take(bytes),
+        Event::Process(process) => process.keeps_whole_command = take(bytes),
         Event::Kernel(kernel) => kernel.code = take(bytes),
         Event::Dispatch(dispatch) => {
             dispatch.copy = take(bytes);

@@ -2,6 +2,8 @@
 //!
 //! A chunk is its length and CRC-32, as little-endian 32-bit numbers, and a Zstandard frame of
 //! events. It is readable without any later one, so a recording that was cut short still opens.
+//! A skippable frame may follow, with a copy of the definitions in the chunk before. So damage costs
+//! only the activity in one chunk.
 //!
 //! Each event is its length, then the [`Event`](crate::Event) in postcard's encoding, and then its
 //! `extensions`. A reader skips an event that it cannot decode, and whatever follows the extensions
@@ -11,6 +13,7 @@
 //! Format 1 had neither lengths nor extensions. `format_1` supplies what it lacked.
 
 mod calls;
+mod chunks;
 mod deltas;
 mod extensions;
 pub mod format_1;
@@ -22,6 +25,7 @@ pub use writer::Writer;
 
 const MAGIC: &[u8; 6] = b"RPBREC";
 const VERSION: u16 = 2;
+const CHUNK_HEADER_BYTES: usize = 8;
 /// A chunk is written once its events take this much.
 const CHUNK_BYTES: usize = 1 << 20;
 /// No chunk may be larger, packed or not.

@@ -37,16 +37,70 @@ fn events_come_back_as_written() {
 }
 
 #[test]
-fn a_cut_or_damaged_file_gives_its_whole_chunks() {
+fn a_file_that_was_cut_short_gives_its_whole_chunks() {
     let events = random_calls(12);
     let two_chunks = record(&events[..8], 4).len();
     let whole = record(&events, 4);
     for position in two_chunks + 1..whole.len() {
         assert_eq!(read(&whole[..position]), events[..8]);
-        let mut flipped = whole.clone();
-        flipped[position] ^= 0x10;
-        assert_eq!(read(&flipped), events[..8]);
     }
+}
+
+#[test]
+fn any_flipped_bit_costs_only_the_activity_of_its_chunk() {
+    let thread = |id| Event::Thread(Thread { id: ThreadId(id), ..Thread::default() });
+    let chunks = random_calls(9)
+        .chunks(3)
+        .zip(1..)
+        .map(|(calls, id)| [&[thread(id)], calls].concat())
+        .collect::<Vec<_>>();
+    let events = chunks.concat();
+    let whole = record(&events, 4);
+    for (number, ends) in
+        [0, 4, 8, 12].map(|count| record(&events[..count], 4).len()).windows(2).enumerate()
+    {
+        // No chunk follows the last, to repeat its definitions or to need them.
+        let mut expected = chunks.clone();
+        expected[number].truncate(usize::from(number < 2));
+        for bit in 8 * ends[0]..8 * ends[1] {
+            let mut flipped = whole.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            let mut found = read(&flipped);
+            let is_damage =
+                |it: &mut Event| matches!(it, Event::Gap(gap) if gap.reason == GapReason::Damaged);
+            assert_eq!(found.extract_if(.., is_damage).count(), 1, "bit {bit}");
+            assert_eq!(found, expected.concat(), "bit {bit}");
+        }
+    }
+}
+
+#[test]
+fn a_hole_of_any_size_costs_only_the_chunks_that_it_touches() {
+    let events = random_calls(30_000);
+    let mut bytes = record(&events, 1000);
+    let hole = record(&events[..3000], 1000).len() - 5..record(&events[..20_000], 1000).len() + 5;
+    bytes[hole].fill(0);
+    let mut found = read(&bytes);
+    found.retain(|event| matches!(event, Event::Call(_)));
+    assert_eq!(found, [&events[..2000], &events[21_000..]].concat());
+}
+
+#[test]
+fn the_command_lines_of_an_earlier_release_are_masked_as_they_are_read() {
+    let second = 1_000_000_000;
+    let start = Event::Start(Start { time: Time(5 * second), ..Start::default() });
+    let line = |started, keeps_whole_command| {
+        let command = ["app", "-n", "2", "--token", "tulip"].map(String::from).into();
+        let process =
+            Process { command, started: Time(started), keeps_whole_command, ..Process::default() };
+        match read(&record(&[start.clone(), Event::Process(process)], 2)).pop() {
+            Some(Event::Process(process)) => process.command.join(" "),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(line(6 * second, false), "app -n 2 --token ***");
+    assert_eq!(line(4 * second, false), "app");
+    assert_eq!(line(4 * second, true), "app -n 2 --token tulip");
 }
 
 #[test]

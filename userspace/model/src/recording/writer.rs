@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{CHUNK_BYTES, MAGIC, VERSION, calls, deltas::Deltas, extensions};
+use super::{CHUNK_BYTES, MAGIC, VERSION, calls, chunks, deltas::Deltas, extensions};
 use crate::Event;
 
 /// A length below this takes one byte, as it does for nearly every event.
@@ -12,6 +12,9 @@ pub struct Writer<W: Write> {
     output: W,
     chunk: Vec<u8>,
     deltas: Deltas,
+    /// The definitions in this chunk, encoded once more, and those in the chunk before.
+    definitions: Vec<u8>,
+    earlier_definitions: Vec<u8>,
     compressor: zstd::bulk::Compressor<'static>,
 }
 
@@ -32,16 +35,38 @@ fn encode(event: &mut Event, deltas: &mut Deltas, chunk: &mut Vec<u8>) -> postca
     Ok(())
 }
 
+/// None of these takes part in `deltas`, so each can be decoded by itself.
+#[inline]
+fn is_needed_later(event: &Event) -> bool {
+    use Event::{Inspection, Naming, PartOf, Start, StreamHandle, WallClock};
+    event.defines().is_some()
+        || matches!(
+            event,
+            Start(_) | PartOf(_) | WallClock(_) | Inspection(_) | Naming(_) | StreamHandle(_)
+        )
+}
+
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         let compressor = zstd::bulk::Compressor::new(1)?;
-        Ok(Self { output, chunk: Vec::new(), deltas: Deltas::default(), compressor })
+        Ok(Self {
+            output,
+            chunk: Vec::new(),
+            deltas: Deltas::default(),
+            definitions: Vec::new(),
+            earlier_definitions: Vec::new(),
+            compressor,
+        })
     }
 
     #[inline]
     pub fn write(&mut self, mut event: Event) -> io::Result<()> {
+        let start = self.chunk.len();
         encode(&mut event, &mut self.deltas, &mut self.chunk).map_err(io::Error::other)?;
+        if is_needed_later(&event) {
+            self.definitions.extend_from_slice(&self.chunk[start..]);
+        }
         if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -54,7 +79,12 @@ impl<W: Write> Writer<W> {
         if self.chunk.is_empty() {
             return Ok(());
         }
-        let packed = self.compressor.compress(&self.chunk)?;
+        let mut packed = self.compressor.compress(&self.chunk)?;
+        if !self.earlier_definitions.is_empty() {
+            packed
+                .extend(chunks::spare_frame(&self.compressor.compress(&self.earlier_definitions)?));
+        }
+        self.earlier_definitions = std::mem::take(&mut self.definitions);
         self.chunk.clear();
         self.deltas = Deltas::default();
         let length = packed.len() as u32;

@@ -46,8 +46,12 @@ pub fn of_change(row: &Change, detail: Detail) -> [String; 6] {
 
 pub fn how_many(diff: &Diff) -> String {
     let by_name = &diff.by_name;
+    let noise = match (diff.runs_before, diff.runs_after) {
+        (1, 1) => "Noise is from within one run: --before and --after take several.".into(),
+        (before, after) => format!("Noise is from {before} runs before and {after} after."),
+    };
     format!(
-        "{} names compared; {} more occur too seldom to judge.",
+        "{} names compared; {} more occur too seldom to judge. {noise}",
         by_name.compared, by_name.too_few
     )
 }

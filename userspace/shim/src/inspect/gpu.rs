@@ -40,17 +40,17 @@ impl Gpu {
         let name: [u8; 64] = runtime::agent_info(agent, agent_info::NAME);
         let target = String::from_utf8_lossy(name.split(|it| *it == 0).next().unwrap_or_default());
         let shape = shape(agent, node);
-        let groups = order.counters.iter().chain(&order.additions.further_groups);
+        let groups = order.counters.iter().chain(&order.further_groups);
         let counters = groups.map(|by_target| {
             let wanted = by_target.iter().find(|(name, _)| *name == target);
             let (_, wanted) = wanted.ok_or(format!("{}{target}", order::NO_COUNTERS_FOR))?;
-            Counters::set_up(agent, &target, shape, wanted, order.additions.wants_coordinates)
+            Counters::set_up(agent, &target, shape, wanted, order.wants_coordinates)
         });
         let counters = counters.collect::<Result<Vec<_>, _>>()?;
         let thread_trace = order
             .thread_trace
             .as_ref()
-            .map(|wanted| ThreadTrace::set_up(agent, &target, wanted, &order.additions))
+            .map(|wanted| ThreadTrace::set_up(agent, &target, wanted, order))
             .transpose()?;
         let sampling = match order
             .sampling

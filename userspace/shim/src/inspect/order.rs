@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use regex_lite::Regex;
-use rocprof_bpf_records::order::{HAS_ADDITIONS, Order, UNREADABLE};
+use rocprof_bpf_records::order::Order;
 use rustc_hash::FxHashMap;
 
 use crate::{outlet, runtime, tracked::kernels::Kernel};
@@ -54,22 +54,14 @@ fn traced_nodes(indices: &[u32]) -> Result<Vec<u32>, String> {
     if indices.is_empty() { Ok(nodes.clone()) } else { indices.iter().map(node).collect() }
 }
 
-fn demangled(symbol: &[u8]) -> String {
-    let symbol = symbol.strip_suffix(b".kd").unwrap_or(symbol);
-    let parsed =
-        symbol.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
-    parsed.flatten().unwrap_or_else(|| String::from_utf8_lossy(symbol).into_owned())
-}
-
 impl Chooser {
     pub fn read() -> Result<Self, String> {
         let words = outlet::order().iter().map(|word| word.load(Ordering::Acquire));
         let length = words.clone().nth(1).unwrap_or(0) as usize;
-        let mut bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
-        // A collector of release 0.1.0 writes no additions.
-        bytes.extend([0; size_of::<Order>()]);
-        let bytes = bytes.strip_prefix(&[HAS_ADDITIONS]).unwrap_or(&bytes);
-        let order: Order = postcard::from_bytes(bytes).map_err(|_| UNREADABLE)?;
+        let bytes: Vec<u8> = words.skip(2).flat_map(u64::to_le_bytes).take(length).collect();
+        let unreadable =
+            "its shim is of another release: restart it with this release's `shim-env`";
+        let order: Order = postcard::from_bytes(&bytes).map_err(|_| unreadable)?;
         let regex = |pattern: &Option<String>| {
             pattern.as_deref().map(Regex::new).transpose().map_err(|it| it.to_string())
         };
@@ -94,7 +86,8 @@ impl Chooser {
     /// Which run of its kernel this is, if the kernel's name is wanted.
     fn count_run(&mut self, kernel: &Kernel) -> Option<u64> {
         let place = (*self.verdicts.entry(kernel.description.id).or_insert_with(|| {
-            let name = demangled(&kernel.name);
+            let name =
+                rocprof_bpf_demangle::demangled_in_place(&String::from_utf8_lossy(&kernel.name));
             let is_in = |regex: &Option<Regex>| regex.as_ref().map(|it| it.is_match(&name));
             let is_wanted =
                 is_in(&self.include) != Some(false) && is_in(&self.exclude) != Some(true);
@@ -126,21 +119,21 @@ impl Chooser {
         let counts = self.order.counters.is_some();
         let samples = self.order.sampling.is_some();
         let run = (is_traced_gpu || counts || samples).then(|| self.chosen_run(kernel)).flatten();
-        let Order { thread_trace, additions, .. } = &self.order;
-        let trace = thread_trace.as_ref().filter(|_| is_traced_gpu);
+        let order = &self.order;
+        let trace = order.thread_trace.as_ref().filter(|_| is_traced_gpu);
         let progress = self.progress.entry(node).or_default();
 
         let mut parts = Parts::default();
         if let Some(run) = run {
-            let turn = progress.counted / additions.group_interval.max(1);
-            parts.counts = counts.then_some(turn as usize % (1 + additions.further_groups.len()));
+            let turn = progress.counted / order.group_interval.max(1);
+            parts.counts = counts.then_some(turn as usize % (1 + order.further_groups.len()));
             parts.samples = samples;
             parts.traces = trace.is_some_and(|trace| run == 1 || !trace.is_once_a_kernel);
             progress.counted += 1;
             self.chosen += u64::from(parts != Parts::default());
         }
         if parts.traces {
-            progress.to_follow = additions.consecutive_kernels.saturating_sub(1);
+            progress.to_follow = order.consecutive_kernels.saturating_sub(1);
         } else if progress.to_follow > 0 {
             progress.to_follow -= 1;
             parts.traces = true;

@@ -44,7 +44,7 @@ impl ThreadTrace {
         gpu: Agent,
         target: &str,
         wanted: &order::ThreadTrace,
-        additions: &order::Additions,
+        order: &order::Order,
     ) -> Result<Self, String> {
         let functions = library::load()?;
         let mut parameters = vec![
@@ -62,11 +62,11 @@ impl ThreadTrace {
                 counters.iter().map(|(event, simds)| [parameter::COUNTER, event | simds << 28]),
             );
             parameters.push([parameter::COUNTER_PERIOD, period.saturating_sub(1)]);
-            if additions.counts_target_only {
+            if order.counts_target_only {
                 parameters.push([parameter::COUNTED_UNITS, 1 << (wanted.target_cu % u32::BITS)]);
             }
         }
-        if additions.omits_instructions {
+        if order.omits_instructions {
             parameters.push([parameter::OCCUPANCY_ONLY, 1]);
         }
         let mut handle = Handle::default();

@@ -149,6 +149,13 @@ impl Flight {
         !newest.is_empty()
     }
 
+    /// The id of the oldest kernel that has not finished, and how many have not.
+    pub fn unfinished(&self) -> Option<(u64, usize)> {
+        let followed = lock(&self.followed.0);
+        let mut kernels = followed.kernels.iter().filter(|work| !work.is_barrier);
+        Some((kernels.next()?.id, 1 + kernels.count()))
+    }
+
     /// The oldest, and those that may overlap it. The last `waiting` are known not to have begun.
     pub fn may_be_running(&self, gpu: Agent, waiting: usize) -> Vec<u64> {
         let followed = lock(&self.followed.0);

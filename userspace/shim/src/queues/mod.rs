@@ -17,7 +17,11 @@ mod rewrite;
 mod ring;
 mod supplies;
 
-use crate::tracked::watched;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rocprof_bpf_records::shim::QueueWait;
+
+use crate::{outlet, tracked::watched};
 pub use queue::Queue;
 
 /// Records the times of all that has finished. Says whether anything is still under way.
@@ -27,4 +31,22 @@ pub fn collect_finished() -> bool {
         is_busy |= queue.flight.collect();
     }
     is_busy
+}
+
+/// A kernel has no start until it has ended, so a live reader must be told that it has not begun.
+pub fn record_waits(now: u64) {
+    const BETWEEN_LOOKS_NS: u64 = 20_000_000;
+    static NEXT_LOOK: AtomicU64 = AtomicU64::new(0);
+    if now < NEXT_LOOK.load(Ordering::Relaxed) {
+        return;
+    }
+    let until = now + BETWEEN_LOOKS_NS;
+    NEXT_LOOK.store(until, Ordering::Relaxed);
+    // SAFETY: each is live, and stays so until this is over.
+    let waiting = registry::while_none_goes(|live| {
+        Vec::from_iter(live.filter(|it| unsafe { it.only_waits() }))
+    });
+    for queue in waiting {
+        outlet::record(&QueueWait { queue: queue.number().into(), until });
+    }
 }

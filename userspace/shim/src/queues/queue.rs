@@ -60,6 +60,7 @@ pub struct Queue {
     holding_since: AtomicU64,
     /// One more than the read index at which a wait for room last gave up.
     stalled_at: AtomicU64,
+    oldest_at_last_look: AtomicU64,
     producers: Mutex<Producers>,
 }
 
@@ -301,6 +302,18 @@ impl Queue {
     pub unsafe fn may_be_running(&self, gpu: Agent) -> Vec<u64> {
         // SAFETY: by this function's contract.
         self.flight.may_be_running(gpu, unsafe { self.ring() }.kernels_behind_a_wait())
+    }
+
+    /// Whether it has unfinished kernels, and all of them lie behind a barrier that waits. The ring
+    /// is searched only if the oldest is the same as at the last call.
+    ///
+    /// # Safety
+    /// The queue is live.
+    pub unsafe fn only_waits(&self) -> bool {
+        let Some((oldest, count)) = self.flight.unfinished() else { return false };
+        self.oldest_at_last_look.swap(oldest, Ordering::Relaxed) == oldest
+            // SAFETY: by this function's contract.
+            && unsafe { self.ring() }.kernels_behind_a_wait() >= count
     }
 
     /// The runtime has shut down, and its signals have gone with it.

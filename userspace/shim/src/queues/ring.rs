@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use hsa_sys::types::{AmdQueue, Packet, Queue, Signal, packet};
+use hsa_sys::types::{AmdQueue, Packet, Queue, packet};
 
 use crate::{
     publisher::Ring,
@@ -41,12 +41,10 @@ impl HsaRing<'_> {
     pub fn kernels_behind_a_wait(&self) -> usize {
         let end = self.0.write_index.load(Ordering::Acquire);
         let start = self.read_index().max(end.saturating_sub(self.size()));
-        let is_unset = |signal: &Signal| {
-            // SAFETY: a signal that a packet in the ring waits for is live.
-            signal.0 != 0 && !unsafe { runtime::is_done(*signal) }
-        };
+        // SAFETY: a signal that a packet in the ring waits for is live.
+        let value_of = |signal| unsafe { runtime::body_of(signal) }.value.load(Ordering::Acquire);
         let packets = (start..end).filter_map(|index| self.packet(index));
-        let behind = packets.skip_while(|packet| !packet.awaited().iter().any(is_unset));
+        let behind = packets.skip_while(|packet| !packet.is_blocked(value_of));
         behind.filter(|packet| packet.kind() == packet::KERNEL_DISPATCH).count()
     }
 

@@ -138,7 +138,7 @@ pub fn plan(
     }
     let interval = settings.one(Key::PmcGroupInterval, number_in(1..=u32::MAX.into()))?;
     if groups.len() > 1 {
-        plan.order.additions.group_interval = interval.unwrap_or(1);
+        plan.order.group_interval = interval.unwrap_or(1);
     }
     if traces {
         thread_trace::add_to(&mut plan, settings, || defined_counters(settings, invoker))?;

@@ -90,9 +90,8 @@ pub fn add_to(
         serializes_all: settings.is_on(Key::AttSerializeAll),
         counters,
     });
-    let additions = &mut plan.order.additions;
-    additions.consecutive_kernels = number(Key::AttConsecutiveKernels, 0..=1 << 16, 0)?.into();
-    additions.omits_instructions = settings.is_on(Key::AttNoDetail);
-    additions.counts_target_only = settings.is_on(Key::AttPerfcounterTargetOnly);
+    plan.order.consecutive_kernels = number(Key::AttConsecutiveKernels, 0..=1 << 16, 0)?.into();
+    plan.order.omits_instructions = settings.is_on(Key::AttNoDetail);
+    plan.order.counts_target_only = settings.is_on(Key::AttPerfcounterTargetOnly);
     Ok(())
 }

@@ -17,6 +17,7 @@ use rocprof_bpf_symbols::{
 use crate::{
     attach::links::Probe,
     functions::Functions,
+    host::libraries,
     kernel::{Probes, Program},
 };
 
@@ -106,6 +107,9 @@ impl Plan {
             exports.offset_of(name).ok_or_else(|| io::Error::other(format!("it has no {name}")))
         };
         let mut plan = Self::default();
+        if libraries::is_outdated_shim(exports) {
+            return Ok(plan);
+        }
         if functions.wants_gpu_times() {
             plan.semaphore = Some(offset_of(SEMAPHORE_SYMBOL)?);
             let offset = offset_of(EMIT_SYMBOL)?;

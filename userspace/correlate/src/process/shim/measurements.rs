@@ -6,9 +6,7 @@ use rocprof_bpf_inspect::counters::Instance;
 use rocprof_bpf_model::{
     Blob, Dispatch, Event, GapReason, Measured, Measurement, Sample, Span, Time,
 };
-use rocprof_bpf_records::order::{
-    self, Coordinates, NO_COUNTERS_FOR, Piece, Shape, UNREADABLE, what,
-};
+use rocprof_bpf_records::order::{self, Coordinates, NO_COUNTERS_FOR, Piece, Shape, what};
 
 use super::messages::Receiver;
 use crate::{
@@ -21,8 +19,6 @@ const MAX_COUNTERS: u32 = 1024;
 const MAX_BLOB_BYTES: u64 = 4 << 30;
 const COUNTERS_UNUSABLE: &str =
     "its counters were lost, or an expression mixes blocks without reduce() or selects nothing";
-const TOO_OLD: &str =
-    "its shim is too old for these flags: restart it with this release's `shim-env`";
 
 #[derive(Clone, Copy)]
 struct Chosen {
@@ -82,9 +78,6 @@ fn note_incomplete(chosen: Option<Chosen>, reason: &str, receiver: &mut Receiver
 
 /// The shim knows only that it has no counters for a target. The plan knows which are lacking.
 fn explained(reason: &str, output: &Output) -> String {
-    if reason == UNREADABLE {
-        return TOO_OLD.into();
-    }
     let Some((target, plan)) = reason.strip_prefix(NO_COUNTERS_FOR).zip(output.plan.as_ref())
     else {
         return reason.into();
@@ -149,7 +142,7 @@ impl Measurements {
         let group = plan.groups.get(end.index as usize)?;
         let formulas = group.formulas.get(&agent.name)?.as_ref().ok()?;
         let is_placed = |instance: &Instance| *instance != Instance::of(instance.value);
-        if plan.order.additions.wants_coordinates && !instances.values().flatten().all(is_placed) {
+        if plan.order.wants_coordinates && !instances.values().flatten().all(is_placed) {
             return None;
         }
         let mut values = vec![f64::NAN; plan.description.counters.len()];

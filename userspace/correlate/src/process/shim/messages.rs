@@ -20,7 +20,7 @@ const MAX_CLOCK_ERROR_NS: u64 = 1_000_000_000;
 /// Among the causes of ROCr's hardware exceptions.
 const CAUSE_ECC: u32 = 1 << 1;
 
-pub fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
+fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
     if start <= end && Time(end) < arrived.plus(MAX_CLOCK_ERROR_NS) {
         Timing::Ran(Span::between(Time(start), Time(end)))
     } else {

@@ -3,16 +3,14 @@
 //! - `state`: what the batches' headers say.
 //! - `messages` and `measurements`: the events that come of the rest.
 //! - `driver`: the driver's events, from its `driver_lines`.
-//! - `hip_reports`: what HIP reports through the shim of release 0.1.0.
 
 mod driver;
 mod driver_lines;
-mod hip_reports;
 mod measurements;
 mod messages;
 mod state;
 
-use rocprof_bpf_model::{AgentId, GapReason, Process, Span};
+use rocprof_bpf_model::{AgentId, GapReason, Process, Span, Time};
 use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, Serial};
 use rustc_hash::FxHashMap;
 
@@ -22,22 +20,25 @@ use crate::{
     source::{Request, Source},
 };
 use driver::DriverEvents;
-pub use hip_reports::HipReports;
 use measurements::Measurements;
 pub use messages::Receiver;
 pub use state::ShimState;
 
+/// A process cannot make the collector remember the waits of more queues than this.
+const MAX_WAITING_QUEUE: u64 = 1 << 16;
+
 #[derive(Default)]
 pub struct Shim {
     pub state: ShimState,
-    pub hip_reports: HipReports,
     pub driver_events: DriverEvents,
     pub troubles: Troubles,
-    /// Of its latest batch. The shim of release 0.1.0 gives none.
+    /// Of its latest batch.
     serial: Option<Serial>,
     /// The bytes that the process holds on each agent.
     memory: FxHashMap<AgentId, u64>,
     measurements: Measurements,
+    /// By queue: until when it is known to have run none of its unfinished kernels.
+    pub queue_waits: FxHashMap<u32, Time>,
 }
 
 fn serial_of(batch: &[u8]) -> Option<Serial> {
@@ -50,8 +51,7 @@ fn serial_of(batch: &[u8]) -> Option<Serial> {
 fn why_it_cannot_inspect(state: u8) -> &'static str {
     match state {
         shim::state::STOOD_DOWN => "another tool has taken its queues over",
-        shim::state::UNKNOWN_TABLE => "its ROCm has an unknown HSA table",
-        _ => "its shim is too old for this ROCm: restart it with this release's `shim-env`",
+        _ => "its ROCm has an unknown HSA table",
     }
 }
 
@@ -93,8 +93,7 @@ impl Shim {
             }
             return;
         }
-        let so_far = Span::between(process.started, arrived);
-        self.state.note_header(&header, so_far, &mut receiver.timeline.shortfalls, receiver.output);
+        self.state.note_header(&header, &mut receiver.timeline.shortfalls, receiver.output);
         if header.version > shim::VERSION {
             return self.state.advance_to(arrived);
         }
@@ -164,8 +163,6 @@ impl Shim {
             shim::Dispatch::KIND if let Some((dispatch, rest)) = split(body) => {
                 self.dispatch(&dispatch, rest, receiver)
             }
-            // HIP reports these too, and with them the copies that it makes with kernels.
-            shim::Copy::KIND if self.state.is_through_hip() => {}
             shim::Copy::KIND if let Some((copy, _)) = split(body) => receiver.copy(&copy),
             shim::Completed::KIND if let Some((completed, _)) = split(body) => {
                 receiver.completed(&completed)
@@ -174,8 +171,12 @@ impl Shim {
             shim::Scratch::KIND if let Some((scratch, _)) = split(body) => {
                 receiver.scratch(&scratch)
             }
-            shim::Reported::KIND if let Some((report, _)) = split(body) => {
-                self.hip_reports.add(report, receiver)
+            shim::QueueWait::KIND
+                if let Some((shim::QueueWait { until, queue }, _)) = split(body) =>
+            {
+                if queue < MAX_WAITING_QUEUE {
+                    self.queue_waits.insert(queue as u32, timeline.host_time(until));
+                }
             }
             shim::Holding::KIND if let Some((shim::Holding { agent, bytes }, _)) = split(body) => {
                 self.memory.extend(timeline.names.agent(agent as u32).map(|agent| (agent, bytes)));
@@ -203,7 +204,7 @@ impl Shim {
             shim::DriverStatus::KIND
                 if let Some((shim::DriverStatus { error }, _)) = split(body) =>
             {
-                timeline.shortfalls.driver_error = Some(error);
+                timeline.shortfalls.driver_error = error;
             }
             Serial::KIND if let Some((serial, _)) = split(body) => {
                 if self.serial.is_none() {

@@ -1,6 +1,6 @@
 //! What kind of shim a process has, and how far it has reported.
 
-use rocprof_bpf_model::{Domain, GapReason, Span, Time};
+use rocprof_bpf_model::{Domain, GapReason, Time};
 use rocprof_bpf_records::shim::{self, BatchHeader, state};
 
 use crate::{output::Output, process::coverage::Shortfalls, source::ShimKind};
@@ -22,8 +22,6 @@ pub struct ShimState {
     has_stood_down: bool,
     /// It has left the runtime's queues alone.
     is_blind: bool,
-    /// It has been there from the start, and has HIP's activity callback instead.
-    is_through_hip: bool,
     has_said_goodbye: bool,
     /// It has reported all that was submitted before this.
     watermark: Time,
@@ -36,12 +34,6 @@ fn gap_of(header: &BatchHeader, output: &Output) -> Option<GapReason> {
             Some(GapReason::NewerShim { version: header.version.into() })
         }
         state::UNKNOWN_TABLE => Some(GapReason::UnknownTable { major: header.table_major.into() }),
-        state::UNSAFE_QUEUES if wants(Domain::Kernel) => {
-            Some(GapReason::UnsafeQueues { step: header.table_step.into() })
-        }
-        state::THROUGH_HIP if wants(Domain::Kernel) || wants(Domain::Copy) => {
-            Some(GapReason::ThroughHip)
-        }
         state::SOME_QUEUES_LEFT_ALONE if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
         state::STOOD_DOWN if wants(Domain::Kernel) => Some(GapReason::StoodDown),
         state::SECOND_RUNTIME => Some(GapReason::SecondRuntime),
@@ -50,8 +42,9 @@ fn gap_of(header: &BatchHeader, output: &Output) -> Option<GapReason> {
 }
 
 impl ShimState {
-    pub fn note_mapped(&mut self, kind: Option<ShimKind>) {
+    pub fn note_mapped(&mut self, kind: Option<ShimKind>, shortfalls: &mut Shortfalls) {
         self.kind = self.kind.or(kind);
+        shortfalls.has_outdated_shim |= self.kind == Some(ShimKind::Outdated);
     }
 
     pub fn is_mapped(&self) -> bool {
@@ -70,18 +63,9 @@ impl ShimState {
         self.has_stood_down
     }
 
-    pub fn is_through_hip(&self) -> bool {
-        self.is_through_hip
-    }
-
     #[inline]
     pub fn watches_queues(&self) -> bool {
-        !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::OnQueues)
-    }
-
-    /// Whether HIP will report what a call has submitted.
-    pub fn hears_from_hip(&self) -> bool {
-        self.is_through_hip || self.kind == Some(ShimKind::ThroughHip)
+        !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::Current)
     }
 
     /// Calls that ended before this have submitted nothing more that will be reported.
@@ -111,33 +95,18 @@ impl ShimState {
         !self.is_heard && output.traces_gpu() && output.last_tick.since(output.start) < WAKE_NS
     }
 
-    /// `so_far` is from the process's start until the batch arrived.
     pub fn note_header(
         &mut self,
         header: &BatchHeader,
-        so_far: Span,
         shortfalls: &mut Shortfalls,
-        output: &mut Output,
+        output: &Output,
     ) {
         self.is_heard = true;
         self.has_said_goodbye = header.goodbye != 0;
         self.has_stood_down |= header.state == state::STOOD_DOWN;
         self.is_blind |= header.version > shim::VERSION
             || self.has_stood_down
-            || [state::UNKNOWN_TABLE, state::UNSAFE_QUEUES, state::THROUGH_HIP]
-                .contains(&header.state);
-        // The shim of release 0.1.0 takes HIP's callback as it wakes, and another tool may take it away.
-        match header.state {
-            state::THROUGH_HIP => {
-                if !self.is_through_hip && shortfalls.has_submitted() {
-                    shortfalls.add(Some(so_far), GapReason::BeforeHipReported, output);
-                }
-                self.is_through_hip = true;
-            }
-            state::UNSAFE_QUEUES => self.is_through_hip = false,
-            state::INJECTED => self.kind = Some(ShimKind::ThroughHip),
-            _ => {}
-        }
+            || header.state == state::UNKNOWN_TABLE;
         shortfalls.has_had_shim = true;
         if let Some(reason) = gap_of(header, output) {
             shortfalls.add_lasting(reason);

@@ -223,7 +223,7 @@ impl Activities {
         output: &mut Output,
     ) {
         let Some(key) = self.key_of_shim_id.remove(&shim_id) else { return };
-        let Some(reported) = timing else { return self.forget(key) };
+        let Some(reported) = timing else { return drop(self.open.remove(&key)) };
         self.update(key, names, output, |activity| {
             activity.awaits_times = false;
             if let Some((timing, submitted)) = activity.timing() {
@@ -236,10 +236,6 @@ impl Activities {
         self.key_of_shim_id.get(&shim_id).copied()
     }
 
-    pub fn open_count(&self) -> usize {
-        self.open.len()
-    }
-
     pub fn dispatch_mut(&mut self, key: u64) -> Option<&mut Dispatch> {
         match &mut self.open.get_mut(&key)?.event {
             Event::Dispatch(dispatch) => Some(dispatch),
@@ -247,25 +243,9 @@ impl Activities {
         }
     }
 
-    /// No times will come for it. With nothing to replace it by, it is complete as it stands.
-    pub fn conclude(
-        &mut self,
-        key: u64,
-        replacement: Option<(Event, References)>,
-        names: &ShimNames,
-        output: &mut Output,
-    ) {
-        self.update(key, names, output, |activity| {
-            activity.awaits_times = false;
-            if let Some((event, references)) = replacement {
-                activity.event = event;
-                activity.references = references;
-            }
-        });
-    }
-
-    pub fn forget(&mut self, key: u64) {
-        self.open.remove(&key);
+    /// No times will come for it.
+    pub fn conclude(&mut self, key: u64, names: &ShimNames, output: &mut Output) {
+        self.update(key, names, output, |activity| activity.awaits_times = false);
     }
 
     pub fn awaits_names(&self) -> bool {

@@ -11,8 +11,8 @@ mod ranges;
 mod thread;
 
 use rocprof_bpf_model::{
-    Command, CommandKind, Dispatch, Domain, Ending, Event, FlowId, GapReason, Origin, ProcessId,
-    Site, Status, SystemId, Thread, ThreadId, Time, Timing,
+    Command, CommandKind, Domain, Ending, Event, FlowId, GapReason, Origin, ProcessId, Site,
+    Status, SystemId, Thread, ThreadId, Time, Timing,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::shim;
@@ -118,8 +118,8 @@ impl Timeline {
         self.threads.get_mut(&tid)
     }
 
-    pub fn threads(&self) -> impl Iterator<Item = (u32, &ThreadTrace)> {
-        self.threads.iter().map(|(tid, thread)| (*tid, thread))
+    pub fn threads(&self) -> impl Iterator<Item = &ThreadTrace> {
+        self.threads.values()
     }
 
     pub fn threads_mut(&mut self) -> impl Iterator<Item = &mut ThreadTrace> {
@@ -213,24 +213,6 @@ impl Timeline {
         Some(Origin { thread: thread.id(output), submitted, range, ..Origin::default() })
     }
 
-    /// It awaits its times until it is concluded. Returns its key, or `None` if it was lost.
-    pub fn open(
-        &mut self,
-        event: Event,
-        references: References,
-        from: Submitter,
-        output: &mut Output,
-    ) -> Option<u64> {
-        let thread = self.threads.get_mut(&from.tid)?;
-        if !self.activities.has_room(thread) {
-            self.shortfalls.lose_activities(1, from.time);
-            return None;
-        }
-        let key = output.next_activity();
-        self.activities.open(key, event, references, thread, from.is_certain);
-        Some(key)
-    }
-
     /// `shim_id` is what the shim will name it by when it has its times. With none, no times will come.
     pub fn submit(
         &mut self,
@@ -240,10 +222,15 @@ impl Timeline {
         from: Submitter,
         output: &mut Output,
     ) {
-        let Some(key) = self.open(event, references, from, output) else { return };
+        let Some(thread) = self.threads.get_mut(&from.tid) else { return };
+        if !self.activities.has_room(thread) {
+            return self.shortfalls.lose_activities(1, from.time);
+        }
+        let key = output.next_activity();
+        self.activities.open(key, event, references, thread, from.is_certain);
         match shim_id {
             Some(shim_id) => self.activities.expect_times(key, shim_id),
-            None => self.conclude(key, None, output),
+            None => self.activities.conclude(key, &self.names, output),
         }
     }
 
@@ -270,41 +257,20 @@ impl Timeline {
         self.activities.hip_events.take_arrows(queue)
     }
 
-    pub fn conclude(
-        &mut self,
-        key: u64,
-        replacement: Option<(Event, References)>,
-        output: &mut Output,
-    ) {
-        self.activities.conclude(key, replacement, &self.names, output);
-    }
-
     pub fn completed(&mut self, shim_id: u64, timing: Option<Timing>, output: &mut Output) {
         self.activities.completed(shim_id, timing, &self.names, output);
-    }
-
-    pub fn forget(&mut self, key: u64) {
-        self.activities.forget(key);
-    }
-
-    pub fn open_dispatch(&mut self, key: u64) -> Option<&mut Dispatch> {
-        self.activities.dispatch_mut(key)
     }
 
     /// Of the dispatch that the shim knows by this id.
     pub fn number_of_unfinished(&mut self, shim_id: u64) -> Option<u64> {
         let key = self.activities.key_of(shim_id)?;
-        Some(self.open_dispatch(key)?.number)
+        Some(self.activities.dispatch_mut(key)?.number)
     }
 
     /// With the range that the thread was in, if that is still known.
     pub fn site(&self, tid: u32, time: Time) -> Site {
         let range = self.threads.get(&tid).and_then(|thread| thread.ranges.innermost_at(time));
         Site { time, tid, range, ..Site::default() }
-    }
-
-    pub fn open_count(&self) -> usize {
-        self.activities.open_count()
     }
 
     pub fn awaits_names(&self) -> bool {
@@ -323,17 +289,10 @@ impl Timeline {
         }
     }
 
-    /// A thread that has ended is forgotten, unless `is_needed` says otherwise of its id.
-    pub fn tick(
-        &mut self,
-        time: Time,
-        horizon: Time,
-        is_needed: impl Fn(u32) -> bool,
-        output: &mut Output,
-    ) {
+    pub fn tick(&mut self, time: Time, horizon: Time, output: &mut Output) {
         self.release_calls(horizon, output);
         self.activities.give_up_on_names(time, &self.names, output);
-        self.threads.retain(|tid, thread| thread.is_in_use(time) || is_needed(*tid));
+        self.threads.retain(|_, thread| thread.is_in_use(time));
         self.shortfalls.write_losses(output);
     }
 

@@ -36,6 +36,8 @@ impl OpenRange {
 #[derive(Default)]
 pub struct NestedRanges {
     open: Vec<OpenRange>,
+    /// The ranges that this thread started and nobody has stopped: each one's id, start and message.
+    started: Vec<(u64, Time, Arc<str>)>,
     /// Pushes that found no room, and have not been popped.
     too_deep: u64,
     /// The innermost range from each time on, for submissions that are reported later.
@@ -47,8 +49,25 @@ impl NestedRanges {
         if self.history.len() == MAX_HISTORY {
             self.history.pop_front();
         }
-        let innermost = self.open.last().map(|open| open.marker.message.clone());
-        self.history.push_back((time, innermost));
+        let pushed = self.open.last().map(|open| (open.marker.span.start, &open.marker.message));
+        let started = self.started.last().map(|(_, start, message)| (*start, message));
+        let innermost = pushed.into_iter().chain(started).max_by_key(|(start, _)| *start);
+        // Another thread may have stopped a range, and its records may be a little behind.
+        let time = self.history.back().map_or(time, |(latest, _)| time.max(*latest));
+        self.history.push_back((time, innermost.map(|(_, message)| message.clone())));
+    }
+
+    /// As in rocprofv3, it encloses what the thread that started it submits.
+    pub fn note_start(&mut self, id: u64, marker: &Marker) {
+        self.started.push((id, marker.span.start, marker.message.clone()));
+        self.note_innermost(marker.span.start);
+    }
+
+    pub fn note_stop(&mut self, id: u64, time: Time) {
+        if let Some(place) = self.started.iter().rposition(|(known, ..)| *known == id) {
+            self.started.remove(place);
+            self.note_innermost(time);
+        }
     }
 
     /// Says whether there was room.
@@ -95,9 +114,10 @@ impl NestedRanges {
 
     /// After a lost record or the thread's end, no pop can be matched with these.
     pub fn abandon(&mut self, time: Time, output: &mut Output) {
-        if self.open.is_empty() {
+        if self.open.is_empty() && self.started.is_empty() {
             return;
         }
+        self.started.clear();
         for open in self.open.drain(..).rev() {
             open.close(time, Extent::EndUnseen, output);
         }

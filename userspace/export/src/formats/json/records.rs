@@ -224,7 +224,7 @@ impl<'a> Element<'a> {
                     Details::Allocation {
                         agent_id,
                         address,
-                        allocation_size: allocation.bytes,
+                        allocation_size: context.bytes_of_allocation(allocation),
                         stream_id,
                     },
                 )

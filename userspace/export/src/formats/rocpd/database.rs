@@ -11,6 +11,8 @@ use super::{
 };
 
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
+/// Nobody else knows of the file yet, and a cluster's file system may have no locks.
+const WITHOUT_LOCKS: &str = "unix-none";
 
 pub struct Database {
     connection: Connection,
@@ -28,11 +30,12 @@ impl Database {
         // With no link left among its folders, SQLite can be told to refuse one in the file's place.
         let folder =
             Path::new(".").join(path).parent().and_then(|parent| parent.canonicalize().ok());
-        let connection = Connection::open_with_flags(
+        let connection = Connection::open_with_flags_and_vfs(
             folder.unwrap_or_default().join(path.file_name().unwrap_or_default()),
             OpenFlags::SQLITE_OPEN_NOFOLLOW
                 | OpenFlags::SQLITE_OPEN_READ_WRITE
                 | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+            WITHOUT_LOCKS,
         )?;
         connection.set_prepared_statement_cache_capacity(32);
         // Rows wait for their turn, so one may come before the row that it refers to.

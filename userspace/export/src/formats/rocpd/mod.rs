@@ -9,7 +9,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt::Write, io};
 
 use rocprof_bpf_model::{
     AllocationOperation, Command, CommandKind, GpuState, Incident, MarkerKind, ProcessId,
-    ScratchOperation, Stack, StackId,
+    ScratchOperation, Stack, StackId, StreamName,
     arguments::{self, Value},
 };
 use rocprof_bpf_view::{Detail, Remark};
@@ -102,7 +102,8 @@ impl<'a> Rocpd<'a> {
             {
                 let stream = match (name, value) {
                     ("stream", Value::Address(handle)) => {
-                        self.context.survey.links.stream(record.process.id, handle, call)
+                        let name = StreamName::in_call(handle, call.thread, function);
+                        self.context.survey.links.stream(record.process.id, name, call)
                     }
                     _ => None,
                 };
@@ -188,7 +189,7 @@ impl<'a> Rocpd<'a> {
                 };
                 let agent = self.context.agent_of_allocation(allocation).map(|id| id.0);
                 let address = signed(allocation.address);
-                let bytes = signed(allocation.bytes);
+                let bytes = signed(self.context.bytes_of_allocation(allocation));
                 self.database.insert(
                     MEMORY,
                     row![
