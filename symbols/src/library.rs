@@ -82,6 +82,14 @@ impl Library {
         LIBRARIES.iter().find(|library| library.is_rocr()).expect("the table has a row for ROCr")
     }
 
+    /// The major and the minor number of the ROCm that this file belongs to. Only HIP's is named
+    /// for it, as `libamdhip64.so.7.2.53211` is, and one from a wheel may not be.
+    pub fn version_of(&self, path: &str) -> Option<(u32, u32)> {
+        let (_, numbers) = path.rsplit_once(".so.").filter(|_| self.is_hip())?;
+        let mut numbers = numbers.split('.').map(|number| number.parse().ok());
+        Some((numbers.next()??, numbers.next()??))
+    }
+
     pub fn is_hip(&self) -> bool {
         self.domains().any(|domain| domain == Domain::HipRuntime)
     }

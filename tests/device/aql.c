@@ -12,7 +12,9 @@
 enum { DEFAULT_KERNEL_NS = 2000, INSUFFICIENT_SCRATCH = 1, APERTURE_VIOLATION = 1 << 5 };
 enum { ADDRESS_BITS = 47 };
 enum { ENTRY_OFFSET_WORD = 2 };
-enum { FORMAT_INDIRECT_BUFFER = 1, FORMAT_BARRIER_VALUE = 2 };
+enum { FORMAT_INDIRECT_BUFFER = 1, FORMAT_BARRIER_VALUE = 2, FORMAT_CLUSTER_DISPATCH = 3 };
+// The low bits of a signal's handle.
+enum { HINTS = 0x3f, HINTS_ON_TIMES = 3 << 4, HINT_NO_TIMES = 2 << 4 };
 
 // A barrier of AMD's own, which HIP uses on MI200 and later.
 struct barrier_value {
@@ -37,7 +39,8 @@ static amd_queue_t *descriptor_of(const struct queue *queue) {
 }
 
 static int64_t signal_value(hsa_signal_t signal) {
-    return __atomic_load_n(&((amd_signal_t *)signal.handle)->value, __ATOMIC_ACQUIRE);
+    return __atomic_load_n(&((amd_signal_t *)(signal.handle & ~(uint64_t)HINTS))->value,
+                           __ATOMIC_ACQUIRE);
 }
 
 static void add_to_signal(amd_signal_t *signal, int64_t amount) {
@@ -58,12 +61,12 @@ static bool is_profiling(struct queue *queue) {
 }
 
 static void complete(struct queue *queue, uint64_t handle, uint64_t start, uint64_t end) {
-    amd_signal_t *signal = (amd_signal_t *)handle;
+    amd_signal_t *signal = (amd_signal_t *)(handle & ~(uint64_t)HINTS);
     if (!signal) {
         return;
     }
     require(memory_is_mapped(queue->gpu, handle), "a signal lies in memory that is not mapped");
-    if (is_profiling(queue)) {
+    if (is_profiling(queue) && (handle & HINTS_ON_TIMES) != HINT_NO_TIMES) {
         signal->start_ts = gpu_ticks(start);
         signal->end_ts = gpu_ticks(end);
     }
@@ -230,6 +233,16 @@ static bool run_at_once(struct queue *queue, uint8_t type, const void *packet) {
     return vendors->format != FORMAT_BARRIER_VALUE || value_barrier_is_open(vendors);
 }
 
+// The extended packet of gfx1250 counts clusters of workgroups where the usual one has its grid.
+static hsa_kernel_dispatch_packet_t as_usual_dispatch(hsa_kernel_dispatch_packet_t packet) {
+    uint32_t counts = packet.grid_size_y;
+    uint32_t sizes = packet.grid_size_z;
+    packet.grid_size_x *= (sizes & 0xff) * packet.workgroup_size_x;
+    packet.grid_size_y = (counts & 0xffff) * (sizes >> 8 & 0xff) * packet.workgroup_size_y;
+    packet.grid_size_z = (counts >> 16) * (sizes >> 16 & 0xff) * packet.workgroup_size_z;
+    return packet;
+}
+
 static bool take_packet(struct queue *queue) {
     const hsa_kernel_dispatch_packet_t *packet = ring_next_packet(queue);
     if (!packet) {
@@ -246,6 +259,10 @@ static bool take_packet(struct queue *queue) {
             return false;
         }
         start_kernel(queue, packet);
+    } else if (type == HSA_PACKET_TYPE_VENDOR_SPECIFIC &&
+               (uint8_t)packet->setup == FORMAT_CLUSTER_DISPATCH) {
+        hsa_kernel_dispatch_packet_t usual = as_usual_dispatch(*packet);
+        start_kernel(queue, &usual);
     } else if (run_at_once(queue, type, packet)) {
         signal = packet->completion_signal.handle;
     } else {

@@ -47,6 +47,8 @@ extern struct habits {
     bool latches_profiling;
     // The process does not wait for the runtime's threads as it exits.
     bool exits_at_once;
+    // See late_writes.c.
+    bool delays_writes;
 } habits;
 // Ends the process for a misuse that would spoil the results of a real GPU, or hang it.
 void require(bool condition, const char *problem);
@@ -58,6 +60,7 @@ int memory_map(struct kfd_ioctl_map_memory_to_gpu_args *args, bool is_mapped);
 void memory_map_virtual(uint64_t address, uint64_t bytes, bool is_mapped);
 void memory_note_file_mapping(void *address);
 bool memory_is_mapped(uint32_t gpu, uint64_t address);
+bool memory_is_on_gpu(uint64_t address);
 // Of the allocation that holds the address, or zero.
 uint64_t memory_start_of(uint64_t address);
 void *host_address(uint64_t gpu_address);
@@ -136,6 +139,12 @@ const void *ring_next_packet(struct queue *queue);
 void ring_look_again(struct queue *queue, uint64_t index);
 // Says whether it freed any.
 bool ring_free_slots(struct queue *queue, uint64_t until);
+
+// late_writes.c
+void late_writes_begin(struct queue *queue);
+void late_writes_end(const struct queue *queue);
+// Whether the packet at this offset in the ring has yet to arrive.
+bool late_writes_hide(const struct queue *queue, uint64_t offset);
 
 // blit.c: if this is a kernel that copies, does its work and returns the bytes.
 uint64_t blit_run(const char *name, const void *arguments, uint32_t work_items);

@@ -77,6 +77,7 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
             .read_index = (uint64_t *)args->read_pointer_address,
             .write_index = (uint64_t *)args->write_pointer_address,
         };
+        late_writes_begin(&queues[slot]);
         // An earlier queue may have left a value in this doorbell.
         doorbell_take(&queues[slot]);
         slots_used += slot == slots_used;
@@ -99,6 +100,7 @@ int queue_destroy(uint32_t id) {
     }
     pthread_mutex_lock(&lock);
     queues[id].live = false;
+    late_writes_end(&queues[id]);
     free(queues[id].first_seen);
     queues[id].first_seen = NULL;
     pthread_mutex_unlock(&lock);

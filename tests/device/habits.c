@@ -16,6 +16,7 @@ __attribute__((constructor)) static void read_habits(void) {
         habits.read_index_lags = strstr(words, "lagging") != NULL;
         habits.latches_profiling = strstr(words, "latched") != NULL;
         habits.exits_at_once = strstr(words, "hasty") != NULL;
+        habits.delays_writes = strstr(words, "posted") != NULL;
     }
 }
 

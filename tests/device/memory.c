@@ -149,6 +149,10 @@ bool memory_is_mapped(uint32_t gpu, uint64_t address) {
     return range_at(address).mapped_on >> gpu & 1;
 }
 
+bool memory_is_on_gpu(uint64_t address) {
+    return range_at(address).flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
+}
+
 uint64_t memory_start_of(uint64_t address) { return range_at(address).gpu_address; }
 
 void *host_address(uint64_t gpu_address) {

@@ -51,8 +51,9 @@ static void require_unchanged(const struct queue *queue, uint64_t index) {
 static void note_visible_packets(struct queue *queue, uint64_t write_index) {
     while (queue->seen_until < write_index &&
            queue->seen_until - *queue->read_index < slot_count(queue)) {
-        uint8_t *type = queue->ring + offset_of(queue, queue->seen_until);
-        if (__atomic_load_n(type, __ATOMIC_ACQUIRE) == HSA_PACKET_TYPE_INVALID) {
+        uint64_t offset = offset_of(queue, queue->seen_until);
+        if (__atomic_load_n(queue->ring + offset, __ATOMIC_ACQUIRE) == HSA_PACKET_TYPE_INVALID ||
+            late_writes_hide(queue, offset)) {
             return;
         }
         ring_look_again(queue, queue->seen_until++);

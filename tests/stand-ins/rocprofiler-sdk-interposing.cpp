@@ -4,6 +4,7 @@
 #include "api_table.h"
 
 #include <atomic>
+#include <cstdlib>
 #include <hsa/amd_hsa_queue.h>
 #include <hsa/amd_hsa_signal.h>
 #include <list>
@@ -24,6 +25,8 @@ struct state {
 };
 
 table core;
+// Set if it is to wrap write indices and doorbells only as it is started.
+table *untouched;
 // It outlives the handlers that run at exit.
 state &tool = *new state;
 
@@ -125,11 +128,22 @@ void replace_adds(table &in, std::index_sequence<Offsets...> /*each*/) {
     (in.replace(FIRST_ADD_WRITE_INDEX + Offsets, add<FIRST_ADD_WRITE_INDEX + Offsets>), ...);
 }
 
+void interpose(table &entries) {
+    entries.replace(FIRST_LOAD_WRITE_INDEX, load<FIRST_LOAD_WRITE_INDEX>);
+    entries.replace(FIRST_LOAD_WRITE_INDEX + 1, load<FIRST_LOAD_WRITE_INDEX + 1>);
+    replace_adds(entries, std::make_index_sequence<4>());
+    entries.replace(SIGNAL_STORE_RELAXED, store<SIGNAL_STORE_RELAXED>);
+    entries.replace(SIGNAL_STORE_RELEASE, store<SIGNAL_STORE_RELEASE>);
+}
+
 } // namespace
 
 extern "C" {
 
 void other_tool_start() {
+    if (untouched != nullptr) {
+        interpose(*untouched);
+    }
     const std::lock_guard guard(tool.lock);
     for (auto &[queue, virtual_index] : tool.queues) {
         virtual_index = descriptor_of(queue)->write_dispatch_id;
@@ -148,11 +162,11 @@ bool OnLoad(root *tables) {
     core = entries;
     entries.replace(QUEUE_CREATE, create);
     entries.replace(QUEUE_DESTROY, destroy);
-    entries.replace(FIRST_LOAD_WRITE_INDEX, load<FIRST_LOAD_WRITE_INDEX>);
-    entries.replace(FIRST_LOAD_WRITE_INDEX + 1, load<FIRST_LOAD_WRITE_INDEX + 1>);
-    replace_adds(entries, std::make_index_sequence<4>());
-    entries.replace(SIGNAL_STORE_RELAXED, store<SIGNAL_STORE_RELAXED>);
-    entries.replace(SIGNAL_STORE_RELEASE, store<SIGNAL_STORE_RELEASE>);
+    if (getenv("OTHER_TOOL_IS_LATE") != nullptr) {
+        untouched = &entries;
+    } else {
+        interpose(entries);
+    }
     return true;
 }
 }

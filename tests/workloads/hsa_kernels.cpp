@@ -1,13 +1,16 @@
-// hsa_kernels CODE_OBJECT [NANOSECONDS [TIMES]]: with HSA alone, loads a code object from memory
-// and runs addD, copyD and copyD again on each of two queues of each GPU, all at once. A launch's
-// tag is 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags. It does all
-// that TIMES, each with an hsa_init of its own; or with 0, destroys the queues without waiting.
+// hsa_kernels CODE_OBJECT [NANOSECONDS [TIMES [CHAIN]]]: with HSA alone, loads a code object from
+// memory and runs addD, copyD and copyD again on each of two queues of each GPU, all at once. A
+// launch's tag is 100 × (GPU + 1) + 10 × queue + its place there. Prints the sum of the tags. It
+// does all that TIMES, each with an hsa_init of its own; or with 0, destroys the queues without
+// waiting. With CHAIN, so many more kernels follow, which use one signal as the newest HIP does.
 #include "job.h"
 #include "workload.h"
 
 #include <fstream>
+#include <hsa/amd_hsa_signal.h>
 #include <hsa/hsa.h>
 #include <iterator>
+#include <sched.h>
 #include <string>
 #include <vector>
 
@@ -68,6 +71,30 @@ static void launch(hsa_queue_t *queue, hsa_executable_symbol_t kernel, job *work
     hsa_signal_store_screlease(queue->doorbell_signal, static_cast<hsa_signal_value_t>(index));
 }
 
+// The signal is armed and awaited without the runtime, and every other handle asks for no times.
+// At the end its times are wiped, and two kernels follow that have no signal of the job's.
+static void run_chain(hsa_queue_t *queue, hsa_executable_symbol_t kernel, job *work,
+                      uint64_t count) {
+    constexpr uint64_t NO_TIMES = 2 << 4;
+    hsa_signal_t done{};
+    CHECK(hsa_signal_create(1, 0, nullptr, &done));
+    auto *body = reinterpret_cast<volatile amd_signal_t *>(done.handle);
+    for (uint64_t i = 0; i < count; i++) {
+        launch(queue, kernel, work, {done.handle | (i % 2 == 0 ? NO_TIMES : 0)});
+        while (body->value != 0 || hsa_queue_load_read_index_relaxed(queue) <
+                                       hsa_queue_load_write_index_relaxed(queue)) {
+            sched_yield();
+        }
+        body->value = 1;
+    }
+    body->end_ts = 0;
+    launch(queue, kernel, work, {});
+    launch(queue, kernel, work, {});
+    while (hsa_queue_load_read_index_relaxed(queue) < hsa_queue_load_write_index_relaxed(queue)) {
+        sched_yield();
+    }
+}
+
 static void run(int argc, char **argv, bool waits) {
     std::ifstream file(argv[1], std::ios::binary);
     const std::string code(std::istreambuf_iterator<char>(file), {});
@@ -95,6 +122,13 @@ static void run(int argc, char **argv, bool waits) {
     }
     while (waits && hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
                                               HSA_WAIT_STATE_BLOCKED) != 0) {
+    }
+    if (argc > 4) {
+        hsa_executable_symbol_t kernel{};
+        CHECK(hsa_executable_get_symbol_by_name(load(code, gpus[0]), "addD.kd", gpus.data(),
+                                                &kernel));
+        run_chain(queues[0], kernel, allocate(gpus[0], job{JOB_MAGIC, 2000, 1, total}),
+                  number_argument(argc, argv, 4, 0));
     }
     printf("%lu\n", *total);
     for (hsa_queue_t *queue : queues) {

@@ -15,6 +15,7 @@ fn main() {
     for source in [
         "../shim",
         "../hsa-sys/src",
+        "../demangle/src",
         "../limits/src",
         "../adapter/src",
         "../hook/src",

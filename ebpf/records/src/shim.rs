@@ -66,6 +66,8 @@ pub mod state {
     pub const FINDINGS: u8 = 6;
     /// The shim no longer sees kernels: another tool has taken the queues over.
     pub const STOOD_DOWN: u8 = 8;
+    /// The job writes to the ring of a copy engine itself.
+    pub const COPY_RINGS: u8 = 9;
 }
 
 /// The batch that a shim is filling. A collector reads it once the process has died.

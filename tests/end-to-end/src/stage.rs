@@ -73,6 +73,12 @@ impl Stage {
         self
     }
 
+    /// Writes to a ring in GPU memory arrive late on its device, which does not wait for doorbells.
+    pub fn with_posted_writes(mut self) -> Self {
+        self.habits = "posted";
+        self
+    }
+
     /// Its GPUs fault, tell of events, have 1 GiB for all processes, and have sysfs files.
     pub fn with_state(mut self) -> Self {
         device::needs("simulated faults, events or sysfs files");

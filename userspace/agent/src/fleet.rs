@@ -12,6 +12,7 @@ use rocprof_bpf_model::{
     Event, Start, Time,
     recording::{Reader, Writer},
 };
+use rocprof_bpf_view::collectives;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use crate::clickhouse::schema::statements as schema;
@@ -143,14 +144,14 @@ impl Fleet {
 
     pub fn time_by_rank(&self) -> Result<Vec<Spent>> {
         let rows: Vec<SpentRow> = self.store.rows(&format!(
-            "SELECT host, rank, pid, if(cause LIKE 'nccl%' OR name LIKE 'nccl%', '{COLLECTIVE}', kind) AS sort, name, \
+            "SELECT host, rank, pid, if(cause LIKE 'nccl%', '{COLLECTIVE}', kind) AS sort, name, \
              any(gpu) AS any_gpu, toFloat64(count()) AS runs, avg(duration_ns) AS mean_ns \
              FROM {} GROUP BY host, rank, pid, sort, name",
             self.timed("'kernel', 'copy'")
         ))?;
         let spent = |SpentRow { host, rank, pid, sort, name, any_gpu, runs, mean_ns }| Spent {
             rank: Rank { host, rank, pid },
-            kind: sort,
+            kind: if collectives::is_collective(&name) { COLLECTIVE.into() } else { sort },
             name,
             gpu: any_gpu,
             count: runs as u64,

@@ -19,6 +19,8 @@ pub struct Description {
     /// How far its `CLOCK_BOOTTIME` is ahead of the host's, in nanoseconds.
     pub clock_offset: i64,
     pub shim: Option<ShimKind>,
+    /// The major and the minor number of its ROCm.
+    pub rocm: Option<(u32, u32)>,
 }
 
 pub enum Verdict {

@@ -19,6 +19,41 @@ macro_rules! handles {
 }
 handles!(Agent, Signal, Executable, Symbol, Pool);
 
+/// The bits that a signal's alignment leaves free in its handle tell a GPU how to treat it. A GPU
+/// may ignore any of them.
+mod hint {
+    /// The signal is aligned to 1,024 bytes, so the handle has ten bits of hints and not six.
+    pub const WIDE: u64 = 1;
+    pub const TIMES: u64 = 3 << 4;
+    pub const NO_TIMES: u64 = 2 << 4;
+    pub const KEEP_VALUE: u64 = 1 << 6;
+}
+
+impl Signal {
+    fn hints(self) -> u64 {
+        self.0 & if self.0 & hint::WIDE == 0 { 0x3f } else { 0x3ff }
+    }
+
+    /// Two handles of one signal are the same in this form.
+    pub fn without_hints(self) -> Self {
+        Self(self.0 - self.hints())
+    }
+
+    /// Whether a GPU that is given this handle is sure to count the signal down.
+    pub fn is_counted_down(self) -> bool {
+        self.hints() & hint::KEEP_VALUE == 0
+    }
+
+    /// Without any hint to write no times.
+    pub fn with_times(self) -> Self {
+        if self.hints() & hint::TIMES == hint::NO_TIMES {
+            Self(self.0 - hint::NO_TIMES)
+        } else {
+            self
+        }
+    }
+}
+
 /// What a [`Signal`] points at.
 #[repr(C)]
 pub struct SignalBody {
@@ -27,10 +62,13 @@ pub struct SignalBody {
     event_and_start: [u64; 3],
     /// When the packet that carried it ended, by the GPU's clock.
     pub end_ticks: AtomicU64,
+    /// Of a doorbell.
+    pub queue: *const Queue,
 }
 
 /// An ordinary signal. The doorbell of an intercept queue is one.
 pub const SIGNAL_KIND_USER: i64 = 1;
+pub const SIGNAL_KIND_DOORBELL: i64 = -1;
 
 #[repr(C)]
 pub struct Queue {
@@ -84,7 +122,7 @@ impl Packet {
     pub const NO_OPERATION: Self =
         Self::of_words([packet::BARRIER_AND as u64, 0, 0, 0, 0, 0, 0, 0]);
 
-    const fn of_words(words: [u64; 8]) -> Self {
+    pub const fn of_words(words: [u64; 8]) -> Self {
         // SAFETY: both are 64 bytes with no padding, and any bytes are a `Packet`.
         unsafe { core::mem::transmute(words) }
     }
@@ -117,7 +155,7 @@ impl Packet {
         }
     }
 
-    /// Whether it is a barrier that holds its queue up, given the values of its signals.
+    /// Whether it waits, and so holds its queue up, given the values of its signals.
     pub fn is_blocked(&self, value_of: impl Fn(Signal) -> i64) -> bool {
         // SAFETY: both are 64 bytes with no padding.
         let [_, first, wanted, mask, condition, last, ..]: [u64; 8] =
@@ -126,6 +164,9 @@ impl Packet {
         let mut values = signals.map(|handle| value_of(Signal(handle)));
         match (self.kind(), self.setup as u8) {
             (packet::BARRIER_AND, _) => values.any(|value| value != 0),
+            (packet::VENDOR_SPECIFIC, packet::CLUSTER_DISPATCH) => {
+                self.reserved_2 != 0 && value_of(Signal(self.reserved_2)) != 0
+            }
             (packet::BARRIER_OR, _) => values.all(|value| value != 0),
             (packet::VENDOR_SPECIFIC, packet::BARRIER_VALUE) if first != 0 => {
                 let order = (value_of(Signal(first)) & mask as i64).cmp(&(wanted as i64));
@@ -146,8 +187,28 @@ impl Packet {
     }
 
     /// gfx1250 launches kernels with packets of AMD's own format.
-    pub fn is_cluster_dispatch(&self) -> bool {
-        self.kind() == packet::VENDOR_SPECIFIC && self.setup as u8 == packet::CLUSTER_DISPATCH
+    fn is_cluster_dispatch(&self) -> bool {
+        let formats = [packet::CLUSTER_DISPATCH, packet::DESCRIBED_CLUSTER_DISPATCH];
+        self.kind() == packet::VENDOR_SPECIFIC && formats.contains(&(self.setup as u8))
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.kind() == packet::KERNEL_DISPATCH || self.is_cluster_dispatch()
+    }
+
+    /// A kernel's grid. That is the only field whose form differs between the formats.
+    pub fn work_items(&self) -> [u32; 3] {
+        if !self.is_cluster_dispatch() {
+            return self.grid;
+        }
+        let [x, y_and_z, sizes] = self.grid;
+        let clusters = [x, y_and_z & 0xffff, y_and_z >> 16];
+        let cluster_size = sizes.to_le_bytes();
+        [0, 1, 2].map(|axis| {
+            let of_a_cluster =
+                u32::from(cluster_size[axis].max(1)) * u32::from(self.workgroup[axis]);
+            clusters[axis].saturating_mul(of_a_cluster)
+        })
     }
 }
 
@@ -164,6 +225,8 @@ pub mod packet {
     pub const BARRIER_VALUE: u8 = 2;
     /// The vendor format, in the low byte of `setup`, of a dispatch of workgroup clusters.
     pub const CLUSTER_DISPATCH: u8 = 3;
+    /// The same, with a launch descriptor in place of the signal that it waits for.
+    pub const DESCRIBED_CLUSTER_DISPATCH: u8 = 4;
     pub const INTERCEPT_MARKER: u8 = 0xfe;
 }
 
@@ -307,4 +370,30 @@ pub mod symbol_info {
     pub const ARGUMENT_ALIGNMENT: u32 = 12;
     pub const AGENT: u32 = 20;
     pub const KERNEL_OBJECT: u32 = 22;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_has_six_bits_of_hints_or_ten() {
+        assert_eq!(Signal(0x7c0 | 0x3e).without_hints(), Signal(0x7c0));
+        assert_eq!(Signal(0x400 | 0x3ff).without_hints(), Signal(0x400));
+        assert!(Signal(0x440).is_counted_down() && !Signal(0x441).is_counted_down());
+        assert_eq!([0x428, 0x438].map(|it| Signal(it).with_times().0), [0x408, 0x438]);
+    }
+
+    #[test]
+    fn a_dispatch_of_clusters_has_a_grid_and_may_wait() {
+        let packet = Packet {
+            setup: packet::CLUSTER_DISPATCH.into(),
+            workgroup: [64, 2, 1],
+            grid: [5, 3 | 7 << 16, u32::from_le_bytes([2, 1, 4, 0xff])],
+            reserved_2: 0x40,
+            ..Packet::default()
+        };
+        assert!(packet.is_kernel() && packet.is_blocked(|_| 1) && !packet.is_blocked(|_| 0));
+        assert_eq!(packet.work_items(), [640, 6, 28]);
+    }
 }

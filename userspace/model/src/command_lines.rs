@@ -56,7 +56,7 @@ struct Patterns {
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let compile = |pattern: &str| Regex::new(pattern).expect("the pattern is a valid one");
-    let value = r#"("[^"]*"|'[^']*'|\[[^\]]*\]|(?i:bearer |basic |token )?[^\s"'&]+)"#;
+    let value = r#"(\*\*\*|"[^"]*"|'[^']*'|\[[^\]]*\]|(?i:bearer |basic |token )?[^\s"'&]+)"#;
     let by_form = [
         // A user and password in a URL.
         r"(://)[^/\s]+@",

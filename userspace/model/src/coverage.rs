@@ -95,6 +95,16 @@ pub enum GapReason {
     Damaged,
     OutdatedShim,
     ShimAlone,
+    CopyRings,
+    Mismatch { what: Mismatch, count: u64, rocm: String },
+}
+
+/// A sign that ROCm works in a way that is not known here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mismatch {
+    Launches,
+    Copies,
+    Times,
 }
 
 impl GapReason {
@@ -127,7 +137,7 @@ impl fmt::Display for GapReason {
                 "no kernel times: its shim is too old for this ROCm (HSA table step {step}); restart it with this release's `shim-env`"
             ),
             Self::PlainQueues => {
-                f.write_str("the kernels of some queue are missing: its ring is in GPU memory, its doorbell is rung directly, or the shim is an old one")
+                f.write_str("the kernels of some queue are missing: its doorbell is rung directly, or the shim is an old one")
             }
             Self::NewerShim { version } => {
                 write!(f, "no GPU times: the shim speaks version {version}; upgrade rocprof-bpf")
@@ -154,6 +164,16 @@ impl fmt::Display for GapReason {
                 "no GPU times: its shim is that of release 0.1.0, which is not safe to wake; restart it with this release's `shim-env`",
             ),
             Self::ShimAlone => f.write_str("no calls are traced: in a running process, --calls in-process has only the shim"),
+            Self::CopyRings => f.write_str("some copies are counted as lost: HIP writes them to rings of its own; unset DEBUG_CLR_ENABLE_ABCE"),
+            Self::Mismatch { what: Mismatch::Launches, count, rocm } => {
+                write!(f, "{count} launches led to no kernel that the shim saw, on {rocm}")
+            }
+            Self::Mismatch { what: Mismatch::Copies, count, rocm } => {
+                write!(f, "{count} copy calls led to no transfer that the shim saw, on {rocm}")
+            }
+            Self::Mismatch { what: Mismatch::Times, count, rocm } => {
+                write!(f, "{count} kernels or copies were given times that cannot be true, on {rocm}")
+            }
             Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",

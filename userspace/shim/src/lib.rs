@@ -8,6 +8,7 @@
 //! - `trouble`: faults and failed allocations. `driver_events`: evictions, page faults and resets.
 //! - `tracked`: code objects, signals and memory.
 //! - `outlet`: how records leave the process.
+//! - `grace_period`: waits for the calls that began before a hook was in place.
 //! - `runtime` and `process`: ROCr as it was before the hooks, and the process around it.
 //!
 //! The job comes first: the shim's worst failure is a counted loss. It never waits for the
@@ -31,6 +32,7 @@
 mod background;
 mod driver_events;
 mod entry;
+mod grace_period;
 mod hooks;
 mod inspect;
 mod keeper;

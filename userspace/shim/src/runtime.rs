@@ -21,13 +21,16 @@ use rocprof_bpf_records::shim::{self, UNKNOWN_AGENT};
 /// What a call gives if the table lacks the function: `HSA_STATUS_ERROR`, as a status.
 pub const MISSING: u16 = 0x1000;
 
-/// Calls the runtime's own function. The caller vouches for the arguments.
+/// Calls the runtime's own function, or that among some others. The caller vouches for the arguments.
 macro_rules! call {
-    ($name:ident($($argument:expr),*)) => {
-        match $crate::runtime::get().functions.$name {
+    ($functions:expr => $name:ident($($argument:expr),*)) => {
+        match $functions.$name {
             Some(function) => function($($argument),*),
             None => $crate::runtime::MISSING.into(),
         }
+    };
+    ($name:ident($($argument:expr),*)) => {
+        $crate::runtime::call!($crate::runtime::get().functions => $name($($argument),*))
     };
 }
 pub(crate) use call;
@@ -41,6 +44,8 @@ pub struct Runtime {
     /// HIP has been told to write to doorbells itself, past the API table.
     pub rings_doorbells_directly: bool,
     pub times_barriers: bool,
+    /// gfx1250 has a second ring that describes each slot of the first, so no packet may move.
+    pub has_metadata_rings: bool,
 }
 
 pub struct KnownAgent {
@@ -59,7 +64,27 @@ pub fn get() -> &'static Runtime {
     unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(|| &NONE)
 }
 
+/// The table as a tool left it that came after the shim, and that the shim has gone above.
+static LATE_TOOL: AtomicPtr<Functions> = AtomicPtr::new(std::ptr::null_mut());
+
+#[inline]
+pub fn late_tool() -> Option<&'static Functions> {
+    // SAFETY: `set_late_tool` stores only leaked boxes.
+    unsafe { LATE_TOOL.load(Ordering::Acquire).as_ref() }
+}
+
+pub fn set_late_tool(functions: Functions) {
+    LATE_TOOL.store(Box::into_raw(Box::new(functions)), Ordering::Release);
+}
+
+/// Those through which the shim moves write indices and rings doorbells.
+#[inline]
+pub fn queue_functions() -> &'static Functions {
+    late_tool().unwrap_or_else(|| &get().functions)
+}
+
 pub fn adopt(functions: Functions, table_step: u32) {
+    LATE_TOOL.store(std::ptr::null_mut(), Ordering::Release);
     let publish = |runtime| CURRENT.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
 
     publish(Runtime { functions, ..Runtime::default() });
@@ -70,7 +95,9 @@ pub fn adopt(functions: Functions, table_step: u32) {
         call!(hsa_iterate_agents(collect, (&raw mut handles).cast()));
         call!(hsa_system_get_info(TIMESTAMP_FREQUENCY, (&raw mut ticks_per_second).cast()));
     }
-    let agents = handles.into_iter().filter_map(describe).collect();
+    let agents: Vec<_> = handles.into_iter().filter_map(describe).collect();
+    let has_metadata_rings =
+        agents.iter().any(|agent| agent.description.name.starts_with(b"gfx125"));
     let direct = std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL");
     let rings_doorbells_directly = direct.is_some_and(|value| value != "0" && value != "false");
     let times_barriers =
@@ -82,6 +109,7 @@ pub fn adopt(functions: Functions, table_step: u32) {
         table_step,
         rings_doorbells_directly,
         times_barriers,
+        has_metadata_rings,
     });
 }
 
@@ -208,14 +236,14 @@ pub unsafe fn times(work: Work, signal: Signal) -> Option<Times> {
     };
     let start = get().nanoseconds(times.start);
     let end = get().nanoseconds(times.end);
-    (status == SUCCESS && start <= end).then_some(Times { start, end })
+    (status == SUCCESS).then_some(Times { start, end })
 }
 
 /// # Safety
 /// `signal` stays live while the result is in use.
 pub unsafe fn body_of<'a>(signal: Signal) -> &'a SignalBody {
-    // SAFETY: a signal's handle is the address of its body, as the GPU also relies on.
-    unsafe { &*(signal.0 as *const SignalBody) }
+    // SAFETY: without its hints, a handle is the address of its body, as the GPU also relies on.
+    unsafe { &*(signal.without_hints().0 as *const SignalBody) }
 }
 
 /// Whether a signal that began at 1 has been counted down.

@@ -236,10 +236,9 @@ impl<'a> Activity<'a> {
     /// Whether it is a collective call, or work that one submitted. A graph hides the call, and
     /// leaves only the kernel's name to go by.
     pub fn is_collective(&self) -> bool {
-        let is_named_so = |name: &str| name.starts_with("nccl") || name.starts_with("msccl");
         self.outermost_function().is_some_and(|function| function.purpose == Purpose::Collective)
             || matches!(self.detail, Detail::Kernel(_))
-                && is_named_so(self.name().trim_start_matches("void "))
+                && crate::collectives::is_collective(&self.name())
     }
 
     /// When it kept its GPU busy. A GPU is busy while any kernel runs on it, also one that copies.

@@ -10,6 +10,7 @@
 //! - [`idle`]: what the CPU was doing while a GPU waited.
 //! - [`Work`]: a kernel or copy in a few bytes. [`steps`]: how a job's work repeats.
 //! - [`RunningKernels`]: which unfinished kernels count as running.
+//! - [`collectives`]: which kernels move data between ranks.
 //! - [`short_names`]: kernel names for a table.
 
 // A new kind of event must not pass through here unnoticed.
@@ -17,6 +18,7 @@
 
 mod activity;
 mod busy;
+pub mod collectives;
 mod cpu;
 mod distribution;
 mod durations;

@@ -160,6 +160,8 @@ fn the_self_test_passes_on_a_device_and_fails_without_one() {
         );
         doctor.envs(stage.device_variables()).env_remove("HIP_VISIBLE_DEVICES");
         let said = Running::start(&mut doctor).finish().succeeded().stdout;
-        assert!(said.contains("ok    self-test   20 of 20 kernels"), "{said}");
+        for check in ["40 of 40 kernels", "80 of 80 copies", "40 of 40 graphs"] {
+            assert!(said.contains(&format!("ok    self-test   {check}")), "{said}");
+        }
     }
 }

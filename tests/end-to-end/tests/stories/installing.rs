@@ -128,7 +128,7 @@ fn the_hook_gives_an_unchanged_image_gpu_times() {
 }
 
 #[test]
-fn the_shim_loads_and_starts_its_thread_on_glibc_2_28() {
+fn the_shim_loads_and_starts_its_threads_on_glibc_2_28() {
     let stage = Stage::new(Rocm::main());
     let variables = stage.run("shim-env").succeeded().stdout;
     let shim = Path::new(variables.lines().next().unwrap().split_once('=').unwrap().1);
@@ -144,5 +144,5 @@ fn the_shim_loads_and_starts_its_thread_on_glibc_2_28() {
         python::prefix("3.12").join("lib").display()
     ));
     command.arg(python::interpreter("3.12")).args(["-c", script]).arg(shim);
-    assert_eq!(Running::start(&mut command).finish().succeeded().stdout, "glibc 2.28 2\n");
+    assert_eq!(Running::start(&mut command).finish().succeeded().stdout, "glibc 2.28 3\n");
 }

@@ -30,6 +30,7 @@ mod lifetimes;
 mod markers;
 mod naming;
 mod newer_domains;
+mod newest_hip;
 mod older_kernels;
 mod other_tables;
 mod other_tools;

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use end_to_end::{Rocm, Running, Stage, counts, device_log};
-use rocprof_bpf_model::{GapReason, Timing, WhyUntimed};
+use rocprof_bpf_model::{GapReason, Mismatch, Timing, WhyUntimed};
 use testbed::programs;
 
 #[derive(Clone, Copy)]
 enum Loaded {
     BeforeTheShim,
     AfterTheShim,
+    /// As PyTorch's profiler has it loaded.
+    WhileTheJobRuns,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Clone, Copy)]
@@ -32,8 +34,9 @@ fn trace(
     let shim = shim.unwrap().display();
     let libraries = match loaded {
         Loaded::BeforeTheShim => format!("{tool} {shim}"),
-        Loaded::AfterTheShim => format!("{shim} {tool}"),
+        Loaded::AfterTheShim | Loaded::WhileTheJobRuns => format!("{shim} {tool}"),
     };
+    command.envs(matches!(loaded, Loaded::WhileTheJobRuns).then_some(("OTHER_TOOL_IS_LATE", "1")));
     let mut job = Running::paused_at(command.env("HSA_TOOLS_LIB", libraries), "ready");
     if pause != "ready" {
         job.resume();
@@ -70,21 +73,23 @@ fn a_tool_with_intercept_queues_costs_the_times_only_of_kernels_that_it_traces()
 }
 
 #[test]
-fn a_tool_with_a_virtual_write_index_beneath_the_shim_costs_nothing() {
+fn a_tool_with_a_virtual_write_index_costs_nothing_above_or_beneath_the_shim() {
     let expected = [1, 2, 3].map(|round| ((round, Times::Right), 200));
-    let found = trace("interposing", Loaded::BeforeTheShim, "ready");
-    assert_eq!(found, (expected.into(), vec![]));
-    let found = trace("interposing", Loaded::BeforeTheShim, "started");
-    assert_eq!(found, ([expected[2]].into(), vec![]));
+    for loaded in [Loaded::BeforeTheShim, Loaded::AfterTheShim] {
+        assert_eq!(trace("interposing", loaded, "ready"), (expected.into(), vec![]));
+        assert_eq!(trace("interposing", loaded, "started"), ([expected[2]].into(), vec![]));
+    }
 }
 
-/// The kernels are then described by their launch calls, which a graph's do not have.
+/// This is the worst case: the tool publishes a kernel before any call has shown it to the shim.
 #[test]
-fn the_shim_stands_down_beneath_a_tool_with_a_virtual_write_index() {
-    let expected = [1, 2, 3].map(|round| ((round, Times::Unknown), 100));
-    for (pause, rounds) in [("ready", &expected[..]), ("started", &expected[2..])] {
-        let (found, gaps) = trace("interposing", Loaded::AfterTheShim, pause);
-        assert_eq!(found, rounds.iter().copied().collect());
-        assert!(gaps.contains(&GapReason::StoodDown), "{gaps:?}");
-    }
+fn one_that_loads_and_starts_between_two_launches_costs_one_kernel() {
+    let expected =
+        [(1, 200), (2, 199), (3, 200)].map(|(round, count)| ((round, Times::Right), count));
+    let missing =
+        GapReason::Mismatch { what: Mismatch::Launches, count: 1, rocm: "ROCm 7.2".into() };
+    let found = trace("interposing", Loaded::WhileTheJobRuns, "ready");
+    assert_eq!(found, (expected.into(), vec![missing]));
+    let found = trace("interposing", Loaded::WhileTheJobRuns, "started");
+    assert_eq!(found, ([expected[2]].into(), vec![]));
 }

@@ -1,5 +1,7 @@
 //! Programs that a seed makes up end the same however they are traced, and each trace is the truth.
 
+use std::ops::Range;
+
 use end_to_end::{Rocm, Running, Stage, device_log};
 
 fn check_trace(stage: &Stage, name: &str) {
@@ -33,13 +35,17 @@ fn run_every_way(rocm: Rocm, seed: u64) {
     check_trace(&stage, "late");
 }
 
-/// `TEST_SEEDS=FIRST..END` chooses others.
+/// `TEST_SEEDS=FIRST..END` chooses others than the `usual` ones.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("TEST_SEEDS") else { return usual };
+    let (first, end) = seeds.split_once("..").expect("TEST_SEEDS is such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 #[test]
 fn each_seeded_program_ends_the_same_and_its_trace_equals_the_devices_log() {
-    let seeds = std::env::var("TEST_SEEDS").unwrap_or("0..20".into());
-    let (first, end) = seeds.split_once("..").expect("TEST_SEEDS is such as 0..1000");
     let mut failed = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..20) {
         if std::panic::catch_unwind(|| run_every_way(Rocm::main(), seed)).is_err() {
             eprintln!("seed {seed} failed");
             failed.push(seed);

@@ -223,3 +223,14 @@ fn a_job_runs_to_its_end_when_its_collector_is_killed() {
     assert_eq!(traced.stdout, untraced.succeeded().stdout);
     assert!(traced.stderr.contains("the collector was killed"), "{traced:?}");
 }
+
+#[test]
+fn root_that_chooses_the_shim_alone_is_not_told_to_become_root() {
+    let stage = Stage::new(Rocm::main());
+    let job = Running::paused_at(&mut stage.workload_with_shim("@streams 1"), "ready");
+    let tracer =
+        stage.start_tracing(&format!("--pid {} --calls in-process -f rpb -o it", job.pid()));
+    job.finish().succeeded();
+    tracer.finish().succeeded();
+    assert_eq!(stage.recording("it").gaps, [GapReason::ShimAlone]);
+}

@@ -10,7 +10,8 @@ use rocprof_bpf_model::{
 use rocprof_bpf_view::{Activity, Detail, View};
 use rustc_hash::FxHashMap;
 
-const MEETINGS: [&str; 4] = ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclAllToAll"];
+const MEETINGS: [&str; 5] =
+    ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclAllToAll", "ncclAlltoAll"];
 /// Of each recording. The first ones are used, since clocks drift apart.
 const MAX_COLLECTIVES: usize = 1 << 14;
 const MAX_MATCHED: usize = 256;

@@ -39,6 +39,8 @@ fn affects(reason: &GapReason) -> Affects {
         | PlainQueues
         | NewerShim { .. }
         | NoDispatches { .. }
+        | CopyRings
+        | Mismatch { .. }
         | NoGoodbye
         | ShimBehind
         | SecondRuntime

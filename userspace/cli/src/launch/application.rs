@@ -117,12 +117,12 @@ impl Application {
     ) -> Result<Child> {
         let end_of_trace = duration.and_then(|duration| Instant::now().checked_add(duration));
         let inbox = Inbox::open()?;
-        orphans::adopt(true)?;
+        let strangers = orphans::begin_adopting()?;
         let (mut child, was_asked_to_end) = self.run(environment, &inbox)?;
         let after_signal = was_asked_to_end.then(|| Instant::now() + orphans::LONGEST_AFTER_SIGNAL);
         let deadline = end_of_trace.into_iter().chain(after_signal).min();
-        let left = orphans::follow(child.id(), deadline, &inbox, || _ = child.wait())?;
-        orphans::adopt(false)?;
+        let left = orphans::follow(child.id(), &strangers, deadline, &inbox, || _ = child.wait())?;
+        orphans::stop_adopting()?;
         if !left.is_empty() {
             log::warn!("the trace ends while part of the job still runs (pid {})", listed(&left));
         }

@@ -29,8 +29,17 @@ const LONGEST_WITHOUT_ROCM: Duration = Duration::from_secs(120);
 /// A job that was told to end gets only this long, since whoever told it is waiting.
 pub const LONGEST_AFTER_SIGNAL: Duration = Duration::from_secs(2);
 
-pub fn adopt(adopts: bool) -> io::Result<()> {
-    Ok(set_child_subreaper(adopts.then(getpid))?)
+/// The children that this process had before the job began. As the first process of a container,
+/// it has even the collector for one.
+pub struct Strangers(Vec<u32>);
+
+pub fn begin_adopting() -> io::Result<Strangers> {
+    set_child_subreaper(Some(getpid()))?;
+    Ok(Strangers(process::children(std::process::id())))
+}
+
+pub fn stop_adopting() -> io::Result<()> {
+    Ok(set_child_subreaper(None)?)
 }
 
 /// Waits for the children that have ended, of those for which `is_orphan` says yes.
@@ -41,8 +50,12 @@ pub fn bury(is_orphan: impl Fn(u32) -> bool) {
 }
 
 /// Each with the processor time that it has used.
-fn living() -> BTreeMap<u32, u64> {
-    let all = process::descendants(std::process::id()).into_iter();
+fn living(strangers: &Strangers) -> BTreeMap<u32, u64> {
+    let mut children = process::children(std::process::id());
+    children.retain(|child| !strangers.0.contains(child));
+    let all = children
+        .into_iter()
+        .flat_map(|child| [child].into_iter().chain(process::descendants(child)));
     let living = all.filter(|pid| process::start_ticks(*pid).is_some());
     living.filter_map(|pid| Some((pid, process::used_ticks(pid)?))).collect()
 }
@@ -62,6 +75,7 @@ fn is_interrupted(inbox: &Inbox) -> io::Result<bool> {
 /// be waiting for it to be gone.
 pub fn follow(
     application: u32,
+    strangers: &Strangers,
     deadline: Option<Instant>,
     inbox: &Inbox,
     mut bury_application: impl FnMut(),
@@ -74,7 +88,9 @@ pub fn follow(
     loop {
         bury(|pid| pid != application || has_spoken);
         // A process that forks and exits while the tree is read is missed, and is found the next time.
-        let now = Some(living()).filter(|found| !found.is_empty()).unwrap_or_else(living);
+        let now = Some(living(strangers))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| living(strangers));
         let pids = Vec::from_iter(now.keys().copied());
         let has_rocm = pids.iter().any(uses_rocm);
         if has_rocm {

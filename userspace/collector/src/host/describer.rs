@@ -112,6 +112,9 @@ impl Procfs {
             labels,
             clock_offset,
             shim,
+            rocm: libraries::mapped_by(pid)
+                .iter()
+                .find_map(|found| found.library.version_of(&found.path)),
         });
         Some(Snapshot { start_ticks, name: name.into(), ended: None, description })
     }

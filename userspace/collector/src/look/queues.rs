@@ -7,7 +7,7 @@
 //! Each only forwards to the GPU's own, which ROCr does not give out, so that is found by following
 //! pointers.
 
-use hsa_sys::types::SIGNAL_KIND_USER;
+use hsa_sys::types::{Packet, SIGNAL_KIND_USER, packet};
 use rocprof_bpf_model::PciAddress;
 use rocprof_bpf_records::shim::{MAX_QUEUES, QUEUE_BEING_DESTROYED, QUEUES_SYMBOL};
 
@@ -23,18 +23,9 @@ const WRITE_INDEX: usize = 7;
 const READ_INDEX: usize = 16;
 const INACTIVE_SIGNAL: usize = 24;
 
-/// Words of an AQL packet. Its first byte is its type.
-type Packet = [u64; 8];
-const INVALID_PACKET: u8 = 1;
-const KERNEL_PACKET: u8 = 2;
-const KERNEL_OBJECT: usize = 4;
 const MAX_PACKETS: u64 = 1 << 17;
 const MAX_POINTERS: usize = 256;
 const USER_ADDRESSES: std::ops::Range<u64> = 1 << 16..1 << 47;
-
-fn type_of(packet: &Packet) -> u8 {
-    packet[0] as u8
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unfinished {
@@ -100,17 +91,19 @@ impl Subject {
     fn unfinished(&self, queue: &Descriptor) -> Option<(Unfinished, u64)> {
         let size = u64::from(queue[SIZE] as u32);
         let slots = (queue[READ_INDEX]..queue[WRITE_INDEX]).take(size.min(MAX_PACKETS) as usize);
-        let packets = slots.filter_map(|index| {
-            self.read::<Packet>(queue[RING].wrapping_add(index % size * size_of::<Packet>() as u64))
-        });
-        let mut packets = packets.filter(|packet| type_of(packet) != INVALID_PACKET);
+        let mut packets = Vec::new();
+        for index in slots {
+            let address = queue[RING].wrapping_add(index % size * size_of::<Packet>() as u64);
+            // Another process may be unable to read a ring in a GPU's memory.
+            let Some(words) = self.read(address) else { return Some((Unfinished::Unknown, 0)) };
+            packets.push(Packet::of_words(words));
+        }
+        let mut packets = packets.into_iter().filter(|it| it.kind() != packet::INVALID);
         let oldest = match packets.next()? {
-            packet if type_of(&packet) == KERNEL_PACKET => {
-                Unfinished::Kernel(packet[KERNEL_OBJECT])
-            }
+            packet if packet.is_kernel() => Unfinished::Kernel(packet.kernel_object),
             _ => Unfinished::Barrier,
         };
-        Some((oldest, packets.filter(|packet| type_of(packet) == KERNEL_PACKET).count() as u64))
+        Some((oldest, packets.filter(Packet::is_kernel).count() as u64))
     }
 
     /// `None` if the shim lists no queue.

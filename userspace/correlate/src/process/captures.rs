@@ -1,6 +1,6 @@
 //! Which streams are being captured into a graph. What is launched on those does not run.
 
-use rocprof_bpf_model::{Call, GapReason, StreamName};
+use rocprof_bpf_model::{Call, StreamName};
 use rocprof_bpf_symbols::actions::Action;
 use rustc_hash::FxHashMap;
 
@@ -15,14 +15,18 @@ enum Handle {
     Event(u64),
 }
 
-/// For each stream or event that is part of a capture, the stream that began it.
 #[derive(Default)]
-pub struct Captures(FxHashMap<Handle, Handle>);
+pub struct Captures {
+    /// For each stream or event that is part of a capture, the stream that began it.
+    members: FxHashMap<Handle, Handle>,
+    /// One has ended that began before the trace.
+    pub was_under_way: bool,
+}
 
 impl Captures {
     fn join(&mut self, member: Option<Handle>, capture: Option<Handle>) {
-        if self.0.len() < MAX_CAPTURED {
-            self.0.extend(member.zip(capture));
+        if self.members.len() < MAX_CAPTURED {
+            self.members.extend(member.zip(capture));
         }
     }
 
@@ -33,18 +37,26 @@ impl Captures {
         function: &TracedFunction,
         shortfalls: &mut Shortfalls,
     ) -> bool {
+        let may_change =
+            matches!(function.signature.action, Some(Action::BeginCapture | Action::EndCapture));
+        if self.members.is_empty() && !may_change {
+            return false;
+        }
         let stream = streams::named_by(call, function).map(Handle::Stream);
-        let capture = stream.and_then(|stream| self.0.get(&stream).copied());
+        let capture = stream.and_then(|stream| self.members.get(&stream).copied());
         let event = || call.word(function.signature.word_of(&["event"])?).map(Handle::Event);
         match (function.signature.action, capture) {
             (Some(Action::BeginCapture), _) => self.join(stream, stream),
             (Some(Action::EndCapture), Some(ended)) => {
-                self.0.retain(|_, capture| *capture != ended)
+                self.members.retain(|_, capture| *capture != ended)
             }
-            (Some(Action::EndCapture), None) => shortfalls.add_lasting(GapReason::CaptureUnderWay),
+            (Some(Action::EndCapture), None) => {
+                shortfalls.matches.excuse_all();
+                self.was_under_way = true;
+            }
             (Some(Action::RecordEvent), Some(_)) => self.join(event(), capture),
             (Some(Action::WaitForEvent), None) => {
-                self.join(stream, event().and_then(|event| self.0.get(&event).copied()))
+                self.join(stream, event().and_then(|event| self.members.get(&event).copied()))
             }
             _ => {}
         }

@@ -3,6 +3,7 @@
 use rocprof_bpf_model::{Coverage, Domain, Event, GapReason, Level, Loss, ProcessId, Span, Time};
 use rocprof_bpf_records::ring::Losses;
 
+use super::matches::Matches;
 use crate::{function::TracedFunction, output::Output};
 
 const MAX_LASTING_GAPS: usize = 64;
@@ -11,7 +12,6 @@ const NO_CHANCE_TO_INJECT: &str = "it made no HIP launch or copy early enough in
 /// The counts from which a process's gaps are worked out at its end.
 #[derive(Default)]
 pub struct Counts {
-    pub launch_calls: u64,
     pub dispatches: u64,
     /// Kernels that are known only from their launch calls.
     pub described_launches: u64,
@@ -29,6 +29,8 @@ pub struct Shortfalls {
     /// With which its shim failed to read the driver's events, or zero.
     pub driver_error: i32,
     pub has_outdated_shim: bool,
+    pub rocm: Option<(u32, u32)>,
+    pub matches: Matches,
     lasting_gaps: Vec<GapReason>,
     /// The source's own totals, as far as they have been passed on.
     source_losses: Losses,
@@ -45,6 +47,8 @@ impl Shortfalls {
             has_had_shim: false,
             driver_error: 0,
             has_outdated_shim: false,
+            rocm: None,
+            matches: Matches::default(),
             lasting_gaps: Vec::new(),
             source_losses: Losses::default(),
             unwritten_loss: None,
@@ -52,10 +56,9 @@ impl Shortfalls {
     }
 
     #[inline]
-    pub fn note_call(&mut self, function: &TracedFunction, succeeded: bool) {
+    pub fn note_call(&mut self, function: &TracedFunction) {
         let domain = function.definition.domain;
         self.uses_runtime |= domain == Domain::HipRuntime || Domain::HSA.contains(&domain);
-        self.counts.launch_calls += u64::from(function.signature.launches && succeeded);
     }
 
     /// Counts a dispatch, and returns its number.
@@ -85,6 +88,7 @@ impl Shortfalls {
         let activities = total.activities.saturating_sub(self.source_losses.activities);
         self.source_losses.calls += calls;
         self.source_losses.activities += activities;
+        self.matches.add_loose_work(activities);
         if calls > 0 || activities > 0 {
             output.push(Event::Loss(Loss { process: Some(self.process), span, calls, activities }));
         }
@@ -99,6 +103,7 @@ impl Shortfalls {
     }
 
     pub fn lose_activities(&mut self, count: u64, time: Time) {
+        self.matches.add_loose_work(count);
         let loss = self.loss_at(time);
         loss.activities = loss.activities.saturating_add(count);
     }
@@ -164,10 +169,16 @@ impl Shortfalls {
                 false => GapReason::NoShim,
             });
         }
-        let expects_kernels = self.has_gpu_times() && output.domains.contains(Domain::Kernel);
-        if expects_kernels && counts.launch_calls > 0 && counts.dispatches == 0 {
-            reasons.push(GapReason::NoDispatches { launches: counts.launch_calls });
-        }
+        let rocm = || match self.rocm {
+            Some((major, minor)) => format!("ROCm {major}.{minor}"),
+            None => "a ROCm of unknown version".into(),
+        };
+        let mismatches = self.matches.mismatches().filter(|_| self.has_gpu_times());
+        reasons.extend(mismatches.map(|(what, count)| GapReason::Mismatch {
+            what,
+            count,
+            rocm: rocm(),
+        }));
         if counts.undescribed_launches > 0 && !self.has_outdated_shim {
             reasons.push(GapReason::UndescribedLaunches { calls: counts.undescribed_launches });
         }

@@ -7,7 +7,6 @@ use rocprof_bpf_symbols::actions::{Action, Launch, LaunchForm};
 use rustc_hash::FxHashMap;
 
 use super::{
-    captures::Captures,
     shim::Shim,
     timeline::{References, Submitter, Timeline},
 };
@@ -26,13 +25,14 @@ pub struct HipCall<'a> {
     pub function: &'a TracedFunction,
     /// Its string argument.
     pub text: Option<&'a str>,
+    /// It went into a graph, and not to the GPU.
+    pub is_captured: bool,
 }
 
 #[derive(Default)]
 pub struct Launches {
     /// By handle.
     kernels: FxHashMap<u64, KernelId>,
-    captures: Captures,
     next_injection: Time,
 }
 
@@ -55,8 +55,7 @@ impl Launches {
             self.next_injection = end.plus(INJECTION_RETRY_NS);
             output.requests.push(Request::Shim { pid: hip.process.pid.host });
         }
-        let is_captured = self.captures.observe(hip.call, hip.function, &mut timeline.shortfalls);
-        if action.submits() && !is_captured {
+        if action.submits() && !hip.is_captured {
             self.submit(hip, action, shim, timeline, output);
         } else if action == Action::GetFunction
             && output.domains.contains(Domain::Kernel)

@@ -1,7 +1,8 @@
 //! One process, from first sight to its end. It hands each record to the part that it is for.
 //!
 //! - `timeline`: threads, and the joining of calls with what they submitted.
-//! - `shim`: the shim's batches. `launches` and `captures`: kernels without the shim.
+//! - `shim`: the shim's batches. `launches`: kernels without the shim.
+//! - `captures`: what goes into a graph. `matches`: whether calls led to the work that they should.
 //! - `markers`: ROCTx. `openmp`: OpenMP's regions. `streams` and `graphs`: HIP's.
 //! - `coverage`: what is missing, and why. `status`: what is open just now.
 //! - `troubles`: faults and failed allocations, with the `ledger` of its memory.
@@ -14,6 +15,7 @@ mod graphs;
 mod launches;
 mod ledger;
 mod markers;
+mod matches;
 mod openmp;
 mod shim;
 mod status;
@@ -39,11 +41,13 @@ use crate::{
     output::Output,
     source::{Description, Request, ShimKind, Source},
 };
+use captures::Captures;
 pub use earlier::EarlierKernel;
 use earlier::EarlierKernels;
 use graphs::Graphs;
 use launches::{HipCall, Launches};
 use markers::{Markers, RoctxCall, Text};
+use matches::Expected;
 use openmp::OpenMp;
 use shim::{Receiver, Shim};
 use streams::Streams;
@@ -73,6 +77,7 @@ pub struct ProcessTrace {
     timeline: Timeline,
     shim: Shim,
     launches: Launches,
+    captures: Captures,
     markers: Markers,
     openmp: OpenMp,
     streams: Streams,
@@ -147,6 +152,7 @@ impl ProcessTrace {
             timeline,
             shim: Shim::default(),
             launches: Launches::default(),
+            captures: Captures::default(),
             markers: Markers::default(),
             openmp: OpenMp::default(),
             streams: Streams::default(),
@@ -210,6 +216,7 @@ impl ProcessTrace {
         self.definition.command = description.command;
         self.definition.keeps_whole_command = description.keeps_whole_command;
         self.definition.labels = description.labels;
+        self.timeline.shortfalls.rocm = description.rocm;
         self.timeline.begin_program(&self.definition.name, description.clock_offset);
         self.shim.state.note_mapped(description.shim, &mut self.timeline.shortfalls);
         output.requests.push(Request::Mappings {
@@ -331,6 +338,9 @@ impl ProcessTrace {
         }
         let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
         let is_hip = function.definition.domain == Domain::HipRuntime;
+        let is_captured = is_hip
+            && succeeded
+            && self.captures.observe(&call, function, &mut self.timeline.shortfalls);
         if let Some(role) = function.signature.role {
             let roctx =
                 RoctxCall { tid, role, call: &call, text: text.unwrap_or_default(), is_quiet };
@@ -340,7 +350,17 @@ impl ProcessTrace {
             }
         } else if is_hip && succeeded && !self.shim.state.watches_queues() && output.traces_gpu() {
             let text = text.as_ref().map(|text| &text.text[..]);
-            let hip = HipCall { process: &self.definition, tid, call: &call, function, text };
+            let hip = HipCall {
+                process: &self.definition,
+                tid,
+                call: &call,
+                function,
+                text,
+                is_captured,
+            };
+            if self.captures.was_under_way {
+                self.timeline.shortfalls.add_lasting(GapReason::CaptureUnderWay);
+            }
             self.launches.observe(&hip, &self.shim, &mut self.timeline, output);
         }
         if is_hip && (function.claim.is_some() || function.definition.purpose == Purpose::Allocate)
@@ -350,7 +370,11 @@ impl ProcessTrace {
         if !is_quiet {
             output.define(&function.definition);
         }
-        self.timeline.shortfalls.note_call(function, succeeded);
+        self.timeline.shortfalls.note_call(function);
+        let must_show =
+            is_hip && succeeded && !is_captured && self.shim.state.was_watching_at(start);
+        let expected = must_show.then(|| Expected::of(&call, function, output.domains)).flatten();
+        expected.inspect(|it| self.timeline.shortfalls.matches.expect(*it));
         let horizon = self.shim.state.horizon(call.span.end());
         let mut held = HeldCall {
             stream: self.streams.of_call(&call, function, succeeded, output),
@@ -359,6 +383,7 @@ impl ProcessTrace {
             may_start_flow: !has(call_flag::INSIDE_HIP),
             action: function.signature.action.filter(|_| succeeded),
             graph_launch: None,
+            expected,
         };
         let counts_kernels = self.shim.state.watches_queues();
         if output.domains.contains(Domain::HipGraph) && succeeded && counts_kernels {
@@ -426,10 +451,10 @@ impl ProcessTrace {
         self.markers.abandon(time, output);
         self.openmp.abandon_all(time, output);
         if let Some(since) = self.shim.state.unreported_since(time.min(output.stop)) {
-            // Their kernels may be in the part that was not reported.
-            self.timeline.shortfalls.counts.launch_calls = 0;
             let reason = if has_ended { GapReason::NoGoodbye } else { GapReason::ShimBehind };
             self.add_gap(Some(Span::between(since, time)), reason, output);
+        } else {
+            self.timeline.shortfalls.matches.note_all_reported();
         }
         self.tid_of_serial.clear();
         self.texts.clear();

@@ -70,10 +70,7 @@ impl ProcessTrace {
             // These may be true only for the moment, while a shim wakes.
             let may_pass = match reason {
                 GapReason::NoShim | GapReason::NotInjected { .. } => self.shim.state.is_mapped(),
-                _ => matches!(
-                    reason,
-                    GapReason::NoDispatches { .. } | GapReason::MalformedDriverEvents { .. }
-                ),
+                _ => matches!(reason, GapReason::MalformedDriverEvents { .. }),
             };
             if !may_pass {
                 status.open.push(Event::Gap(Gap { process: Some(process), span, reason }));

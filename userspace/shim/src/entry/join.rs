@@ -13,9 +13,8 @@ use hsa_sys::{
 };
 use rocprof_bpf_records::shim::{INJECTED_PATH_PREFIX, Joined, join, state};
 
-use super::grace_period;
 use crate::{
-    background, hooks, inspect, outlet, process, queues,
+    background, grace_period, hooks, inspect, outlet, process, queues,
     runtime::{self, call},
 };
 

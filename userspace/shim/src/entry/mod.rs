@@ -1,7 +1,6 @@
 //! The ways in and out. ROCr calls `OnLoad` as it starts. For a process that is running already,
-//! the collector has a thread call `join`, which waits out a `grace_period`.
+//! the collector has a thread call `join`, which waits out a [`grace_period`](crate::grace_period).
 
-mod grace_period;
 mod join;
 
 use std::sync::{

@@ -102,6 +102,7 @@ unsafe fn trace(
 }
 
 #[allow(clippy::too_many_arguments)]
+#[unsafe(export_name = "rocprof_bpf_hook_hsa_amd_memory_async_copy")]
 unsafe extern "C-unwind" fn copy(
     to: u64,
     to_agent: Agent,
@@ -123,6 +124,7 @@ unsafe extern "C-unwind" fn copy(
 }
 
 #[allow(clippy::too_many_arguments)]
+#[unsafe(export_name = "rocprof_bpf_hook_hsa_amd_memory_async_copy_on_engine")]
 unsafe extern "C-unwind" fn copy_on_engine(
     to: u64,
     to_agent: Agent,
@@ -146,6 +148,7 @@ unsafe extern "C-unwind" fn copy_on_engine(
 }
 
 #[allow(clippy::too_many_arguments)]
+#[unsafe(export_name = "rocprof_bpf_hook_hsa_amd_memory_async_copy_rect")]
 unsafe extern "C-unwind" fn copy_rect(
     to: *const PitchedPointer,
     to_offset: *const [u32; 3],

@@ -12,6 +12,7 @@ use super::replace;
 use crate::{
     outlet,
     process::{self, lock},
+    queues,
     runtime::{self, call},
     tracked::{
         definitions,
@@ -94,6 +95,10 @@ unsafe fn allocate(
 fn free(operation: u32, address: u64, submit: impl FnOnce() -> Status) -> Status {
     if address == 0 || process::is_forked() {
         return submit();
+    }
+    // HIP keeps signals in memory of its own, and can see one end without passing any hook.
+    if outlet::is_active() {
+        outlet::contain(queues::collect_finished);
     }
     let origin = process::here_and_now();
     // Taken out first: once it is free, another thread may be given the same address.

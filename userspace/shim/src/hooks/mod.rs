@@ -4,10 +4,12 @@
 //! arguments are valid for the function that it replaces. Dormant, each calls the entry that was
 //! there before. An exception or a cancellation from beneath unwinds through them.
 //!
-//! A hook that may answer a call itself is exported, so that a collector can probe its exits.
+//! A hook is exported if it may answer a call itself, or if ROCr's function has no exit of its own,
+//! so that a collector can probe its exits.
 
 mod copies;
 mod executables;
+mod layers;
 pub mod memory;
 mod queues;
 pub mod scratch;
@@ -17,10 +19,7 @@ mod write_index;
 
 use std::sync::atomic::{Ordering, fence};
 
-use hsa_sys::{
-    slot::{self, Slot},
-    table::Table,
-};
+use hsa_sys::{slot::Slot, table::Table};
 
 use crate::{queues::other_tools, trouble};
 
@@ -36,16 +35,17 @@ pub fn replace<F>(table: &Table, slot: Slot<F>, hook: F) {
 
 /// All but those for [`memory`].
 pub fn install(table: &Table) {
+    other_tools::reset();
     queues::install(table);
     signals::install(table);
-    write_index::install(table);
+    write_index::lower::install(table);
     waits::install(table);
     executables::install(table);
     copies::install(table);
     scratch::install(table);
     trouble::listen_for_faults();
-    if let Some(entry) = table.entry(slot::hsa_queue_add_write_index_screlease) {
-        // SAFETY: the entry is in the table, and has just been replaced.
-        unsafe { other_tools::watch(entry.cast()) };
-    }
+    layers::watch(table, |table| {
+        signals::upper::install(table);
+        write_index::upper::install(table);
+    });
 }

@@ -11,11 +11,11 @@ use hsa_sys::{
     },
 };
 
-use super::replace;
+use super::{layers, replace};
 use crate::{
     inspect, outlet,
     process::is_forked,
-    queues::{self, other_tools, registry},
+    queues::{self, registry},
     runtime::call,
     trouble,
 };
@@ -37,7 +37,7 @@ unsafe fn note_new(address: *const Queue, gpu: Agent) {
     }
     outlet::contain(|| {
         // A tool that was loaded after the shim is in place by now, and no kernel has run yet.
-        other_tools::allow_holding();
+        layers::look_for_new_tool();
         // SAFETY: by this function's contract.
         if let Some(queue) = unsafe { registry::adopt(address) } {
             queue.set_gpu(gpu);

@@ -6,39 +6,38 @@ use hsa_sys::{
     table::Table,
     types::{Signal, Status},
 };
-use rocprof_bpf_records::shim::outcome;
+use rocprof_bpf_records::shim::{outcome, state};
 
-use super::replace;
-use crate::{
-    process::is_forked,
-    queues::registry,
-    runtime::{self, call},
-    tracked::watched,
-};
+use super::{layers::Layer, replace};
+use crate::{outlet, queues::registry, runtime::call, tracked::watched};
 
 /// Says whether the store has been dealt with.
 ///
 /// # Safety
 /// The job is storing to this signal.
 unsafe fn before_store(signal: Signal, value: i64) -> bool {
-    match registry::with_doorbell(signal) {
+    if let Some(queue) = registry::with_doorbell(signal) {
         // SAFETY: the job is ringing this queue's doorbell, so it is using the queue.
-        Some(queue) => !is_forked() && unsafe { queue.ring_doorbell(value as u64) },
-        None => {
-            // After this, the signal no longer says when the work that it was given to ends.
-            watched::settle(signal, (value != 1).then_some(outcome::SHARED_SIGNAL));
-            false
-        }
+        return unsafe { queue.ring_doorbell(value as u64) };
     }
+    // SAFETY: by this function's contract.
+    if outlet::is_active() && unsafe { registry::is_doorbell_of_copies(signal) } {
+        outlet::lose(1);
+        outlet::note_shortfall(state::COPY_RINGS);
+    }
+    // After this, the signal no longer says when the work that it was given to ends.
+    watched::settle(signal, (value != 1).then_some(outcome::SHARED_SIGNAL));
+    false
 }
 
 macro_rules! stores {
-    ($($store:ident)*) => {
-        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($store)))]
+    ($layer:expr, $prefix:literal, $($store:ident)*) => {
+        $(#[unsafe(export_name = concat!($prefix, stringify!($store)))]
         unsafe extern "C-unwind" fn $store(signal: Signal, value: i64) {
             // SAFETY: the hook's contract.
             unsafe {
-                if !before_store(signal, value) && let Some(store) = runtime::get().functions.$store {
+                let is_dealt_with = $layer.enter() && before_store(signal, value);
+                if !is_dealt_with && let Some(store) = $layer.next().$store {
                     store(signal, value);
                 }
             }
@@ -46,14 +45,30 @@ macro_rules! stores {
 
         pub fn install(table: &Table) {
             $(replace(table, slot::$store, $store);)*
-            replace(table, slot::hsa_signal_destroy, destroy);
         }
     };
 }
 
-stores! {
-    hsa_signal_store_relaxed hsa_signal_store_screlease
-    hsa_signal_silent_store_relaxed hsa_signal_silent_store_screlease
+macro_rules! layer {
+    ($name:ident, $layer:expr, $prefix:literal) => {
+        pub mod $name {
+            use super::*;
+
+            stores! {
+                $layer, $prefix,
+                hsa_signal_store_relaxed hsa_signal_store_screlease
+                hsa_signal_silent_store_relaxed hsa_signal_silent_store_screlease
+            }
+        }
+    };
+}
+
+layer!(lower, Layer::Lower, "rocprof_bpf_hook_");
+layer!(upper, Layer::Upper, "rocprof_bpf_upper_hook_");
+
+pub fn install(table: &Table) {
+    lower::install(table);
+    replace(table, slot::hsa_signal_destroy, destroy);
 }
 
 unsafe extern "C-unwind" fn destroy(signal: Signal) -> Status {

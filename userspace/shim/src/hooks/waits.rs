@@ -11,10 +11,11 @@ use hsa_sys::{
     types::{SUCCESS, Signal, Status},
 };
 
-use super::replace;
+use super::{layers, replace};
 use crate::{background, outlet, queues, runtime::call};
 
 fn record_finished_work() {
+    layers::look_for_new_tool();
     background::stand_in();
     if outlet::is_active() {
         outlet::contain(queues::collect_finished);

@@ -1,21 +1,20 @@
-//! Every way to move or read a queue's write index.
+//! Every way to move or read a queue's write index, in each of the [`Layer`]s.
 
 use hsa_sys::{slot, table::Table, types::Queue};
 
-use super::replace;
+use super::{layers::Layer, replace};
 use crate::{
     background, outlet,
-    process::is_forked,
-    queues::{self, registry},
-    runtime::{self, call},
+    queues::{self, Move, registry},
+    runtime::call,
 };
 
 /// A queue that was made before the shim came is adopted here.
 ///
 /// # Safety
 /// The job is using the queue.
-unsafe fn known(address: *const Queue) -> Option<&'static queues::Queue> {
-    if is_forked() || address.is_null() {
+unsafe fn known(layer: Layer, address: *const Queue) -> Option<&'static queues::Queue> {
+    if !layer.enter() || address.is_null() {
         return None;
     }
     background::stand_in();
@@ -24,50 +23,53 @@ unsafe fn known(address: *const Queue) -> Option<&'static queues::Queue> {
 }
 
 macro_rules! hooks {
-    (add: $($add:ident)*, cas: $($cas:ident)*, store: $($store:ident)*, load: $($load:ident)*) => {
-        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($add)))]
+    (
+        $layer:expr, $prefix:literal,
+        add: $($add:ident)*, cas: $($cas:ident)*, store: $($store:ident)*, load: $($load:ident)*
+    ) => {
+        $(#[unsafe(export_name = concat!($prefix, stringify!($add)))]
         unsafe extern "C-unwind" fn $add(address: *const Queue, count: u64) -> u64 {
             // SAFETY: the hook's contract.
             unsafe {
-                let pass_on = || call!($add(address, count));
-                let Some(queue) = known(address) else { return pass_on() };
-                queue.move_write_index(Some(count), |old| old.wrapping_add(count), pass_on)
+                let pass_on = || call!($layer.next() => $add(address, count));
+                let Some(queue) = known($layer, address) else { return pass_on() };
+                queue.move_write_index(Move::Add(count), pass_on)
             }
         })*
 
-        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($cas)))]
+        $(#[unsafe(export_name = concat!($prefix, stringify!($cas)))]
         unsafe extern "C-unwind" fn $cas(address: *const Queue, expected: u64, new: u64) -> u64 {
             // SAFETY: the hook's contract.
             unsafe {
-                let pass_on = || call!($cas(address, expected, new));
-                let Some(queue) = known(address) else { return pass_on() };
-                queue.move_write_index(None, |old| if old == expected { new } else { old }, pass_on)
+                let pass_on = || call!($layer.next() => $cas(address, expected, new));
+                let Some(queue) = known($layer, address) else { return pass_on() };
+                queue.move_write_index(Move::Swap { expected, new }, pass_on)
             }
         })*
 
-        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($store)))]
+        $(#[unsafe(export_name = concat!($prefix, stringify!($store)))]
         unsafe extern "C-unwind" fn $store(address: *const Queue, new: u64) {
             // SAFETY: the hook's contract.
             unsafe {
                 let pass_on = || {
-                    runtime::get().functions.$store.inspect(|store| store(address, new));
+                    $layer.next().$store.inspect(|store| store(address, new));
                     new
                 };
-                match known(address) {
-                    Some(queue) => queue.move_write_index(None, |_| new, pass_on),
+                match known($layer, address) {
+                    Some(queue) => queue.move_write_index(Move::Store(new), pass_on),
                     None => pass_on(),
                 };
             }
         })*
 
-        $(#[unsafe(export_name = concat!("rocprof_bpf_hook_", stringify!($load)))]
+        $(#[unsafe(export_name = concat!($prefix, stringify!($load)))]
         unsafe extern "C-unwind" fn $load(address: *const Queue) -> u64 {
-            let holding = registry::find(address).filter(|queue| queue.holding_since().is_some());
+            let queue = $layer.enter().then(|| registry::find(address)).flatten();
             // SAFETY: the hook's contract.
             unsafe {
-                match holding {
-                    Some(queue) if !is_forked() => queue.write_index(),
-                    _ => call!($load(address)),
+                match queue.filter(|queue| queue.holding_since().is_some()) {
+                    Some(queue) => queue.write_index(),
+                    None => call!($layer.next() => $load(address)),
                 }
             }
         })*
@@ -81,11 +83,23 @@ macro_rules! hooks {
     };
 }
 
-hooks! {
-    add: hsa_queue_add_write_index_scacq_screl hsa_queue_add_write_index_scacquire
-        hsa_queue_add_write_index_relaxed hsa_queue_add_write_index_screlease,
-    cas: hsa_queue_cas_write_index_scacq_screl hsa_queue_cas_write_index_scacquire
-        hsa_queue_cas_write_index_relaxed hsa_queue_cas_write_index_screlease,
-    store: hsa_queue_store_write_index_relaxed hsa_queue_store_write_index_screlease,
-    load: hsa_queue_load_write_index_scacquire hsa_queue_load_write_index_relaxed
+macro_rules! layer {
+    ($name:ident, $layer:expr, $prefix:literal) => {
+        pub mod $name {
+            use super::*;
+
+            hooks! {
+                $layer, $prefix,
+                add: hsa_queue_add_write_index_scacq_screl hsa_queue_add_write_index_scacquire
+                    hsa_queue_add_write_index_relaxed hsa_queue_add_write_index_screlease,
+                cas: hsa_queue_cas_write_index_scacq_screl hsa_queue_cas_write_index_scacquire
+                    hsa_queue_cas_write_index_relaxed hsa_queue_cas_write_index_screlease,
+                store: hsa_queue_store_write_index_relaxed hsa_queue_store_write_index_screlease,
+                load: hsa_queue_load_write_index_scacquire hsa_queue_load_write_index_relaxed
+            }
+        }
+    };
 }
+
+layer!(lower, Layer::Lower, "rocprof_bpf_hook_");
+layer!(upper, Layer::Upper, "rocprof_bpf_upper_hook_");

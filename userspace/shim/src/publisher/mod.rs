@@ -7,13 +7,17 @@
 //! The shadow exists only while reservations are outstanding. With none, the queue's own index is
 //! the truth, and tracing can begin or end at once. Nothing here waits, and nothing here knows ROCr.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use hsa_sys::types::Packet;
 use rocprof_bpf_records::shim::Origin;
 
 /// A queue, as the next entries of the API table show it.
 pub trait Ring {
+    /// The CPU's writes to such a ring arrive late, and what it reads there may be out of date.
+    fn is_in_gpu_memory(&self) -> bool;
+    /// Returns once the GPU can see all that this thread has written to the ring.
+    fn deliver_writes(&self, last_index: u64);
     /// In packets.
     fn size(&self) -> u64;
     fn read_index(&self) -> u64;
@@ -33,18 +37,85 @@ pub struct Submission<'a> {
     pub first_index: u64,
     /// How many packets may be added to them.
     pub room: usize,
-    /// Whether the last of them is the last of its reservation.
-    pub ends_reservation: bool,
+    /// If the last of them is the last of its reservation.
+    pub last_slot: Option<LastSlot>,
 }
 
-/// Slots that a thread has been given. Any spare ones come before the job's own.
+/// The last slot that a reservation gave the job.
+#[derive(Clone, Copy)]
+pub struct LastSlot {
+    pub index: u64,
+    pub is_of_batch: bool,
+}
+
+/// How the job moves a write index.
+#[derive(Clone, Copy)]
+pub enum Move {
+    Add(u64),
+    Swap { expected: u64, new: u64 },
+    Store(u64),
+}
+
+impl Move {
+    pub fn new_index(self, old: u64) -> u64 {
+        match self {
+            Self::Add(count) => old.wrapping_add(count),
+            Self::Swap { expected, .. } if expected != old => old,
+            Self::Swap { new, .. } | Self::Store(new) => new,
+        }
+    }
+}
+
+/// Slots that a thread has been given. Spare ones come before the job's own, and one may follow.
 struct Reservation {
     origin: Origin,
     /// The slots before this hold what the GPU will run.
     final_until: u64,
     /// The first of the job's slots whose packet has not been taken.
     next_to_take: u64,
+    jobs: Range<u64>,
     end: u64,
+}
+
+impl Reservation {
+    fn untaken(&self) -> Range<u64> {
+        self.next_to_take..self.jobs.end
+    }
+
+    fn is_batch(&self) -> bool {
+        self.jobs.end - self.jobs.start > 1
+    }
+
+    /// How many slots may be added after it, if no other reservation follows. A graph gets one even
+    /// in a ring that is well filled, since it needs no more however large it is.
+    fn room_after(&self, ring: &impl Ring) -> u64 {
+        let read_index = ring.read_index();
+        let has_one = self.is_batch()
+            && self.jobs.start.saturating_sub(read_index) <= ring.size() / 2
+            && self.end.wrapping_sub(read_index) < ring.size();
+        headroom(ring, self.end).max(has_one.into())
+    }
+
+    /// Once all of the job's packets are final, the slots that are left do nothing.
+    fn fill_up_if_done(&mut self, ring: &impl Ring) {
+        if self.untaken().is_empty() {
+            for unused in self.final_until..self.end {
+                ring.set_packet(unused, &Packet::NO_OPERATION);
+            }
+            self.end = self.end.max(self.final_until);
+            self.final_until = self.end;
+        }
+    }
+
+    /// The job's next packet will run as it is, where it is.
+    fn pass_one(&mut self, ring: &impl Ring) {
+        for spare in self.final_until..self.next_to_take {
+            ring.set_packet(spare, &Packet::NO_OPERATION);
+        }
+        self.next_to_take += 1;
+        self.final_until = self.next_to_take;
+        self.fill_up_if_done(ring);
+    }
 }
 
 /// The shim adds packets only while less than one in this many of the ring's slots is in use. A job
@@ -113,34 +184,52 @@ impl Publisher {
             origin,
             final_until: start,
             next_to_take: first,
+            jobs: first..first.wrapping_add(count),
             end: first.wrapping_add(count),
         });
         first
     }
 
+    /// The thread `tid` is about to reserve. If another is still writing, that one keeps the chance
+    /// to have a packet added after its own.
+    pub fn leave_gap_before(&mut self, ring: &impl Ring, tid: u32) {
+        if let Some(newest) = self.reservations.back_mut()
+            && newest.origin.tid != tid
+            && newest.end == newest.jobs.end
+            && !newest.untaken().is_empty()
+        {
+            newest.end += newest.room_after(ring).min(1);
+        }
+    }
+
     /// The thread `tid` rings the doorbell with `value`. `rewrite` appends what the GPU is to run
     /// in place of each submission: no fewer packets, and no more than there is room for.
+    ///
+    /// Returns how many packets could not be read, and have gone to the GPU as they were.
     pub fn ring(
         &mut self,
         ring: &impl Ring,
         tid: u32,
         value: u64,
         mut rewrite: impl FnMut(Submission<'_>, &mut Vec<Packet>),
-    ) {
+    ) -> u64 {
         if !self.is_holding() {
-            return ring.ring_doorbell(value);
+            ring.ring_doorbell(value);
+            return 0;
         }
+        let mut unread = 0;
         // Another thread may be in the middle of writing its packets, so only one's are taken.
         let producer = self.producer_behind(tid, value);
         for position in 0..self.reservations.len() {
             if self.reservations.get(position).is_some_and(|it| it.origin.tid == producer) {
-                self.take_ready_packets(ring, position, &mut rewrite);
+                unread += self.take_announced_packets(ring, position, value, &mut rewrite);
             }
         }
         let is_for_published_slot = value < self.published;
         if !self.publish(ring) && is_for_published_slot {
             ring.ring_doorbell(value);
         }
+        unread
     }
 
     /// Whose packets a doorbell announces: the ringing thread's, unless it reserved nothing and
@@ -150,20 +239,46 @@ impl Publisher {
             return tid;
         }
         let mut others = self.reservations.iter();
-        let named = others.find(|other| (other.next_to_take..other.end).contains(&value));
+        let named = others.find(|other| other.untaken().contains(&value));
         named.map_or(tid, |other| other.origin.tid)
+    }
+
+    /// In a GPU's memory, the doorbell's value is a surer sign of what has been written than the
+    /// headers are. Returns how many of the packets that it announces could not be read.
+    fn take_announced_packets(
+        &mut self,
+        ring: &impl Ring,
+        position: usize,
+        value: u64,
+        rewrite: &mut impl FnMut(Submission<'_>, &mut Vec<Packet>),
+    ) -> u64 {
+        let is_announced = |it: &Reservation| it.untaken().contains(&value);
+        if !(ring.is_in_gpu_memory() && self.reservations.get(position).is_some_and(is_announced)) {
+            self.take_ready_packets(ring, position, u64::MAX, rewrite);
+            return 0;
+        }
+        let mut unread = 0;
+        loop {
+            self.take_ready_packets(ring, position, value, rewrite);
+            match self.reservations.get_mut(position).filter(|it| is_announced(it)) {
+                Some(reservation) => reservation.pass_one(ring),
+                None => return unread,
+            }
+            unread += 1;
+        }
     }
 
     fn take_ready_packets(
         &mut self,
         ring: &impl Ring,
         position: usize,
+        last_index: u64,
         rewrite: &mut impl FnMut(Submission<'_>, &mut Vec<Packet>),
     ) {
         let is_newest = position + 1 == self.reservations.len();
         let Some(reservation) = self.reservations.get_mut(position) else { return };
         let read_index = ring.read_index();
-        let slots = reservation.next_to_take..reservation.end;
+        let slots = reservation.untaken().take_while(|index| *index <= last_index);
         self.taken.clear();
         self.taken.extend(slots.map_while(|index| ready_packet(ring, index, read_index)));
         if self.taken.is_empty() {
@@ -172,17 +287,21 @@ impl Publisher {
 
         let first_taken = reservation.next_to_take;
         reservation.next_to_take += self.taken.len() as u64;
-        let ends_reservation = reservation.next_to_take == reservation.end;
+        let last_slot = reservation.untaken().is_empty().then(|| LastSlot {
+            index: reservation.jobs.end - 1,
+            is_of_batch: reservation.is_batch(),
+        });
         let mut room = first_taken - reservation.final_until;
-        if ends_reservation && is_newest {
-            room += headroom(ring, reservation.end);
+        if last_slot.is_some() {
+            room += reservation.end - reservation.jobs.end;
+            room += if is_newest { reservation.room_after(ring) } else { 0 };
         }
         let submission = Submission {
             packets: &self.taken,
             origin: reservation.origin,
             first_index: reservation.final_until,
             room: room as usize,
-            ends_reservation,
+            last_slot,
         };
         self.rewritten.clear();
         rewrite(submission, &mut self.rewritten);
@@ -194,14 +313,7 @@ impl Publisher {
             ring.set_packet(reservation.final_until, packet);
             reservation.final_until += 1;
         }
-        if ends_reservation {
-            for unused in reservation.final_until..reservation.end {
-                ring.set_packet(unused, &Packet::NO_OPERATION);
-            }
-            reservation.end = reservation.end.max(reservation.final_until);
-            reservation.final_until = reservation.end;
-            reservation.next_to_take = reservation.end;
-        }
+        reservation.fill_up_if_done(ring);
     }
 
     /// Shows the GPU every final packet that no unfinished one precedes. Says whether there was any.
@@ -216,6 +328,9 @@ impl Publisher {
         }
         if until == self.published {
             return false;
+        }
+        if ring.is_in_gpu_memory() {
+            ring.deliver_writes(until - 1);
         }
         ring.add_to_write_index(until - self.published);
         // Never the job's own value, which may lie past the write index.
@@ -234,11 +349,7 @@ impl Publisher {
     pub fn release_unannounced(&mut self, ring: &impl Ring) {
         while self.unannounced_slot(ring).is_some() {
             let Some(oldest) = self.reservations.front_mut() else { return };
-            for spare in oldest.final_until..oldest.next_to_take {
-                ring.set_packet(spare, &Packet::NO_OPERATION);
-            }
-            oldest.next_to_take += 1;
-            oldest.final_until = oldest.next_to_take;
+            oldest.pass_one(ring);
             self.publish(ring);
         }
     }

@@ -5,6 +5,7 @@ use std::{cell::RefCell, sync::Arc};
 use hsa_sys::types::{Packet, Signal, packet};
 use rocprof_bpf_records::shim::Origin;
 use shuttle::{
+    rand::Rng,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -12,7 +13,7 @@ use shuttle::{
     thread,
 };
 
-use super::{Publisher, Ring, Submission};
+use super::{Move, Publisher, Ring, Submission};
 
 const STAMP: Signal = Signal(7);
 
@@ -25,12 +26,24 @@ struct Hardware {
     rung_until: u64,
     next_to_run: u64,
     ran: Vec<Packet>,
+    is_in_gpu_memory: bool,
+    /// The slots whose last write by the shim has not arrived yet.
+    on_their_way: Vec<u64>,
 }
 
 impl Hardware {
     fn new(size: usize) -> Self {
         let slots = vec![None; size];
-        Self { slots, read_index: 0, write_index: 0, rung_until: 0, next_to_run: 0, ran: vec![] }
+        Self {
+            slots,
+            read_index: 0,
+            write_index: 0,
+            rung_until: 0,
+            next_to_run: 0,
+            ran: vec![],
+            is_in_gpu_memory: false,
+            on_their_way: vec![],
+        }
     }
 
     fn slot(&mut self, index: u64) -> &mut Option<Packet> {
@@ -52,6 +65,10 @@ impl Hardware {
         } else if self.next_to_run < visible_until
             && let Some(packet) = *self.slot(self.next_to_run)
         {
+            assert!(
+                !self.on_their_way.contains(&self.next_to_run),
+                "a packet ran before it arrived"
+            );
             self.ran.push(packet);
             self.next_to_run += 1;
         }
@@ -80,6 +97,14 @@ impl Access for RefCell<Hardware> {
 }
 
 impl<A: Access> Ring for A {
+    fn is_in_gpu_memory(&self) -> bool {
+        self.with(|gpu| gpu.is_in_gpu_memory)
+    }
+
+    fn deliver_writes(&self, _: u64) {
+        self.with(|gpu| gpu.on_their_way.clear());
+    }
+
     fn size(&self) -> u64 {
         self.with(|gpu| gpu.slots.len() as u64)
     }
@@ -111,6 +136,7 @@ impl<A: Access> Ring for A {
         self.with(|gpu| {
             assert!(index >= gpu.write_index, "a packet changed once the GPU could see it");
             gpu.write(index, *packet);
+            gpu.on_their_way.extend(gpu.is_in_gpu_memory.then_some(index));
         });
     }
 }
@@ -133,7 +159,17 @@ fn stamp(submission: Submission<'_>, output: &mut Vec<Packet>) {
     }
 }
 
+/// What the newest HIP does.
+#[derive(Clone, Copy)]
+struct Habits {
+    has_ring_in_gpu_memory: bool,
+    swaps: bool,
+    /// So a thread that reserves leaves a gap after the one before it.
+    reads_back: bool,
+}
+
 struct Queue {
+    habits: Habits,
     hardware: Mutex<Hardware>,
     publisher: Mutex<Publisher>,
     is_traced: AtomicBool,
@@ -141,15 +177,36 @@ struct Queue {
 
 impl Queue {
     /// As the hook does. Also says whether the slots are held back.
-    fn reserve(&self, tid: u32, count: u64, spare: u64) -> (u64, bool) {
+    fn move_write_index(&self, tid: u32, how: Move, spare: u64) -> (u64, bool) {
         let is_traced = self.is_traced.load(SeqCst);
         let mut publisher = self.publisher.lock().unwrap();
         if is_traced || publisher.is_holding() {
-            return (publisher.reserve(&self.hardware, count, spare, by(tid)), true);
+            if self.habits.reads_back {
+                publisher.leave_gap_before(&self.hardware, tid);
+            }
+            let old = publisher.write_index(&self.hardware);
+            return (
+                publisher.reserve(&self.hardware, how.new_index(old) - old, spare, by(tid)),
+                true,
+            );
         }
-        let first = self.hardware.write_index();
-        self.hardware.add_to_write_index(count);
-        (first, false)
+        let old = self.hardware.write_index();
+        self.hardware.add_to_write_index(how.new_index(old) - old);
+        (old, false)
+    }
+
+    fn reserve(&self, tid: u32, count: u64, spare: u64) -> (u64, bool) {
+        if !self.habits.swaps {
+            return self.move_write_index(tid, Move::Add(count), spare);
+        }
+        loop {
+            let expected = self.publisher.lock().unwrap().write_index(&self.hardware);
+            let swap = Move::Swap { expected, new: expected + count };
+            let (old, is_held) = self.move_write_index(tid, swap, 0);
+            if old == expected {
+                return (old, is_held);
+            }
+        }
     }
 
     /// As HIP does: one reservation, and a doorbell for each chunk of two packets. Returns the
@@ -173,9 +230,18 @@ impl Queue {
 }
 
 /// Each producer makes reservations of these sizes, while a tracer attaches, detaches and attaches.
+/// Each run draws its own habits.
 fn run_model(ring_size: usize, is_eager: bool, spare: u64, producers: &'static [&'static [u32]]) {
+    let mut random = shuttle::rand::thread_rng();
+    let habits = Habits {
+        has_ring_in_gpu_memory: random.r#gen(),
+        swaps: random.r#gen(),
+        reads_back: random.r#gen(),
+    };
+    let is_in_gpu_memory = habits.has_ring_in_gpu_memory;
     let queue = Arc::new(Queue {
-        hardware: Mutex::new(Hardware::new(ring_size)),
+        habits,
+        hardware: Mutex::new(Hardware { is_in_gpu_memory, ..Hardware::new(ring_size) }),
         publisher: Mutex::default(),
         is_traced: AtomicBool::new(false),
     });
@@ -215,7 +281,7 @@ fn run_model(ring_size: usize, is_eager: bool, spare: u64, producers: &'static [
 }
 
 fn check(model: impl Fn() + Send + Sync + 'static) {
-    let scheduler = shuttle::scheduler::RandomScheduler::new_from_seed(13, 600);
+    let scheduler = shuttle::scheduler::RandomScheduler::new_from_seed(13, 1200);
     shuttle::Runner::new(scheduler, shuttle::Config::new()).run(model);
 }
 
@@ -293,4 +359,29 @@ fn a_rewrite_that_breaks_its_rules_is_ignored() {
         publisher.ring(&hardware, 1, slot, |_, output| output.resize(wrong_count, kernel(9, 9)));
         assert_eq!(run_to_idle(&hardware), [kernel(1, 0)]);
     }
+}
+
+#[test]
+fn a_batch_has_room_for_one_more_packet_though_another_thread_reserves_after_it() {
+    let hardware = RefCell::new(Hardware::new(8));
+    let mut publisher = Publisher::default();
+    publisher.reserve(&hardware, 2, 0, by(1));
+    publisher.leave_gap_before(&hardware, 2);
+    assert_eq!(publisher.reserve(&hardware, 1, 0, by(2)), 3);
+    (0..2).for_each(|slot| hardware.borrow_mut().write(slot, kernel(1, slot as u32)));
+    let mut rooms = Vec::new();
+    publisher.ring(&hardware, 1, 1, |submission, _| rooms.push(submission.room));
+    assert_eq!((rooms, hardware.write_index()), (vec![1], 3));
+}
+
+#[test]
+fn in_gpu_memory_the_doorbell_is_believed_and_not_a_header() {
+    let hardware = RefCell::new(Hardware { is_in_gpu_memory: true, ..Hardware::new(8) });
+    let mut publisher = Publisher::default();
+    publisher.reserve(&hardware, 3, 0, by(1));
+    // The first seems not to have been written, and the third has a header from the last lap.
+    [1, 2].into_iter().for_each(|slot| hardware.borrow_mut().write(slot, kernel(1, 0)));
+    assert_eq!(publisher.ring(&hardware, 1, 1, stamp), 1);
+    assert_eq!(hardware.write_index(), 2);
+    assert_eq!([1, 2].map(|slot| hardware.packet(slot).unwrap().completion), [STAMP, Signal(0)]);
 }

@@ -100,6 +100,29 @@ fn remove_finished(kernels: &mut VecDeque<Running>, mut finish: impl FnMut(&Runn
     }
 }
 
+/// If the job has wiped a signal before the shim looked, its kernel would seem to run for ever and
+/// hide all later ones. One that waits for it and has ended shows that it is over. Says whether so.
+fn conclude_overtaken(kernels: &VecDeque<Running>) -> bool {
+    if !kernels.front().is_some_and(|oldest| matches!(oldest.completion, Completion::Jobs(_))) {
+        return false;
+    }
+    let later =
+        kernels.iter().enumerate().take(LOOK_AHEAD).find_map(|(place, it)| match it.completion {
+            Completion::Shims(signal) if it.waits_for_earlier => Some((place, signal)),
+            _ => None,
+        });
+    // SAFETY: the signal is from the pool.
+    let Some((place, _)) = later.filter(|(_, signal)| unsafe { runtime::is_done(*signal) }) else {
+        return false;
+    };
+    for kernel in kernels.iter().take(place) {
+        if let Completion::Jobs(signal) = kernel.completion {
+            watched::conclude(signal, kernel.id);
+        }
+    }
+    true
+}
+
 #[derive(Default)]
 struct Followed {
     kernels: VecDeque<Running>,
@@ -140,6 +163,9 @@ impl Flight {
         }
         drop(newest);
         remove_finished(kernels, |kernel| finished.take(kernel));
+        if conclude_overtaken(kernels) {
+            remove_finished(kernels, |kernel| finished.take(kernel));
+        }
         finished.hand_on();
         if !kernels.is_empty() {
             return true;

@@ -93,8 +93,8 @@ impl Intercepted {
             publish();
             return;
         }
-        // SAFETY: an intercept queue owns the queue beneath it.
-        let hardware = unsafe { HsaRing::at(address) };
+        // SAFETY: an intercept queue owns the queue beneath it. Its ring is only read here.
+        let hardware = unsafe { HsaRing::at(address, false) };
         let write_index = &hardware.descriptor().write_index;
         let first = write_index.load(Ordering::Acquire);
         let published = publish();

@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rocprof_bpf_records::shim::QueueWait;
 
+pub use crate::publisher::Move;
 use crate::{outlet, tracked::watched};
 pub use queue::Queue;
 

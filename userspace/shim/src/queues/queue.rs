@@ -17,7 +17,7 @@ use super::{
 use crate::{
     inspect, outlet,
     process::{self, lock},
-    publisher::{self, Publisher, Ring},
+    publisher::{self, Move, Publisher, Ring},
     runtime::{self, call},
 };
 
@@ -52,6 +52,7 @@ pub struct Queue {
     number: AtomicU32,
     /// Zero until it is known.
     gpu: AtomicU64,
+    is_in_gpu_memory: AtomicBool,
     /// Its packets cannot be held back safely.
     is_left_alone: AtomicBool,
     /// Another tool made it, and may rewrite its packets after the shim has.
@@ -73,7 +74,7 @@ impl Queue {
     /// `address` is that of a live compute queue.
     pub unsafe fn begin(&self, address: *const hsa::Queue, number: u32) {
         // SAFETY: by this function's contract.
-        let ring = unsafe { HsaRing::at(address) };
+        let ring = unsafe { HsaRing::at(address, false) };
         let descriptor = ring.descriptor();
         // The GPU may read this bit only once, at the queue's first dispatch.
         if descriptor.properties.load(Ordering::Relaxed) & PROFILING_BIT == 0 {
@@ -83,16 +84,15 @@ impl Queue {
         }
         // SAFETY: the doorbell is live as long as its queue.
         let doorbell_kind = unsafe { runtime::body_of(descriptor.queue.doorbell) }.kind;
-        // What the CPU has written to a GPU's memory cannot be read back reliably.
         let ring_owner = runtime::owner_of(descriptor.queue.base_address as u64);
         let is_in_gpu_memory = ring_owner.is_some_and(|node| runtime::get().is_gpu(node));
-        let is_left_alone = is_in_gpu_memory || runtime::get().rings_doorbells_directly;
 
         self.address.store(address as u64, Ordering::Relaxed);
         self.runtime_id.store(descriptor.queue.id, Ordering::Relaxed);
         self.number.store(number, Ordering::Relaxed);
         self.gpu.store(0, Ordering::Relaxed);
-        self.is_left_alone.store(is_left_alone, Ordering::Relaxed);
+        self.is_in_gpu_memory.store(is_in_gpu_memory, Ordering::Relaxed);
+        self.is_left_alone.store(runtime::get().rings_doorbells_directly, Ordering::Relaxed);
         self.is_intercepted.store(doorbell_kind == SIGNAL_KIND_USER, Ordering::Relaxed);
         self.holding_since.store(0, Ordering::Relaxed);
         self.stalled_at.store(0, Ordering::Relaxed);
@@ -133,8 +133,9 @@ impl Queue {
     /// # Safety
     /// The job is using the queue, or has a reservation on it.
     unsafe fn ring(&self) -> HsaRing<'_> {
+        let address = self.address.load(Ordering::Relaxed) as *const hsa::Queue;
         // SAFETY: by this function's contract it is live, and `begin` was given a compute queue.
-        unsafe { HsaRing::at(self.address.load(Ordering::Relaxed) as *const hsa::Queue) }
+        unsafe { HsaRing::at(address, self.is_in_gpu_memory.load(Ordering::Relaxed)) }
     }
 
     fn note_reservations(&self, producers: &Producers) {
@@ -172,25 +173,20 @@ impl Queue {
         true
     }
 
-    /// The job moves the write index. `new_index` says to where, given where it is now, and
-    /// `pass_on` makes the job's own call. Returns the index that the job is to see as the old one.
-    ///
-    /// `spare_for` is the number of packets that the job adds, if it accepts any first index.
+    /// The job moves the write index. `pass_on` makes the job's own call. Returns the index that
+    /// the job is to see as the old one.
     ///
     /// # Safety
     /// The job is using the queue.
-    pub unsafe fn move_write_index(
-        &self,
-        spare_for: Option<u64>,
-        new_index: impl Fn(u64) -> u64,
-        pass_on: impl FnOnce() -> u64,
-    ) -> u64 {
+    pub unsafe fn move_write_index(&self, how: Move, pass_on: impl FnOnce() -> u64) -> u64 {
         // SAFETY: by this function's contract.
         let ring = unsafe { self.ring() };
         let is_traced = self.is_to_be_traced();
-        let wants_spare = is_traced && !self.is_intercepted() && inspect::may_choose();
-        let spare = match spare_for {
-            Some(count) if wants_spare && self.await_room(&ring) => {
+        let may_add = is_traced && !runtime::get().has_metadata_rings;
+        let wants_spare = may_add && !self.is_intercepted() && inspect::may_choose();
+        // Only a producer that adds accepts any first index.
+        let spare = match how {
+            Move::Add(count) if wants_spare && self.await_room(&ring) => {
                 count.saturating_mul(rewrite::MAX_ADDED_PACKETS as u64)
             }
             _ => 0,
@@ -199,15 +195,19 @@ impl Queue {
         // Also when dormant: a call that is passed on must not meet a shadow that has just begun.
         let mut producers = lock(&self.producers);
         // A producer that adds has written nothing yet, so the next slot is still anyone's.
-        let may_ask = is_traced && spare_for.is_some() && !producers.publisher.is_holding();
+        let may_ask = is_traced && matches!(how, Move::Add(_)) && !producers.publisher.is_holding();
         if may_ask && self.is_intercepted() && !producers.has_asked_for_hardware {
             producers.has_asked_for_hardware = true;
             Intercepted::ask_for_hardware(&ring);
         }
         if is_traced || producers.publisher.is_holding() {
+            let origin = process::here_and_now();
+            // A swap then fails once, as it would have if a third thread had come between.
+            if may_add && runtime::get().is_after_rocm_7_2() && !matches!(how, Move::Store(_)) {
+                producers.publisher.leave_gap_before(&ring, origin.tid);
+            }
             let old_index = producers.publisher.write_index(&ring);
-            if let Some(count) = new_index(old_index).checked_sub(old_index) {
-                let origin = process::here_and_now();
+            if let Some(count) = how.new_index(old_index).checked_sub(old_index) {
                 let first = producers.publisher.reserve(&ring, count, spare, origin);
                 self.note_reservations(&producers);
                 ring.prefetch(first.wrapping_add(count));
@@ -218,7 +218,7 @@ impl Queue {
             self.note_reservations(&producers);
         }
         let old_index = pass_on();
-        producers.reserved_until = new_index(old_index);
+        producers.reserved_until = how.new_index(old_index);
         old_index
     }
 
@@ -252,10 +252,14 @@ impl Queue {
         }
         let Producers { publisher, workshop, .. } = &mut *producers;
         let mut publish = || {
-            publisher.ring(&ring, process::thread_id(), value, |submission, output| {
-                // SAFETY: the packets are the job's own, and it has just submitted them.
-                unsafe { rewrite::submission(self, &ring, &submission, workshop, output) };
-            });
+            let unread =
+                publisher.ring(&ring, process::thread_id(), value, |submission, output| {
+                    // SAFETY: the packets are the job's own, and it has just submitted them.
+                    unsafe { rewrite::submission(self, &ring, &submission, workshop, output) };
+                });
+            if unread > 0 {
+                outlet::lose(unread);
+            }
             publisher.published()
         };
         if self.is_intercepted() {
@@ -266,6 +270,11 @@ impl Queue {
         }
         self.note_reservations(&producers);
         true
+    }
+
+    /// A tool above the shim has handed out slots, and from now on the shim is above that tool.
+    pub fn excuse_unseen_slots(&self) {
+        lock(&self.producers).reserved_until = u64::MAX;
     }
 
     /// A producer that reserves through the table, and rings past it or not at all, would leave

@@ -93,6 +93,20 @@ unsafe fn is_compute_queue(address: *const hsa::Queue) -> bool {
     }
 }
 
+/// # Safety
+/// `signal` is live, or null.
+pub unsafe fn is_doorbell_of_copies(signal: Signal) -> bool {
+    if signal == Signal::default() {
+        return false;
+    }
+    // SAFETY: by this function's contract, and a doorbell lives no longer than its queue.
+    unsafe {
+        let body = runtime::body_of(signal);
+        body.kind == hsa::SIGNAL_KIND_DOORBELL
+            && (body.queue.is_null() || !is_compute_queue(body.queue))
+    }
+}
+
 pub fn list_gpu(queue: &Queue, gpu: Agent) {
     let mut agents = runtime::get().agents.iter();
     let Some(agent) = agents.find(|agent| agent.handle == gpu) else { return };

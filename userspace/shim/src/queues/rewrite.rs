@@ -16,7 +16,7 @@ use super::{
 use crate::{
     inspect::{self, Wrapping},
     outlet,
-    publisher::Submission,
+    publisher::{LastSlot, Submission},
     runtime::{self, Work},
     tracked::{definitions, kernels::Kernel, watched},
 };
@@ -29,6 +29,9 @@ pub const MAX_ADDED_PACKETS: usize = inspect::MAX_PACKETS + 2;
 #[derive(Debug, PartialEq, Eq)]
 enum Plan {
     AddSignal,
+    /// The job will read its slot back, and must find no signal there. So that slot does nothing,
+    /// and the kernel goes in the next.
+    AddSignalInNextSlot,
     WatchJobsSignal,
     /// The job's signal counts several packets down, so it cannot say when this one ended. The
     /// kernel gets one of the shim's, and a barrier after it carries the job's.
@@ -50,8 +53,9 @@ impl Plan {
     fn of(circumstances: &Circumstances) -> Self {
         match circumstances.jobs_signal {
             _ if circumstances.is_out_of_sight => Self::Untimed(outcome::OTHER_TOOL),
-            None if circumstances.is_read_back => Self::Untimed(outcome::READ_BACK),
-            None => Self::AddSignal,
+            None if !circumstances.is_read_back => Self::AddSignal,
+            None if circumstances.has_room => Self::AddSignalInNextSlot,
+            None => Self::Untimed(outcome::READ_BACK),
             Some(1) => Self::WatchJobsSignal,
             Some(_) if circumstances.has_room => Self::MoveJobsSignal,
             Some(_) => Self::Untimed(outcome::SHARED_SIGNAL),
@@ -59,15 +63,13 @@ impl Plan {
     }
 }
 
-/// After ROCm 7.2, HIP reads a graph's last packet back from the ring. If that releases to the
-/// system and has a signal, HIP takes the signal for its own, and skips the barrier it would wait on.
-fn may_be_read_back(packet: &Packet, ends_reservation: bool) -> bool {
-    ends_reservation && packet.releases_to_system() && runtime::get().is_after_rocm_7_2()
-}
-
 /// # Safety
 /// The job has just submitted the packet, so its signal is live.
 unsafe fn value_of_signal(packet: &Packet) -> Option<i64> {
+    // Such a signal only holds times, so it is this packet's alone whatever its value.
+    if !packet.completion.is_counted_down() {
+        return Some(1);
+    }
     let has_signal = packet.completion != Signal::default();
     // SAFETY: by this function's contract.
     has_signal.then(|| unsafe { runtime::body_of(packet.completion) }.value.load(Ordering::Acquire))
@@ -139,6 +141,16 @@ impl Rewriter<'_> {
         self.queue.gpu()
     }
 
+    /// After ROCm 7.2, HIP reads a graph's last slot back from the ring, and takes any signal there
+    /// for its own. If the packet releases to the system, HIP then skips the barrier it would wait on.
+    fn may_be_read_back(&self, packet: &Packet, last_slot: Option<LastSlot>) -> bool {
+        let next_slot = self.first_index + self.output.len() as u64;
+        let is_exposed = |last: LastSlot| {
+            next_slot >= last.index && (last.is_of_batch || packet.releases_to_system())
+        };
+        last_slot.is_some_and(is_exposed) && runtime::get().is_after_rocm_7_2()
+    }
+
     fn wrapping(&self, id: u64, gpu: Agent, kernel: &Kernel) -> Option<Wrapping> {
         let obstacle = if self.queue.is_intercepted() {
             Some("some chosen dispatches were passed over: another tool intercepts their queue")
@@ -164,7 +176,7 @@ impl Rewriter<'_> {
             origin: self.origin,
             queue: self.queue.number(),
             kernel: kernel.map_or(0, |kernel| kernel.description.id),
-            grid: packet.grid,
+            grid: packet.work_items(),
             workgroup: packet.workgroup,
             scratch_bytes: packet.scratch_bytes,
             lds_bytes: packet.lds_bytes,
@@ -186,7 +198,7 @@ impl Rewriter<'_> {
         gpu: Agent,
         plan: Plan,
     ) -> (Packet, Option<Packet>) {
-        let takes_signal = matches!(plan, Plan::AddSignal | Plan::MoveJobsSignal);
+        let takes_signal = !matches!(plan, Plan::WatchJobsSignal | Plan::Untimed(_));
         let own_signal = takes_signal.then(|| self.supplies.take_signal()).flatten();
         if own_signal.is_none() {
             // Its end may be recorded at any moment from here on, and must follow its beginning.
@@ -194,7 +206,7 @@ impl Rewriter<'_> {
         }
         let mut follow = |completion| {
             let waits_for_earlier = packet.header & packet::BARRIER_BIT != 0;
-            let is_barrier = packet.kind() != packet::KERNEL_DISPATCH;
+            let is_barrier = !packet.is_kernel();
             self.pending.running.push(Running {
                 id,
                 gpu,
@@ -209,16 +221,23 @@ impl Rewriter<'_> {
                 // SAFETY: the signal is live, and the hook on its destruction settles it.
                 unsafe { watched::watch(packet.completion, id, Work::Kernel(gpu)) };
                 follow(Completion::Jobs(packet.completion));
+                return (Packet { completion: packet.completion.with_times(), ..*packet }, None);
             }
-            Plan::AddSignal | Plan::MoveJobsSignal => match own_signal {
-                Some(completion) => {
-                    follow(Completion::Shims(completion));
-                    let barrier = (plan == Plan::MoveJobsSignal)
-                        .then(|| Packet::barrier(packet.completion, Signal::default()));
-                    return (Packet { completion, ..*packet }, barrier);
+            Plan::AddSignal | Plan::AddSignalInNextSlot | Plan::MoveJobsSignal => {
+                match own_signal {
+                    Some(completion) => {
+                        follow(Completion::Shims(completion));
+                        if plan == Plan::AddSignalInNextSlot {
+                            self.output.push(Packet::NO_OPERATION);
+                            self.room -= 1;
+                        }
+                        let barrier = (plan == Plan::MoveJobsSignal)
+                            .then(|| Packet::barrier(packet.completion, Signal::default()));
+                        return (Packet { completion, ..*packet }, barrier);
+                    }
+                    None => watched::record_untimed(id, outcome::NO_TIMES),
                 }
-                None => watched::record_untimed(id, outcome::NO_TIMES),
-            },
+            }
         }
         (*packet, None)
     }
@@ -229,7 +248,7 @@ impl Rewriter<'_> {
         &mut self,
         packet: &Packet,
         kernel: Option<&Arc<Kernel>>,
-        ends_reservation: bool,
+        last_slot: Option<LastSlot>,
     ) {
         let id = self.supplies.next_id();
         let gpu = self.gpu(kernel);
@@ -252,7 +271,7 @@ impl Rewriter<'_> {
             jobs_signal: unsafe { value_of_signal(packet) },
             has_room: self.room > 0,
             is_out_of_sight: is_intercepted && !self.queue.intercepted.knows_hardware(),
-            is_read_back: wrapping.is_none() && may_be_read_back(packet, ends_reservation),
+            is_read_back: wrapping.is_none() && self.may_be_read_back(packet, last_slot),
         };
         let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
         let is_doubted = is_intercepted && !matches!(plan, Plan::Untimed(_));
@@ -281,7 +300,12 @@ impl Rewriter<'_> {
 
     /// # Safety
     /// The job has just submitted the packet, which is a barrier that looks at `awaited`.
-    unsafe fn barrier(&mut self, packet: &Packet, awaited: [Signal; 5], ends_reservation: bool) {
+    unsafe fn barrier(
+        &mut self,
+        packet: &Packet,
+        awaited: [Signal; 5],
+        last_slot: Option<LastSlot>,
+    ) {
         let id = self.supplies.next_id();
         let gpu = self.queue.gpu();
         // The kernels before it are recorded before it.
@@ -292,15 +316,16 @@ impl Rewriter<'_> {
             origin: self.origin,
             agent: gpu.map_or(UNKNOWN_AGENT, |gpu| runtime::get().node_of(gpu)),
             queue: self.queue.number(),
-            signal: packet.completion.0,
-            awaited: awaited.map(|signal| signal.0),
+            signal: packet.completion.without_hints().0,
+            awaited: awaited.map(|signal| signal.without_hints().0),
         });
         let circumstances = Circumstances {
             // SAFETY: by this function's contract.
             jobs_signal: unsafe { value_of_signal(packet) },
-            has_room: false,
+            // A barrier's own signal is never moved.
+            has_room: self.room > 0 && packet.completion == Signal::default(),
             is_out_of_sight: self.queue.is_intercepted(),
-            is_read_back: may_be_read_back(packet, ends_reservation),
+            is_read_back: self.may_be_read_back(packet, last_slot),
         };
         let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
         // SAFETY: by this function's contract.
@@ -314,26 +339,21 @@ impl Rewriter<'_> {
         &mut self,
         packet: &Packet,
         kernels: &mut KnownKernels,
-        ends_reservation: bool,
+        last_slot: Option<LastSlot>,
     ) {
         // A signal holds one pair of times, so work that already has this one cannot be timed.
         if packet.completion != Signal::default() {
             watched::settle(packet.completion, Some(outcome::SHARED_SIGNAL));
         }
-        if packet.kind() == packet::KERNEL_DISPATCH {
+        if packet.is_kernel() {
             // SAFETY: by this function's contract.
-            return unsafe {
-                self.kernel(packet, kernels.find(packet.kernel_object), ends_reservation)
-            };
+            return unsafe { self.kernel(packet, kernels.find(packet.kernel_object), last_slot) };
         }
         if runtime::get().times_barriers
             && let Some(awaited) = packet.as_barrier()
         {
             // SAFETY: by this function's contract.
-            return unsafe { self.barrier(packet, awaited, ends_reservation) };
-        }
-        if packet.is_cluster_dispatch() {
-            outlet::lose(1);
+            return unsafe { self.barrier(packet, awaited, last_slot) };
         }
         self.output.push(*packet);
     }
@@ -353,13 +373,16 @@ pub unsafe fn submission(
     if !outlet::is_active() {
         return;
     }
-    let Submission { packets, origin, first_index, room, ends_reservation } = *submission;
+    let Submission { packets, origin, first_index, room, last_slot } = *submission;
+    let room = if runtime::get().has_metadata_rings { 0 } else { room };
     let mut rewriter =
         Rewriter { queue, supplies, pending, ring, origin, first_index, room, output };
     let finished = outlet::contain(|| {
         for (count, packet) in (1..).zip(packets) {
             // SAFETY: by this function's contract.
-            unsafe { rewriter.packet(packet, kernels, ends_reservation && count == packets.len()) };
+            unsafe {
+                rewriter.packet(packet, kernels, last_slot.filter(|_| count == packets.len()))
+            };
         }
         rewriter.pending.hand_on(queue);
     });
@@ -393,6 +416,10 @@ mod tests {
                 Plan::Untimed(outcome::SHARED_SIGNAL),
             ),
             (Circumstances { is_read_back: true, ..plain() }, Plan::Untimed(outcome::READ_BACK)),
+            (
+                Circumstances { is_read_back: true, has_room: true, ..plain() },
+                Plan::AddSignalInNextSlot,
+            ),
             (
                 Circumstances { is_read_back: true, jobs_signal: Some(1), ..plain() },
                 Plan::WatchJobsSignal,

@@ -53,7 +53,7 @@ impl CopyKernel {
             let arguments = packet.arguments as *const u8;
             arguments.copy_to_nonoverlapping(words.as_mut_ptr().cast(), needed * 8);
         }
-        let [grid_items, ..] = packet.grid;
+        let [grid_items, ..] = packet.work_items();
         self.decode(&words, grid_items.into())
     }
 

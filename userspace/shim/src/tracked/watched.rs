@@ -3,6 +3,9 @@
 //! They stay in their packets, so that the job sees each complete as promptly as before and finds
 //! its profiling times there. The shim reads those times first: when it sees the signal done, or
 //! just before the job resets, reuses or destroys it.
+//!
+//! HIP may also arm a signal again with a plain store, which passes no hook. The times stay in it
+//! until its next work ends, so new times are as good a sign of an end as its value is.
 
 use std::sync::{
     LazyLock, Mutex,
@@ -15,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     outlet,
-    process::{is_forked, lock},
+    process::{self, is_forked, lock},
     runtime::{self, Work},
 };
 
@@ -26,6 +29,28 @@ struct Watch {
     work: Work,
     /// What the signal's earlier work left in it.
     old_end_ticks: u64,
+    is_counted_down: bool,
+    since: u64,
+}
+
+impl Watch {
+    /// # Safety
+    /// `signal` is the live one that is watched.
+    unsafe fn has_ended(&self, signal: Signal, is_last_look: bool) -> bool {
+        // SAFETY: by this function's contract.
+        unsafe {
+            let end_ticks = runtime::body_of(signal).end_ticks.load(Ordering::Acquire);
+            // Some releases keep a copy's times elsewhere, and asking for those is slow.
+            let has_times_of_copy = || {
+                matches!(self.work, Work::Copy)
+                    && runtime::times(self.work, signal)
+                        .is_some_and(|it| (self.since..=it.end).contains(&it.start))
+            };
+            (self.is_counted_down && runtime::is_done(signal))
+                || ![0, self.old_end_ticks].contains(&end_ticks)
+                || (is_last_look && has_times_of_copy())
+        }
+    }
 }
 
 #[derive(Default)]
@@ -75,7 +100,8 @@ pub unsafe fn completion(id: u64, work: Work, signal: Signal, old_end_ticks: u64
     // SAFETY: by this function's contract.
     let times = unsafe {
         // A queue whose profiling was switched on too late writes no times.
-        let is_stale = runtime::body_of(signal).end_ticks.load(Ordering::Relaxed) == old_end_ticks;
+        let end_ticks = runtime::body_of(signal).end_ticks.load(Ordering::Relaxed);
+        let is_stale = [0, old_end_ticks].contains(&end_ticks);
         match work {
             Work::Kernel(_) if is_stale => None,
             _ => runtime::times(work, signal),
@@ -90,7 +116,7 @@ impl Watched {
     fn settle(&mut self, signal: Signal, otherwise: Option<u64>) -> bool {
         let Some(watch) = self.signals.get(&signal) else { return true };
         // SAFETY: a watched signal is live, by the contract of `watch`.
-        let is_done = unsafe { runtime::is_done(signal) };
+        let is_done = unsafe { watch.has_ended(signal, otherwise.is_some()) };
         match otherwise {
             // SAFETY: as above, and it is done.
             _ if is_done => unsafe {
@@ -111,13 +137,16 @@ impl Watched {
 }
 
 /// # Safety
-/// `signal` is live. It stays so until [`settle`] or [`forget_all`] is called for it.
-pub unsafe fn watch(signal: Signal, id: u64, work: Work) {
+/// The signal is live. It stays so until [`settle`] or [`forget_all`] is called for it.
+pub unsafe fn watch(handle: Signal, id: u64, work: Work) {
+    let signal = handle.without_hints();
     let mut watched = lock(&WATCHED);
     watched.settle(signal, Some(outcome::SHARED_SIGNAL));
     // SAFETY: by this function's contract.
     let old_end_ticks = unsafe { runtime::body_of(signal) }.end_ticks.load(Ordering::Relaxed);
-    watched.signals.insert(signal, Watch { id, work, old_end_ticks });
+    let is_counted_down = handle.is_counted_down();
+    let since = process::now();
+    watched.signals.insert(signal, Watch { id, work, old_end_ticks, is_counted_down, since });
     bucket(signal).map(|count| count.fetch_add(1, Ordering::AcqRel));
     if let Work::Copy = work {
         watched.copies.push((signal, id));
@@ -126,7 +155,8 @@ pub unsafe fn watch(signal: Signal, id: u64, work: Work) {
 }
 
 /// Ends the watch on `signal` if its work is done, or else with the outcome `otherwise`.
-pub fn settle(signal: Signal, otherwise: Option<u64>) {
+pub fn settle(handle: Signal, otherwise: Option<u64>) {
+    let signal = handle.without_hints();
     let may_be_watched = bucket(signal).is_some_and(|count| count.load(Ordering::Acquire) != 0);
     if may_be_watched && !is_forked() {
         outlet::contain(|| lock(&WATCHED).settle(signal, otherwise));
@@ -135,7 +165,16 @@ pub fn settle(signal: Signal, otherwise: Option<u64>) {
 
 /// Records the work with this id if it is done. Says whether it has been recorded, now or earlier.
 pub fn poll(signal: Signal, id: u64) -> bool {
-    lock(&WATCHED).poll(signal, id)
+    lock(&WATCHED).poll(signal.without_hints(), id)
+}
+
+/// The work with this id is known to be over, whatever its signal says.
+pub fn conclude(handle: Signal, id: u64) {
+    let signal = handle.without_hints();
+    let mut watched = lock(&WATCHED);
+    if !watched.poll(signal, id) {
+        watched.settle(signal, Some(outcome::NO_TIMES));
+    }
 }
 
 /// Records the copies that have finished, and says whether any has not.

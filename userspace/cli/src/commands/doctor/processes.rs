@@ -10,13 +10,6 @@ const NEWEST_TESTED: Version = (7, 2);
 /// The major and the minor number.
 type Version = (u32, u32);
 
-/// HIP's file is named for its ROCm, as `libamdhip64.so.7.2.53211` is. One from a wheel may not be.
-fn version_of_hip(path: &str) -> Option<Version> {
-    let (_, numbers) = path.rsplit_once(".so.")?;
-    let mut numbers = numbers.split('.').map(|number| number.parse().ok());
-    Some((numbers.next()??, numbers.next()??))
-}
-
 pub struct Assessment {
     /// Such as "ROCm 7.2 from /opt/rocm/lib".
     pub rocm: String,
@@ -34,7 +27,7 @@ pub fn assess(paths: &[String]) -> Option<Assessment> {
     let runtimes = those(Library::is_rocr);
     let first_runtime = *runtimes.first()?;
     let hip = those(Library::is_hip).first().copied();
-    let version = hip.and_then(|path| version_of_hip(path));
+    let version = hip.and_then(|path| Library::of_file(path.as_bytes())?.version_of(path));
     let folder = Path::new(hip.unwrap_or(first_runtime)).parent()?.display();
     let rocm = match version {
         Some((major, minor)) => format!("ROCm {major}.{minor} from {folder}"),
@@ -50,7 +43,7 @@ pub fn assess(paths: &[String]) -> Option<Assessment> {
         (version.is_some_and(|it| it <= (5, 2)), "the driver's events, which need a newer ROCm"),
         (
             version.is_some_and(|it| it > NEWEST_TESTED),
-            "the times of the last kernel of some graph launches, on this untested ROCm",
+            "perhaps more, since this ROCm has only been read and not run",
         ),
     ];
     let lacks = conditions.into_iter().filter_map(|(holds, what)| holds.then_some(what)).collect();

@@ -20,12 +20,10 @@ const MAX_CLOCK_ERROR_NS: u64 = 1_000_000_000;
 /// Among the causes of ROCr's hardware exceptions.
 const CAUSE_ECC: u32 = 1 << 1;
 
-fn timing_of(start: u64, end: u64, arrived: Time) -> Timing {
-    if start <= end && Time(end) < arrived.plus(MAX_CLOCK_ERROR_NS) {
-        Timing::Ran(Span::between(Time(start), Time(end)))
-    } else {
-        Timing::Untimed(WhyUntimed::NoTimes)
-    }
+/// `None` if the times cannot be true.
+fn timing_of(start: u64, end: u64, arrived: Time) -> Option<Timing> {
+    let may_be_true = start <= end && Time(end) < arrived.plus(MAX_CLOCK_ERROR_NS);
+    may_be_true.then(|| Timing::Ran(Span::between(Time(start), Time(end))))
 }
 
 /// The messages of one batch go through this.
@@ -114,7 +112,10 @@ impl Receiver<'_> {
 
     pub fn completed(&mut self, message: &shim::Completed) {
         let timing = match message.outcome {
-            outcome::TIMED => Some(timing_of(message.start, message.end, self.arrived)),
+            outcome::TIMED => timing_of(message.start, message.end, self.arrived).or_else(|| {
+                self.timeline.shortfalls.matches.note_false_times();
+                Some(Timing::Untimed(WhyUntimed::NoTimes))
+            }),
             outcome::SHARED_SIGNAL => Some(Timing::Untimed(WhyUntimed::SharedSignal)),
             outcome::DESTROYED => Some(Timing::Untimed(WhyUntimed::Destroyed)),
             outcome::OTHER_TOOL => Some(Timing::Untimed(WhyUntimed::OtherTool)),

@@ -93,7 +93,12 @@ impl Shim {
             }
             return;
         }
-        self.state.note_header(&header, &mut receiver.timeline.shortfalls, receiver.output);
+        self.state.note_header(
+            &header,
+            arrived,
+            &mut receiver.timeline.shortfalls,
+            receiver.output,
+        );
         if header.version > shim::VERSION {
             return self.state.advance_to(arrived);
         }
@@ -183,6 +188,7 @@ impl Shim {
             }
             shim::Joined::KIND if let Some((shim::Joined { time }, _)) = split(body) => {
                 let before = Span::between(process.started, timeline.host_time(time).min(*arrived));
+                self.state.note_joined(before.end(), &mut timeline.shortfalls);
                 output.gap(Some(process.id), before, GapReason::BeforeInjection);
             }
             shim::Trouble::KIND if let Some((trouble, _)) = split(body) => {

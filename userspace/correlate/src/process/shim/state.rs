@@ -18,6 +18,8 @@ pub struct ShimState {
     /// By the process's mappings.
     kind: Option<ShimKind>,
     is_heard: bool,
+    /// It has reported all that was submitted since.
+    watching_since: Option<Time>,
     /// Another tool has taken the queues over.
     has_stood_down: bool,
     /// It has left the runtime's queues alone.
@@ -36,6 +38,7 @@ fn gap_of(header: &BatchHeader, output: &Output) -> Option<GapReason> {
         state::UNKNOWN_TABLE => Some(GapReason::UnknownTable { major: header.table_major.into() }),
         state::SOME_QUEUES_LEFT_ALONE if wants(Domain::Kernel) => Some(GapReason::PlainQueues),
         state::STOOD_DOWN if wants(Domain::Kernel) => Some(GapReason::StoodDown),
+        state::COPY_RINGS => Some(GapReason::CopyRings),
         state::SECOND_RUNTIME => Some(GapReason::SecondRuntime),
         _ => None,
     }
@@ -68,6 +71,17 @@ impl ShimState {
         !self.is_blind && self.kind.map_or(self.is_heard, |kind| kind == ShimKind::Current)
     }
 
+    #[inline]
+    pub fn was_watching_at(&self, time: Time) -> bool {
+        !self.is_blind && !self.has_said_goodbye && self.watching_since.is_some_and(|it| it < time)
+    }
+
+    /// An injected shim speaks a moment before it begins to watch.
+    pub fn note_joined(&mut self, time: Time, shortfalls: &mut Shortfalls) {
+        self.watching_since = Some(time);
+        shortfalls.matches.excuse_all();
+    }
+
     /// Calls that ended before this have submitted nothing more that will be reported.
     #[inline]
     pub fn horizon(&self, now: Time) -> Time {
@@ -98,10 +112,12 @@ impl ShimState {
     pub fn note_header(
         &mut self,
         header: &BatchHeader,
+        arrived: Time,
         shortfalls: &mut Shortfalls,
         output: &Output,
     ) {
         self.is_heard = true;
+        self.watching_since.get_or_insert(arrived);
         self.has_said_goodbye = header.goodbye != 0;
         self.has_stood_down |= header.state == state::STOOD_DOWN;
         self.is_blind |= header.version > shim::VERSION

@@ -14,7 +14,7 @@ use super::{
     names::{References, ShimNames},
     thread::{HeldCall, ThreadTrace},
 };
-use crate::output::Output;
+use crate::{output::Output, process::matches::Matches};
 
 const MAX_OPEN: usize = 1 << 17;
 /// By then the shim has repeated its definitions several times.
@@ -26,6 +26,8 @@ struct Activity {
     references: References,
     awaits_call: bool,
     awaits_times: bool,
+    /// It is a kernel or a copy, and no call has enclosed it yet.
+    is_loose: bool,
     /// Until it turns out to record an event or wait for one.
     barrier: Option<Box<Barrier>>,
 }
@@ -40,7 +42,13 @@ impl Activity {
         }
     }
 
-    fn explain(&mut self, key: u64, call: &mut HeldCall, hip_events: &mut HipEvents) {
+    fn explain(
+        &mut self,
+        key: u64,
+        call: &mut HeldCall,
+        hip_events: &mut HipEvents,
+        matches: &mut Matches,
+    ) {
         match &mut self.event {
             Event::Command(command) => {
                 let waiting =
@@ -53,6 +61,14 @@ impl Activity {
             }
             Event::Dispatch(dispatch) => call.link(dispatch),
             _ => {}
+        }
+        if self.timing().is_some()
+            && let Some(expected) = call.expected.take()
+        {
+            matches.answer(expected);
+        }
+        if std::mem::take(&mut self.is_loose) {
+            matches.tie_work();
         }
         let flow = self.timing().map(|_| FlowId(key));
         if let Some(origin) = self.event.origin_mut() {
@@ -120,9 +136,9 @@ pub struct Activities {
 }
 
 impl Activities {
-    pub fn explain(&mut self, key: u64, call: &mut HeldCall) {
+    pub fn explain(&mut self, key: u64, call: &mut HeldCall, matches: &mut Matches) {
         if let Some(activity) = self.open.get_mut(&key) {
-            activity.explain(key, call, &mut self.hip_events);
+            activity.explain(key, call, &mut self.hip_events, matches);
         }
     }
 
@@ -138,10 +154,19 @@ impl Activities {
         references: References,
         thread: &mut ThreadTrace,
         is_certain: bool,
+        matches: &mut Matches,
     ) {
-        let activity =
-            Activity { event, references, awaits_call: false, awaits_times: true, barrier: None };
-        self.tie(key, activity, thread, is_certain);
+        let is_loose = matches!(event, Event::Dispatch(_) | Event::Copy(_));
+        matches.add_loose_work(is_loose.into());
+        let activity = Activity {
+            event,
+            references,
+            awaits_call: false,
+            awaits_times: true,
+            is_loose,
+            barrier: None,
+        };
+        self.tie(key, activity, thread, is_certain, matches);
     }
 
     /// The same, for one that is in the trace only if it records an event or waits for one.
@@ -151,13 +176,20 @@ impl Activities {
         references: References,
         thread: &mut ThreadTrace,
         is_certain: bool,
+        matches: &mut Matches,
     ) {
         let [FlowId(key), _] = barrier.flows;
         let event = Event::Command(command);
         let barrier = Some(Box::new(barrier));
-        let activity =
-            Activity { event, references, awaits_call: false, awaits_times: true, barrier };
-        self.tie(key, activity, thread, is_certain);
+        let activity = Activity {
+            event,
+            references,
+            awaits_call: false,
+            awaits_times: true,
+            is_loose: false,
+            barrier,
+        };
+        self.tie(key, activity, thread, is_certain, matches);
         // HIP may have put off the barrier of an earlier wait until now.
         if let Some(Activity { event: Event::Command(command), barrier, .. }) =
             self.open.get_mut(&key)
@@ -173,11 +205,12 @@ impl Activities {
         mut activity: Activity,
         thread: &mut ThreadTrace,
         is_certain: bool,
+        matches: &mut Matches,
     ) {
         let submitted = activity.event.origin().map(|origin| origin.submitted);
         if let Some(time) = submitted.filter(|_| is_certain) {
             for held in thread.calls_around(time) {
-                activity.explain(key, held, &mut self.hip_events);
+                activity.explain(key, held, &mut self.hip_events, matches);
             }
             activity.awaits_call = thread.await_call(time, key);
         }
@@ -219,6 +252,7 @@ impl Activities {
         &mut self,
         shim_id: u64,
         timing: Option<Timing>,
+        matches: &mut Matches,
         names: &ShimNames,
         output: &mut Output,
     ) {
@@ -228,6 +262,9 @@ impl Activities {
             activity.awaits_times = false;
             if let Some((timing, submitted)) = activity.timing() {
                 *timing = reported.after(submitted);
+                if reported.caveat().is_none() && timing.caveat().is_some() {
+                    matches.note_false_times();
+                }
             }
         });
     }

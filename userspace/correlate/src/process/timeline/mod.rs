@@ -173,7 +173,7 @@ impl Timeline {
                 self.activities.hip_events.note_call(&mut held);
             }
             for key in thread.waiting_within(span) {
-                self.activities.explain(key, &mut held);
+                self.activities.explain(key, &mut held, &mut self.shortfalls.matches);
             }
             let is_full = self.held_calls >= MAX_HELD_PER_PROCESS || output.held_calls >= MAX_HELD;
             let released = thread.hold(held, depth, horizon, is_full, output);
@@ -201,7 +201,12 @@ impl Timeline {
     ) -> Option<Origin> {
         let submitted = from.time;
         let is_hidden = self.pauses.cover(submitted) || output.suspensions.cover(submitted);
-        if is_hidden || !output.domains.contains(domain) || !output.is_within_trace(submitted) {
+        if !output.domains.contains(domain) {
+            return None;
+        }
+        if is_hidden || !output.is_within_trace(submitted) {
+            // Its call may have begun just before, and be in the trace.
+            self.shortfalls.matches.add_loose_work(1);
             return None;
         }
         let Some(thread) = self.thread_named(from.tid, output) else {
@@ -227,7 +232,14 @@ impl Timeline {
             return self.shortfalls.lose_activities(1, from.time);
         }
         let key = output.next_activity();
-        self.activities.open(key, event, references, thread, from.is_certain);
+        self.activities.open(
+            key,
+            event,
+            references,
+            thread,
+            from.is_certain,
+            &mut self.shortfalls.matches,
+        );
         match shim_id {
             Some(shim_id) => self.activities.expect_times(key, shim_id),
             None => self.activities.conclude(key, &self.names, output),
@@ -248,7 +260,13 @@ impl Timeline {
         let command =
             Command { origin, timing: Timing::Unfinished(arrived), agent: None, queue, kind };
         let references = References { agent, ..References::NONE };
-        self.activities.open_barrier((command, barrier), references, thread, from.is_certain);
+        self.activities.open_barrier(
+            (command, barrier),
+            references,
+            thread,
+            from.is_certain,
+            &mut self.shortfalls.matches,
+        );
         self.activities.expect_times(key, id);
     }
 
@@ -258,7 +276,13 @@ impl Timeline {
     }
 
     pub fn completed(&mut self, shim_id: u64, timing: Option<Timing>, output: &mut Output) {
-        self.activities.completed(shim_id, timing, &self.names, output);
+        self.activities.completed(
+            shim_id,
+            timing,
+            &mut self.shortfalls.matches,
+            &self.names,
+            output,
+        );
     }
 
     /// Of the dispatch that the shim knows by this id.
@@ -291,6 +315,7 @@ impl Timeline {
 
     pub fn tick(&mut self, time: Time, horizon: Time, output: &mut Output) {
         self.release_calls(horizon, output);
+        self.shortfalls.matches.tick(time, horizon);
         self.activities.give_up_on_names(time, &self.names, output);
         self.threads.retain(|_, thread| thread.is_in_use(time));
         self.shortfalls.write_losses(output);

@@ -10,7 +10,7 @@ use rocprof_bpf_records::maps::MAX_DEPTH;
 use rocprof_bpf_symbols::actions::{Action, LaunchForm};
 
 use super::ranges::NestedRanges;
-use crate::{budget::Spending, output::Output};
+use crate::{budget::Spending, output::Output, process::matches::Expected};
 
 /// A thread that has ended is kept so long, for what the shim may yet say of it.
 const KEPT_AFTER_END_NS: u64 = 10_000_000_000;
@@ -26,6 +26,8 @@ pub struct HeldCall {
     pub action: Option<Action>,
     /// If it launches a graph, and such launches are traced.
     pub graph_launch: Option<Box<Command>>,
+    /// Until it has led to that.
+    pub expected: Option<Expected>,
 }
 
 impl HeldCall {

@@ -1,13 +1,16 @@
 //! `rocprof-bpf doctor --self-test`: traces a small HIP program, which is this one, and checks the trace.
 
+mod exercise;
+
 use std::{
-    ffi::{OsString, c_void},
+    ffi::OsString,
     path::Path,
-    process::ExitCode,
+    process::{Command, ExitCode},
 };
 
-use anyhow::{Result, ensure};
-use libloading::Library;
+use anyhow::Result;
+use exercise::ROUNDS;
+pub use exercise::exercise;
 use rocprof_bpf_collector::kernel::Capabilities;
 use rocprof_bpf_model::{Call, Definitions, Event, Origin, Timing};
 
@@ -15,50 +18,10 @@ use super::trace;
 use crate::{flags::TraceFlags, invoker::Invoker, recordings};
 
 pub const COMMAND: &str = "__exercise";
-const ROUNDS: usize = 20;
-const BYTES: usize = 8 << 20;
-const HOST_TO_DEVICE: i32 = 1;
-const DEVICE_TO_HOST: i32 = 2;
+/// At 1, each has a queue's ring made in GPU memory: by ROCr, and by the newest HIP.
+const RING_VARIABLES: [&str; 2] = ["HSA_ALLOCATE_QUEUE_DEV_MEM", "DEBUG_CLR_AQL_DEV_QUEUE"];
 /// How far the GPU's clock may seem to be from the host's.
 const SLACK_NS: u64 = 50_000;
-
-/// HIP fills memory with a kernel of its own, so this needs no compiler.
-pub fn exercise(hip: &Path) -> Result<ExitCode> {
-    type Memory = *mut c_void;
-    let check = |name: &str, status: i32| {
-        ensure!(status == 0, "{name} failed with {status}: does `rocminfo` work for this user?");
-        Ok(())
-    };
-    // SAFETY: these are HIP's signatures, and each buffer has `BYTES`.
-    unsafe {
-        // HIP does not survive being unloaded.
-        let hip = Box::leak(Box::new(Library::new(hip)?));
-        let allocate = hip.get::<unsafe extern "C" fn(*mut Memory, usize) -> i32>("hipMalloc")?;
-        let pin =
-            hip.get::<unsafe extern "C" fn(*mut Memory, usize, u32) -> i32>("hipHostMalloc")?;
-        let copy =
-            hip.get::<unsafe extern "C" fn(Memory, Memory, usize, i32) -> i32>("hipMemcpy")?;
-        let fill = hip.get::<unsafe extern "C" fn(Memory, i32, usize) -> i32>("hipMemset")?;
-        let wait = hip.get::<unsafe extern "C" fn() -> i32>("hipDeviceSynchronize")?;
-        let mut device = Memory::default();
-        let mut host = Memory::default();
-        check("hipMalloc", allocate(&mut device, BYTES))?;
-        check("hipHostMalloc", pin(&mut host, BYTES, 0))?;
-        for round in 1..=ROUNDS as u8 {
-            check("hipMemset", fill(device, 0, BYTES))?;
-            check("hipDeviceSynchronize", wait())?;
-            host.write_bytes(round, BYTES);
-            check("hipMemcpy", copy(device, host, BYTES, HOST_TO_DEVICE))?;
-            host.write_bytes(0, BYTES);
-            check("hipMemcpy", copy(host, device, BYTES, DEVICE_TO_HOST))?;
-            ensure!(
-                std::slice::from_raw_parts(host.cast::<u8>(), BYTES).iter().all(|it| *it == round),
-                "the bytes that came back from the GPU are not those that were sent"
-            );
-        }
-    }
-    Ok(ExitCode::SUCCESS)
-}
 
 #[derive(Default)]
 struct Seen {
@@ -98,15 +61,24 @@ impl Seen {
         let is_timed = |(call, wait): &(&&Call, &&Call)| {
             self.work.iter().any(|(origin, timing, is_kernel)| {
                 let is_within = matches!(timing, Timing::Ran(it) if it.start >= call.span.start && it.end() <= wait.span.end().plus(SLACK_NS));
-                origin.cause.is_some_and(|it| it.correlation == call.correlation) && is_within && *is_kernel >= needs_kernel
+                origin.thread == call.thread && origin.cause.is_some_and(|it| it.correlation == call.correlation) && is_within && *is_kernel >= needs_kernel
             })
         };
         calls.iter().zip(waits).filter(is_timed).count()
     }
 
-    fn checks(&self) -> Vec<(bool, String)> {
-        let [fills, waits, copies] =
-            ["hipMemset", "hipDeviceSynchronize", "hipMemcpy"].map(|it| self.calls_to(it));
+    /// The program has run so many times.
+    fn checks(&self, runs: usize) -> Vec<(bool, String)> {
+        let [fills, waits, copies, graphs, graph_waits] = [
+            "hipMemset",
+            "hipDeviceSynchronize",
+            "hipMemcpy",
+            "hipGraphLaunch",
+            "hipStreamSynchronize",
+        ]
+        .map(|it| self.calls_to(it));
+        let rounds = runs * ROUNDS;
+        let timed = self.work.iter().filter(|(_, timing, _)| timing.caveat().is_none()).count();
         let count =
             |found: usize, all: usize, what| (found == all, format!("{found} of {all} {what}"));
         let gpus =
@@ -114,13 +86,19 @@ impl Seen {
         let gpus: Vec<_> = gpus.collect();
         vec![
             (!gpus.is_empty(), format!("GPUs seen: {}", gpus.join(", "))),
-            count(fills.len() + waits.len() + copies.len(), 4 * ROUNDS, "calls were recorded"),
+            count(fills.len() + waits.len() + copies.len(), 4 * rounds, "calls were recorded"),
             count(
                 self.timed(&fills, &waits, true),
-                ROUNDS,
+                rounds,
                 "kernels ran between their launch and its wait",
             ),
-            count(self.timed(&copies, &copies, false), 2 * ROUNDS, "copies ran within their call"),
+            count(self.timed(&copies, &copies, false), 2 * rounds, "copies ran within their call"),
+            count(
+                self.timed(&graphs, &graph_waits, true),
+                rounds,
+                "graphs ran between their launch and its wait",
+            ),
+            count(timed, self.work.len(), "kernels and copies have times"),
             (
                 self.gaps.is_empty(),
                 format!(
@@ -130,6 +108,13 @@ impl Seen {
             ),
         ]
     }
+}
+
+/// It needs a GPU whose memory the CPU can reach, so the program is tried that way untraced.
+fn has_rings_in_gpu_memory(program: &[OsString]) -> bool {
+    let mut untraced = Command::new("timeout");
+    untraced.arg("50").args(program).envs(RING_VARIABLES.map(|name| (name, "1")));
+    untraced.output().is_ok_and(|run| run.status.success())
 }
 
 /// Says whether each check held. As any launch does, it gives up root for good.
@@ -151,9 +136,21 @@ pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
         &folder.to_string_lossy(),
     ])?;
     // Through a shell, so that a crash is reported here and does not end this program too.
-    let mut application =
-        ["sh", "-c", r#"timeout 50 "$@" || exit 1"#, "sh"].map(OsString::from).to_vec();
-    application.extend([std::env::current_exe()?.into(), COMMAND.into(), hip.into()]);
+    let program: [OsString; 3] = [std::env::current_exe()?.into(), COMMAND.into(), hip.into()];
+    let (runs, rings) = match has_rings_in_gpu_memory(&program) {
+        true => (
+            2,
+            "queues had their rings in the host's memory, and then were asked for them in the GPU's",
+        ),
+        false => (1, "this GPU cannot have a queue's ring in its own memory, so that was left out"),
+    };
+    let run = |value| {
+        let variables = RING_VARIABLES.map(|name| format!("{name}={value}")).join(" ");
+        format!(r#"{variables} timeout 50 "$@" || exit 1;"#)
+    };
+    let script: String = (0..runs).map(run).collect();
+    let application =
+        ["sh", "-c", &script, "sh"].map(OsString::from).into_iter().chain(program).collect();
     let has_worked =
         trace::run(&trace::Arguments { application, flags }, invoker)? == ExitCode::SUCCESS;
     let mut seen = Seen::default();
@@ -164,8 +161,11 @@ pub fn run(hip: &Path, invoker: Invoker) -> Result<Vec<(bool, String)>> {
     read?;
     let outcome = if has_worked { "got its own bytes back" } else { "failed" };
     Ok([
-        vec![(has_worked, format!("a traced program on {} {outcome}", hip.display()))],
-        seen.checks(),
+        vec![
+            (has_worked, format!("a traced program on {} {outcome}", hip.display())),
+            (true, rings.into()),
+        ],
+        seen.checks(runs),
     ]
     .concat())
 }
