@@ -3,9 +3,18 @@
 use std::io::{Read, Write};
 
 const MAX_SECONDS: u32 = 1;
+const STACK_BYTES: usize = 32 << 20;
 
 /// `None` if the computation gave nothing, crashed or took too long.
-pub fn in_a_child(compute: impl FnOnce() -> Option<String>) -> Option<String> {
+pub fn in_a_child(compute: impl FnOnce() -> Option<String> + Send) -> Option<String> {
+    // The child has the stack of the thread that makes it.
+    std::thread::scope(|scope| {
+        let with_room = std::thread::Builder::new().stack_size(STACK_BYTES);
+        with_room.spawn_scoped(scope, || fork_and_read(compute)).ok()?.join().ok()?
+    })
+}
+
+fn fork_and_read(compute: impl FnOnce() -> Option<String>) -> Option<String> {
     let (mut from_child, mut to_parent) = std::io::pipe().ok()?;
     // SAFETY: the child takes no lock but the allocator's, which the C library frees in a fork.
     let child = unsafe { libc::fork() };

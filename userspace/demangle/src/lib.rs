@@ -12,7 +12,6 @@ const MAX_GROWTH: usize = 256;
 const USUAL_DEPTH: u32 = 96;
 /// A variadic template takes seven levels, and Composable Kernel nests many of them.
 const MAX_DEPTH: u32 = 1024;
-const DEEP_STACK_BYTES: usize = 32 << 20;
 
 struct Bounded {
     text: String,
@@ -55,7 +54,7 @@ fn without_suffix(symbol: &str) -> &str {
 
 fn demangle(symbol: &str, options: DemangleOptions) -> String {
     let symbol = without_suffix(symbol);
-    let deeply = || stacker::grow(DEEP_STACK_BYTES, || within(MAX_DEPTH, symbol, options).ok());
+    let deeply = || within(MAX_DEPTH, symbol, options).ok();
     let name = match within(USUAL_DEPTH, symbol, options) {
         Err(Failure::TooDeep) => apart::in_a_child(deeply),
         usual => usual.ok(),

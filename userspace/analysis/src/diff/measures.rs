@@ -75,7 +75,11 @@ impl Steps {
         let sum = match quantity {
             Quantity::WallTime => self.wall_ns,
             Quantity::GpuTime => self.gpu_ns,
-            _ => return None,
+            Quantity::IdleTime
+            | Quantity::Kernels
+            | Quantity::GraphLaunches
+            | Quantity::Copies
+            | Quantity::Waits => return None,
         };
         (self.count > 0).then(|| sum / self.count as f64)
     }

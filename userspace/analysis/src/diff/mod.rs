@@ -130,7 +130,7 @@ impl Diff {
         let slower = named(&|total| total.is_gated && total.is_over(limit));
         let must_tell = |total: &Total| match total.per {
             Basis::Run => total.is_gated && !self.is_mostly_steps,
-            _ => total.is_gated,
+            Basis::AverageStep | Basis::Step | Basis::QuickStep => total.is_gated,
         };
         let unsure = named(&|total| must_tell(total) && !total.is_within(limit));
         let is_slower =

@@ -43,8 +43,8 @@ pub fn record_waits(now: u64) {
     }
     let until = now + BETWEEN_LOOKS_NS;
     NEXT_LOOK.store(until, Ordering::Relaxed);
-    // SAFETY: each is live, and stays so until this is over.
     let waiting = registry::while_none_goes(|live| {
+        // SAFETY: each is live, and stays so until this is over.
         Vec::from_iter(live.filter(|it| unsafe { it.only_waits() }))
     });
     for queue in waiting {

@@ -177,11 +177,10 @@ impl Shim {
                 receiver.scratch(&scratch)
             }
             shim::QueueWait::KIND
-                if let Some((shim::QueueWait { until, queue }, _)) = split(body) =>
+                if let Some((shim::QueueWait { until, queue }, _)) = split(body)
+                    && queue < MAX_WAITING_QUEUE =>
             {
-                if queue < MAX_WAITING_QUEUE {
-                    self.queue_waits.insert(queue as u32, timeline.host_time(until));
-                }
+                self.queue_waits.insert(queue as u32, timeline.host_time(until));
             }
             shim::Holding::KIND if let Some((shim::Holding { agent, bytes }, _)) = split(body) => {
                 self.memory.extend(timeline.names.agent(agent as u32).map(|agent| (agent, bytes)));
