@@ -60,7 +60,7 @@ enum Chore {
     },
     /// Run pods under containerd, with the agent as its NRI plugin, in a QEMU guest
     TestKubernetes,
-    /// Run the main stories on ROCm 6.4 and 6.1, and 1,800 seeded programs
+    /// Run the main stories on the older ROCms, and 1,800 seeded programs
     TestRocms,
     /// Install from each package and from git, and run the main job with each
     TestPackages,

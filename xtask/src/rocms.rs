@@ -29,6 +29,10 @@ pub fn run(sh: &Shell) -> Result<()> {
         let _attaches = sh.push_env("TEST_ATTACHES", "100");
         test::only(sh, &["many_attaches"])?;
     }
+    {
+        let _seeds = sh.push_env("TEST_SEEDS", "0..100");
+        test::only(sh, &["with_each_habit"])?;
+    }
     for rocm in Rocm::FURTHER {
         setup::rocm(sh, rocm)?;
         programs::build_all(rocm)?;

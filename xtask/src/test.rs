@@ -11,7 +11,7 @@ use crate::{lint, probes, setup};
 /// Stories whose names hold one of these would take CI past half an hour. `test-rocms` runs them.
 pub const LEFT_TO_SLOW_CHECKS: [&str; 5] = [
     "rocm_5_2",
-    "dumps_on_rocm_6_3",
+    "rocm_6_3",
     "exits_cleanly_50_times",
     "named_by_clickhouse_18",
     "that_hang_hold_nothing_else_up",

@@ -191,6 +191,10 @@ pub fn assert_equals(stage: &Stage, trace: &Recording, pid: u32) -> (usize, usiz
 /// Returns once the device has run so many more kernels and copies for the job.
 #[track_caller]
 pub fn wait_for_more(stage: &Stage, job: &mut Running, count: usize) {
+    // A real GPU keeps no log, and does that much in far less than this.
+    if device::Kind::chosen() != device::Kind::Simulated {
+        return std::thread::sleep(std::time::Duration::from_millis(300));
+    }
     let path = stage.path(format!("device/{}.log", job.pid()));
     let logged = || std::fs::read_to_string(&path).map_or(0, |log| log.lines().count());
     let before = logged();

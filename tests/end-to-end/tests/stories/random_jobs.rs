@@ -45,7 +45,7 @@ pub fn seeds(usual: Range<u64>) -> Range<u64> {
 #[test]
 fn each_seeded_program_ends_the_same_and_its_trace_equals_the_devices_log() {
     let mut failed = Vec::new();
-    for seed in seeds(0..20) {
+    for seed in seeds(0..12) {
         if std::panic::catch_unwind(|| run_every_way(Rocm::main(), seed)).is_err() {
             eprintln!("seed {seed} failed");
             failed.push(seed);

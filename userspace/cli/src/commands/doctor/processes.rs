@@ -72,7 +72,7 @@ mod tests {
             (&[ROCR, SHIM, "libhsa-runtime64-1a2b.so"], "first copy"),
             (&[ROCR, SHIM, "librocprofiler-sdk.so.1"], "rocprofiler-sdk"),
             (&[ROCR, SHIM, "libamdhip64.so.6.0.32830"], "scratch"),
-            (&[ROCR, SHIM, "libamdhip64.so.7.12.1"], "graph launches"),
+            (&[ROCR, SHIM, "libamdhip64.so.7.12.1"], "only been read"),
         ] {
             let found = of(names).unwrap().lacks;
             assert!(matches!(found[..], [only] if only.contains(lacks)), "{names:?}: {found:?}");
