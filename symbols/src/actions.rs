@@ -2,6 +2,8 @@
 
 use rocprof_bpf_model::{Domain, Purpose};
 
+use crate::blas::Blas;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Launch(Launch),
@@ -23,6 +25,15 @@ pub enum Action {
     WaitForEvent,
     /// Its first argument is the executable graph, whose address may then be used again.
     DestroyGraph,
+    /// Its first argument becomes a copy of the graph that is its second, or an executable of that.
+    CopyGraph,
+    /// Afterwards a graph may not be what was captured into it.
+    ChangeGraph,
+    Blas(Blas),
+    /// PyTorch's allocator has given out a tensor's memory, or taken it back.
+    ReportTensor,
+    /// It has found no memory for a tensor.
+    ReportNoMemory,
     /// Gives the handle of a module's kernel, whose name is its third argument.
     GetFunction,
 }
@@ -70,9 +81,23 @@ impl Launch {
 }
 
 /// The first row with a word that a function's name has gives its action.
-const BY_NAME: [(&[&str], Option<Action>); 14] = [
+const BY_NAME: [(&[&str], Option<Action>); 18] = [
     (&["hipGraphLaunch"], Some(Action::LaunchUndescribed)),
     (&["hipGraphExecDestroy"], Some(Action::DestroyGraph)),
+    (&["hipGraphInstantiate", "hipGraphClone", "hipGraphExecUpdate"], Some(Action::CopyGraph)),
+    (
+        &[
+            "hipGraphCreate",
+            "hipGraphDestroy",
+            "hipGraphAddKernelNode",
+            "hipGraphAddChildGraphNode",
+            "hipGraphAddNode",
+            "hipGraphNodeSetEnabled",
+        ],
+        Some(Action::ChangeGraph),
+    ),
+    (&["reportMemoryUsageToProfiler"], Some(Action::ReportTensor)),
+    (&["reportOutOfMemoryToProfiler"], Some(Action::ReportNoMemory)),
     (&["hipGraph", "hipDrvGraph", "LaunchHostFunc", "Attribute", "rocshmem_"], None),
     (&["Launch"], Some(Action::LaunchUndescribed)),
     (&["Memcpy", "Memset", "hsa_amd_memory_async_copy", "hsa_memory_copy"], Some(Action::Copy)),
@@ -111,6 +136,9 @@ impl Action {
         is_chatty: bool,
         word_of: impl Fn(&[&str]) -> Option<usize>,
     ) -> Option<Self> {
+        if name.starts_with("rocblas_") || name.starts_with("hipblas") {
+            return Blas::of(name, word_of).map(Self::Blas);
+        }
         let has = |names: &[&str]| word_of(names).is_some();
         let form = match () {
             () if !launches => None,
@@ -149,6 +177,11 @@ impl Action {
                 | Self::RecordEvent
                 | Self::WaitForEvent
                 | Self::DestroyGraph
+                | Self::CopyGraph
+                | Self::ChangeGraph
+                | Self::Blas(_)
+                | Self::ReportTensor
+                | Self::ReportNoMemory
                 | Self::GetFunction,
             )
             | None => Purpose::Other,
@@ -159,9 +192,35 @@ impl Action {
         matches!(self, Self::Launch(_) | Self::LaunchUndescribed | Self::Copy)
     }
 
+    /// It begins or ends a capture, or changes what a graph's handle stands for.
+    pub fn concerns_graphs(self) -> bool {
+        matches!(
+            self,
+            Self::BeginCapture
+                | Self::EndCapture
+                | Self::CopyGraph
+                | Self::ChangeGraph
+                | Self::DestroyGraph
+        )
+    }
+
+    /// What its handles stand for must be followed even while the trace is paused.
+    pub fn changes_handles(self) -> bool {
+        match self {
+            Self::Blas(blas) => !blas.multiplies(),
+            _ => matches!(
+                self,
+                Self::CopyGraph | Self::ChangeGraph | Self::DestroyGraph | Self::ReportTensor
+            ),
+        }
+    }
+
     /// Whether `--stacks` records who called it.
     pub fn has_stack(self) -> bool {
-        self.submits() || matches!(self, Self::Allocate | Self::Synchronize | Self::Delegate)
+        let multiplies = matches!(self, Self::Blas(blas) if blas.multiplies());
+        multiplies
+            || self.submits()
+            || matches!(self, Self::Allocate | Self::Synchronize | Self::Delegate)
     }
 }
 

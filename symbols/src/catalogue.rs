@@ -100,6 +100,11 @@ impl Signature {
     pub fn of(function: &str) -> Self {
         // HIP keeps the first version of a changed function under this suffix.
         let row = FUNCTIONS.get(function.strip_suffix("R0000").unwrap_or(function));
+        // hipBLAS before ROCm 7 has today's version of some functions under this one.
+        let row = row.or_else(|| {
+            FUNCTIONS
+                .get(&function.starts_with("hipblas").then(|| function.replace("_v2", ""))?[..])
+        });
         let signature = row.and_then(|row| Self::parse(row)).unwrap_or_else(|| {
             let name = function.to_lowercase();
             let calls_back =

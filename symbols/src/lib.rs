@@ -1,7 +1,7 @@
 //! What can be traced in a library, and what a process's addresses mean.
 //!
 //! - [`library`], [`catalogue`] and [`actions`]: which files are ROCm libraries, and what each
-//!   function takes and does.
+//!   function takes and does. [`blas`]: the sizes of a matrix product.
 //! - [`files`] and [`elf`]: opening and reading what other users control.
 //! - [`exports`]: a file's functions, and the place for each probe. [`returns`]: where calls end.
 //! - [`python`], [`debug_files`] and [`source_lines`]: walking and naming call stacks.
@@ -9,6 +9,7 @@
 //! - [`x86_64`]: what is particular to the processor.
 
 pub mod actions;
+pub mod blas;
 pub mod catalogue;
 pub mod debug_files;
 pub mod elf;

@@ -35,8 +35,10 @@ const ROCTX: &[(&str, Domain)] = &[
     ("roctxGet", Domain::MarkerCore),
 ];
 
-pub static LIBRARIES: [Library; 11] = [
+pub static LIBRARIES: [Library; 15] = [
     // Before HIP, so that a search of all libraries for a function finds the longer prefix first.
+    Library { stem: "libhipblaslt", prefixes: &[("hipblasLt", Domain::HipBlasLt)] },
+    Library { stem: "libhipblas", prefixes: &[("hipblas", Domain::HipBlas)] },
     Library { stem: "libhipfile", prefixes: &[("hipFile", Domain::HipFile)] },
     Library {
         stem: "libamdhip64",
@@ -57,6 +59,14 @@ pub static LIBRARIES: [Library; 11] = [
     Library { stem: "librocjpeg", prefixes: &[("rocJpeg", Domain::RocJpeg)] },
     Library { stem: "librocdecode", prefixes: &[("rocDec", Domain::RocDecode)] },
     Library { stem: "librccl", prefixes: &[("nccl", Domain::Rccl), ("msccl", Domain::Rccl)] },
+    Library { stem: "librocblas", prefixes: &[("rocblas_", Domain::RocBlas)] },
+    Library {
+        stem: "libc10",
+        prefixes: &[
+            ("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", Domain::Operator),
+            ("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", Domain::Operator),
+        ],
+    },
     Library { stem: "librocshmem", prefixes: &[(ROCSHMEM_PREFIX, Domain::RocShmem)] },
     Library {
         stem: "librocprof-bpf-adapter",
@@ -96,6 +106,11 @@ impl Library {
 
     pub fn is_rocr(&self) -> bool {
         self.domains().any(|domain| domain == Domain::HsaCore)
+    }
+
+    /// It is no part of ROCm, and a process that has it may use no GPU.
+    pub fn is_pytorchs(&self) -> bool {
+        self.domains().any(|domain| domain == Domain::Operator)
     }
 
     pub fn is_shim(&self) -> bool {

@@ -2,60 +2,12 @@
 
 use std::ops::Range;
 
-use rocprof_bpf_records::stacks::{Code, PythonLayout, Text};
+use rocprof_bpf_records::stacks::{Code, PythonLayout};
 
 use crate::{elf::Elf, exports::Exports};
 
 /// The function that runs Python frames. Those of a native stack stand for them.
 pub const LOOP_FUNCTION: &str = "_PyEval_EvalFrameDefault";
-
-const V3_10: PythonLayout = PythonLayout {
-    minor: 10,
-    interpreter_threads: 8,
-    thread_id: 176,
-    thread_frame: 24,
-    frame_previous: 24,
-    frame_code: 32,
-    frame_position: 96,
-    frame_kind: 0,
-    code_file: 104,
-    code_name: 112,
-    code_lines: 120,
-    code_first_line: 40,
-    code_instructions: 0,
-    string_headers: [48, 72],
-};
-const V3_11: PythonLayout = PythonLayout {
-    minor: 11,
-    interpreter_threads: 16,
-    thread_id: 152,
-    thread_frame: 56,
-    frame_previous: 48,
-    frame_position: 56,
-    frame_kind: 68,
-    code_file: 112,
-    code_name: 128,
-    code_lines: 136,
-    code_first_line: 72,
-    code_instructions: 184,
-    ..V3_10
-};
-const V3_12: PythonLayout = PythonLayout {
-    minor: 12,
-    interpreter_threads: 72,
-    thread_id: 136,
-    frame_previous: 8,
-    frame_code: 0,
-    frame_kind: 70,
-    code_first_line: 68,
-    code_instructions: 192,
-    string_headers: [40, 56],
-    ..V3_11
-};
-const V3_13: PythonLayout =
-    PythonLayout { minor: 13, thread_id: 152, thread_frame: 72, code_instructions: 200, ..V3_12 };
-const V3_14: PythonLayout =
-    PythonLayout { minor: 14, frame_kind: 74, code_instructions: 208, ..V3_13 };
 
 pub struct Interpreter {
     /// The file's own address of the pointer to the main interpreter.
@@ -90,13 +42,13 @@ pub fn recognize(elf: &Elf) -> Option<Result<Interpreter, String>> {
     // 3.10 does not state its version, and is the first to have this function.
     let minor =
         stated.map(|[_, _, minor, _]| minor).or(exports.address_of("Py_NewRef").map(|_| 10));
-    let place_and_layout = match minor {
-        Some(10) => Ok((40, V3_10)),
-        Some(11) => Ok((48, V3_11)),
-        Some(12) => Ok((48, V3_12)),
-        Some(13) => described_by_itself(elf, runtime.start, V3_13).ok_or("3.13t".into()),
-        Some(14) => described_by_itself(elf, runtime.start, V3_14).ok_or("3.14t".into()),
-        Some(other) => Err(format!("3.{other}")),
+    let place_and_layout = match minor.map(|minor| (minor, PythonLayout::of(minor.into()))) {
+        Some((10, Some(layout))) => Ok((40, layout)),
+        Some((11 | 12, Some(layout))) => Ok((48, layout)),
+        Some((minor, Some(layout))) => {
+            described_by_itself(elf, runtime.start, layout).ok_or(format!("3.{minor}t"))
+        }
+        Some((minor, None)) => Err(format!("3.{minor}")),
         None => Err("3.9 or older".into()),
     };
     Some(place_and_layout.map(|(offset, layout)| Interpreter {
@@ -112,14 +64,6 @@ pub struct CodeObject {
     minor: u8,
     first_line: u32,
     lines: Vec<u8>,
-}
-
-fn decode(text: &Text) -> String {
-    let bytes = text.bytes.get(..text.length as usize).unwrap_or_default();
-    let numbers = bytes.chunks_exact(text.width.clamp(1, 4) as usize);
-    let numbers =
-        numbers.map(|character| character.iter().rfold(0, |sum, byte| sum << 8 | u32::from(*byte)));
-    numbers.map(|number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 /// A run of bytecode: its length, how far the line moves, and whether it has a line at all.
@@ -167,7 +111,13 @@ impl CodeObject {
     pub fn new(record: &Code) -> Self {
         let lines = record.lines.get(..record.lines_length.into()).unwrap_or_default().to_vec();
         let Code { minor, first_line, .. } = *record;
-        Self { name: decode(&record.name), file: decode(&record.file), minor, first_line, lines }
+        Self {
+            name: record.name.characters().collect(),
+            file: record.file.characters().collect(),
+            minor,
+            first_line,
+            lines,
+        }
     }
 
     pub fn bytes(&self) -> usize {

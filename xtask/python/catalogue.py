@@ -32,6 +32,9 @@ HEADERS = [
     "rocdecode/rocparser.h",
     "rocdecode/roc_bitstream_reader.h",
     "rccl/rccl.h",
+    "rocblas/rocblas.h",
+    "hipblas/hipblas.h",
+    "hipblaslt/hipblaslt.h",
 ]
 # These are exported for the compiler and for tracers, and no installed header declares them.
 UNDECLARED = """
@@ -51,12 +54,24 @@ unsigned roctx_version_minor();
 }
 """
 API = re.compile(r"(__)?hip[A-Z]|hiprtc|hsa_|roctx|rocJpeg|rocDec|nccl|msccl")
+# Of the BLAS libraries, only matrix products are listed, each with only these of its arguments.
+PRODUCT = re.compile(
+    r"rocblas_[hsdcz]?gem[mv](_strided)?(_batched)?(_ex)?(_64)?"
+    r"|hipblas[HSDCZ]?[gG]em[mv](Strided)?(Batched)?(Ex)?(WithFlags)?(_64)?"
+)
+PRODUCT_ARGUMENTS = re.compile(r"trans[AB]?|[mnk]|[ac](_t|T)ype|batch(_c|C)ount")
+HIPBLASLT_ARGUMENTS = {
+    "hipblasLtMatmul": re.compile(r"[AD]desc|stream"),
+    "hipblasLtMatrixLayoutCreate": re.compile(r"matLayout|type|rows|cols"),
+    "hipblasLtMatrixLayoutSetAttribute": re.compile(r"matLayout|attr|buf"),
+    "hipblasLtMatrixLayoutDestroy": re.compile(r"matLayout"),
+}
 CHATTY = re.compile(
     r"__hipP(ush|op)CallConfiguration|hip(Get|Peek|ExtGet)(At)?LastError|hipGetDevice(Count)?"
     r"|hipDeviceGetAttribute|hip(Drv)?GetError(Name|String)|hipStreamIsCapturing.*"
     r"|hipStreamGetCaptureInfo.*|hipThreadExchangeStreamCaptureMode|hipCtxGetCurrent"
     r"|hipDevicePrimaryCtxGetState|hipGetStreamDeviceId|hipPointerGetAttributes?|hipApiName"
-    r"|hipKernelNameRef.*|hsa_(signal|queue)_load.*|hsa_system_get_info"
+    r"|hipKernelNameRef.*|hsa_(signal|queue)_load.*|hsa_system_get_info|hipblasLtMatrixLayout.*"
 )
 # These take a function only to store it, so nothing can be thrown through them.
 ONLY_STORES_A_CALLBACK = re.compile(
@@ -125,6 +140,10 @@ class Parameter:
         return f"{self.name}:{self.format}@{self.word}{through}"
 
 
+def blas_arguments(function: str) -> re.Pattern[str] | None:
+    return PRODUCT_ARGUMENTS if PRODUCT.fullmatch(function) else HIPBLASLT_ARGUMENTS.get(function)
+
+
 class Catalogue:
     def __init__(self) -> None:
         self.functions: dict[str, str] = {}
@@ -184,6 +203,11 @@ class Catalogue:
                 word, stack = stack, stack + words
             found.append(self.parameter(argument.spelling or f"arg{index}", argument.type, word))
         known = [parameter for parameter in found if parameter]
+        if wanted := blas_arguments(function.spelling):
+            known = [parameter for parameter in known if wanted.fullmatch(parameter.name)]
+        if function.spelling == "hipblasLtMatrixLayoutSetAttribute":
+            # The one attribute whose value is needed, the batch count, has four bytes.
+            known[-1] = Parameter("buf", "i32", known[-1].word, 4)
         while sum(parameter.words() for parameter in known) > MAX_WORDS:
             known.remove(max(reversed(known), key=Parameter.rank))
         return known
@@ -212,7 +236,7 @@ class Catalogue:
                 self.visit(node)
             elif (
                 node.kind == CursorKind.FUNCTION_DECL
-                and API.match(node.spelling)
+                and (API.match(node.spelling) or blas_arguments(node.spelling))
                 and not node.is_definition()
                 and node.spelling not in self.functions
             ):

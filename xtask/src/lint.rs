@@ -1,10 +1,10 @@
 //! Formatters, linters and type checkers for the Rust, C, C++, JavaScript and Python in the project.
 
 use anyhow::{Context, Result};
-use testbed::{Rocm, applications, device, paths, programs};
+use testbed::{Rocm, applications, device, paths, programs, pytorch};
 use xshell::{Shell, cmd};
 
-use crate::{beside::beside, probes, setup};
+use crate::{beside::beside, probes, pytorchs, setup};
 
 const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -14,6 +14,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     setup::debian(sh, &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript"])?;
     setup::python(sh, "test.txt")?;
     setup::openmp_and_kokkos(sh)?;
+    pytorchs::set_up(sh)?;
     // Advisories need a database from the network, and change without any commit.
     sh.cmd(setup::cargo_deny(sh)?)
         .args(["--locked", "check", "bans", "licenses", "sources"])
@@ -69,6 +70,7 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
         (programs::stand_in_sources(), &["c", "cpp"], &hip),
         (applications::sources(), &["c"], &Vec::new()),
         (applications::sources(), &["cpp"], &kokkos),
+        (pytorch::sources(), &["cpp"], &pytorch::compiler_flags(&pytorch::prefix())?),
     ] {
         let all = paths::files_in(&folder, &[languages, &["h"]].concat())?;
         let sources = paths::files_in(&folder, languages)?;
@@ -97,7 +99,7 @@ fn javascript(sh: &Shell) -> Result<()> {
 fn python(sh: &Shell) -> Result<()> {
     let (python, folders) = (
         paths::python(),
-        ["xtask/python", "tests/applications", "tests/readers", "tests/workloads"],
+        ["xtask/python", "tests/applications", "tests/pytorch", "tests/readers", "tests/workloads"],
     );
     cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
     cmd!(sh, "{python} -m ruff check {folders...}").run()?;

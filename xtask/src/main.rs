@@ -12,6 +12,7 @@ mod kernels;
 mod lint;
 mod package;
 mod probes;
+mod pytorchs;
 mod rocms;
 mod setup;
 mod surroundings;
@@ -63,6 +64,11 @@ enum Chore {
     TestKubernetes,
     /// Run the main stories on the older ROCms, and 1,800 seeded programs
     TestRocms,
+    /// Run the main stories of PyTorch on each of its releases that CI does not
+    TestPytorchs {
+        /// Only these, such as 2.9
+        releases: Vec<String>,
+    },
     /// Install from each package and from git, and run the main job with each
     TestPackages,
     /// Hold import and `report` to traces from hardware, and to TraceLens's results for them
@@ -145,6 +151,7 @@ fn main() -> Result<()> {
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
         Chore::TestKubernetes => surroundings::kubernetes(&sh),
         Chore::TestRocms => rocms::run(&sh),
+        Chore::TestPytorchs { releases } => pytorchs::run(&sh, &releases),
         Chore::TestPackages => installed::run(&sh),
         Chore::TestSamples { folder } => test::samples(&sh, &folder),
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),

@@ -144,9 +144,13 @@ pub fn rocm_runtime(sh: &Shell, rocm: Rocm) -> Result<()> {
                 with_dependencies: &["libamdhip64-7", "libhsa-amd-aqlprofile64-1", "libroctx64-4"],
                 alone: &[
                     "libamdhip64-dev",
+                    "libhipblas-common-dev",
+                    "libhipblas-dev",
+                    "libhipblaslt-dev",
                     "libhsa-amd-aqlprofile64-1-dev",
                     "libhsa-runtime-dev",
                     "librccl-dev",
+                    "librocblas-dev",
                 ],
             };
             rocm_from_debian(sh, rocm, &packages)

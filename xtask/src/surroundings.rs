@@ -68,7 +68,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
         ..Packages::default()
     };
     debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
-    setup::conda(sh, &paths::tools().join("pytorch"), &["pytorch-cpu=2.9"])?;
     cupy(sh)?;
     build_first_release(sh)?;
     let words = [names, &["--skip".into(), KUBERNETES.into()]].concat();

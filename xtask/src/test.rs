@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Gpus, Rocm, applications, device, paths, programs, python};
+use testbed::{Gpus, Rocm, applications, device, paths, programs};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{beside::beside, lint, probes, setup};
+use crate::{beside::beside, lint, probes, pytorchs, setup};
 
 /// Stories whose names hold one of these would take CI past half an hour. `test-rocms` runs them.
 pub const LEFT_TO_SLOW_CHECKS: [&str; 5] = [
@@ -36,7 +36,6 @@ fn prepare(sh: &Shell) -> Result<()> {
     setup::servers(sh)?;
     setup::conda(sh, &paths::tools().join("helm"), &["kubernetes-helm=4"])?;
     setup::pythons_and_old_glibc(sh)?;
-    setup::conda(sh, &python::pytorch_prefix(), &["pytorch-cpu=2.14"])?;
     setup::openmp_and_kokkos(sh)?;
     setup::python(sh, "test.txt")?;
     for rocm in Rocm::ALL {
@@ -48,6 +47,7 @@ fn prepare(sh: &Shell) -> Result<()> {
         programs::build_all(rocm)?;
     }
     applications::prepare()?;
+    pytorchs::set_up(sh)?;
     programs::for_mi300x("streams")?;
     // This compiles the modules that the most used reader imports.
     sh.cmd(paths::python()).args(["tests/readers/perfetto_ui.py", "--help"]).quiet().output()?;

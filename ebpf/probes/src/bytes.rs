@@ -8,7 +8,7 @@ use crate::{
     maps::{ThreadState, counter},
     numbers,
     output::{self, RING, Share},
-    ring::{Bytes, MAX_TEXT_BYTES, kind},
+    ring::{Bytes, MAX_TEXT_BYTES, bytes_flag, kind},
     state::{self, Current},
     task::now,
 };
@@ -107,7 +107,8 @@ pub fn send_text(thread: &ThreadState, address: u64) -> bool {
         copied = send_with_effort(header, address);
     }
     if let Copied::Not = copied {
-        copied = send::<0>(Share::Calls, Bytes { unreadable: 1, ..header }, |_| Some(0));
+        copied =
+            send::<0>(Share::Calls, Bytes { flags: bytes_flag::UNREADABLE, ..header }, |_| Some(0));
     }
     matches!(copied, Copied::Sent)
 }

@@ -18,9 +18,9 @@ const WIDTH_SHIFT: u32 = 2;
 const WIDTH_BITS: u64 = 7;
 const ASCII_SHIFT: u32 = 6;
 /// A frame with this owner, or a later one, only marks where C entered the interpreter.
-const FIRST_OWNER_IN_C: u8 = 3;
-/// From 3.14, a frame's reference to its code has flags in these.
-const REFERENCE_TAG_BITS: u64 = 3;
+pub const FIRST_OWNER_IN_C: u8 = 3;
+/// From 3.14, a frame's references have flags in these.
+pub const REFERENCE_TAG_BITS: u64 = 3;
 
 /// A way into the process whose frames are walked.
 pub trait Reader {
@@ -86,6 +86,12 @@ pub fn innermost_frame(
     if !is_state_of(reader, layout, state, thread_pointer) {
         return 0;
     }
+    frame_of_state(reader, layout, state)
+}
+
+/// Zero if the thread with this state is not running Python.
+#[inline(always)]
+pub fn frame_of_state(reader: &impl Reader, layout: &PythonLayout, state: u64) -> u64 {
     // In these two versions, the thread state points at a structure that points at the frame.
     let pointer = reader.word(state, layout.thread_frame);
     match layout.minor {
@@ -160,7 +166,7 @@ pub fn hash(reader: &impl Reader, space: &Space, innermost: u64) -> u64 {
 }
 
 #[inline(always)]
-fn copy_string(reader: &impl Reader, layout: &PythonLayout, string: u64, text: &mut Text) {
+pub fn copy_string(reader: &impl Reader, layout: &PythonLayout, string: u64, text: &mut Text) {
     let state = reader.word(string, STRING_STATE);
     // This has no branch, since each one multiplies the paths that the verifier follows.
     let is_ascii = state >> ASCII_SHIFT & 1;

@@ -232,6 +232,7 @@ pub struct Switches {
     /// A [`Regions`](crate::regions::Regions).
     pub regions: AtomicU32,
     pub records_stacks: AtomicU32,
+    pub records_operators: AtomicU32,
 }
 
 #[repr(C, align(64))]

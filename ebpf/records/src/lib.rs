@@ -8,7 +8,9 @@
 //! - [`cpu`]: threads' states and samples, for `--cpu`.
 //! - [`in_process`]: how a launched process writes those same records itself.
 //! - [`heritage`]: the variables that follow a launch into each of its programs.
+//! - [`interpreter`]: the layouts of CPython's versions.
 //! - [`openmp`]: which of OpenMP's events a launch wants.
+//! - [`operators`]: what a process says of PyTorch's operators.
 //! - [`order`]: counters, thread trace and PC sampling.
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
 //!   meet here, so these layouts only ever grow at the end.
@@ -24,8 +26,10 @@ pub mod cpython;
 pub mod exits;
 pub mod heritage;
 pub mod in_process;
+pub mod interpreter;
 pub mod maps;
 pub mod openmp;
+pub mod operators;
 #[cfg(feature = "shim")]
 pub mod order;
 #[cfg(feature = "shim")]

@@ -16,6 +16,7 @@ use core::sync::atomic::{
 use alloc::vec::Vec;
 
 use crate::{
+    operators::Leases,
     order::MAX_ORDER_BYTES,
     shim::{MAX_BATCH_BYTES, Unsent},
 };
@@ -45,8 +46,10 @@ pub const fn has_order(listener: usize) -> u64 {
 pub const ORDER_BY_PROBE: u64 = 1 << 63;
 pub const ANY_ORDER: u64 = !(has_order(0) - 1);
 
-/// An outbox begins with an [`Unsent`], since a collector with probes reads only that. Its [`Mail`]
-/// follows, and begins with the word of listeners.
+/// An outbox begins with an [`Unsent`] and the [`Leases`] of operators, which every collector uses.
+pub const LEASES_OFFSET: usize = size_of::<Unsent>();
+const _: () = assert!(LEASES_OFFSET + size_of::<Leases>() <= MAIL_OFFSET);
+/// Its [`Mail`] follows, and begins with the word of listeners.
 pub const MAIL_OFFSET: usize = size_of::<Unsent>().next_multiple_of(PAGE_BYTES);
 
 pub const fn outbox_bytes(ring_bytes: usize) -> usize {

@@ -21,6 +21,8 @@ pub mod kind {
     pub const SAMPLE: u8 = 13;
     /// Only in a launched process's own memory.
     pub const SUCCESSOR: u8 = 14;
+    /// Likewise.
+    pub const OPERATOR: u8 = 15;
 }
 
 pub mod call_flag {
@@ -63,13 +65,20 @@ pub struct Call {
     pub result: u64,
 }
 
+pub mod bytes_flag {
+    pub const UNREADABLE: u8 = 1 << 0;
+    /// The thread's previous record was lost.
+    pub const AFTER_LOSS: u8 = 1 << 1;
+}
+
 /// Followed by `length` bytes and padding. As [`kind::TEXT`], they are the text argument of the
-/// thread's next call; as [`kind::BATCH`], a shim's batch.
+/// thread's next call; as [`kind::BATCH`], a shim's batch; and as [`kind::OPERATOR`], one of the
+/// records of [`operators`](crate::operators).
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bytes {
     pub kind: u8,
-    pub unreadable: u8,
+    pub flags: u8,
     pub length: u16,
     pub thread: u32,
     pub time: u64,

@@ -138,6 +138,17 @@ messages! {
     Barrier = 18, true;
     KernelCode = 19, false;
     QueueWait = 20, false;
+    Operator = 21, false;
+}
+
+/// Followed by one of the records of [`operators`](crate::operators).
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Operator {
+    pub time: u64,
+    /// In the process's own PID namespace.
+    pub tid: u32,
+    pub padding: u32,
 }
 
 /// An injected shim has seen everything that was submitted since this time.

@@ -2,7 +2,7 @@
 //!
 //! - [`paths`]: where things are in the checkout.
 //! - [`Rocm`]: the ROCm installations that tests run on.
-//! - [`python`]: the CPythons that they run on.
+//! - [`python`]: the CPythons that they run on. [`pytorch`]: PyTorch, on the simulated device.
 //! - [`device`]: the simulated device and its KFD topology.
 //! - [`programs`]: compiling workloads and stand-in libraries.
 //! - [`applications`]: llama.cpp and tinygrad, and the [`playground`] of the walk-through.
@@ -16,6 +16,7 @@ pub mod playground;
 pub mod programs;
 pub mod promises;
 pub mod python;
+pub mod pytorch;
 mod rocm;
 mod topology;
 

@@ -71,13 +71,14 @@ pub(crate) fn link(rocm: Rocm, object: &Path, output: &Path, extra: &[String]) -
 pub fn adapted(rocm: Rocm, program: &Path) -> Result<PathBuf> {
     let Some(loader) = rocm.own_loader() else { return Ok(program.into()) };
     let name = program.file_name().context("a program has no name")?;
-    let prefix = folder(rocm).join("adapted").join(name);
+    let original_prefix = program.ancestors().nth(2).context("a program has no prefix")?;
+    let label = original_prefix.file_name().context("a program's prefix has no name")?;
+    let prefix = folder(rocm).join("adapted").join(label).join(name);
     let copy = prefix.join("bin").join(name);
     if paths::is_stale(&copy, &[program.into()]) {
         let sh = Shell::new()?;
         sh.remove_path(&prefix)?;
         sh.create_dir(prefix.join("bin"))?;
-        let original_prefix = program.ancestors().nth(2).context("a program has no prefix")?;
         std::os::unix::fs::symlink(original_prefix.join("lib"), prefix.join("lib"))?;
         // Debian keeps llama.cpp's private libraries in a folder of their own.
         let search = format!("{0}:{0}/llama:$ORIGIN/../lib", rocm.libraries().display());

@@ -20,11 +20,6 @@ pub fn interpreter(version: &str) -> PathBuf {
     prefix(version).join(format!("bin/python{version}"))
 }
 
-/// Holds a Python with PyTorch for the CPU.
-pub fn pytorch_prefix() -> PathBuf {
-    paths::tools().join("pytorch")
-}
-
 pub fn old_glibc_prefix() -> PathBuf {
     paths::tools().join("glibc-2.28")
 }

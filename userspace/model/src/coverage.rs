@@ -98,6 +98,58 @@ pub enum GapReason {
     CopyRings,
     Mismatch { what: Mismatch, count: u64, rocm: String },
     Imported(ImportGap),
+    Operators(OperatorGap),
+}
+
+/// Why kernels lack their operators, or operators their shapes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OperatorGap {
+    /// One that tells no version is older than any that is known.
+    UnknownPyTorch {
+        version: Option<String>,
+    },
+    NotRecorded {
+        kernels: u64,
+    },
+    Lost,
+    TooMany,
+    NoCapture {
+        launches: u64,
+    },
+    UnlikeCapture {
+        kernels: u64,
+    },
+    UnknownProducts {
+        calls: u64,
+    },
+}
+
+impl fmt::Display for OperatorGap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownPyTorch { version } => write!(
+                f,
+                "its PyTorch was left alone, since the layouts of {} are not known: with --stacks, operators are named from stacks",
+                version.as_deref().unwrap_or("so old a version")
+            ),
+            Self::NotRecorded { kernels } => write!(
+                f,
+                "{kernels} kernels were launched while PyTorch's operators were not recorded: that needs a shim of this release at work"
+            ),
+            Self::Lost => f.write_str("some of PyTorch's operators were lost: it called them faster than they were read"),
+            Self::TooMany => f.write_str("some operators have no shapes: the process has called them with too many different ones"),
+            Self::NoCapture { launches } => write!(
+                f,
+                "the kernels of {launches} graph launches lack the operators and stacks of their capture, which was not traced: launch the job, or attach before it captures"
+            ),
+            Self::UnlikeCapture { kernels } => {
+                write!(f, "{kernels} kernels of graphs could not be matched with their capture, and lack its operators and stacks")
+            }
+            Self::UnknownProducts { calls } => {
+                write!(f, "{calls} calls of hipblasLtMatmul have no shapes: the making of their layouts was not traced")
+            }
+        }
+    }
 }
 
 /// What another tool's file lacks.
@@ -259,6 +311,7 @@ impl fmt::Display for GapReason {
             Self::Imported(ImportGap::UnrelatedClocks) => {
                 f.write_str("these hosts' files share no clock, so each is shown from the same start")
             }
+            Self::Operators(gap) => gap.fmt(f),
             Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",

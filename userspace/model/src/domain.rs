@@ -31,10 +31,13 @@ pub enum Domain {
     HipEvent,
     /// A framework's operators.
     Operator,
+    RocBlas,
+    HipBlas,
+    HipBlasLt,
 }
 
 /// A domain, its name in rocprofv3's files, its category, and its name in statistics.
-const TABLE: [(Domain, &str, &str, &str); 26] = [
+const TABLE: [(Domain, &str, &str, &str); 29] = [
     (Domain::HipRuntime, "HIP_RUNTIME_API", "hip_api", "HIP_API"),
     (Domain::HipCompiler, "HIP_COMPILER_API", "hip_api", "HIP_API"),
     (Domain::HsaCore, "HSA_CORE_API", "hsa_api", "HSA_API"),
@@ -61,12 +64,16 @@ const TABLE: [(Domain, &str, &str, &str); 26] = [
     (Domain::HipGraph, "HIP_GRAPH", "hip_graph", "HIP_GRAPH"),
     (Domain::HipEvent, "HIP_EVENT", "hip_event", "HIP_EVENT"),
     (Domain::Operator, "OPERATOR", "operator", "OPERATOR"),
+    (Domain::RocBlas, "ROCBLAS_API", "blas_api", "BLAS_API"),
+    (Domain::HipBlas, "HIPBLAS_API", "blas_api", "BLAS_API"),
+    (Domain::HipBlasLt, "HIPBLASLT_API", "blas_api", "BLAS_API"),
 ];
 
 impl Domain {
     pub const HIP: [Self; 2] = [Self::HipRuntime, Self::HipCompiler];
     pub const HSA: [Self; 4] = [Self::HsaCore, Self::HsaAmd, Self::HsaImage, Self::HsaFinalizer];
     pub const MARKERS: [Self; 3] = [Self::MarkerCore, Self::MarkerControl, Self::MarkerName];
+    pub const BLAS: [Self; 3] = [Self::RocBlas, Self::HipBlas, Self::HipBlasLt];
     /// What the shim reports.
     pub const GPU: [Self; 10] = [
         Self::Kernel,

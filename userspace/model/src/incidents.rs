@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Domain, ProcessId, Span, StackId, Time};
+use crate::{AgentId, Domain, OperatorName, ProcessId, Span, StackId, TensorMemory, Time};
 
 /// A reset or a throttling is told to each process that has the GPU open, so each has an incident.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +104,8 @@ pub struct Site {
     /// The innermost ROCTx range.
     pub range: Option<Arc<str>>,
     pub stack: Option<StackId>,
+    #[serde(skip)]
+    pub operator: Option<OperatorName>,
 }
 
 /// An allocation failed.
@@ -120,6 +122,9 @@ pub struct Exhaustion {
     pub total_bytes: Option<u64>,
     /// Why the neighbours are not known, or not named.
     pub caveat: Option<String>,
+    /// `None` unless a framework's allocator has told of the failure.
+    #[serde(skip)]
+    pub tensors: Option<TensorMemory>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

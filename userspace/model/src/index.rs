@@ -65,6 +65,8 @@ impl Definitions {
     /// Events that make the same definitions again, but for the start.
     pub fn all(&self) -> impl Iterator<Item = Event> {
         let names = self.threads.keys().flat_map(|thread| self.namings(*thread));
+        // An operator has a higher id than the one around it, which must be defined first.
+        let operators = BTreeMap::from_iter(&self.operators);
         (self.agents.values().cloned().map(Event::Agent))
             .chain(self.enumerations.values().cloned().map(Event::Enumeration))
             .chain(self.functions.values().cloned().map(Event::Function))
@@ -72,7 +74,7 @@ impl Definitions {
             .chain(self.threads.values().cloned().map(Event::Thread))
             .chain(self.kernels.values().cloned().map(Event::Kernel))
             .chain(self.stacks.values().cloned().map(Event::Stack))
-            .chain(self.operators.values().cloned().map(Event::Operator))
+            .chain(operators.into_values().cloned().map(Event::Operator))
             .chain(names)
     }
 

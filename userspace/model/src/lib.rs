@@ -30,7 +30,7 @@
 //! - [`Event`] and the types in it: [`definitions`](Definitions) name things once, activity refers
 //!   to them by [id](ProcessId), and coverage says what is missing and why.
 //! - [`Incident`] and [`GpuState`]: what befell a process on a GPU, and how that GPU was.
-//! - [`Operator`] and [`OperatorCall`]: what a framework such as PyTorch was doing.
+//! - [`Operator`] and [`OperatorCall`]: what a framework such as PyTorch was doing. [`TensorMemory`]: what it held.
 //! - [`Claim`]: what a call does to a range of addresses.
 //! - [`recording`]: the `.rpb` file.
 //! - [`Status`]: what a running trace has open. [`Visitor`]: the ids and times inside an event.
@@ -55,12 +55,13 @@ mod incidents;
 mod index;
 mod measurements;
 pub mod names;
-mod operators;
+pub mod operators;
 mod pod_names;
 mod purposes;
 pub mod recording;
 mod references;
 mod status;
+mod tensor_memory;
 
 pub use activity::*;
 pub use claims::*;
@@ -78,3 +79,4 @@ pub use measurements::*;
 pub use operators::*;
 pub use references::*;
 pub use status::*;
+pub use tensor_memory::*;

@@ -2,6 +2,9 @@
 
 pub use rocprof_bpf_demangle::demangled;
 
+/// The names of the kernels with which HIP copies and fills begin with this.
+pub const RUNTIME_KERNELS: &str = "__amd_rocclr_";
+
 /// `gemm`
 pub fn truncated(symbol: &str) -> String {
     let name = rocprof_bpf_demangle::without_signature(symbol);

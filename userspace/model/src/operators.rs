@@ -1,8 +1,51 @@
 //! A framework's operators, such as PyTorch's `aten::mm`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Correlation, Frame, OperatorId, Span, ThreadId};
+use crate::{Correlation, Frame, MarkerKind, OperatorId, Span, Stack, ThreadId};
+
+/// The name of an operator that is known only by a stack which names none.
+pub const UNKNOWN_OPERATOR: &str = "(unknown operator)";
+
+/// Autograd puts an operator of such a name around each node of the backward pass.
+pub fn is_backward_node(name: &str) -> bool {
+    name.starts_with("autograd::engine::evaluate_function")
+}
+
+/// An operator in a few words, for an event that refers to no definition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OperatorName {
+    pub name: Arc<str>,
+    pub module: Option<Arc<str>>,
+}
+
+impl Stack {
+    /// Of the innermost frame of PyTorch's dispatcher, such as `at::_ops::add_Tensor::call`.
+    pub fn operator_name(&self) -> Option<String> {
+        let mut functions = self.frames.iter().map(|frame| &frame.function);
+        let (with_overload, _) =
+            functions.find_map(|function| function.strip_prefix("at::_ops::")?.split_once("::"))?;
+        // An overload's name follows an underscore. Most are capitalized, and an operator's never is.
+        let capital = with_overload.find(char::is_uppercase).unwrap_or(with_overload.len());
+        let name =
+            with_overload[..capital].strip_suffix('_').filter(|_| capital < with_overload.len());
+        let name = name.unwrap_or(with_overload);
+        let overloads = ["_out", "_dim", "_int"];
+        Some(format!(
+            "aten::{}",
+            overloads.iter().find_map(|overload| name.strip_suffix(overload)).unwrap_or(name)
+        ))
+    }
+}
+
+impl MarkerKind {
+    /// Of a `record_function` scope. A step holds what the backward thread launches, too.
+    pub fn of_scope(message: &str) -> Self {
+        if message.starts_with("ProfilerStep#") { Self::Free } else { Self::Nested }
+    }
+}
 
 /// A definition: all that the calls from one place in a model have in common.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +129,18 @@ pub enum Phase {
 impl Phase {
     pub const ALL: [Self; 4] =
         [Self::Forward, Self::Backward, Self::Recomputation, Self::Optimizer];
+
+    /// Of what is called within a scope that begins in this phase.
+    pub fn within_scope(self, message: &str) -> Self {
+        if message.starts_with("Optimizer.") { Self::Optimizer } else { self }
+    }
+
+    /// Of a call within one of this phase. It `is_forward_again` if it is in a module that the outer
+    /// call was not in, or if autograd follows it as it did the same call in a forward pass. Autograd
+    /// also follows calls while it takes a second derivative, but not the same ones.
+    pub fn of_inner_call(self, is_forward_again: impl FnOnce() -> bool) -> Self {
+        if self == Self::Backward && is_forward_again() { Self::Recomputation } else { self }
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -1,6 +1,8 @@
 //! Where a running trace stands. It is told to live readers, and is no part of a recording.
 
-use crate::{AgentId, Event, FunctionId, ProcessId, StackId, ThreadId, Time};
+use rustc_hash::FxHashMap;
+
+use crate::{AgentId, Event, FunctionId, OperatorId, ProcessId, StackId, ThreadId, Time};
 
 /// Calls are counted by duration: up to 1024 ns, then four times as much each, then the rest.
 pub const LATENCY_BUCKETS: usize = 14;
@@ -20,6 +22,8 @@ pub struct Status {
     pub threads: Vec<ThreadId>,
     /// No later event refers to these.
     pub retired_stacks: Vec<StackId>,
+    pub retired_operators: Vec<OperatorId>,
+    pub operator_work: Vec<OperatorWork>,
     /// The bytes that each process with the shim holds on each agent.
     pub memory: Vec<(ProcessId, AgentId, u64)>,
     /// Until when each of these queues of a process ran none of its unfinished kernels, because it
@@ -27,6 +31,18 @@ pub struct Status {
     pub queue_waits: Vec<(ProcessId, u32, Time)>,
     /// Calls since the last status that were counted in the kernel, and so have no events.
     pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
+}
+
+/// The kernels that have ended since the last status, and were launched while operators were recorded.
+#[derive(Clone, Debug, Default)]
+pub struct OperatorWork {
+    pub process: ProcessId,
+    pub gpu: AgentId,
+    /// The sum of their durations, and that of those with no operator.
+    pub kernel_ns: u64,
+    pub unexplained_ns: u64,
+    /// How many calls of each operator launched any of them, itself or through others.
+    pub calls: FxHashMap<OperatorId, u64>,
 }
 
 impl Status {

@@ -41,7 +41,7 @@ fn heartbeat(thread: u32, time: u64) -> Vec<u8> {
         thread,
         length: size_of_val(&header) as u16,
         time,
-        unreadable: 0,
+        flags: 0,
     };
     [bytemuck::bytes_of(&record), bytemuck::bytes_of(&header)].concat()
 }

@@ -2,12 +2,12 @@
 
 use end_to_end::{Rocm, Running, Stage, readers};
 use serde_json::json;
-use testbed::{applications, python};
+use testbed::{applications, pytorch};
 
 #[test]
 fn a_trace_from_pytorchs_profiler_has_operators_modules_and_steps() {
     let stage = Stage::new(Rocm::main());
-    let mut train = stage.command(python::pytorch_prefix().join("bin/python"));
+    let mut train = stage.command(pytorch::python(&pytorch::prefix()));
     train.arg(applications::sources().join("profiles_with_pytorch.py")).arg("trace.json.gz");
     Running::start(&mut train).finish().succeeded();
 

@@ -2,12 +2,12 @@
 
 use end_to_end::{Rocm, Running, readers};
 use rocprof_bpf_model::label;
-use testbed::paths;
+use testbed::{paths, pytorch};
 
 #[test]
 fn one_tracer_follows_every_rank_of_torchrun() {
     let (stage, torchrun) =
-        (crate::secluded_stage(Rocm::main()), paths::tools().join("pytorch/bin/torchrun"));
+        (crate::secluded_stage(Rocm::main()), pytorch::prefix().join("bin/torchrun"));
     let job = format!("{} --nproc-per-node 3 --no-python @streams 2", torchrun.display());
     stage.run(&format!("-f rpb -o job -- {job}")).succeeded();
     let trace = stage.recording("job").complete();

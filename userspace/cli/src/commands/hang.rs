@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rocprof_bpf_agent::flight::{self, Request};
-use rocprof_bpf_analysis::stalls::{self, Finder, Stalls, Verdict};
+use rocprof_bpf_analysis::{
+    InModel,
+    stalls::{self, Finder, Stalls, Verdict},
+};
 use rocprof_bpf_collector::{
     Scope,
     host::workload,
@@ -110,12 +113,21 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
         second.queues.is_none(),
         "its kernels cannot be seen: it has no queue under the shim (see `rocprof-bpf install`)",
     );
-    for Thread { tid, name, call, callers, stack } in second.threads {
+    for Thread { tid, name, call, callers, module, stack } in second.threads {
         let is_still = Some(first.threads.iter().any(|earlier| {
             (earlier.tid, &earlier.callers, &earlier.call) == (tid, &callers, &call)
         }));
+        let model = InModel { operator: stack.operator_name(), module };
         let stack = stack.to_string().lines().map(String::from).collect();
-        process.threads.push(stalls::Thread { tid, name, call, for_ns: None, is_still, stack });
+        process.threads.push(stalls::Thread {
+            tid,
+            name,
+            call,
+            model,
+            for_ns: None,
+            is_still,
+            stack,
+        });
     }
     for queue in second.queues.into_iter().flatten() {
         let unfinished = match queue.oldest {
@@ -136,6 +148,7 @@ fn compare(subject: &Subject, first: &Look, second: Look) -> stalls::Process {
             gpu: queue.gpu.to_string(),
             queue: queue.number,
             unfinished,
+            model: InModel::default(),
             behind: queue.kernels_behind,
             for_ns: None,
             is_still: Some(had_work && is_unmoved(&queue)),

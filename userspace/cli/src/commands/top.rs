@@ -4,6 +4,7 @@ use std::{
     io::{self, IsTerminal, Write},
     process::ExitCode,
     sync::{Arc, Mutex, PoisonError, mpsc},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -31,13 +32,15 @@ use crate::{
     waiting::{Signals, runtime},
 };
 
+const BETWEEN_OPERATOR_WINDOWS: Duration = Duration::from_secs(5);
+
 struct OfTop;
 
 impl Subset for OfTop {
     fn argument(flag: &Flag, group: &Group) -> Option<clap::Arg> {
         use Key::*;
         match flag.key {
-            Pid | Container | Pod | Cgroup | User | Comm | SlurmJob | MaxOverhead | RocmRoot => {
+            Pid | Container | Pod | Cgroup | User | Comm | SlurmJob | MaxOverhead | RocmRoot | NoOperators => {
                 Some(flag.argument(group))
             }
             Cpu => Some(flag.argument(group).help(
@@ -180,6 +183,7 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
         library_folders,
         ..CollectRequest::new(&settings, false, invoker)?.config
     };
+    request::count_operators(&mut config, &settings, BETWEEN_OPERATOR_WINDOWS);
     config.tracer =
         request::tracer::for_running(None, &config, Capabilities::detect().is_privileged)?;
     config.scope.check()?;

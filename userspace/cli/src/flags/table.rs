@@ -90,6 +90,8 @@ pub static GROUPS: &[Group] = &[
     tracing("Detail and cost", &[
         one(Calls, "calls ROCPROF_BPF_CALLS", "HOW", "Trace calls in-process, which needs no root, or with uprobes [default: auto, which is in-process for -- APP]"),
         switch(Stacks, "stacks", "Record who called each launch, copy, allocation and synchronization"),
+        switch(Operators, "operators", "Record PyTorch's operators, with their shapes, modules and lines [default: in a launch and with --pid, unless a flag chooses what to trace]"),
+        switch(NoOperators, "no-operators", "Leave PyTorch alone"),
         optional(Cpu, "cpu", "HZ", "Record what the threads do on the CPU, to say why the GPU was idle. HZ is stack samples a second, or off [default: 99]"),
         switch(GpuState, "gpu-state", "Record each GPU's memory, clocks, power, temperature and ECC errors [default: on unless a domain flag is given; off in the agent]"),
         one(MaxOverhead, "max-overhead", "PERCENT", "Let probes take at most this share of a thread's time, by leaving busy functions out for a while; or off [default: 2% host-wide with no domain flag, else off]"),
@@ -118,6 +120,9 @@ pub static GROUPS: &[Group] = &[
         switch(RocjpegTrace, "rocjpeg-trace ROCPROF_ROCJPEG_API_TRACE", "rocJPEG calls"),
         switch(HipfileTrace, "hipfile-trace", "hipFile calls"),
         switch(RocshmemTrace, "rocshmem-trace", "rocSHMEM's calls on a stream"),
+        switch(RocblasTrace, "rocblas-trace", "rocBLAS's calls, with the sizes and types of its matrix products"),
+        switch(HipblasTrace, "hipblas-trace", "The same for hipBLAS"),
+        switch(HipblasltTrace, "hipblaslt-trace", "The same for hipBLASLt"),
         many(OmptTrace, "ompt-trace ROCPROF_OMPT_TRACE", "CATEGORY", "OpenMP's events: thread, parallel, task, sync, mutex, target, device, error or all; needs -- APP"),
         switch(KokkosTrace, "kokkos-trace", "Kokkos's kernels and regions, as markers that name the GPU's kernels; needs -- APP"),
         switch(KfdTrace, "kfd-trace", "The driver's events of all four kinds below"),

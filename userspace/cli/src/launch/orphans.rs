@@ -58,7 +58,7 @@ fn living(strangers: &Strangers) -> BTreeMap<u32, u64> {
 }
 
 fn uses_rocm(pid: &u32) -> bool {
-    !libraries::mapped_by(*pid).is_empty()
+    libraries::has_rocm(*pid)
 }
 
 fn is_interrupted(inbox: &Inbox) -> io::Result<bool> {

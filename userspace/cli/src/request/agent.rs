@@ -1,13 +1,20 @@
 //! The agent's file and flags become its configuration, and the collector's.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::Args;
 use rocprof_bpf_agent::config::Config;
 use rocprof_bpf_collector as collector;
 use rocprof_bpf_model::Domain;
 
-use super::{collect::CollectRequest, domains, folders::folders_to_probe};
+use super::{
+    collect::{CollectRequest, count_operators},
+    domains,
+    folders::folders_to_probe,
+};
 use crate::{
     embedded,
     flags::{Key, TraceFlags, table},
@@ -17,8 +24,11 @@ use crate::{
 };
 
 const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
+const BETWEEN_OPERATOR_WINDOWS: Duration = Duration::from_secs(30);
 /// With those that choose domains.
-const TRACE_FLAGS: [Key; 11] = [
+const TRACE_FLAGS: [Key; 13] = [
+    Key::Operators,
+    Key::NoOperators,
     Key::Stacks,
     Key::GpuState,
     Key::Cpu,
@@ -85,13 +95,14 @@ pub fn tracing(
     if let Some(refused) = settings.0.keys().find(|key| !is_allowed(**key)) {
         let name = table::name_of(*refused);
         return Err(complain(&format!(
-            "the agent takes no --{name}: only domains, selections, --cpu, --stacks, --gpu-state, --max-overhead and --rocm-root"
+            "the agent takes no --{name}: only domains, selections, --cpu, --stacks, --operators, --gpu-state, --max-overhead and --rocm-root"
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
     if tracing.omits_chatty_calls {
         tracing.domains.set(Domain::Rccl, settings.switch(Key::RcclTrace) != Some(false));
     }
+    count_operators(&mut tracing, &settings, BETWEEN_OPERATOR_WINDOWS);
     // Many fleets have AMD's own exporter for this.
     if tracing.gpu_state == collector::Mode::Auto {
         tracing.gpu_state = collector::Mode::Off;

@@ -101,6 +101,14 @@ fn scope(settings: &Settings, selection: &Selection, launches: bool) -> Result<S
     }
 }
 
+/// For `top` and the agent: unless a flag says otherwise, operators are only counted, in windows of a second.
+pub fn count_operators(config: &mut Config, settings: &Settings, period: Duration) {
+    if domains::asks_for_operators(settings).is_none() && config.domains.contains(Domain::Kernel) {
+        config.domains.set(Domain::Operator, false);
+        config.operator_windows = Some([Duration::from_secs(1), period]);
+    }
+}
+
 impl CollectRequest {
     pub fn new(settings: &Settings, launches: bool, invoker: &Invoker) -> Result<Self, UsageError> {
         let selection = selection::chosen(settings)?;
@@ -108,6 +116,11 @@ impl CollectRequest {
         let inspection = inspection::plan(settings, &scope, invoker)?;
         let dialect = dialect::in_force(settings)?;
         let (mut domains, is_default) = domains::chosen(settings, inspection.is_some(), dialect);
+        let has_operators_by_default = is_default && scope != Scope::Host;
+        domains.set(
+            Domain::Operator,
+            domains::asks_for_operators(settings).unwrap_or(has_operators_by_default),
+        );
         let cooperation = Cooperation::new(settings, &mut domains, launches, invoker)?;
         if domains.is_empty() {
             return Err(UsageError(

@@ -26,8 +26,19 @@ const RUNTIME: &[Domain] = &[
     KfdMapping,
     KfdDropped,
 ];
-const DEFAULT: &[Domain] =
-    &[HipRuntime, RocJpeg, MarkerCore, MarkerControl, MarkerName, Kernel, Copy, KfdQueue];
+const DEFAULT: &[Domain] = &[
+    HipRuntime,
+    RocJpeg,
+    MarkerCore,
+    MarkerControl,
+    MarkerName,
+    Kernel,
+    Copy,
+    KfdQueue,
+    RocBlas,
+    HipBlas,
+    HipBlasLt,
+];
 
 /// These only add, and the text trace's flags with them.
 const AGGREGATES: &[(Key, &[&[Domain]])] = &[
@@ -61,6 +72,9 @@ const SPECIFIC: &[(Key, &[Domain])] = &[
     (Key::RocjpegTrace, &[RocJpeg]),
     (Key::HipfileTrace, &[HipFile]),
     (Key::RocshmemTrace, &[RocShmem]),
+    (Key::RocblasTrace, &[RocBlas]),
+    (Key::HipblasTrace, &[HipBlas]),
+    (Key::HipblasltTrace, &[HipBlasLt]),
     (Key::OmptTrace, &[Ompt]),
     (Key::HipGraphTrace, &[HipGraph]),
     (Key::HipEventTrace, &[HipEvent]),
@@ -73,6 +87,11 @@ const SPECIFIC: &[(Key, &[Domain])] = &[
 
 pub fn is_flag(key: Key) -> bool {
     AGGREGATES.iter().any(|row| row.0 == key) || SPECIFIC.iter().any(|row| row.0 == key)
+}
+
+/// Whether a flag asks for PyTorch's operators, or against them. Neither changes what else is traced.
+pub fn asks_for_operators(settings: &Settings) -> Option<bool> {
+    if settings.is_on(Key::NoOperators) { Some(false) } else { settings.switch(Key::Operators) }
 }
 
 /// The domains, and whether they are the default because no flag asked for any.

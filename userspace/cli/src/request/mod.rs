@@ -18,7 +18,7 @@ pub mod tracer;
 pub mod values;
 pub mod window;
 
-pub use collect::CollectRequest;
+pub use collect::{CollectRequest, count_operators};
 pub use folders::{folders_to_probe, library_folders};
 pub use job::{Job, all_jobs};
 pub use output::OutputRequest;

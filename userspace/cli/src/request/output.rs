@@ -35,7 +35,9 @@ fn known_functions() -> Vec<(Domain, &'static str)> {
     let domain_of = |name| LIBRARIES.iter().find_map(|library| library.domain_of(name));
     // The adapter's markers are none of ROCTx's functions.
     let names = catalogue::function_names().filter(|name| !name.contains("_roctx_"));
-    names.filter_map(|name| Some((domain_of(name)?, shown_name(name)))).collect()
+    let functions = names.filter_map(|name| Some((domain_of(name)?, shown_name(name))));
+    // What PyTorch's allocator reports is never shown as a call.
+    functions.filter(|(domain, _)| *domain != Domain::Operator).collect()
 }
 
 fn summary(settings: &Settings) -> Result<Summary, UsageError> {

@@ -1,6 +1,6 @@
 //! What to trace.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{Domain, Domains};
@@ -27,6 +27,9 @@ pub struct Config {
     pub reports_status: bool,
     /// Calls are counted in the kernel, and are known only through the status.
     pub only_counts_calls: bool,
+    /// Without their domain, operators are counted for the status in windows. These are how long
+    /// each is, and how long from the start of one to that of the next.
+    pub operator_windows: Option<[Duration; 2]>,
     /// Not for [`Scope::Host`].
     pub inspection: Option<Plan>,
     /// The share of a thread's time that probes may take.
@@ -82,6 +85,15 @@ impl Config {
     /// As each process begins.
     pub(crate) fn regions(&self) -> Regions {
         Regions::new(self.starts_paused, self.nests_regions)
+    }
+
+    pub(crate) fn wants_operators(&self) -> bool {
+        self.domains.contains(Domain::Operator) || self.operator_windows.is_some()
+    }
+
+    /// Whether the calls of processes are recorded by the hook.
+    pub(crate) fn has_hook(&self) -> bool {
+        matches!(self.scope, Scope::LaunchedBy(_)) && self.tracer == Tracer::InProcess
     }
 
     /// Whether a process with no shim needs its kernels named.

@@ -18,13 +18,14 @@ use crate::Config;
 fn spec_of(function: &TracedFunction, library: &Library, is_quiet: bool) -> FunctionSpec {
     let signature = &function.signature;
     let role = signature.role;
-    let has_ends =
-        role.is_some_and(|role| role != Role::Mark) || function.definition.domain == Domain::Ompt;
+    let keeps_state = role.is_some_and(|role| role != Role::Mark)
+        || function.definition.domain == Domain::Ompt
+        || signature.action.is_some_and(Action::changes_handles);
     let flags = [
         (is_quiet, function_flag::QUIET),
         (Domain::HIP.contains(&function.definition.domain), function_flag::HIP),
         (library.is_rocr(), function_flag::HSA),
-        (has_ends, function_flag::KEEPS_STATE),
+        (keeps_state, function_flag::KEEPS_STATE),
         (role == Some(Role::Pause), function_flag::PAUSES),
         (role == Some(Role::Resume), function_flag::RESUMES),
         (signature.action == Some(Action::GetFunction), function_flag::TEXT_IS_THIRD),
@@ -47,6 +48,8 @@ pub struct Functions {
     omits_chatty_calls: bool,
     omits_registration: bool,
     hides_range_ends: bool,
+    /// A probe on each tensor would cost too much.
+    follows_tensors: bool,
     pub records_stacks: bool,
     pub has_budget: bool,
 
@@ -62,6 +65,8 @@ impl Functions {
         let on_streams = [Domain::Kernel, Domain::Copy, Domain::HipGraph, Domain::HipEvent];
         let explained = if config.records_stacks { &Domain::GPU[..] } else { &on_streams };
         quiet.set(Domain::HipRuntime, config.domains.contains_any(explained));
+        quiet.set(Domain::Operator, config.wants_operators());
+        quiet.set(Domain::HipBlasLt, config.domains.contains(Domain::HipBlasLt));
         quiet.set(Domain::MarkerCore, config.needs_ranges);
         quiet.set(Domain::MarkerControl, config.starts_paused);
         let Config {
@@ -70,7 +75,7 @@ impl Functions {
         Self {
             records_stacks,
             has_budget: config.max_overhead.is_some(),
-
+            follows_tensors: config.has_hook(),
             shown,
             quiet,
             omits_chatty_calls,
@@ -106,14 +111,16 @@ impl Functions {
         let function = TracedFunction::new(FunctionId(self.traced.len() as u32), domain, name);
         let Signature { is_chatty, role, action, .. } = function.signature;
         let registers = name.starts_with("__hipRegister") || name.starts_with("__hipUnregister");
+        // Of a BLAS library's thousands of functions, few but its products say anything by default.
+        let is_chatty = is_chatty || (Domain::BLAS.contains(&domain) && action.is_none());
         let is_omitted =
             (is_chatty && self.omits_chatty_calls) || (registers && self.omits_registration);
-        let is_shown = self.shown.contains(domain) && !is_omitted;
+        let is_shown = self.shown.contains(domain) && !is_omitted && domain != Domain::Operator;
         // Only the calls know the stream of a kernel or a copy, and without the shim, all else.
         let is_needed = |action| match action {
             Action::Allocate => self.records_stacks && self.shown.contains(Domain::Allocation),
             Action::Synchronize | Action::Delegate => false,
-            Action::DestroyGraph => self.shown.contains(Domain::HipGraph),
+            Action::ReportTensor => self.follows_tensors,
             _ => true,
         };
         let explains = role.is_some_and(|role| role != Role::Mark) || action.is_some_and(is_needed);

@@ -9,6 +9,7 @@
 //! - [`attach`]: which files are probed, for whom, and since when.
 //! - `inject`: loading the shim into running processes.
 //! - `functions`: which functions are wanted, and their numbers. `order`: what shims are asked.
+//! - `leases`: how they are asked for PyTorch's operators.
 //! - [`host`]: what `/proc` and `/sys` say about processes and GPUs.
 //! - [`code`]: what addresses mean, for call stacks and kernel names.
 //! - [`look`]: where a process that is not traced is stuck.
@@ -27,6 +28,7 @@ pub mod host;
 mod in_process;
 mod inject;
 pub mod kernel;
+mod leases;
 pub mod look;
 mod order;
 mod periods;

@@ -10,8 +10,9 @@ use crate::{
     code::{Namer, Spaces, StackOwners, Stacks, Walker},
     cpu::Cpu,
     gpu_state::{News, Sampler},
-    host::{clock, describer::Procfs, topology},
+    host::{clock, describer::Procfs, libraries, process, topology},
     kernel::now,
+    leases::Leases,
     look::EarlierKernels,
 };
 
@@ -41,6 +42,7 @@ pub struct Pipeline<'a> {
     namer: Namer,
     earlier_kernels: EarlierKernels,
     gpu_state: Option<Sampler>,
+    leases: Option<Leases>,
 }
 
 fn start_event(config: &Config) -> Start {
@@ -63,6 +65,15 @@ fn start_event(config: &Config) -> Start {
         domains: config.domains,
         omits_chatty_calls: config.omits_chatty_calls,
         follows_cpu: config.cpu_hertz.is_some(),
+    }
+}
+
+/// The processes that may have a shim at work as a trace begins.
+fn running_in(scope: &Scope) -> Vec<u32> {
+    match scope {
+        Scope::Host => process::all().filter(|pid| libraries::has_shim(*pid)).collect(),
+        Scope::Processes(pids) => pids.clone(),
+        Scope::LaunchedBy(_) => Vec::new(),
     }
 }
 
@@ -90,6 +101,11 @@ impl<'a> Pipeline<'a> {
         let addresses = agents.iter().filter_map(|agent| agent.pci);
         let mut gpus: Vec<_> = addresses.collect();
         gpus.dedup_by_key(|address| PciAddress::device(*address));
+        let mut leases = Leases::new(config);
+        if let Some(leases) = &mut leases {
+            leases
+                .wake(running_in(&config.scope).into_iter().filter(|pid| describer.may_want(*pid)));
+        }
         open_feed()?;
         let start = start_event(config);
         let time = start.time;
@@ -99,7 +115,10 @@ impl<'a> Pipeline<'a> {
             correlator.shortfall(None, None, reason, time);
         }
         if config.reports_status {
-            correlator.take_ended();
+            correlator.expect_statuses();
+        }
+        if config.operator_windows.is_some() {
+            correlator.only_count_operators();
         }
         if let Some(plan) = &config.inspection {
             correlator.set_plan(plan.clone());
@@ -121,6 +140,7 @@ impl<'a> Pipeline<'a> {
             stack_owners: StackOwners::default(),
             cpu,
             namer,
+            leases,
             earlier_kernels: EarlierKernels::default(),
         })
     }
@@ -203,7 +223,13 @@ impl<'a> Pipeline<'a> {
                         self.namer.name_compiled_kernel(kernel, space, handle);
                     }
                 }
-                Request::HoldUnsentBatch { pid } => self.correlator.source.hold_unsent_batch(pid),
+                Request::HoldUnsentBatch { pid } => {
+                    self.correlator.source.hold_unsent_batch(pid);
+                    self.leases.as_mut().and_then(|leases| leases.take(pid));
+                }
+                Request::RepeatOperators { pid } => {
+                    self.leases.iter_mut().for_each(|leases| leases.ask_for_repeat(pid))
+                }
                 Request::Ignore(..) | Request::Drop { .. } | Request::Shim { .. } => {
                     for_probes.push(request)
                 }
@@ -242,8 +268,9 @@ impl<'a> Pipeline<'a> {
             self.read_until = time;
         }
         self.last_tick = time;
-        self.deliver()?;
-        self.namer.answers().try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
+        self.leases.iter_mut().for_each(|leases| leases.renew(time));
+        self.namer.answers().for_each(|event| self.correlator.note_named(event));
+        self.deliver()
     }
 
     /// Nothing wakes the collector for threads' turns and samples, so they are polled.
@@ -278,6 +305,7 @@ impl<'a> Pipeline<'a> {
 
     pub fn tidy(&mut self, walker: &mut dyn Walker) {
         self.cpu.iter_mut().for_each(Cpu::tidy);
+        self.leases.iter_mut().for_each(Leases::tidy);
         self.correlator.source.tidy(self.read_until);
         self.stack_owners.tidy(|pid| self.correlator.has_process(pid));
         self.stacks.forget_spaces(&self.spaces.tidy(self.read_until, walker));
@@ -286,7 +314,7 @@ impl<'a> Pipeline<'a> {
     /// Waits for the names of the last stacks and kernels.
     pub fn finish_naming(&mut self) -> Result<(), Error> {
         self.stacks.pass_on(Time(u64::MAX), &self.namer);
-        let mut answers = self.namer.last_answers();
-        answers.try_for_each(|event| self.sink.write(event)).map_err(Error::Output)
+        self.namer.last_answers().for_each(|event| self.correlator.note_named(event));
+        self.deliver()
     }
 }

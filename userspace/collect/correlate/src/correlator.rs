@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{
-    Agent, AgentId, CallCounts, Event, FunctionId, Gap, GapReason, Loss, PciAddress, ProcessId,
-    Span, Stack, StackId, Start, Status, Time,
+    Agent, AgentId, CallCounts, Event, Gap, GapReason, Loss, PciAddress, ProcessId, Span, Stack,
+    StackId, Start, Status, Time,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
@@ -110,6 +110,26 @@ impl<S: Source> Correlator<S> {
         self.output.injects = true;
     }
 
+    /// The trace may run for months, and is asked for its status.
+    pub fn expect_statuses(&mut self) {
+        self.take_ended();
+        self.output.operators.expect_statuses();
+    }
+
+    /// Operators are recorded now and then, and appear only in statuses.
+    pub fn only_count_operators(&mut self) {
+        self.output.operators.is_only_counted = true;
+    }
+
+    /// A stack has been given its frames, or a kernel its name.
+    pub fn note_named(&mut self, event: Event) {
+        if let Event::Stack(stack) = &event {
+            let operator = self.output.operators.note_frames(stack);
+            self.output.events.extend(operator);
+        }
+        self.output.push(event);
+    }
+
     pub fn set_budget(&mut self, budget: Budget) {
         self.output.budget = Some(budget);
     }
@@ -133,7 +153,11 @@ impl<S: Source> Correlator<S> {
     }
 
     /// With no pid, every process has lost the probe.
-    pub fn dropped(&mut self, function: FunctionId, pid: Option<u32>, time: Time) {
+    pub fn dropped(&mut self, function: &TracedFunction, pid: Option<u32>, time: Time) {
+        let for_all = &mut self.output.dropped_actions;
+        let action =
+            function.signature.action.filter(|action| pid.is_none() && !for_all.contains(action));
+        for_all.extend(action);
         let affected = self
             .processes
             .values_mut()
@@ -187,7 +211,9 @@ impl<S: Source> Correlator<S> {
             Some(kind::CALL) if let Some((call, arguments)) = split(record) => {
                 self.call(&call, arguments, functions)
             }
-            Some(kind::TEXT | kind::BATCH) if let Some((header, rest)) = split(record) => {
+            Some(kind::TEXT | kind::BATCH | kind::OPERATOR)
+                if let Some((header, rest)) = split(record) =>
+            {
                 self.bytes(&header, rest)
             }
             Some(kind::THREAD_SEEN) if let Some((seen, _)) = split(record) => {
@@ -217,6 +243,7 @@ impl<S: Source> Correlator<S> {
         let Some((process, output)) = self.owner(header.thread) else { return };
         match header.kind {
             kind::TEXT => process.text(header, bytes),
+            kind::OPERATOR => process.operator_record(header, bytes, output),
             _ => process.batch(bytes, Time(header.time), output),
         }
     }
@@ -428,6 +455,7 @@ impl<S: Source> Correlator<S> {
         for process in self.processes.values() {
             process.add_to_status(&self.output, &mut status);
         }
+        self.output.operators.add_to_status(&mut status);
         status.processes.extend(self.ended.iter().flat_map(|ended| ended.values()));
         status.threads.extend(status.open.iter().filter_map(Event::thread));
         status

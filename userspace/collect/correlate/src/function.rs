@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rocprof_bpf_model::{Claim, Domain, Function, FunctionId};
 use rocprof_bpf_symbols::{
     actions::Action,
+    blas::Blas,
     catalogue::{Role, Signature},
     library::shown_name,
 };
@@ -48,18 +49,16 @@ impl TracedFunction {
 
     /// Nothing else in the trace depends on seeing every call of it.
     pub fn may_be_dropped(&self) -> bool {
-        use Action::{BeginCapture, CreateStream, DestroyGraph, EndCapture, GetFunction};
-        let keeps_state = matches!(
-            self.signature.action,
-            Some(BeginCapture | EndCapture | CreateStream | DestroyGraph | GetFunction)
-        );
+        let keeps_state = self.signature.action.is_some_and(|action| {
+            action.concerns_graphs() || matches!(action, Action::CreateStream | Action::GetFunction)
+        });
         self.has_duration() && self.signature.role.is_none() && !keeps_state
     }
 
     /// Not if it runs a callback: the calls in that are the application's, and would be taken for
     /// the library's own.
     pub fn has_duration(&self) -> bool {
-        let is_an_instant = self.definition.domain == Domain::Ompt
+        let is_an_instant = matches!(self.definition.domain, Domain::Ompt | Domain::Operator)
             || self.signature.role.is_some_and(Role::is_an_instant);
         !self.signature.calls_back && !is_an_instant
     }
@@ -67,6 +66,11 @@ impl TracedFunction {
     /// Whether `--stacks` records who called it.
     pub fn has_stack(&self) -> bool {
         !self.takes_text() && self.signature.action.is_some_and(Action::has_stack)
+    }
+
+    #[inline]
+    pub(crate) fn blas(&self) -> Option<Blas> {
+        if let Some(Action::Blas(blas)) = self.signature.action { Some(blas) } else { None }
     }
 
     pub fn takes_text(&self) -> bool {

@@ -8,7 +8,8 @@
 //! - `correlator`: finds each record's process. `process`: all that is about one.
 //! - `source`: what is asked of whoever feeds the records. [`TracedFunction`]: what they refer to.
 //! - `cpu`: the turns and samples of threads.
-//! - `output`: the events, and the ids and settings that span processes.
+//! - `output`: the events, and the ids and settings that span processes. `operator_output`: the same for operators.
+//! - `history`: what a thread was in, for what is reported late. `pauses`: when nothing is recorded.
 //! - [`Budget`]: which functions cost too much. `tallies`: calls that were only counted.
 
 mod budget;
@@ -16,6 +17,8 @@ mod bytes;
 mod correlator;
 mod cpu;
 mod function;
+mod history;
+mod operator_output;
 mod output;
 mod pauses;
 mod process;

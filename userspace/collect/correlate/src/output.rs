@@ -6,10 +6,10 @@ use rocprof_bpf_model::{
     PciAddress, ProcessId, Span, StackId, Start, Time,
 };
 use rocprof_bpf_records::regions::Regions;
-use rocprof_bpf_symbols::catalogue;
+use rocprof_bpf_symbols::{actions::Action, catalogue};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{budget::Budget, pauses::Pauses, source::Request};
+use crate::{budget::Budget, operator_output::OperatorOutput, pauses::Pauses, source::Request};
 
 /// A process can claim any agents, so their number is bounded.
 const MAX_AGENTS: usize = 1024;
@@ -34,6 +34,9 @@ pub struct Output {
     /// By pid.
     pub orders_ended: FxHashSet<u32>,
     pub suspensions: Pauses,
+    pub operators: OperatorOutput,
+    /// Those of the functions that the budget has dropped for every process, future ones too.
+    pub dropped_actions: Vec<Action>,
     /// Calls that wait for a shim, in all processes.
     pub held_calls: usize,
     agents: Vec<Agent>,
@@ -61,6 +64,8 @@ impl Output {
             plan: None,
             orders_ended: FxHashSet::default(),
             suspensions: Pauses::default(),
+            operators: OperatorOutput::default(),
+            dropped_actions: Vec::new(),
             held_calls: 0,
             agents: Vec::new(),
             functions_defined: Vec::new(),
@@ -97,6 +102,10 @@ impl Output {
 
     pub fn traces_gpu(&self) -> bool {
         self.domains.contains_any(&Domain::GPU)
+    }
+
+    pub fn wants_operators(&self) -> bool {
+        self.domains.contains(Domain::Operator) || self.operators.is_only_counted
     }
 
     pub fn is_within_trace(&self, time: Time) -> bool {

@@ -28,6 +28,12 @@ impl Pauses {
         Some(span)
     }
 
+    pub fn overlap(&self, span: Span) -> bool {
+        let first_to_end_later = self.past.partition_point(|past| past.end() < span.start);
+        self.since.is_some_and(|since| since <= span.end())
+            || self.past.get(first_to_end_later).is_some_and(|past| past.start <= span.end())
+    }
+
     pub fn cover(&self, time: Time) -> bool {
         let first_to_end_later = self.past.partition_point(|span| span.end() < time);
         self.since.is_some_and(|since| since <= time)

@@ -21,6 +21,8 @@ pub struct Description {
     pub shim: Option<ShimKind>,
     /// The major and the minor number of its ROCm.
     pub rocm: Option<(u32, u32)>,
+    /// It has PyTorch, and no hook that would record its operators.
+    pub needs_shim_for_operators: bool,
 }
 
 pub enum Verdict {
@@ -70,4 +72,6 @@ pub enum Request {
     Shim { pid: u32 },
     /// The process's shim has spoken for the first time, so its unsent batch can be found.
     HoldUnsentBatch { pid: u32 },
+    /// Some definitions of its operators have been missed.
+    RepeatOperators { pid: u32 },
 }

@@ -77,7 +77,7 @@ fn batch(thread: u32, state: u8, body: &[u8]) -> Vec<u8> {
     };
     let length = (size_of_val(&header) + body.len()) as u16;
     [
-        bytes_of(&ring::Bytes { kind: kind::BATCH, thread, length, time: 900, unreadable: 0 }),
+        bytes_of(&ring::Bytes { kind: kind::BATCH, thread, length, time: 900, flags: 0 }),
         bytes_of(&header),
         body,
     ]

@@ -10,7 +10,7 @@ use rocprof_bpf_records::{
     in_process::{Wrapper, stage, wrapper_flag},
     maps::{self, FunctionSpec, MAX_DEPTH, ThreadState, function_flag},
     regions::Regions,
-    ring::{Bytes, Call, MAX_ARGUMENTS, MAX_TEXT_BYTES, call_flag, kind},
+    ring::{Bytes, Call, MAX_ARGUMENTS, MAX_TEXT_BYTES, bytes_flag, call_flag, kind},
     stacks::Registers,
 };
 
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// So many words of the caller's stack are passed on, whatever the function takes. The most that
-/// any takes is half of that: RCCL's id of a communicator.
+/// any takes is 24, for a batch of rocBLAS's GEMMs.
 const STACK_WORDS: usize = 32;
 
 /// The frame of the routine in `wrappers`, from the stack pointer up.
@@ -108,7 +108,7 @@ fn innermost(state: &ThreadState) -> Option<&maps::Frame> {
     state.frames.get(usize::from(state.depth).checked_sub(1)?)
 }
 
-fn lose_call(thread: &mut Thread) {
+pub fn lose_call(thread: &mut Thread) {
     thread.state.lost_last = 1;
     thread.memory.counters().lost_calls.fetch_add(1, Relaxed);
 }
@@ -153,7 +153,7 @@ fn send_text(thread: &mut Thread, address: u64) -> bool {
         let length = copied.unwrap_or(0);
         record.header = Bytes {
             kind: kind::TEXT,
-            unreadable: copied.is_none().into(),
+            flags: if copied.is_none() { bytes_flag::UNREADABLE } else { 0 },
             length: length as u16,
             ..Bytes::default()
         };

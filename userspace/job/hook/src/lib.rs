@@ -6,7 +6,7 @@
 //! - `loading`: hearing of libraries. `objects`: what the loader has loaded.
 //! - `binding`: making every reference to a function lead to its wrapper. `addresses`: hiding that.
 //! - `wrappers`: the code between a caller and the function. `calls`: what it records.
-//! - `stacks` and `python`: who made a call.
+//! - `stacks` and `python`: who made a call. `operators`: PyTorch's, around it.
 //! - `programs`, `heritage` and `next`: following the job into the programs that it starts.
 //! - `thread`, `memory` and `segments`: where the records go. `collector`: the conversation with that.
 //! - `readable` and `system`: the process's memory, and the kernel.
@@ -32,6 +32,7 @@ mod loading;
 mod memory;
 mod next;
 mod objects;
+mod operators;
 mod programs;
 mod python;
 mod readable;

@@ -19,12 +19,12 @@ use crate::{
     heritage::{self, Environment},
     memory,
     objects::{self, Object},
-    programs,
+    operators, programs,
     system::{self, optional_function},
 };
 
-/// Each ROCm library's name has one of these in it.
-const NAME_PARTS: [&[u8]; 4] = [b"hip", b"hsa", b"roc", b"rccl"];
+/// The name of each library that may be wrapped has one of these in it. The last is PyTorch's.
+const NAME_PARTS: [&[u8]; 5] = [b"hip", b"hsa", b"roc", b"rccl", b"libc10.so"];
 const MAX_MET: usize = 1024;
 
 // The loader's lock is held around constructors, so one thread at a time uses these.
@@ -35,11 +35,11 @@ static UNLOADS: AtomicU64 = AtomicU64::new(0);
 static MET: [AtomicU64; MAX_MET] = [const { AtomicU64::new(0) }; MAX_MET];
 static MET_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-fn may_be_rocm(object: &Object) -> bool {
+fn may_be_wrapped(object: &Object) -> bool {
     let has_a_part = |name: &[u8]| {
         NAME_PARTS.iter().any(|part| name.windows(part.len()).any(|window| window == *part))
     };
-    let is_the_hook = object.holds(may_be_rocm as *const () as u64);
+    let is_the_hook = object.holds(may_be_wrapped as *const () as u64);
     !is_the_hook && (has_a_part(object.file_name()) || has_a_part(object.soname()))
 }
 
@@ -48,7 +48,7 @@ fn next_new_library() -> Option<Object> {
     let is_met =
         |object: &Object| MET.iter().take(count).any(|base| base.load(Relaxed) == object.base);
     let place = MET.get(count)?;
-    let library = objects::find(|object| may_be_rocm(object) && !is_met(object))?;
+    let library = objects::find(|object| may_be_wrapped(object) && !is_met(object))?;
     place.store(library.base, Relaxed);
     MET_COUNT.store(count + 1, Relaxed);
     Some(library)
@@ -89,6 +89,7 @@ fn meet_new_libraries() {
             collector::report(failure);
         }
     }
+    operators::look_for_pytorch();
     if has_met_any && PROBER.is_named() {
         await_probes();
     }

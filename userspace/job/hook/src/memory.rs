@@ -68,6 +68,11 @@ impl Shared {
         sent: [AtomicU64];
     }
 
+    /// Whether the collector has been found to have gone.
+    pub fn is_abandoned(self) -> bool {
+        OWN.segments.is_abandoned.load(Relaxed)
+    }
+
     fn place_among_sent(self, hash: u64) -> Option<&'static AtomicU64> {
         self.sent().get((hash as usize).checked_rem(self.sent().len())?)
     }

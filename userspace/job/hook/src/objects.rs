@@ -5,11 +5,16 @@ use core::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use rocprof_bpf_pytorch::Export;
+
 use crate::system::{self, Errno, PAGE_BYTES, number, protection, syscall};
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
+
+const STT_OBJECT: u8 = 1;
+const STT_FUNC: u8 = 2;
 
 const DT_PLTRELSZ: u64 = 2;
 const DT_STRTAB: u64 = 5;
@@ -187,10 +192,9 @@ impl Object {
         Some(core::iter::successors(first, move |symbol| (!is_last(*symbol)).then_some(symbol + 1)))
     }
 
-    /// The address of the current version of a function that it exports.
-    pub fn function(&self, name: &[u8]) -> Option<u64> {
+    /// The current version of a symbol of one of these kinds that it exports.
+    fn export_among(&self, kinds: &[u8], name: &[u8]) -> Option<Export> {
         const IS_OLD_VERSION: u16 = 1 << 15;
-        const FUNCTION: u8 = 2;
         let versions = self.dynamic_address(DT_VERSYM).map(|address| address as *const u16);
         self.candidates(name)?.find_map(|index| {
             // SAFETY: the hash table names only symbols that have a row, a name and a version.
@@ -199,13 +203,25 @@ impl Object {
                 let [info, _, section @ ..] = symbol.kind;
                 let is_old =
                     versions.is_some_and(|all| *all.add(index as usize) & IS_OLD_VERSION != 0);
-                let is_it = info & 0xf == FUNCTION
+                let is_it = kinds.iter().any(|kind| *kind == info & 0xf)
                     && section != [0, 0]
                     && !is_old
                     && system::c_string(self.string(symbol.name.into())?) == name;
-                is_it.then_some(self.base.wrapping_add(symbol.value))
+                is_it.then_some(Export {
+                    address: self.base.wrapping_add(symbol.value),
+                    bytes: symbol.bytes,
+                })
             }
         })
+    }
+
+    pub fn function(&self, name: &[u8]) -> Option<u64> {
+        Some(self.export_among(&[STT_FUNC], name)?.address)
+    }
+
+    /// A function or a variable.
+    pub fn export(&self, name: &[u8]) -> Option<Export> {
+        self.export_among(&[STT_FUNC, STT_OBJECT], name)
     }
 
     fn relocations_at(&self, address_tag: u64, size_tag: u64) -> &[Relocation] {

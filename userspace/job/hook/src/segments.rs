@@ -23,7 +23,7 @@ pub struct Segments {
     /// How many the file has.
     count: AtomicUsize,
     /// The collector has gone, so nothing that is written would ever be read.
-    is_abandoned: AtomicBool,
+    pub is_abandoned: AtomicBool,
 }
 
 /// How many segments the process's limit on addresses allows.

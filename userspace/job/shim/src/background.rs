@@ -14,7 +14,7 @@ use std::{
 use rocprof_bpf_records::shim::REPEAT_NS;
 
 use crate::{
-    driver_events, outlet,
+    driver_events, operators, outlet,
     process::{self, lock},
     queues::{self, Queue, registry},
     tracked::{definitions, signal_pool},
@@ -70,6 +70,7 @@ fn pause_after(is_busy: bool) -> Duration {
 fn run() {
     while !IS_STOPPING.load(Ordering::Acquire) {
         let is_busy = outlet::contain(|| round(&mut lock(&NEXT_REPEAT))).unwrap_or(false);
+        outlet::contain(operators::heed_leases);
         thread::park_timeout(pause_after(is_busy));
     }
 }

@@ -4,6 +4,7 @@
 //! - `hooks`: the functions that take the place of ROCr's, on the job's threads.
 //! - `queues`: the job's own queues, whose packets the `publisher` holds back for a moment.
 //! - `inspect`: counters, thread trace and PC sampling.
+//! - `operators`: PyTorch's, while a collector wants them.
 //! - `background`: the shim's own thread. `keeper`: the one that holds its descriptors.
 //! - `trouble`: faults and failed allocations. `driver_events`: evictions, page faults and resets.
 //! - `tracked`: code objects, signals and memory.
@@ -37,6 +38,7 @@ mod hooks;
 mod inspect;
 mod keeper;
 mod old_glibc;
+mod operators;
 mod outlet;
 mod process;
 mod publisher;

@@ -28,6 +28,12 @@ pub fn in_child(handler: extern "C" fn()) {
     unsafe { __register_atfork(None, None, Some(handler), null_mut()) };
 }
 
+/// `after` runs in the parent and in the child.
+pub fn around_fork(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: as above.
+    unsafe { __register_atfork(Some(before), Some(after), Some(after), null_mut()) };
+}
+
 // Only the standard library's printing of a backtrace calls these, and it gets by without.
 core::arch::global_asm!(
     ".hidden __wrap_stat64, __wrap_fstat64",

@@ -3,7 +3,7 @@
 use postcard::{take_from_bytes, to_extend};
 use serde::de::DeserializeOwned;
 
-use crate::{Dispatch, Event, Links};
+use crate::{Dispatch, Event, Happening, Incident, Links};
 
 pub fn append(event: &Event, chunk: Vec<u8>) -> postcard::Result<Vec<u8>> {
     match event {
@@ -24,6 +24,20 @@ pub fn append(event: &Event, chunk: Vec<u8>) -> postcard::Result<Vec<u8>> {
             if copy.is_some() || *links != Links::default() =>
         {
             to_extend(&(copy, links), chunk)
+        }
+        Event::Incident(Incident {
+            what: what @ (Happening::Fault(_) | Happening::OutOfMemory(_)),
+            ..
+        }) => {
+            let operators = Vec::from_iter(
+                what.clone().sites_mut().into_iter().map(|site| site.operator.take()),
+            );
+            let tensors = if let Happening::OutOfMemory(exhaustion) = what {
+                exhaustion.tensors.as_ref()
+            } else {
+                None
+            };
+            to_extend(&(operators, tensors), chunk)
         }
         _ => Ok(chunk),
     }
@@ -58,6 +72,15 @@ pub fn read(event: &mut Event, mut bytes: &[u8]) {
             dispatch.copy = take(bytes);
             dispatch.links = take(bytes);
             dispatch.origin.operator = take(bytes);
+        }
+        Event::Incident(incident) => {
+            let operators: Vec<_> = take(bytes);
+            for (site, operator) in incident.what.sites_mut().into_iter().zip(operators) {
+                site.operator = operator;
+            }
+            if let Happening::OutOfMemory(exhaustion) = &mut incident.what {
+                exhaustion.tensors = take(bytes);
+            }
         }
         _ => {}
     }

@@ -14,6 +14,7 @@ pub mod crash;
 pub mod diff;
 pub mod filter;
 pub mod hosts;
+mod in_model;
 pub mod live;
 mod names;
 mod profile;
@@ -21,6 +22,7 @@ mod recent;
 pub mod report;
 pub mod stalls;
 
+pub use in_model::InModel;
 pub use names::Name;
 pub use profile::{Caveats, Profile};
 pub use recent::Recent;

@@ -88,7 +88,7 @@ pub fn is_of_aten(name: &str) -> bool {
 
 /// Whether it is one with which the runtime copies or fills memory.
 pub fn is_of_runtime(name: &str) -> bool {
-    name.starts_with("__amd_rocclr_") || name.starts_with("Memset")
+    name.starts_with(rocprof_bpf_model::names::RUNTIME_KERNELS) || name.starts_with("Memset")
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@
 //! - [`idle`]: why a GPU waited, by the calls and by what the CPU was doing.
 //! - [`Work`]: a kernel or copy in a few bytes. [`steps`]: how a job's work repeats.
 //! - [`window`]: what a running trace did between two statuses. `unfinished`: which kernels count as running.
+//! - [`ModelWork`]: a running model's FLOPs, from windows of its operators.
 //! - `traits`: what each kernel and operator is, worked out once.
 //! - [`short_names`]: kernel names for a table.
 
@@ -24,6 +25,7 @@ mod durations;
 mod entry;
 mod flames;
 pub mod idle;
+mod model_flops;
 mod short_names;
 mod spans;
 pub mod steps;
@@ -40,6 +42,7 @@ pub use distribution::{Distribution, Summary};
 pub use durations::Durations;
 pub use entry::{Entry, Remark, Subject};
 pub use flames::{FlameSample, Flames, Leaf, Weight, heading};
+pub use model_flops::ModelWork;
 pub use short_names::short_names;
 pub use spans::{Cursor, Interval, Spans};
 pub use traits::{KernelTraits, OperatorTraits};

@@ -163,6 +163,13 @@ impl View {
         for stack in &status.retired_stacks {
             definitions.stacks.remove(stack);
         }
+        for operator in &status.retired_operators {
+            definitions.operators.remove(operator);
+            self.operator_traits.remove(operator);
+        }
+        if definitions.operators.is_empty() {
+            self.module_numbers.clear();
+        }
         definitions.threads.retain(|id, _| threads.contains(id));
         definitions.given_names.retain(|(process, target), _| {
             let is_of_ended_thread = matches!(target, Named::Thread(id) if !threads.contains(id));

@@ -10,8 +10,9 @@ use rocprof_bpf_model::{
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Activity, Detail, Entry, Interval, View, Weight,
+    Activity, Detail, Entry, Interval, ModelWork, View, Weight,
     idle::{Blames, IdleCauses},
+    model_flops::ModelFlops,
     unfinished::RunningKernels,
 };
 
@@ -34,6 +35,8 @@ pub struct OnGpu {
     pub copies: FxHashMap<Direction, Amount>,
     /// What the process holds there.
     pub memory_bytes: Option<u64>,
+    /// An estimate for those kernels.
+    pub model: Option<ModelWork>,
 }
 
 #[derive(Default)]
@@ -69,6 +72,7 @@ pub struct Windows {
     reached: Time,
     idle_causes: IdleCauses,
     running: RunningKernels,
+    model_flops: ModelFlops,
 }
 
 impl Amount {
@@ -157,6 +161,18 @@ impl Windows {
         }
     }
 
+    fn estimate_model_work(&mut self, status: &Status, view: &View) {
+        self.model_flops.learn(status, view);
+        for (process, usage) in &mut self.current.processes {
+            for (gpu, work) in &mut usage.gpus {
+                let times = work.kernels.values().map(|amount| amount.recent_ns);
+                let kernel_ns = times.fold(0, u64::saturating_add);
+                work.model =
+                    gpu.and_then(|gpu| self.model_flops.estimate(*process, gpu, kernel_ns));
+            }
+        }
+    }
+
     /// Ends the window at this status, and begins the next.
     pub fn close(&mut self, status: &Status, view: &View) -> Window {
         let until = status.settled().max(self.reached);
@@ -177,6 +193,7 @@ impl Windows {
         {
             self.usage_of(process).gpus.entry(Some(gpu)).or_default().memory_bytes = Some(bytes);
         }
+        self.estimate_model_work(status, view);
         let next = Window { gpu_states: self.current.gpu_states.clone(), ..Window::default() };
         Window {
             settled: Interval::new(std::mem::replace(&mut self.reached, until).0, until.0),

@@ -100,7 +100,10 @@ fn rocm_libraries(report: &Report, invoker: &Invoker) -> Option<String> {
     let hip =
         in_folders.iter().find(|found| found.library.is_hip()).map(|found| found.path.clone());
     for found in in_folders.into_iter().chain(process::all().flat_map(libraries::mapped_by)) {
-        if found.library.is_shim() || !seen.insert((found.inode, found.library.stem)) {
+        if found.library.is_shim()
+            || found.library.is_pytorchs()
+            || !seen.insert((found.inode, found.library.stem))
+        {
             continue;
         }
         let sites = found.open().map_err(Into::into).and_then(|file| {

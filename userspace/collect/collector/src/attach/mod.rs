@@ -209,7 +209,7 @@ impl Attacher {
     }
 
     fn catch_up_with(&mut self, news: Mapped, probes: &mut Probes) {
-        let Mapped { pid, time, inode, path, .. } = news;
+        let Mapped { pid, time, inode, path, library, .. } = news;
         let mut mapped = libraries::mapped_by(pid).into_iter();
         let outcome = match mapped.find(|found| found.inode == inode || found.path == path) {
             Some(found) => self.cover(&found, Some(pid), probes),
@@ -226,10 +226,10 @@ impl Attacher {
             Err(error) => return self.failed(pid, &path, &error),
         };
         self.spare_newcomer(pid, time, probes);
-        // An injected shim is started only once it is probed.
-        if let Some(since) =
-            since.filter(|since| *since > time && !path.contains(INJECTED_SHIM_NAME))
-        {
+        // An injected shim is started only once it is probed, and PyTorch cannot be out of memory so soon.
+        let is_awaited = path.contains(INJECTED_SHIM_NAME)
+            || library.is_some_and(|library| library.is_pytorchs());
+        if let Some(since) = since.filter(|since| *since > time && !is_awaited) {
             let span = Some(Span::between(time, since));
             let reason = GapReason::NewLibrary { path, pid };
             self.shortfalls.push(Shortfall { pid: Some(pid), span, reason });
@@ -280,7 +280,10 @@ impl Attacher {
     }
 
     pub fn library_count(&self) -> usize {
-        self.files.iter().filter(|file| !file.library.is_shim()).count()
+        self.files
+            .iter()
+            .filter(|file| !file.library.is_shim() && !file.library.is_pytorchs())
+            .count()
     }
 
     pub fn attachment_count(&self) -> usize {

@@ -33,6 +33,7 @@ type Hider = fn(&[String]) -> Vec<String>;
 
 pub struct Procfs {
     hide_secrets: Option<Hider>,
+    has_hook: bool,
     selection: Selection,
     roots: Vec<PathBuf>,
     /// Of each ROCm process, in case it or a fork of it ends before its first record is read.
@@ -71,6 +72,7 @@ impl Procfs {
         };
         Self {
             hide_secrets,
+            has_hook: config.has_hook(),
             selection: config.selection.clone(),
             roots: super::roots(),
             remembered: FxHashMap::default(),
@@ -106,15 +108,16 @@ impl Procfs {
             labels: &labels,
         });
         let labels = labels.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        let mapped = libraries::mapped_by(pid);
         let description = is_wanted.then(|| Description {
             keeps_whole_command: self.hide_secrets.is_none(),
             command: self.hide_secrets.map(|hide| hide(&command)).unwrap_or(command),
             labels,
             clock_offset,
             shim,
-            rocm: libraries::mapped_by(pid)
-                .iter()
-                .find_map(|found| found.library.version_of(&found.path)),
+            rocm: mapped.iter().find_map(|found| found.library.version_of(&found.path)),
+            needs_shim_for_operators: !self.has_hook
+                && mapped.iter().any(|found| found.library.is_pytorchs()),
         });
         Some(Snapshot { start_ticks, name: name.into(), ended: None, description })
     }

@@ -51,6 +51,14 @@ pub fn mapped_by(pid: u32) -> Vec<Found> {
     libraries.take(MAX_PER_PROCESS).collect()
 }
 
+pub fn has_rocm(pid: u32) -> bool {
+    mapped_by(pid).iter().any(|found| !found.library.is_pytorchs())
+}
+
+pub fn has_pytorch(pid: u32) -> bool {
+    mapped_by(pid).iter().any(|found| found.library.is_pytorchs())
+}
+
 pub fn has_rocr(pid: u32) -> bool {
     mapped_by(pid).iter().any(|found| found.library.is_rocr())
 }

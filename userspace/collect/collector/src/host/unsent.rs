@@ -1,6 +1,9 @@
 //! The batch that each shim is filling, held open so that it outlives its process.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+};
 
 use rocprof_bpf_records::{
     outbox::{ANY_ORDER, MAIL_OFFSET, ORDER_BY_PROBE},
@@ -31,6 +34,14 @@ fn open(pid: u32, mapping: &Mapping) -> Option<File> {
     let file = files::open_regular(&mapping.location(pid)).ok()?;
     let seals = rustix::fs::fcntl_get_seals(&file).ok()?;
     seals.contains(SealFlags::SHRINK).then_some(file)
+}
+
+/// `None` unless the process's shim has one with room for leases.
+pub fn outbox_to_write(pid: u32) -> Option<File> {
+    let sealed = open(pid, &mapping_in(pid)?)?;
+    let has_room = sealed.metadata().ok()?.len() >= MAIL_OFFSET as u64;
+    let path = format!("/proc/self/fd/{}", sealed.as_raw_fd());
+    has_room.then(|| File::options().read(true).write(true).open(path).ok())?
 }
 
 /// Whether a collector with no probes has given the process's shim an order.

@@ -70,6 +70,7 @@ impl InProcess {
         switches.stage.store(self.stage, Relaxed);
         switches.regions.store(pipeline.config.regions().0, Relaxed);
         switches.records_stacks.store(pipeline.config.records_stacks.into(), Relaxed);
+        switches.records_operators.store(pipeline.config.wants_operators().into(), Relaxed);
         if let Some(earlier) = client.earlier_memory.take() {
             memory.resume_from(&earlier);
         }

@@ -78,7 +78,9 @@ impl InProcess {
         pipeline: &mut Pipeline<'_>,
     ) -> Result<(), Error> {
         let domains = pipeline.config.domains;
-        let wants_calls = domains.iter().any(|domain| !Domain::GPU.contains(&domain));
+        let wants_calls = domains
+            .iter()
+            .any(|domain| !Domain::GPU.contains(&domain) && domain != Domain::Operator);
         for pid in self.candidates().into_iter().filter(|pid| process::start_ticks(*pid).is_some())
         {
             if !pipeline.correlator.source.may_want(pid) {

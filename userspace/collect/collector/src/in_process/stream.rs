@@ -78,7 +78,9 @@ fn head_mut<T: Pod>(words: &mut [u64]) -> Option<&mut T> {
 fn length_of(words: &[u64]) -> Option<usize> {
     let bytes = match *words.first()? as u8 {
         kind::CALL => size_of::<Call>() + 8 * usize::from(head::<Call>(words)?.argument_count),
-        kind::TEXT => size_of::<Bytes>() + usize::from(head::<Bytes>(words)?.length),
+        kind::TEXT | kind::OPERATOR => {
+            size_of::<Bytes>() + usize::from(head::<Bytes>(words)?.length)
+        }
         kind::STACK => size_of::<Stack>(),
         kind::STACK_PAGE => size_of::<Page>(),
         kind::PYTHON_CODE => size_of::<Code>(),
@@ -113,9 +115,13 @@ impl Stream {
             self.position = 0;
             self.is_active = true;
         }
-        let call =
-            head::<Call>(&self.words[self.position..]).filter(|call| call.kind == kind::CALL);
-        Some(call.map_or_else(|| self.successor().map_or(0, |next| next.since), |call| call.end))
+        let words = &self.words[self.position..];
+        let time = match words.first().map(|word| *word as u8) {
+            Some(kind::CALL) => head::<Call>(words).map(|call| call.end),
+            Some(kind::OPERATOR) => head::<Bytes>(words).map(|header| header.time),
+            _ => self.successor().map(|next| next.since),
+        };
+        Some(time.unwrap_or(0))
     }
 
     fn successor(&self) -> Option<Introduction> {
@@ -146,6 +152,11 @@ impl Stream {
                 self.latest_starts[usize::from(call.depth)] = call.start;
             }
             kind::TEXT => head_mut::<Bytes>(record)?.thread = self.serial,
+            kind::OPERATOR => {
+                let header: &mut Bytes = head_mut(record)?;
+                header.thread = self.serial;
+                header.time = translation.host_time(header.time);
+            }
             kind::STACK_PAGE => head_mut::<Page>(record)?.thread = self.serial,
             kind::STACK if translation.stacks.len() >= MAX_STACKS => return None,
             kind::STACK => {

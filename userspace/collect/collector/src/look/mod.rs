@@ -34,11 +34,11 @@ pub struct Subject {
 
 /// Those that have a ROCm library loaded.
 pub fn candidates() -> impl Iterator<Item = u32> {
-    process::all().filter(|pid| !libraries::mapped_by(*pid).is_empty())
+    process::all().filter(|pid| libraries::has_rocm(*pid))
 }
 
 fn library_of(module: &Module) -> Option<&'static Library> {
-    Library::of_file(module.mapping.path.as_bytes())
+    Library::of_file(module.mapping.path.as_bytes()).filter(|library| !library.is_pytorchs())
 }
 
 impl Subject {

@@ -41,9 +41,15 @@ impl Subject {
         Some(Space { interpreter, python: found.layout, ..Space::default() })
     }
 
-    pub(super) fn python_frames(&self, space: &Space, thread_pointer: u64) -> Vec<RawPythonFrame> {
+    /// The thread's frames, and the path of the PyTorch module that it is in.
+    pub(super) fn python_frames(
+        &self,
+        space: &Space,
+        thread_pointer: u64,
+    ) -> (Vec<RawPythonFrame>, Option<String>) {
         let state = cpython::thread_state::<MAX_THREADS, _>(self, space, thread_pointer);
         let innermost = cpython::innermost_frame(self, &space.python, state, thread_pointer);
+        let module = rocprof_bpf_pytorch::module_path(self, &space.python, innermost);
         let mut frames = Vec::new();
         cpython::each_frame(self, space, innermost, |_, frame, address| {
             let mut record = Code::zeroed();
@@ -54,6 +60,6 @@ impl Subject {
             frames.push(RawPythonFrame { frame, code });
             Some(())
         });
-        frames
+        (frames, (!module.is_empty()).then(|| module.to_string()))
     }
 }

@@ -26,6 +26,8 @@ pub struct Thread {
     pub call: Option<String>,
     /// The return addresses in the application, by which two looks are compared.
     pub callers: Vec<u64>,
+    /// Of PyTorch.
+    pub module: Option<String>,
     pub stack: Stack,
 }
 
@@ -106,7 +108,12 @@ impl Subject {
         )
     }
 
-    fn stack_of(&self, tid: u32, interpreter: Option<&Space>) -> Option<RawStack> {
+    /// With the PyTorch module that the thread is in.
+    fn stack_of(
+        &self,
+        tid: u32,
+        interpreter: Option<&Space>,
+    ) -> Option<(RawStack, Option<String>)> {
         let is_of_interest = |stack: &RawStack| {
             tid == self.pid
                 || self
@@ -117,14 +124,16 @@ impl Subject {
         let needs_pause = best
             .as_ref()
             .is_none_or(|stack| stack.is_cut || (interpreter.is_some() && is_of_interest(stack)));
+        let mut module = None;
         for _ in (0..ATTEMPTS).filter(|_| needs_pause) {
-            let look = |registers, thread_pointer| RawStack {
-                python: interpreter
-                    .map(|interpreter| self.python_frames(interpreter, thread_pointer))
-                    .unwrap_or_default(),
-                ..self.unwind(tid, registers)
+            let look = |registers, thread_pointer| {
+                let frames =
+                    interpreter.map(|interpreter| self.python_frames(interpreter, thread_pointer));
+                let (python, module) = frames.unwrap_or_default();
+                (RawStack { python, ..self.unwind(tid, registers) }, module)
             };
-            let Some(stack) = pause::meanwhile(tid, look) else { break };
+            let Some((stack, in_module)) = pause::meanwhile(tid, look) else { break };
+            module = in_module;
             let is_enough = !stack.is_cut || stack.native.len() > 2;
             best = Some(stack);
             if is_enough {
@@ -132,7 +141,7 @@ impl Subject {
             }
             std::thread::sleep(std::time::Duration::from_micros(300));
         }
-        best.filter(is_of_interest)
+        best.filter(is_of_interest).map(|stack| (stack, module))
     }
 
     /// The first thread, and those that the application has in ROCm. Also, how many could not be seen.
@@ -145,7 +154,7 @@ impl Subject {
             let Some(tid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
-            let Some(stack) = self.stack_of(tid, interpreter.as_ref()) else {
+            let Some((stack, module)) = self.stack_of(tid, interpreter.as_ref()) else {
                 unseen += usize::from(
                     process::status(tid, "TracerPid") > Some(0) && pause::of_sleeper(tid).is_none(),
                 );
@@ -171,7 +180,8 @@ impl Subject {
                 name.or_else(|| Some(format!("a function of {}", library_of(module)?.stem)))
             });
             let name = process::read(tid, "comm", 64).trim_end().into();
-            threads.insert(tid, Thread { tid, name, call, callers, stack: Stack::default() });
+            threads
+                .insert(tid, Thread { tid, name, call, callers, module, stack: Stack::default() });
             with_names.then(|| namer.name_stack(stack));
         }
         for answer in namer.last_answers() {

@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt};
 
-use rocprof_bpf_records::ring::{Bytes, MAX_TEXT_BYTES, TextPlace, kind};
+use rocprof_bpf_records::ring::{Bytes, MAX_TEXT_BYTES, TextPlace, bytes_flag, kind};
 
 use crate::host::maps;
 
@@ -21,8 +21,8 @@ pub fn fetch(record: &[u8]) -> Option<Vec<u8>> {
     record.first().filter(|first| **first == kind::TEXT_PLACE)?;
     let TextPlace { header, pid, address } = bytemuck::try_pod_read_unaligned(record).ok()?;
     let text = text_at(pid as u32, address);
-    let unreadable = text.is_none().into();
+    let flags = if text.is_none() { bytes_flag::UNREADABLE } else { 0 };
     let text = text.unwrap_or_default();
-    let header = Bytes { kind: kind::TEXT, unreadable, length: text.len() as u16, ..header };
+    let header = Bytes { kind: kind::TEXT, flags, length: text.len() as u16, ..header };
     Some([bytemuck::bytes_of(&header), &text].concat())
 }

@@ -62,7 +62,9 @@ impl Probed {
                     if let Some(dropped) =
                         self.attacher.drop_function(function, pid, &mut self.probes)
                     {
-                        pipeline.correlator.dropped(function, dropped.whose(), now());
+                        let whose = dropped.whose();
+                        let function = &self.attacher.functions.traced[function.0 as usize];
+                        pipeline.correlator.dropped(function, whose, now());
                     }
                 }
                 Request::Shim { pid } => {
@@ -73,7 +75,9 @@ impl Probed {
                 Request::Mappings { pid, .. } => {
                     self.attacher.spare_newcomer(pid, Time::default(), &self.probes)
                 }
-                Request::KernelName { .. } | Request::HoldUnsentBatch { .. } => {}
+                Request::KernelName { .. }
+                | Request::HoldUnsentBatch { .. }
+                | Request::RepeatOperators { .. } => {}
             }
         }
     }

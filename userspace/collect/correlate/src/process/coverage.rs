@@ -1,6 +1,10 @@
 //! What is missing from a process's trace, and why.
 
-use rocprof_bpf_model::{Coverage, Domain, Event, GapReason, Level, Loss, ProcessId, Span, Time};
+use std::{cell::Cell, rc::Rc};
+
+use rocprof_bpf_model::{
+    Coverage, Domain, Event, GapReason, Level, Loss, OperatorGap, ProcessId, Span, Time,
+};
 use rocprof_bpf_records::ring::Losses;
 
 use super::matches::Matches;
@@ -19,6 +23,25 @@ pub struct Counts {
     pub stacks_lost: u64,
     /// Of the driver's.
     pub malformed_lines: u64,
+    /// Kernels that were launched while the operators that they should have were not recorded.
+    pub unwatched_kernels: u64,
+    /// Launches of graphs whose capture was not seen, and kernels that do not fit the one that was.
+    pub unknown_replays: u64,
+    pub misfits: Rc<Cell<u64>>,
+    pub unknown_products: u64,
+}
+
+impl Counts {
+    fn operator_gaps(&self) -> impl Iterator<Item = GapReason> {
+        let if_any = |count: u64| (count > 0).then_some(count);
+        let gaps = [
+            if_any(self.unwatched_kernels).map(|kernels| OperatorGap::NotRecorded { kernels }),
+            if_any(self.unknown_replays).map(|launches| OperatorGap::NoCapture { launches }),
+            if_any(self.misfits.get()).map(|kernels| OperatorGap::UnlikeCapture { kernels }),
+            if_any(self.unknown_products).map(|calls| OperatorGap::UnknownProducts { calls }),
+        ];
+        gaps.into_iter().flatten().map(GapReason::Operators)
+    }
 }
 
 pub struct Shortfalls {
@@ -189,6 +212,7 @@ impl Shortfalls {
         if counts.malformed_lines > 0 {
             reasons.push(GapReason::MalformedDriverEvents { count: counts.malformed_lines });
         }
+        reasons.extend(counts.operator_gaps());
         if counts.stacks_lost > 0 {
             reasons.push(GapReason::StacksLost { calls: counts.stacks_lost });
         }

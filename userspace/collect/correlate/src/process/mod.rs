@@ -1,13 +1,16 @@
 //! One process, from first sight to its end. It hands each record to the part that it is for.
 //!
+//! - `calls`: where each call goes. `operators`: PyTorch's, and what stands in for them.
 //! - `timeline`: threads, and the joining of calls with what they submitted.
 //! - `shim`: the shim's batches. `launches`: kernels without the shim.
-//! - `captures`: what goes into a graph. `matches`: whether calls led to the work that they should.
+//! - `captures`: what goes into a graph, and `replays`: what comes out.
+//! - `matches`: whether calls led to the work that they should.
 //! - `markers`: ROCTx. `openmp`: OpenMP's regions. `streams` and `graphs`: HIP's.
 //! - `coverage`: what is missing, and why. `status`: what is open just now.
 //! - `troubles`: faults and failed allocations, with the `ledger` of its memory.
 //! - `earlier`: kernels that were running before the trace began.
 
+mod calls;
 mod captures;
 mod coverage;
 mod earlier;
@@ -17,6 +20,8 @@ mod ledger;
 mod markers;
 mod matches;
 mod openmp;
+mod operators;
+mod replays;
 mod shim;
 mod status;
 mod streams;
@@ -24,13 +29,13 @@ mod timeline;
 mod troubles;
 
 use rocprof_bpf_model::{
-    Call, Correlation, Domain, Ending, Event, FunctionId, GapReason, Process, ProcessEnd,
-    ProcessId, Purpose, Span, SystemId, Thread, ThreadId, Time,
+    Event, FunctionId, GapReason, Process, ProcessEnd, ProcessId, Span, SystemId, Thread, ThreadId,
+    Time,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     maps::ThreadState,
-    ring::{self, Ids, Losses, ThreadExit, ThreadSeen, call_flag},
+    ring::{self, Ids, Losses, ThreadExit, ThreadSeen, bytes_flag},
 };
 use rustc_hash::FxHashMap;
 
@@ -45,16 +50,14 @@ use captures::Captures;
 pub use earlier::EarlierKernel;
 use earlier::EarlierKernels;
 use graphs::Graphs;
-use launches::{HipCall, Launches};
-use markers::{Markers, RoctxCall, Text};
-use matches::Expected;
+use launches::Launches;
+use markers::{Markers, Text};
 use openmp::OpenMp;
+pub use operators::Called;
+use operators::{Gemms, Tensors};
 use shim::{Receiver, Shim};
 use streams::Streams;
-use timeline::{HeldCall, Timeline};
-
-/// A probe that is dropped is gone within this long.
-const DROP_TAKES_NS: u64 = 1_000_000_000;
+use timeline::Timeline;
 
 /// When each function's probe was last dropped.
 type Drops = FxHashMap<FunctionId, Time>;
@@ -78,6 +81,8 @@ pub struct ProcessTrace {
     shim: Shim,
     launches: Launches,
     captures: Captures,
+    gemms: Gemms,
+    tensors: Tensors,
     markers: Markers,
     openmp: OpenMp,
     streams: Streams,
@@ -90,50 +95,6 @@ pub fn system_id(ids: Ids) -> SystemId {
     SystemId { host: ids.outer, inner: ids.inner }
 }
 
-fn ending_of(record: &ring::Call) -> Ending {
-    let has = |flag| record.flags & flag != 0;
-    if has(call_flag::ENTRY_ONLY) {
-        Ending::EntryOnly
-    } else if has(call_flag::UNFINISHED) {
-        Ending::Unfinished
-    } else if has(call_flag::ABANDONED) {
-        Ending::Abandoned
-    } else {
-        Ending::Returned(record.result)
-    }
-}
-
-#[inline(always)]
-fn call_of(
-    record: &ring::Call,
-    arguments: &[u8],
-    thread: ThreadId,
-    function: &TracedFunction,
-) -> Call {
-    let (words, _) = arguments.as_chunks();
-    let count = usize::from(record.argument_count).min(ring::MAX_ARGUMENTS);
-    let ending = ending_of(record);
-    let end = if ending == Ending::EntryOnly { record.start } else { record.end };
-    Call {
-        thread,
-        function: function.definition.id,
-        correlation: Correlation(record.correlation),
-        span: Span::between(Time(record.start), Time(end)),
-        ending,
-        arguments: words.iter().take(count).map(|word| u64::from_le_bytes(*word)).collect(),
-        unread: record.unread,
-        ..Call::default()
-    }
-}
-
-/// Such a call may well have returned, with no probe there to see it.
-fn has_lost_its_exits(call: &Call, drops: &Drops) -> bool {
-    matches!(call.ending, Ending::Abandoned | Ending::Unfinished)
-        && drops
-            .get(&call.function)
-            .is_some_and(|dropped| call.span.start < dropped.plus(DROP_TAKES_NS))
-}
-
 impl ProcessTrace {
     pub fn new(seen: &ThreadSeen, output: &mut Output) -> Self {
         let definition = Process {
@@ -143,9 +104,9 @@ impl ProcessTrace {
             started: Time(seen.process_start),
             ..Process::default()
         };
-        let mut timeline = Timeline::new(definition.id);
+        let mut timeline = Timeline::new(definition.id, definition.pid.host);
         timeline.set_regions(output.regions, definition.started, output);
-        Self {
+        let mut process = Self {
             definition,
             key: seen.process_key,
             has_new_program: true,
@@ -160,8 +121,12 @@ impl ProcessTrace {
             streams: Streams::default(),
             graphs: Graphs::default(),
             drops: Drops::default(),
+            gemms: Gemms::default(),
+            tensors: Tensors::default(),
             earlier_kernels: EarlierKernels::default(),
-        }
+        };
+        output.dropped_actions.iter().for_each(|action| process.note_dropped_action(*action));
+        process
     }
 
     pub fn id(&self) -> ProcessId {
@@ -218,6 +183,7 @@ impl ProcessTrace {
         self.definition.command = description.command;
         self.definition.keeps_whole_command = description.keeps_whole_command;
         self.definition.labels = description.labels;
+        self.timeline.operators.are_awaited = description.needs_shim_for_operators;
         self.timeline.shortfalls.rocm = description.rocm;
         self.timeline.begin_program(&self.definition.name, description.clock_offset);
         self.shim.state.note_mapped(description.shim, &mut self.timeline.shortfalls);
@@ -275,11 +241,28 @@ impl ProcessTrace {
             self.streams.forget_thread(thread.definition().id);
             thread.end(text_of(&exit.thread_name), Time(exit.time), output);
         }
+        self.timeline.end_operators_of(tid, Time(exit.time), output);
         self.timeline.settle(tid, Time(exit.time), output);
     }
 
     pub fn text(&mut self, header: &ring::Bytes, bytes: &[u8]) {
-        self.texts.insert(header.thread, Text::new((header.unreadable == 0).then_some(bytes)));
+        self.texts.insert(
+            header.thread,
+            Text::new((header.flags & bytes_flag::UNREADABLE == 0).then_some(bytes)),
+        );
+    }
+
+    /// From the hook, which sends none unless they are wanted.
+    #[inline]
+    pub fn operator_record(&mut self, header: &ring::Bytes, record: &[u8], output: &mut Output) {
+        let Some(&tid) = self.tid_of_serial.get(&header.thread) else { return };
+        let time = Time(header.time);
+        if header.flags & bytes_flag::AFTER_LOSS != 0 {
+            self.note_lost_record(tid, time, output);
+        }
+        self.timeline.operators.are_among_calls = true;
+        self.timeline.operators.since.get_or_insert(time);
+        self.timeline.operator_record(tid, time, record, output);
     }
 
     pub fn batch(&mut self, bytes: &[u8], arrived: Time, output: &mut Output) {
@@ -291,107 +274,6 @@ impl ProcessTrace {
     pub fn recover_unsent(&mut self, time: Time, source: &mut impl Source, output: &mut Output) {
         let mut receiver = Receiver { timeline: &mut self.timeline, output, arrived: time };
         self.shim.recover_unsent(&self.definition, source, &mut receiver);
-    }
-
-    pub fn call(
-        &mut self,
-        record: &ring::Call,
-        arguments: &[u8],
-        function: &TracedFunction,
-        output: &mut Output,
-    ) {
-        let has = |flag| record.flags & flag != 0;
-        let start = Time(record.start);
-        let stack = (record.stack != 0).then(|| output.stack_id(record.stack));
-        self.timeline.shortfalls.counts.stacks_lost += u64::from(has(call_flag::STACK_LOST));
-        let Some(&tid) = self.tid_of_serial.get(&record.thread) else {
-            return self.timeline.shortfalls.lose_call(start);
-        };
-        let Some(thread) = self.timeline.thread_mut(tid) else { return };
-        thread.records_received += 1;
-        if has(call_flag::AFTER_LOSS) {
-            thread.ranges.abandon(start, output);
-            self.openmp.abandon(tid, start, output);
-        }
-        // The feed opens a moment before the trace starts. A pause made then must still hold.
-        let is_early = start < output.start && function.signature.role.is_none();
-        if is_early || start > output.stop {
-            return self.timeline.settle(tid, Time(record.end), output);
-        }
-        let mut call = call_of(record, arguments, thread.id(output), function);
-        call.stack = stack;
-        if output.budget.is_some() {
-            thread.spending.count(call.function, start);
-            if has_lost_its_exits(&call, &self.drops) {
-                call.span = Span::at(start);
-                call.ending = Ending::EntryOnly;
-            }
-        }
-        let text = if function.takes_text() { self.texts.remove(&record.thread) } else { None };
-        let is_quiet = has(call_flag::QUIET);
-        if function.definition.domain == Domain::Ompt {
-            return self.openmp.observe(
-                (tid, is_quiet),
-                call,
-                function,
-                &mut self.timeline,
-                output,
-            );
-        }
-        let succeeded = matches!(call.ending, Ending::Returned(status) if status as u32 == 0);
-        let is_hip = function.definition.domain == Domain::HipRuntime;
-        let is_captured = is_hip
-            && succeeded
-            && self.captures.observe(&call, function, &mut self.timeline.shortfalls);
-        if let Some(role) = function.signature.role {
-            let roctx =
-                RoctxCall { tid, role, call: &call, text: text.unwrap_or_default(), is_quiet };
-            self.markers.observe(&roctx, &mut self.timeline, &mut self.streams, output);
-            if role.is_marker() {
-                return;
-            }
-        } else if is_hip && succeeded && !self.shim.state.watches_queues() && output.traces_gpu() {
-            let text = text.as_ref().map(|text| &text.text[..]);
-            let hip = HipCall {
-                process: &self.definition,
-                tid,
-                call: &call,
-                function,
-                text,
-                is_captured,
-            };
-            if self.captures.was_under_way {
-                self.timeline.shortfalls.add_lasting(GapReason::CaptureUnderWay);
-            }
-            self.launches.observe(&hip, &self.shim, &mut self.timeline, output);
-        }
-        if is_hip && (function.claim.is_some() || function.definition.purpose == Purpose::Allocate)
-        {
-            self.shim.troubles.note_memory_call(&call, function, self.timeline.site(tid, start));
-        }
-        if !is_quiet {
-            output.define(&function.definition);
-        }
-        self.timeline.shortfalls.note_call(function);
-        let must_show =
-            is_hip && succeeded && !is_captured && self.shim.state.was_watching_at(start);
-        let expected = must_show.then(|| Expected::of(&call, function, output.domains)).flatten();
-        expected.inspect(|expected| self.timeline.shortfalls.matches.expect(*expected));
-        let horizon = self.shim.state.horizon(call.span.end());
-        let mut held = HeldCall {
-            stream: self.streams.of_call(&call, function, succeeded, output),
-            call,
-            is_quiet,
-            may_start_flow: !has(call_flag::INSIDE_HIP),
-            action: function.signature.action.filter(|_| succeeded),
-            graph_launch: None,
-            expected,
-        };
-        let counts_kernels = self.shim.state.watches_queues();
-        if output.domains.contains(Domain::HipGraph) && succeeded && counts_kernels {
-            self.graphs.observe(tid, &mut held, function, &mut self.timeline, output);
-        }
-        self.timeline.add_call(tid, record.depth.into(), held, horizon, output);
     }
 
     /// Writes the faults and failed allocations that have settled by `time`.
@@ -462,6 +344,9 @@ impl ProcessTrace {
         self.texts.clear();
         self.streams.forget_handles();
         self.graphs.forget_handles();
+        self.captures.forget_handles();
+        self.gemms.note_missed_calls(false);
+        self.tensors = Tensors::default();
         self.launches.forget_handles();
         self.shim = Shim::default();
         self.has_new_program = true;
@@ -486,7 +371,8 @@ impl ProcessTrace {
         }
     }
 
-    pub fn note_dropped(&mut self, function: FunctionId, time: Time) {
-        self.drops.insert(function, time);
+    pub fn note_dropped(&mut self, function: &TracedFunction, time: Time) {
+        self.drops.insert(function.definition.id, time);
+        function.signature.action.inspect(|action| self.note_dropped_action(*action));
     }
 }

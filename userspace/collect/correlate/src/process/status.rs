@@ -3,7 +3,10 @@
 use rocprof_bpf_model::{Call, Ending, Event, Gap, GapReason, Span, Status, Time};
 use rocprof_bpf_records::{maps::ThreadState, ring::call_flag};
 
-use super::{EarlierKernel, ProcessTrace, call_of, has_lost_its_exits};
+use super::{
+    EarlierKernel, ProcessTrace,
+    calls::{call_of, has_lost_its_exits},
+};
 use crate::{function::TracedFunction, output::Output};
 
 impl ProcessTrace {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use rocprof_bpf_model::{
     AgentId, Block, Call, Ending, Event, Exhaustion, Fault, FaultKind, Happening, Holding,
-    Incident, ProcessId, Site, Span, Time,
+    Incident, ProcessId, Site, Span, TensorMemory, Time,
 };
 
 use super::ledger::Ledger;
@@ -32,6 +32,7 @@ pub enum Kind {
 pub struct Trouble {
     pub kind: Kind,
     pub site: Site,
+    pub tensors: Option<TensorMemory>,
     /// The rest is the shim's word.
     pub gpu: Option<AgentId>,
     pub held_bytes: Option<u64>,
@@ -45,6 +46,7 @@ impl Trouble {
         Self {
             kind,
             site,
+            tensors: None,
             gpu: None,
             held_bytes: None,
             knows_all_blocks: false,
@@ -60,8 +62,15 @@ pub struct Troubles {
     pending: Vec<Trouble>,
     /// The shim's latest trouble found room, and is the last of those that are pending.
     takes_details: bool,
-    /// HIP calls that failed for lack of memory, each with the bytes that it asked for.
-    failed_calls: Vec<(Span, Site, u64)>,
+    /// HIP calls that failed for lack of memory, and failures that only a framework's allocator tells of.
+    failed_calls: Vec<FailedCall>,
+}
+
+struct FailedCall {
+    span: Span,
+    site: Site,
+    bytes: u64,
+    tensors: Option<TensorMemory>,
 }
 
 /// The ledger's block if it has one there, since that names the call.
@@ -113,7 +122,7 @@ fn blocks_around(address: u64, of_shim: Vec<Block>, ledger: &Ledger, time: Time)
 fn holdings(blocks: Vec<Block>) -> Vec<Holding> {
     let mut by_place = BTreeMap::<_, Holding>::new();
     for Block { allocated: site, bytes, .. } in blocks {
-        let place = (site.function.clone(), site.range.clone(), site.stack);
+        let place = (site.function.clone(), site.range.clone(), site.stack, site.operator.clone());
         let holding = by_place.entry(place).or_insert(Holding { site, ..Holding::default() });
         holding.count += 1;
         holding.bytes = holding.bytes.saturating_add(bytes);
@@ -147,14 +156,36 @@ impl Troubles {
             && self.failed_calls.len() < MAX_PENDING
         {
             let bytes = function.definition.bytes_word().and_then(|word| call.word(word));
-            self.failed_calls.push((call.span, site, bytes.unwrap_or(0)));
+            self.failed_calls.push(FailedCall {
+                span: call.span,
+                site,
+                bytes: bytes.unwrap_or(0),
+                tensors: None,
+            });
+        }
+    }
+
+    /// An allocator gives up just after a call of HIP's has failed, or else at a limit of its own.
+    pub fn note_allocator_failure(&mut self, site: Site, bytes: u64, tensors: TensorMemory) {
+        let has_room = self.failed_calls.len() < MAX_PENDING;
+        let own = self.failed_calls.iter_mut().rfind(|failed| failed.site.tid == site.tid);
+        match own.filter(|failed| failed.tensors.is_none()) {
+            Some(failed) => failed.tensors = Some(tensors),
+            None if has_room => self.failed_calls.push(FailedCall {
+                span: Span::at(site.time),
+                site,
+                bytes,
+                tensors: Some(tensors),
+            }),
+            None => {}
         }
     }
 
     /// A call that failed is one trouble, however often HIP has asked the runtime within it.
     fn join_failed_calls(&mut self, is_due: impl Fn(Time) -> bool) -> Vec<Trouble> {
         let mut joined = Vec::new();
-        for (span, site, bytes) in self.failed_calls.extract_if(.., |(span, ..)| is_due(span.end()))
+        for FailedCall { span, site, bytes, tensors } in
+            self.failed_calls.extract_if(.., |failed| is_due(failed.span.end()))
         {
             let is_within = |trouble: &mut Trouble| {
                 matches!(trouble.kind, Kind::OutOfMemory { .. })
@@ -162,8 +193,11 @@ impl Troubles {
                     && (span.start..=span.end()).contains(&trouble.site.time)
             };
             joined.push(match self.pending.extract_if(.., is_within).last() {
-                Some(trouble) => Trouble { site, ..trouble },
-                None => Trouble::new(Kind::OutOfMemory { bytes }, site),
+                Some(trouble) => {
+                    let operator = site.operator.clone().or(trouble.site.operator.clone());
+                    Trouble { site: Site { operator, ..site }, tensors, ..trouble }
+                }
+                None => Trouble { tensors, ..Trouble::new(Kind::OutOfMemory { bytes }, site) },
             });
         }
         joined
@@ -194,6 +228,7 @@ impl Troubles {
             neighbours,
             total_bytes,
             caveat,
+            tensors: trouble.tensors,
         }
     }
 

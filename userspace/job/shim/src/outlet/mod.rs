@@ -14,14 +14,17 @@ mod shared_memory;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        LazyLock, Mutex,
+        LazyLock, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
 use batch::Batch;
 use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, Message, Unsent, VERSION, state};
+use rocprof_bpf_records::{
+    operators::Leases,
+    shim::{BatchHeader, Message, Unsent, VERSION, state},
+};
 use shared_memory::SharedMemory;
 
 use crate::{
@@ -34,12 +37,14 @@ static BATCH: LazyLock<Mutex<Batch>> = LazyLock::new(|| {
     Mutex::new(Batch::new(unsent, process::now(), emit))
 });
 static IS_SHORTFALL_HEARD: AtomicBool = AtomicBool::new(false);
+static LEASES: OnceLock<&'static Leases> = OnceLock::new();
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 
 /// The job's own table of descriptors is left as it was, so only the keeper keeps the file open.
 fn share_memory(keeps_file: bool) -> &'static mut Unsent {
-    let SharedMemory { unsent, mail, file } = shared_memory::allocate();
+    let SharedMemory { unsent, mail, leases, file } = shared_memory::allocate();
     mail.inspect(|mail| mail::open(mail));
+    leases.map(|leases| LEASES.set(leases));
     let _ = launcher::await_listening();
     if keeps_file {
         std::mem::forget(file);
@@ -63,6 +68,11 @@ pub fn look_for_listeners() -> bool {
         IS_SHORTFALL_HEARD.store(false, Ordering::Relaxed);
     }
     has_new_one
+}
+
+/// `None` if the process could make no outbox.
+pub fn leases() -> Option<&'static Leases> {
+    LEASES.get().copied()
 }
 
 pub fn has_order() -> bool {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use rocprof_bpf_records::{
-    outbox::{LARGE_RING_BYTES, Mail, SMALL_RING_BYTES, outbox_bytes},
+    operators::Leases,
+    outbox::{LARGE_RING_BYTES, LEASES_OFFSET, Mail, SMALL_RING_BYTES, outbox_bytes},
     shim::{UNSENT_FILE_NAME, Unsent},
 };
 
@@ -15,6 +16,7 @@ use rocprof_bpf_records::{
 pub struct SharedMemory {
     pub unsent: &'static mut Unsent,
     pub mail: Option<&'static Mail>,
+    pub leases: Option<&'static Leases>,
     /// Without root, a descriptor is a collector's only way to the file.
     pub file: Option<OwnedFd>,
 }
@@ -39,7 +41,7 @@ fn map_new_file(bytes: usize) -> Option<SharedMemory> {
     let file = new_file(bytes)?;
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the mapping is a new one, of a file that long, and is never removed. It has room for
-    // an `Unsent`, and any bytes are one.
+    // an `Unsent`, and if it has mail, for the leases. Any bytes are those.
     unsafe {
         let mapping = libc::mmap(null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
         if mapping == libc::MAP_FAILED {
@@ -48,7 +50,8 @@ fn map_new_file(bytes: usize) -> Option<SharedMemory> {
         libc::madvise(mapping, bytes, libc::MADV_DONTFORK);
         libc::madvise(mapping, bytes, libc::MADV_DONTDUMP);
         let mail = Mail::in_outbox(mapping.cast(), bytes);
-        Some(SharedMemory { unsent: &mut *mapping.cast(), mail, file: Some(file) })
+        let leases = mail.map(|_| &*mapping.byte_add(LEASES_OFFSET).cast());
+        Some(SharedMemory { unsent: &mut *mapping.cast(), mail, leases, file: Some(file) })
     }
 }
 
@@ -60,6 +63,7 @@ pub fn allocate() -> SharedMemory {
     sizes.find_map(map_new_file).unwrap_or_else(|| SharedMemory {
         unsent: Box::leak(Box::new(bytemuck::Zeroable::zeroed())),
         mail: None,
+        leases: None,
         file: None,
     })
 }

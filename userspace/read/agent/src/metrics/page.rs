@@ -137,6 +137,8 @@ impl Page {
         self.series("sync_wait_seconds_total workload", "Time that threads spent in synchronization calls.", &sums.waiting, |time| seconds(*time));
         self.series("steps_total workload", "Steps that were found, but for those with a pause.", &sums.steps, |sum| number(sum.count));
         self.series("step_seconds_total workload", "The sum of those steps' durations.", &sums.steps, |sum| seconds(sum.nanoseconds));
+        self.series("estimated_model_flops_total gpu workload", "FLOPs of GEMMs, attention and convolutions, scaled up from windows of operators.", &sums.model_flops, |flops| Sample::Number(*flops));
+        self.series("estimated_model_peak_seconds_total gpu workload", "How long those would take at the GPU's peak. Its rate is the model FLOP/s utilization.", &sums.model_at_peak_ns, |time| Sample::Number(time / 1e9));
         self.series("function_dropped workload function", "The overhead budget has dropped it in the last minute, so its series are withheld.", &sums.dropped, |flag| number(*flag));
         self.series("oldest_unfinished_seconds workload", "The age of the oldest unfinished call, kernel or copy.", &sums.oldest_unfinished, |age| seconds(*age));
         self.series("gpu_events_total gpu workload event", "Faults, failed allocations and the driver's events, counted by each process that saw them.", &sums.incidents, |sum| number(sum.count));

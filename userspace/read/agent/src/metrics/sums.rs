@@ -48,6 +48,8 @@ pub struct Sums {
     pub processes: Series<2, u64>,
     pub oldest_unfinished: Series<1, u64>,
     pub steps: Series<1, Work>,
+    pub model_flops: Series<2, f64>,
+    pub model_at_peak_ns: Series<2, f64>,
     pub dropped: Series<2, u64>,
     pub incidents: Series<3, Work>,
     /// The latest of each GPU, by its address.
@@ -159,6 +161,12 @@ impl Sums {
             let direction = direction.name().to_lowercase().into();
             self.copies.of_replica([gpu, job, &direction], replica.clone(), room).add(amount);
         }
+        if let Some(model) = work.model {
+            *self.model_flops.of_replica([gpu, job], replica.clone(), room) += model.flops;
+            if let Some(time) = model.at_peak_ns {
+                *self.model_at_peak_ns.of_replica([gpu, job], replica.clone(), room) += time;
+            }
+        }
         if let Some(bytes) = work.memory_bytes {
             let sum = self.memory.of_replica([gpu, job], replica, room);
             *sum = sum.saturating_add(bytes);
@@ -260,6 +268,8 @@ impl Sums {
         self.calls.expire(before);
         self.waiting.expire(before);
         self.steps.expire(before);
+        self.model_flops.expire(before);
+        self.model_at_peak_ns.expire(before);
         self.incidents.expire(before);
         // An idle GPU has a busy time too.
         for gpu in view.gpu_addresses() {

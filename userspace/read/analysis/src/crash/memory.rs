@@ -4,6 +4,9 @@ use rocprof_bpf_model::{Block, Exhaustion, Fault, Frame, Holding, Neighbour, Sit
 use rocprof_bpf_view::View;
 use serde::Serialize;
 
+use super::Tensors;
+use crate::InModel;
+
 /// When and where a process asked for something.
 #[derive(Debug, Serialize)]
 pub struct Place {
@@ -11,6 +14,8 @@ pub struct Place {
     pub before_ns: u64,
     pub call: Option<String>,
     pub marker: Option<String>,
+    #[serde(flatten)]
+    pub model: InModel,
     /// The innermost first.
     pub stack: Vec<Frame>,
 }
@@ -23,6 +28,7 @@ pub(super) fn frames(stack: Option<StackId>, view: &View) -> Vec<Frame> {
 impl Place {
     fn is_where(&self, other: &Self) -> bool {
         (&self.call, &self.marker, &self.stack) == (&other.call, &other.marker, &other.stack)
+            && self.model == other.model
     }
 
     fn of(site: &Site, time: Time, view: &View) -> Self {
@@ -30,6 +36,7 @@ impl Place {
             before_ns: time.since(site.time),
             call: site.function.as_deref().map(String::from),
             marker: site.range.as_deref().map(String::from),
+            model: InModel::named(site.operator.as_ref()),
             stack: frames(site.stack, view),
         }
     }
@@ -107,6 +114,8 @@ pub struct Lack {
     pub held: Vec<Held>,
     pub neighbours: Vec<Neighbour>,
     pub total_bytes: Option<u64>,
+    /// `None` unless PyTorch's allocator has told of the failure.
+    pub tensors: Option<Tensors>,
 }
 
 impl Lack {
@@ -131,6 +140,7 @@ impl Lack {
             held,
             neighbours: exhaustion.neighbours.clone(),
             total_bytes: exhaustion.total_bytes,
+            tensors: exhaustion.tensors.as_ref().map(Tensors::of),
         }
     }
 }

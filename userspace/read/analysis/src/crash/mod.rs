@@ -1,10 +1,11 @@
 //! How a process died. A recording is read twice: for the `deaths`, and then for their `scene`s.
 //!
-//! - `memory`: whose an address was, and who held a GPU that was full.
+//! - `memory`: whose an address was, and who held a GPU that was full. `tensors`: the same within PyTorch.
 
 mod deaths;
 mod memory;
 mod scene;
+mod tensors;
 
 use deaths::{Death, Deaths};
 pub use memory::{Held, Lack, Memory, Place, Relation};
@@ -13,6 +14,7 @@ use rocprof_bpf_view::View;
 use scene::Scene;
 pub use scene::{InGraph, LastCall, Suspect, Thread};
 use serde::Serialize;
+pub use tensors::{HeldByModule, Tensors};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

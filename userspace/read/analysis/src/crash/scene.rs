@@ -9,6 +9,7 @@ use rocprof_bpf_view::{Activity, Detail, Entry, GraphLaunch, Subject, View, Work
 use serde::Serialize;
 
 use super::{deaths::Death, memory::frames};
+use crate::{InModel, in_model::OpenOperators};
 
 pub const MAX_QUEUED_NAMED: usize = 5;
 const LAST_CALLS: usize = 5;
@@ -43,6 +44,8 @@ pub struct Suspect {
     pub before_ns: u64,
     pub call: Option<String>,
     pub marker: Option<String>,
+    #[serde(flatten)]
+    pub model: InModel,
     pub stack: Vec<Frame>,
     pub graph: Option<InGraph>,
 }
@@ -61,6 +64,9 @@ pub struct LastCall {
 pub struct Thread {
     pub tid: u32,
     pub name: String,
+    /// The operator that it had not finished.
+    #[serde(flatten)]
+    pub model: InModel,
     /// The oldest first.
     pub calls: Vec<LastCall>,
 }
@@ -81,6 +87,7 @@ pub struct Scene {
     launches: BTreeMap<GraphLaunch, Launch>,
     launch_counts: BTreeMap<Option<u64>, u64>,
     last_calls: BTreeMap<ThreadId, Vec<Call>>,
+    operators: OpenOperators,
     notes: BTreeSet<String>,
 }
 
@@ -149,6 +156,7 @@ impl Scene {
         let is_recent = |end: Time| death.time.since(end) < RELEVANT_NS;
         let entry = view.entry(event);
         if let Entry::Activity(activity) = entry {
+            self.operators.observe(&activity);
             if let Some(timing) = activity.timing() {
                 self.add_work(event, &activity, timing, death);
             } else if let Detail::Call(call, function) = activity.detail
@@ -200,6 +208,7 @@ impl Scene {
             before_ns: time.since(origin.submitted),
             call: activity.outermost_function().map(|function| function.name.clone()),
             marker: origin.range.as_deref().map(String::from),
+            model: InModel::of(activity.operator()),
             stack: frames(origin.stack, view),
             graph: dispatch.and_then(|dispatch| self.in_graph(activity, dispatch)),
         })
@@ -249,6 +258,7 @@ impl Scene {
             Some(Thread {
                 tid: thread.tid.host,
                 name: definitions.thread_name(thread).into(),
+                model: self.operators.innermost(*id),
                 calls,
             })
         };

@@ -1,9 +1,10 @@
 //! The last second of a running trace, by GPU, container and process.
 //!
-//! At each status, the view's window joins each process's `usage`, which holds its `idling`. Those are
-//! then summed into a `snapshot`.
+//! At each status, the view's window joins each process's `usage`, which holds its `idling` and its
+//! `pace`. Those are then summed into a `snapshot`.
 
 mod idling;
+mod pace;
 mod snapshot;
 mod usage;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use rocprof_bpf_model::{Domain, Event, ProcessId, Status, Time};
 use rocprof_bpf_view::{
     Entry, View,
+    steps::RunningSteps,
     window::{Window, Windows},
 };
 
@@ -26,13 +28,16 @@ pub struct Live {
     /// Under `None` there are only the host's notes.
     usage: BTreeMap<Option<ProcessId>, Usage>,
     windows: Windows,
+    steps: RunningSteps,
     last_status: Time,
 }
 
 impl Live {
     pub fn observe(&mut self, event: &Event) {
         self.view.observe(event);
-        self.windows.observe(&self.view.entry(event), &self.view);
+        let entry = self.view.entry(event);
+        self.windows.observe(&entry, &self.view);
+        entry.into_activity().inspect(|activity| self.steps.observe(activity));
         self.take_notes(event);
     }
 
@@ -88,6 +93,10 @@ impl Live {
             let function = blame.place(&self.view).map(|frame| frame.function.as_str());
             let usage = self.usage.entry(Some(blame.process)).or_default();
             usage.idling.add(blame.cause, function, nanoseconds);
+        }
+        for (process, steps) in self.steps.since_last(status) {
+            let pace = &mut self.usage.entry(Some(process)).or_default().pace;
+            steps.iter().for_each(|step| pace.add(step));
         }
         let snapshot = self.snapshot(&window, status.time);
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_model::{AgentId, GpuState, Process, Time};
-use rocprof_bpf_view::{Interval, Spans, View, Weight};
+use rocprof_bpf_view::{Interval, ModelWork, Spans, View, Weight};
 use serde::Serialize;
 
 use super::{
@@ -39,6 +39,12 @@ pub struct Row {
     pub lacks_waits: bool,
     /// The main one, in the last few seconds.
     pub idle_reason: Option<IdleReason>,
+    /// Of the process whose steps are longest.
+    pub step_ns: Option<u64>,
+    /// An estimate, of all its GPUs together.
+    pub model_flops_per_second: Option<f64>,
+    /// That as a share of the peaks of the GPUs that those FLOPs were on.
+    pub model_flops_utilization: Option<f64>,
     /// Only of a GPU: its gauges, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub state: BTreeMap<&'static str, f64>,
@@ -107,9 +113,11 @@ impl Period<'_> {
         let mut kernels = BTreeMap::<&str, Weight>::new();
         let mut calls = BTreeMap::<&str, Weight>::new();
         let mut copied_bytes = 0.0;
+        let mut models = BTreeMap::<_, ModelWork>::new();
         for (process, usage) in members {
             row.pids.push(process.pid.host);
             row.lacks_waits |= usage.lacks_waits || self.lacks_waits;
+            row.step_ns = row.step_ns.max(usage.pace.step_ns(self.now));
             row.notes.extend(usage.notes.iter().cloned());
             row.blocked += self.share_covered(usage.sums.blocked.clone()) / members.len() as f64;
             for (id, sums) in &usage.sums.calls {
@@ -130,6 +138,9 @@ impl Period<'_> {
                     let weight = Weight { count: amount.count, nanoseconds: amount.recent_ns };
                     kernels.entry(self.view.kernel_name(*kernel)).or_default().add(weight);
                 }
+                if let Some(model) = work.model {
+                    models.entry(address).and_modify(|sum| *sum = sum.plus(model)).or_insert(model);
+                }
                 copied_bytes += work.copies.values().map(|amount| amount.bytes as f64).sum::<f64>();
                 if let Some(bytes) = work.memory_bytes {
                     row.memory_bytes = Some(row.memory_bytes.unwrap_or(0).saturating_add(bytes));
@@ -141,6 +152,11 @@ impl Period<'_> {
             // A sum of nothing would be -0.
             row.busy = Some(shares.fold(0.0, |sum, share| sum + share));
             row.copy_bytes_per_second = Some(self.per_second(copied_bytes));
+        }
+        if let Some(model) = models.values().copied().reduce(ModelWork::plus) {
+            let available_ns = self.nanoseconds.max(1) as f64 * models.len() as f64;
+            row.model_flops_per_second = Some(self.per_second(model.flops));
+            row.model_flops_utilization = model.at_peak_ns.map(|time| time / available_ns);
         }
         let launches: u64 = kernels.values().map(|weight| weight.count).sum();
         row.launches_per_second = self.per_second(launches as f64);

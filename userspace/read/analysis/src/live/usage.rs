@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use rocprof_bpf_model::{Level, Time};
 use rocprof_bpf_view::{Interval, Remark, Subject, View, window};
 
-use super::idling::Idling;
+use super::{idling::Idling, pace::Pace};
 
 #[derive(Default)]
 pub struct Usage {
     /// It also has what earlier windows held that was not settled then.
     pub sums: window::Usage,
     pub idling: Idling,
+    pub pace: Pace,
     pub has_gpu_times: bool,
     pub is_live: bool,
     pub lacks_waits: bool,
@@ -46,7 +47,8 @@ impl Usage {
     /// Forgets all but what lies beyond `reported_until`. What was open at `now` will come again.
     pub fn begin_next_snapshot(&mut self, reported_until: u64, now: Time) {
         let is_kept = |interval: Interval| interval.end > reported_until && interval.end != now.0;
-        let Self { sums, idling, .. } = std::mem::take(self);
+        let Self { sums, idling, pace, .. } = std::mem::take(self);
+        self.pace = pace;
         self.idling = idling;
         self.idling.fade();
         self.sums.blocked.extend(sums.blocked.into_iter().filter(|wait| is_kept(*wait)));

@@ -66,6 +66,7 @@ fn affects(reason: &GapReason) -> Affects {
         | CpuInPart { .. }
         | NoCpu { .. }
         | CpuRecordsLost { .. }
+        | Operators(_)
         | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
         | FilteredOut

@@ -9,6 +9,7 @@ use super::{
     Process, Queue, Rank, Stalls, Thread,
     jobs::{self, Member},
 };
+use crate::{InModel, in_model::OpenOperators};
 
 /// Anything younger was merely under way when the trace ended.
 const MIN_AGE_NS: u64 = 500_000_000;
@@ -20,6 +21,7 @@ const COPY_QUEUE: u32 = 0;
 #[derive(Default)]
 struct Seen {
     unfinished: Vec<Event>,
+    operators: OpenOperators,
     uses_rccl: bool,
     has_ended: bool,
     notes: BTreeSet<String>,
@@ -61,12 +63,13 @@ fn collective_of(activity: &Activity<'_>) -> Option<String> {
     }
 }
 
-fn stuck_thread(call: &Activity<'_>, view: &View) -> Thread {
+fn stuck_thread(call: &Activity<'_>, seen: &Seen, view: &View) -> Thread {
     let frames = call.stack().into_iter().flat_map(|stack| &stack.frames);
     Thread {
         tid: call.thread.tid.host,
         name: view.definitions().thread_name(call.thread).into(),
         call: Some(call.name().into()),
+        model: seen.operators.innermost(call.thread.id),
         for_ns: Some(age(call)),
         is_still: None,
         stack: frames.map(ToString::to_string).collect(),
@@ -74,7 +77,12 @@ fn stuck_thread(call: &Activity<'_>, view: &View) -> Thread {
 }
 
 /// `unfinished` has the oldest first.
-fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) -> Process {
+fn describe(
+    process: &model::Process,
+    seen: &Seen,
+    unfinished: &[Activity<'_>],
+    view: &View,
+) -> Process {
     let mut threads = BTreeMap::new();
     let mut queues = BTreeMap::<_, Queue>::new();
     for activity in unfinished {
@@ -86,7 +94,7 @@ fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) 
             Detail::Call(..) => {
                 threads
                     .entry(activity.thread.tid.host)
-                    .or_insert_with(|| stuck_thread(activity, view));
+                    .or_insert_with(|| stuck_thread(activity, seen, view));
                 continue;
             }
             Detail::Marker(_)
@@ -102,6 +110,7 @@ fn describe(process: &model::Process, unfinished: &[Activity<'_>], view: &View) 
             gpu: gpu.to_string(),
             queue,
             unfinished: what,
+            model: InModel::of(activity.operator()),
             behind: 0,
             for_ns: Some(age(activity)),
             is_still: None,
@@ -151,6 +160,7 @@ impl Finder {
         match self.view.entry(event) {
             Entry::Activity(activity) => {
                 let seen = self.seen.entry(activity.process.id).or_default();
+                seen.operators.observe(&activity);
                 seen.uses_rccl |= activity.domain() == Domain::Rccl;
                 if activity.unfinished().is_some() {
                     seen.unfinished.push(event.clone());
@@ -182,7 +192,7 @@ impl Finder {
             let mut unfinished: Vec<_> = entries.filter_map(Entry::into_activity).collect();
             unfinished.sort_by_key(|activity| activity.span.start);
 
-            let mut described = describe(process, &unfinished, &self.view);
+            let mut described = describe(process, &seen, &unfinished, &self.view);
             described.notes.clone_from(&seen.notes);
             if seen.has_ended {
                 described.notes.insert("it has ended".into());

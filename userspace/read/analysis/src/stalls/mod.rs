@@ -11,12 +11,16 @@ pub use finder::Finder;
 use rocprof_bpf_model as model;
 use serde::Serialize;
 
+use crate::InModel;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Thread {
     pub tid: u32,
     pub name: String,
     /// The outermost ROCm call that it is in.
     pub call: Option<String>,
+    #[serde(flatten)]
+    pub model: InModel,
     /// Known only from a trace.
     pub for_ns: Option<u64>,
     /// Whether two looks found it in the same place.
@@ -32,6 +36,8 @@ pub struct Queue {
     pub queue: u32,
     /// The oldest kernel or copy that has not finished.
     pub unfinished: String,
+    #[serde(flatten)]
+    pub model: InModel,
     /// The kernels or copies after it.
     pub behind: u64,
     pub for_ns: Option<u64>,
@@ -128,6 +134,9 @@ impl Stalls {
                 Some(seen) => {
                     seen.call = thread.call;
                     seen.for_ns = thread.for_ns;
+                    if thread.model.is_known() {
+                        seen.model = thread.model;
+                    }
                 }
                 None => look.threads.push(thread),
             }
@@ -138,7 +147,10 @@ impl Stalls {
                 .iter_mut()
                 .find(|seen| (&seen.gpu, seen.queue) == (&queue.gpu, queue.queue))
             {
-                Some(seen) if seen.unfinished == queue.unfinished => seen.for_ns = queue.for_ns,
+                Some(seen) if seen.unfinished == queue.unfinished => {
+                    seen.for_ns = queue.for_ns;
+                    seen.model = queue.model;
+                }
                 Some(_) => {}
                 None => look.queues.push(queue),
             }

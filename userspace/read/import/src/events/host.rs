@@ -79,11 +79,10 @@ fn add_marker(
     };
     if kind == MarkerKind::Nested {
         let outer_phase = outer.map_or(Phase::Forward, |(_, (_, phase))| phase);
-        let phase = if message.starts_with("Optimizer.") { Phase::Optimizer } else { outer_phase };
+        let phase = outer_phase.within_scope(&message);
         thread.ranges.0.push((slice.span, (slice.name, phase)));
     }
-    // A step holds what the backward thread launches, too.
-    let kind = if message.starts_with("ProfilerStep#") { MarkerKind::Free } else { kind };
+    let kind = if kind == MarkerKind::Nested { MarkerKind::of_scope(&message) } else { kind };
     let marker = Marker {
         thread: process.thread(slice.thread)?,
         correlation: correlation_of(slice, process),

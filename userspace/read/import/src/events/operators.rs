@@ -4,15 +4,13 @@ use std::{io, rc::Rc};
 
 use rocprof_bpf_model::{
     Correlation, Event, Operator, OperatorCall, OperatorEnding, OperatorId, OperatorRef, Phase,
-    Span,
+    Span, is_backward_node,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{process::ProcessWriter, python::frame_of};
 use crate::trace::{Arguments, Slice, Text};
 
-/// Autograd puts this around each node of the backward pass.
-const BACKWARD_NODE: &str = "autograd::engine::evaluate_function";
 /// Those that lie deeper are taken to be called by the one at this depth.
 pub const MAX_DEPTH: usize = 256;
 
@@ -66,15 +64,12 @@ impl Operators {
         let key = (slice.name, slice.arguments);
         let outer = around.parent.as_ref().map(|parent| (parent.place, parent.forward));
         let (outer_place, forward) = outer.unwrap_or((around.place, None));
-        let mut phase = outer_place.phase;
+        let is_repeated = || slice.is_differentiated && self.seen_forward.contains(&key);
+        let phase = outer_place.phase.of_inner_call(|| around.is_in_inner_module || is_repeated());
         if phase == Phase::Backward {
-            // Autograd also records while it takes a second derivative, but not the same calls.
-            let is_repeated = slice.is_differentiated && self.seen_forward.contains(&key);
-            if !is_repeated && !around.is_in_inner_module {
-                return (outer_place, forward);
-            }
-            phase = Phase::Recomputation;
-        } else if phase == Phase::Forward && slice.is_differentiated {
+            return (outer_place, forward);
+        }
+        if phase == Phase::Forward && slice.is_differentiated {
             self.seen_forward.insert(key);
         }
         let module = around.place.module.or(outer_place.module);
@@ -117,7 +112,7 @@ impl Operators {
         around: Around,
         process: &mut ProcessWriter<'_, '_>,
     ) -> io::Result<Called> {
-        let (place, forward) = match process.trace.texts[slice.name].starts_with(BACKWARD_NODE) {
+        let (place, forward) = match is_backward_node(&process.trace.texts[slice.name]) {
             true => self.place_of_node(slice, process),
             false => self.place_of(slice, &around),
         };

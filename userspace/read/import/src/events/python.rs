@@ -3,6 +3,7 @@
 use std::io;
 
 use rocprof_bpf_model::{Event, Frame, Stack, StackId};
+use rocprof_bpf_records::operators::is_the_models;
 use rustc_hash::FxHashMap;
 
 use super::process::ProcessWriter;
@@ -12,19 +13,6 @@ use crate::trace::{Text, Texts};
 const MAX_FRAMES: usize = 128;
 /// A module's path does not grow beyond this.
 const MAX_PATH_BYTES: usize = 2048;
-/// A file that begins with one of these is PyTorch's, Python's or generated, and not the model's.
-const NOT_THE_MODELS: [&str; 8] = [
-    "torch/",
-    "triton/",
-    "aiter/",
-    "<",
-    "contextlib.py",
-    "functools.py",
-    "threading.py",
-    "typing.py",
-];
-const NOT_THE_MODELS_FOLDERS: [&str; 3] =
-    ["/torchinductor_", "/torch_compile_cache/", "-packages/torch/"];
 
 /// PyTorch gives the line on which the function begins, and not that of the call.
 pub fn frame_of(name: &str) -> Frame {
@@ -37,11 +25,6 @@ pub fn frame_of(name: &str) -> Frame {
         }
         None => Frame { function: name.into(), ..Frame::default() },
     }
-}
-
-fn is_the_models(name: &str) -> bool {
-    !NOT_THE_MODELS.iter().any(|start| name.starts_with(start))
-        && !NOT_THE_MODELS_FOLDERS.iter().any(|folder| name.contains(folder))
 }
 
 /// A frame with all its callers, by its place among the nodes.
@@ -70,8 +53,9 @@ impl Python {
         let next = Callers(self.nodes.len());
         let callee = *self.callees.entry((caller, name)).or_insert(next);
         if callee == next {
-            let source =
-                is_the_models(&texts[name]).then_some(name).or_else(|| self.source(caller?));
+            let file = frame_of(&texts[name]).file;
+            let is_own = !file.is_empty() && is_the_models(file.as_bytes());
+            let source = is_own.then_some(name).or_else(|| self.source(caller?));
             self.nodes.push(Node { name, caller, source, stack: None });
         }
         callee

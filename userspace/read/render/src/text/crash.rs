@@ -1,11 +1,11 @@
 //! `crash`
 
 use rocprof_bpf_analysis::crash::{
-    Cause, Crash, Crashes, Lack, Memory, Place, Relation, Suspect, Thread,
+    Cause, Crash, Crashes, Lack, Memory, Place, Relation, Suspect, Tensors, Thread,
 };
-use rocprof_bpf_model::Frame;
+use rocprof_bpf_model::{Frame, Phase};
 
-use super::notes;
+use super::{for_what, notes};
 use crate::words::{self, counted, date, duration, shortened};
 
 const FRAMES: usize = 6;
@@ -28,8 +28,12 @@ fn by_whom(call: Option<&str>, marker: Option<&str>) -> String {
     call.into_iter().chain(marker).collect()
 }
 
+fn asker(place: &Place) -> String {
+    by_whom(place.call.as_deref(), place.marker.as_deref()) + &for_what(&place.model)
+}
+
 fn place(verb: &str, place: &Place) -> String {
-    let whom = by_whom(place.call.as_deref(), place.marker.as_deref());
+    let whom = asker(place);
     format!("    {verb} {} earlier{whom}\n{}", duration(place.before_ns), stack(&place.stack))
 }
 
@@ -80,7 +84,8 @@ fn suspect(suspect: &Suspect) -> String {
         );
         text.extend(graph.executable.map(|address| format!(" {address:#x}")));
     }
-    let whom = by_whom(suspect.call.as_deref(), suspect.marker.as_deref());
+    let whom =
+        by_whom(suspect.call.as_deref(), suspect.marker.as_deref()) + &for_what(&suspect.model);
     text + &format!(
         "\n      launched {} earlier{whom}\n{}",
         duration(suspect.before_ns),
@@ -105,15 +110,41 @@ fn work(crash: &Crash) -> String {
     text
 }
 
+fn tensors(tensors: &Tensors) -> String {
+    let unused = tensors.reserved_bytes.saturating_sub(tensors.in_use_bytes);
+    let mut text = format!(
+        "  PyTorch had reserved {}: {} were in tensors, and {} were free in pieces.\n",
+        bytes(tensors.reserved_bytes),
+        bytes(tensors.in_use_bytes),
+        bytes(unused)
+    );
+    let Some(mut rest) = tensors.peak_bytes else { return text };
+    text += &format!("  At their peak, tensors took {}:\n", bytes(rest));
+    for held in tensors.at_peak.iter().take(HOLDINGS) {
+        let maker = match &held.module {
+            Some(module) => format!("by {}, {}", shortened(module, 120), held.phase.name()),
+            None if held.phase == Phase::Forward => {
+                "outside any module, as weights and inputs are".into()
+            }
+            None => format!("outside any module, {}", held.phase.name()),
+        };
+        text += &format!("    {:>9} made {maker}\n", bytes(held.bytes));
+        rest = rest.saturating_sub(held.bytes);
+    }
+    text.extend((rest > 0).then(|| format!("    {:>9} made by others\n", bytes(rest))));
+    text
+}
+
 fn lack(lack: &Lack) -> String {
-    let whom = by_whom(lack.asked.call.as_deref(), lack.asked.marker.as_deref());
+    let whom = asker(&lack.asked);
     let mut text =
         format!("  It asked for {}{whom}.\n{}", bytes(lack.asked_bytes), stack(&lack.asked.stack));
+    text.extend(lack.tensors.as_ref().map(tensors));
     let total = lack.total_bytes.map(|total| format!(" of the GPU's {}", bytes(total)));
     text += &format!("  It held {}{}.\n", bytes(lack.held_bytes), total.unwrap_or_default());
     let mut rest = lack.held_bytes;
     for held in lack.held.iter().take(HOLDINGS) {
-        let whom = by_whom(held.place.call.as_deref(), held.place.marker.as_deref());
+        let whom = asker(&held.place);
         let whom = if whom.is_empty() { " by no traced call".into() } else { whom };
         text += &format!(
             "    {:>9} in {}{whom}\n",
@@ -135,8 +166,12 @@ fn lack(lack: &Lack) -> String {
 }
 
 fn thread(thread: &Thread) -> String {
-    let mut text =
-        format!("  The last calls of thread {} ({}):\n", thread.tid, shortened(&thread.name, 60));
+    let mut text = format!(
+        "  The last calls of thread {} ({}){}:\n",
+        thread.tid,
+        shortened(&thread.name, 60),
+        for_what(&thread.model)
+    );
     for call in &thread.calls {
         let state = if call.is_unfinished { ", which had not returned" } else { "" };
         let what = format!("{}({})", shortened(&call.name, 80), shortened(&call.arguments, 160));

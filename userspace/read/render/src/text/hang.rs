@@ -2,7 +2,7 @@
 
 use rocprof_bpf_analysis::stalls::{Collective, Process, Rank, Stalls};
 
-use super::notes;
+use super::{for_what, notes};
 use crate::words::{duration, shortened};
 
 fn how_long(for_ns: Option<u64>, is_still: Option<bool>) -> String {
@@ -23,7 +23,7 @@ fn process(stuck: &Process) -> String {
         let queue =
             if waiting.queue == 0 { "copies".into() } else { format!("queue {}", waiting.queue) };
         let what = shortened(&waiting.unfinished, 400);
-        let since = how_long(waiting.for_ns, waiting.is_still);
+        let since = how_long(waiting.for_ns, waiting.is_still) + &for_what(&waiting.model);
         text += &format!("  GPU {}, {queue}: {what} has not finished{since}", waiting.gpu);
         text += &if waiting.behind > 0 {
             format!("; {} more wait behind it\n", waiting.behind)
@@ -40,7 +40,7 @@ fn process(stuck: &Process) -> String {
             "  thread {} ({}) is {place}{}\n",
             thread.tid,
             shortened(&thread.name, 60),
-            how_long(thread.for_ns, thread.is_still)
+            how_long(thread.for_ns, thread.is_still) + &for_what(&thread.model)
         );
         text.extend(thread.stack.iter().map(|frame| format!("      {}\n", shortened(frame, 240))));
     }

@@ -15,7 +15,7 @@ use rocprof_bpf_analysis::live::{Row, Share, Snapshot};
 use super::{
     HEADINGS, IDLE_HEADING, cells, idle_reason,
     keys::{Choices, View},
-    state_line,
+    model_line, state_line,
 };
 use crate::words::{date, percent, rate, shortened};
 
@@ -112,7 +112,8 @@ pub fn screen(
     let idling =
         idling.map(|row| Line::from(format!("  Idle mostly while {}", idle_reason(row, true))));
     let state = selected.filter(|row| !row.state.is_empty()).map(|row| Line::from(state_line(row)));
-    let notes: Vec<_> = state.into_iter().chain(idling).chain(notes).collect();
+    let model = selected.and_then(|row| model_line(row)).map(Line::from);
+    let notes: Vec<_> = state.into_iter().chain(model).chain(idling).chain(notes).collect();
     let listed = (rows.len().max(1) + 2).min(usize::from(frame.area().height) / 2) as u16;
     let parts =
         [Length(2), Length(listed), Fill(1), Fill(1), Length(notes.len() as u16), Length(1)];

@@ -22,7 +22,7 @@ use rocprof_bpf_model::Gauge;
 
 use crate::{
     text::table,
-    words::{bytes, percent, rate, shortened},
+    words::{busy::flops_per_second, bytes, duration, percent, rate, shortened},
 };
 
 const HEADINGS: [&str; 5] = ["BUSY", "LAUNCH/s", "COPY/s", "MEMORY", "BLOCKED"];
@@ -46,6 +46,37 @@ fn idle_reason(row: &Row, with_function: bool) -> String {
         Some(function) => format!("{}: {}", reason.cause.words(), shortened(function, 40)),
         None => reason.cause.words().into(),
     }
+}
+
+fn model_cells(row: &Row) -> [Option<String>; 3] {
+    [
+        row.step_ns.map(duration),
+        row.model_flops_per_second.map(flops_per_second),
+        row.model_flops_utilization.map(percent),
+    ]
+}
+
+/// For the row that is selected.
+fn model_line(row: &Row) -> Option<String> {
+    let [step, flops, utilization] = model_cells(row);
+    let parts = [
+        step.map(|step| format!("A step takes {step}.")),
+        flops.map(|flops| format!("Its model does about {flops}.")),
+        utilization.map(|share| format!("MFU {share}.")),
+    ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    (!parts.is_empty()).then(|| format!("  {}", parts.join(" ")))
+}
+
+fn model_table(snapshot: &Snapshot) -> Option<String> {
+    let known = snapshot.processes.iter().filter(|row| model_line(row).is_some());
+    let cells = |row: &Row| {
+        let [step, flops, utilization] = model_cells(row).map(|cell| cell.unwrap_or("-".into()));
+        [View::Processes.name_of(row), step, flops, utilization]
+    };
+    let rows = Vec::from_iter(known.map(cells));
+    let headings = [View::Processes.heading(), "STEP", "MODEL, ESTIMATED", "MFU"];
+    (!rows.is_empty()).then(|| table(headings, rows) + "\n")
 }
 
 const STATE_HEADINGS: [&str; 6] =
@@ -101,6 +132,7 @@ pub fn text(snapshot: &Snapshot) -> String {
             &(table([view.heading(), busy, launches, copies, memory, blocked, "TOP KERNEL"], rows)
                 + "\n");
     }
+    text.extend(model_table(snapshot));
     text.extend(state_table(snapshot));
     let of_processes = snapshot
         .processes

@@ -33,9 +33,13 @@ fn tera(per_second: f64) -> String {
     if amount < 1.0 { format!("{amount:.2}") } else { scaled(amount, &[(1.0, "")], "") }
 }
 
+pub fn flops_per_second(rate: f64) -> String {
+    format!("{} TFLOP/s", tera(rate))
+}
+
 fn utilization(of: &Utilization) -> String {
     let least = if of.is_lower_bound { "at least " } else { "" };
-    let rate = format!("{} TFLOP/s", tera(of.flops_per_second));
+    let rate = flops_per_second(of.flops_per_second);
     match of.share_of_peak {
         Some(share) => format!("model FLOP/s utilization {least}{} ({rate})", percent(share)),
         None => format!("{least}{rate}"),

@@ -36,7 +36,10 @@ fn matrices(inputs: Inputs<'_>, place: usize) -> Option<[f64; 3]> {
 }
 
 pub fn cost(name: &str, inputs: Inputs<'_>) -> Option<Cost> {
-    let (_, form) = FORMS.iter().find(|(known, _)| *known == name)?;
+    // A call of a BLAS library is given the two matrices that it multiplies.
+    let is_of_blas = name.starts_with("rocblas_") || name.starts_with("hipblas");
+    let form = FORMS.iter().find(|(known, _)| *known == name).map(|(_, form)| *form);
+    let form = form.or(is_of_blas.then_some(Form::Plain))?;
     let first = usize::from(matches!(form, Form::Biased));
     let [batch, m, k] = matrices(inputs, first)?;
     let [_, rows, columns] = matrices(inputs, first + 1)?;
@@ -50,7 +53,11 @@ pub fn cost(name: &str, inputs: Inputs<'_>) -> Option<Cost> {
         flops += batch * m * n;
         elements += product(&inputs.tensor(0)?.sizes);
     }
+    let element = inputs.element(first)?;
+    if element.name.starts_with("complex") {
+        flops *= 4.0;
+    }
     let batches = if batch > 1.0 { format!("B={batch} ") } else { String::new() };
     let shape = format!("{batches}M={m} N={n} K={k}");
-    Some(Cost::of_matrices(WorkKind::Gemm, flops, elements, inputs.element(first)?, shape))
+    Some(Cost::of_matrices(WorkKind::Gemm, flops, elements, element, shape))
 }

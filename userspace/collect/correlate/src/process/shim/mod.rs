@@ -162,6 +162,19 @@ impl Shim {
             shim::KernelCode::KIND if let Some((code, uri)) = split(body) => {
                 timeline.names.note_code(&code, uri)
             }
+            // A hook that records them is believed, though another collector may have asked the shim too.
+            shim::Operator::KIND
+                if let Some((shim::Operator { time, tid, .. }, record)) = split(body)
+                    && output.wants_operators()
+                    && !timeline.operators.are_among_calls =>
+            {
+                timeline.operator_record(
+                    tid,
+                    timeline.host_time(time).min(*arrived),
+                    record,
+                    output,
+                )
+            }
             shim::Barrier::KIND if let Some((barrier, _)) = split(body) => {
                 timeline.submit_barrier(&barrier, *arrived, output)
             }
@@ -218,7 +231,13 @@ impl Shim {
                 if self.serial.is_none() {
                     output.requests.push(Request::HoldUnsentBatch { pid: process.pid.host });
                 }
-                self.serial = Some(serial);
+                if self
+                    .serial
+                    .replace(serial)
+                    .is_some_and(|last| last.number.wrapping_add(1) != serial.number)
+                {
+                    timeline.note_missed_batch(*arrived, output);
+                }
             }
             _ => {}
         }

@@ -10,6 +10,7 @@ use rocprof_bpf_symbols::actions::Action;
 use rustc_hash::FxHashMap;
 
 use super::{
+    credit::Credit,
     hip_events::{Barrier, HipEvents},
     names::{References, ShimNames},
     thread::{HeldCall, ThreadTrace},
@@ -24,6 +25,7 @@ const LONGEST_WAIT_FOR_NAMES_NS: u64 = 4 * REPEAT_NS;
 struct Activity {
     event: Event,
     references: References,
+    credit: Credit,
     awaits_call: bool,
     awaits_times: bool,
     /// It is a kernel or a copy, and no call has enclosed it yet.
@@ -62,6 +64,9 @@ impl Activity {
             Event::Dispatch(dispatch) => call.link(dispatch),
             _ => {}
         }
+        if let Some(creditor) = &mut call.creditor {
+            creditor.credit(&mut self.event, &mut self.credit);
+        }
         if self.timing().is_some()
             && let Some(expected) = call.expected.take()
         {
@@ -84,9 +89,11 @@ impl Activity {
         }
     }
 
-    fn emit(self, names: &ShimNames, output: &mut Output) {
+    fn emit(mut self, names: &ShimNames, output: &mut Output) {
         if self.is_wanted(output) {
-            output.push(self.named(names, output));
+            self.complete(names, output);
+            self.credit.count(&self.event, output);
+            output.push(self.event);
         }
     }
 
@@ -97,7 +104,9 @@ impl Activity {
         self
     }
 
-    fn named(mut self, names: &ShimNames, output: &Output) -> Event {
+    /// Gives the event its agents, its kernel and its operator.
+    fn complete(&mut self, names: &ShimNames, output: &Output) {
+        self.credit.give_to(&mut self.event, output);
         let agent_of = |node| names.agent(node);
         let [source, destination] = self.references.ends.map(agent_of);
         let is_gpu = |id: Option<AgentId>| Some(output.known_agent(id?)?.is_gpu());
@@ -122,7 +131,6 @@ impl Activity {
             Event::Scratch(scratch) => scratch.agent = agent_of(self.references.agent),
             _ => {}
         }
-        self.event
     }
 }
 
@@ -150,7 +158,7 @@ impl Activities {
     pub fn open(
         &mut self,
         key: u64,
-        event: Event,
+        (event, credit): (Event, Credit),
         references: References,
         thread: &mut ThreadTrace,
         is_certain: bool,
@@ -161,6 +169,7 @@ impl Activities {
         let activity = Activity {
             event,
             references,
+            credit,
             awaits_call: false,
             awaits_times: true,
             is_loose,
@@ -184,6 +193,7 @@ impl Activities {
         let activity = Activity {
             event,
             references,
+            credit: Credit::default(),
             awaits_call: false,
             awaits_times: true,
             is_loose: false,
@@ -329,6 +339,10 @@ impl Activities {
             pending.is_wanted(output)
                 && pending.event.origin().is_some_and(|origin| origin.submitted < until)
         })
-        .map(move |pending| pending.clone().last_seen_at(time).named(names, output))
+        .map(move |pending| {
+            let mut so_far = pending.clone().last_seen_at(time);
+            so_far.complete(names, output);
+            so_far.event
+        })
     }
 }

@@ -3,26 +3,33 @@
 //! - `thread`: what waits on each thread, and `ranges`: its open ROCTx ranges.
 //! - `activities`: submissions that wait for their call, their times or their `names`.
 //! - `hip_events`: which barriers belong to HIP's events.
+//! - `operator_records`: what a process says of its operators. `credit`: which one a kernel gets.
 
 mod activities;
+mod credit;
 mod hip_events;
 mod names;
+mod operator_records;
 mod ranges;
 mod thread;
 
+use std::collections::VecDeque;
+
 use rocprof_bpf_model::{
-    Command, CommandKind, Domain, Ending, Event, FlowId, GapReason, Origin, ProcessId, Site,
+    Command, CommandKind, Domain, Ending, Event, FlowId, GapReason, Origin, ProcessId, Site, Span,
     Status, SystemId, Thread, ThreadId, Time, Timing,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::shim;
 use rustc_hash::FxHashMap;
 
-use super::coverage::Shortfalls;
+use super::{coverage::Shortfalls, operators::Operators};
 use crate::{output::Output, pauses::Pauses};
 use activities::Activities;
+pub use credit::Creditor;
 use hip_events::Barrier;
 pub use names::{References, ShimNames};
+pub use operator_records::Awaited;
 pub use ranges::{MAX_NESTED, OpenRange};
 pub use thread::{HeldCall, ThreadTrace};
 
@@ -44,6 +51,8 @@ pub struct Submitter {
 
 pub struct Timeline {
     process: ProcessId,
+    /// On the host.
+    pid: u32,
     /// What a thread is called until the source meets it.
     process_name: String,
     /// How far the process's clock is ahead of the host's.
@@ -54,14 +63,20 @@ pub struct Timeline {
     activities: Activities,
     regions: Regions,
     pauses: Pauses,
+    /// Each with the thread and the time of its call, the oldest first.
+    awaited_operators: VecDeque<(u32, Time, Awaited)>,
+    pub operators: Operators,
     pub names: ShimNames,
     pub shortfalls: Shortfalls,
 }
 
 impl Timeline {
-    pub fn new(process: ProcessId) -> Self {
+    pub fn new(process: ProcessId, pid: u32) -> Self {
         Self {
             process,
+            pid,
+            awaited_operators: VecDeque::new(),
+            operators: Operators::default(),
             process_name: String::new(),
             clock_offset: 0,
             threads: FxHashMap::default(),
@@ -111,6 +126,15 @@ impl Timeline {
 
     pub fn is_paused_at(&self, time: Time) -> bool {
         self.pauses.cover(time)
+    }
+
+    #[inline]
+    fn is_hidden_at(&self, time: Time, output: &Output) -> bool {
+        self.pauses.cover(time) || output.suspensions.cover(time)
+    }
+
+    pub fn is_hidden_within(&self, span: Span, output: &Output) -> bool {
+        self.pauses.overlap(span) || output.suspensions.overlap(span)
     }
 
     #[inline]
@@ -200,7 +224,7 @@ impl Timeline {
         output: &mut Output,
     ) -> Option<Origin> {
         let submitted = from.time;
-        let is_hidden = self.pauses.cover(submitted) || output.suspensions.cover(submitted);
+        let is_hidden = self.is_hidden_at(submitted, output);
         if !output.domains.contains(domain) {
             return None;
         }
@@ -214,7 +238,10 @@ impl Timeline {
             return None;
         };
         thread.last_heard = submitted.max(output.last_tick);
-        let range = thread.ranges.innermost_at(submitted).filter(|_| from.is_certain);
+        let scope =
+            || thread.operators.scope_at(submitted).filter(|_| !output.operators.is_only_counted);
+        let range =
+            thread.ranges.innermost_at(submitted).or_else(scope).filter(|_| from.is_certain);
         Some(Origin { thread: thread.id(output), submitted, range, ..Origin::default() })
     }
 
@@ -227,6 +254,7 @@ impl Timeline {
         from: Submitter,
         output: &mut Output,
     ) {
+        let credit = self.credit_for(&event, references, shim_id.is_some(), from, output);
         let Some(thread) = self.threads.get_mut(&from.tid) else { return };
         if !self.activities.has_room(thread) {
             return self.shortfalls.lose_activities(1, from.time);
@@ -234,7 +262,7 @@ impl Timeline {
         let key = output.next_activity();
         self.activities.open(
             key,
-            event,
+            (event, credit),
             references,
             thread,
             from.is_certain,
@@ -291,10 +319,17 @@ impl Timeline {
         Some(self.activities.dispatch_mut(key)?.number)
     }
 
-    /// With the range that the thread was in, if that is still known.
+    /// Of what the shim tells, with the range and the operator that the thread was in, if those are still known.
     pub fn site(&self, tid: u32, time: Time) -> Site {
         let range = self.threads.get(&tid).and_then(|thread| thread.ranges.innermost_at(time));
-        Site { time, tid, range, ..Site::default() }
+        let operator = self.operator_at(tid, time).map(|called| called.name());
+        Site { time, tid, range, operator, ..Site::default() }
+    }
+
+    /// The same for a call, of whose operator a shim may not have told yet.
+    pub fn site_of_call(&self, tid: u32, time: Time) -> Site {
+        let site = self.site(tid, time);
+        Site { operator: site.operator.filter(|_| self.operators.are_among_calls), ..site }
     }
 
     pub fn awaits_names(&self) -> bool {
@@ -306,6 +341,7 @@ impl Timeline {
     }
 
     fn release_calls(&mut self, horizon: Time, output: &mut Output) {
+        self.settle_awaited_operators(horizon);
         for thread in self.threads.values_mut() {
             let released = thread.release_calls(horizon, output);
             self.held_calls -= released;
@@ -326,7 +362,9 @@ impl Timeline {
         self.activities.finish_all(time.min(output.stop), &self.names, output);
         for (_, mut thread) in self.threads.drain() {
             thread.ranges.abandon(time, output);
+            thread.operators.abandon(time, output);
         }
+        self.operators.end_program();
         self.names = ShimNames::default();
         self.shortfalls.write_losses(output);
     }
@@ -337,6 +375,7 @@ impl Timeline {
         for thread in self.threads.values() {
             status.threads.push(thread.definition().id);
             let shown = thread.calls_ended_before(until).filter(|held| !held.is_quiet);
+            status.open.extend(thread.operators.so_far(until, time, output));
             status.open.extend(shown.map(|held| Event::Call(held.call.clone())));
             status
                 .open

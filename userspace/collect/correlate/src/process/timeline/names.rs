@@ -2,10 +2,10 @@
 
 use rocprof_bpf_model::{
     Agent, AgentId, Domain, Event, Kernel, KernelCode, KernelId, Named, Naming, PciAddress,
-    ProcessId, ThreadId,
+    ProcessId, ThreadId, names,
 };
 use rocprof_bpf_records::shim::{self, UNKNOWN_AGENT};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{bytes::text_of, output::Output};
 
@@ -68,6 +68,8 @@ pub struct ShimNames {
     agents: FxHashMap<u32, AgentId>,
     kernels: FxHashMap<u32, KernelId>,
     name_bytes: usize,
+    /// The kernels with which HIP copies and fills.
+    of_runtime: FxHashSet<u32>,
     /// Of the kernel with this number, whose definition comes next.
     next_code: Option<(u32, Box<KernelCode>)>,
     agent_handles: FxHashMap<u64, AgentId>,
@@ -82,6 +84,10 @@ impl ShimNames {
 
     pub fn kernel(&self, number: u32) -> Option<KernelId> {
         self.kernels.get(&number).copied()
+    }
+
+    pub fn is_of_runtime(&self, kernel: u32) -> bool {
+        self.of_runtime.contains(&kernel)
     }
 
     pub fn count(&self) -> usize {
@@ -182,6 +188,8 @@ impl ShimNames {
         }
         let id = KernelId(output.next_id());
         self.kernels.insert(message.id, id);
+        self.of_runtime
+            .extend(name.starts_with(names::RUNTIME_KERNELS.as_bytes()).then_some(message.id));
         output.push(Event::Kernel(Kernel {
             id,
             process,

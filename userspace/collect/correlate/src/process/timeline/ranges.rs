@@ -1,14 +1,13 @@
 //! The ROCTx ranges that are open on one thread.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use rocprof_bpf_model::{Event, Extent, Marker, Span, Time};
 
-use crate::output::Output;
+use crate::{history::History, output::Output};
 
 /// A range that is pushed beyond this depth is counted as lost.
 pub const MAX_NESTED: usize = 1024;
-const MAX_HISTORY: usize = 16384;
 
 pub struct OpenRange {
     pub marker: Marker,
@@ -41,20 +40,15 @@ pub struct NestedRanges {
     /// Pushes that found no room, and have not been popped.
     too_deep: u64,
     /// The innermost range from each time on, for submissions that are reported later.
-    history: VecDeque<(Time, Option<Arc<str>>)>,
+    history: History<Arc<str>>,
 }
 
 impl NestedRanges {
     fn note_innermost(&mut self, time: Time) {
-        if self.history.len() == MAX_HISTORY {
-            self.history.pop_front();
-        }
         let pushed = self.open.last().map(|open| (open.marker.span.start, &open.marker.message));
         let started = self.started.last().map(|(_, start, message)| (*start, message));
         let innermost = pushed.into_iter().chain(started).max_by_key(|(start, _)| *start);
-        // Another thread may have stopped a range, and its records may be a little behind.
-        let time = self.history.back().map_or(time, |(latest, _)| time.max(*latest));
-        self.history.push_back((time, innermost.map(|(_, message)| message.clone())));
+        self.history.note(time, innermost.map(|(_, message)| message.clone()));
     }
 
     /// As in rocprofv3, it encloses what the thread that started it submits.
@@ -101,15 +95,11 @@ impl NestedRanges {
     }
 
     pub fn innermost_at(&self, time: Time) -> Option<Arc<str>> {
-        let first_later = self.history.partition_point(|(since, _)| *since <= time);
-        let (_, innermost) = self.history.get(first_later.checked_sub(1)?)?;
-        innermost.clone()
+        self.history.at(time)
     }
 
     pub fn forget_before(&mut self, time: Time) {
-        while self.history.get(1).is_some_and(|(since, _)| *since < time) {
-            self.history.pop_front();
-        }
+        self.history.forget_before(time);
     }
 
     /// After a lost record or the thread's end, no pop can be matched with these.

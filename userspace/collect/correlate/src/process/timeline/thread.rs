@@ -9,8 +9,12 @@ use rocprof_bpf_model::{
 use rocprof_bpf_records::maps::MAX_DEPTH;
 use rocprof_bpf_symbols::actions::{Action, LaunchForm};
 
-use super::ranges::NestedRanges;
-use crate::{budget::Spending, output::Output, process::matches::Expected};
+use super::{Creditor, ranges::NestedRanges};
+use crate::{
+    budget::Spending,
+    output::Output,
+    process::{matches::Expected, operators::Nesting},
+};
 
 /// A thread that has ended is kept so long, for what the shim may yet say of it.
 const KEPT_AFTER_END_NS: u64 = 10_000_000_000;
@@ -26,6 +30,7 @@ pub struct HeldCall {
     pub action: Option<Action>,
     /// If it launches a graph, and such launches are traced.
     pub graph_launch: Option<Box<Command>>,
+    pub creditor: Option<Box<Creditor>>,
     /// Until it has led to that.
     pub expected: Option<Expected>,
 }
@@ -74,6 +79,9 @@ impl HeldCall {
     /// The call is taken from where it lies, since each move of it costs a twentieth of all correlation.
     #[inline(always)]
     pub fn release(&mut self, output: &mut Output) {
+        if let Some(creditor) = self.creditor.take() {
+            creditor.release(&self.call, output);
+        }
         if let Some(launch) = self.graph_launch.take() {
             output.push(Event::Command(*launch));
         }
@@ -103,6 +111,7 @@ pub struct ThreadTrace {
     /// The times and keys of submissions after `settled`, oldest first.
     waiting: VecDeque<(Time, u64)>,
     pub ranges: NestedRanges,
+    pub operators: Nesting,
     pub spending: Spending,
 }
 
@@ -171,6 +180,7 @@ impl ThreadTrace {
     pub fn is_in_use(&self, now: Time) -> bool {
         self.key.is_some()
             || self.is_followed
+            || !self.operators.is_empty()
             || now.since(self.last_heard) < KEPT_AFTER_END_NS
             || self.held.iter().any(|calls| !calls.is_empty())
     }
@@ -248,6 +258,7 @@ impl ThreadTrace {
     /// Lets go of the calls that ended before `horizon`. Returns how many.
     pub fn release_calls(&mut self, horizon: Time, output: &mut Output) -> usize {
         self.ranges.forget_before(horizon);
+        self.operators.forget_before(horizon);
         let mut released = 0;
         for calls in &mut self.held {
             while let Some(mut held) = calls.pop_front_if(|held| held.call.span.end() < horizon) {

@@ -90,7 +90,9 @@ pub fn host_functions<'a>(
     context: &'a Context<'_>,
 ) -> impl Iterator<Item = Value> {
     // HIP may run a kernel of its own inside a launch, to set up the device's heap.
-    let own = kernels.iter().filter(|kernel| !kernel.symbol.starts_with("__amd_rocclr_"));
+    let own = kernels
+        .iter()
+        .filter(|kernel| !kernel.symbol.starts_with(rocprof_bpf_model::names::RUNTIME_KERNELS));
     let launched = own.filter_map(|kernel| Some((*addresses.get(&kernel.id)?, kernel)));
     let described = (1..)
         .zip(launched)
