@@ -70,7 +70,8 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
     cupy(sh)?;
     build_first_release(sh)?;
-    let words = [names, &["--skip".into(), KUBERNETES.into()]].concat();
+    let words =
+        [names, &["--skip", KUBERNETES, "--skip", "pytorch::too_old"].map(String::from)].concat();
     test::of_target(sh, "surroundings", &words)
 }
 

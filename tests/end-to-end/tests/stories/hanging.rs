@@ -29,7 +29,7 @@ fn names_the_call_its_line_and_the_kernel_of_a_job_that_was_not_traced(stage: St
     }
     let queue = json!({
         "gpu": stage.first_gpu(), "queue": 1, "unfinished": "void model::gemm<double, 64>(job)",
-        "behind": 0, "for_ns": null, "is_still": true,
+        "operator": null, "module": null, "behind": 0, "for_ns": null, "is_still": true,
     });
     assert_eq!(seen["processes"][0]["queues"], json!([queue]), "{seen:#}");
     assert!(seen["processes"][1]["notes"][0].as_str().unwrap().contains("shim"));

@@ -8,6 +8,7 @@ mod gate;
 mod kubernetes;
 mod launchers;
 mod openmp;
+mod pytorch;
 mod rccl;
 mod released;
 #[path = "../stories/scenarios/checks.rs"]

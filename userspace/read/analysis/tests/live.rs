@@ -1,8 +1,8 @@
 //! What `top` is told of a running trace.
 
 use rocprof_bpf_analysis::live::{Live, Snapshot};
-use rocprof_bpf_model::{Ending, GapReason, label};
-use stream_builder::{MS, SECOND, Stream};
+use rocprof_bpf_model::{Ending, GapReason, OperatorId, OperatorWork, label};
+use stream_builder::{MS, SECOND, Stream, operator};
 
 fn snapshot(live: &mut Live, stream: &mut Stream, now: u64) -> Snapshot {
     let (events, status) = stream.until(now);
@@ -83,4 +83,37 @@ fn a_kernel_at_the_end_of_a_long_queue_has_not_run_since_it_was_submitted() {
     stream.kernel(job, gpu, "first", 0..100 * MS);
     stream.kernel(job, gpu, "second", 700 * MS..800 * MS);
     assert_eq!(snapshot(&mut Live::default(), &mut stream, 1500 * MS).gpus[0].busy, Some(0.4));
+}
+
+#[test]
+fn a_window_of_operators_gives_the_flops_of_later_kernels_too() {
+    let mut stream = Stream::on("node");
+    let gpu = stream.gpu_of("AMD Instinct MI300X");
+    let job = stream.process("job", 1, &[]);
+    let product = operator("aten::mm", "head", &[&[1000, 1000], &[1000, 1000]]);
+    stream.operates(job, gpu, &product, "gemm", 0, 0..MS);
+    let mut live = Live::default();
+    let mut after_window = |stream: &mut Stream, now, unexplained_ns| {
+        let (events, mut status) = stream.until(now);
+        events.iter().for_each(|event| live.observe(event));
+        let calls = [(OperatorId(0), 100)].into_iter().collect();
+        status.operator_work.push(OperatorWork {
+            process: job.process,
+            gpu,
+            kernel_ns: MS,
+            unexplained_ns,
+            calls,
+        });
+        live.status(&status).processes.remove(0)
+    };
+    after_window(&mut stream, SECOND, 0);
+
+    // A millisecond of kernels is 200 GFLOP, and this GPU's peak is 1307.4 TFLOP/s.
+    stream.kernel(job, gpu, "gemm", SECOND..1500 * MS);
+    let row = after_window(&mut stream, 2 * SECOND, 0);
+    assert_eq!((row.model_flops_per_second.unwrap() / 1e12).round(), 100.0);
+    assert_eq!((row.model_flops_utilization.unwrap() * 1e4).round(), 765.0);
+
+    stream.kernel(job, gpu, "gemm", 2 * SECOND..2500 * MS);
+    assert_eq!(after_window(&mut stream, 3 * SECOND, MS).model_flops_per_second, None);
 }
