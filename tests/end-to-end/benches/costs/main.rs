@@ -9,6 +9,7 @@ mod fleet;
 mod import;
 mod lifetime;
 mod llama;
+mod operators;
 mod planted;
 mod resources;
 mod samples;
@@ -19,9 +20,10 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 18] = [
     ("calls", calls::run),
     ("launches", dispatches::launches),
+    ("operators", operators::run),
     ("llama", llama::run),
     ("cpu", cpu::run),
     ("dispatches", dispatches::run),
