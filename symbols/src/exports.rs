@@ -83,8 +83,11 @@ fn first_name(mangled: &str) -> Option<&str> {
 }
 
 /// `hipExtModuleLaunchKernel` and its twin are exported under their C++ names. So is all of
-/// rocSHMEM, of which only the calls on a stream are traced.
+/// rocSHMEM, of which only the calls on a stream are traced. PyTorch's keep their whole symbols.
 fn plain_name(symbol: &str) -> Option<&str> {
+    if symbol.starts_with("_ZN3c10") {
+        return Some(symbol);
+    }
     if let Some(mangled) = symbol.strip_prefix("_ZN8rocshmem") {
         return first_name(mangled).filter(|name| name.ends_with("_on_stream"));
     }

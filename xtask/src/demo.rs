@@ -1,4 +1,4 @@
-//! Traces llama.cpp host-wide on the simulated device, and shows the report.
+//! Traces a real job on the simulated device, and shows the report.
 
 use std::{
     io::{BufRead, BufReader},
@@ -10,10 +10,18 @@ use anyhow::{Context, Result, ensure};
 use testbed::{applications::LLAMA_ROCM, paths, playground};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{installer, setup};
+use crate::{beside::beside, installer, pytorchs, setup};
 
 const FOLDER: &str = "target/demo";
 const JOB: [&str; 10] = ["-m", "model.gguf", "-t", "1", "-p", "0", "-n", "100", "-r", "5"];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Job {
+    /// llama.cpp generates text, and is traced host-wide
+    Llama,
+    /// A transformer trains under PyTorch
+    Pytorch,
+}
 
 fn set_up(sh: &Shell) -> Result<()> {
     setup::rocm_runtime(sh, LLAMA_ROCM)?;
@@ -48,13 +56,13 @@ fn trace_the_host(sh: &Shell, product: &Path, job: Cmd<'_>) -> Result<()> {
     Ok(outcome?)
 }
 
-pub fn run(sh: &Shell) -> Result<()> {
+fn llama(sh: &Shell) -> Result<()> {
     println!(
         "This installs four Debian packages through sudo (libdrm-dev, libhsa-runtime-dev, patchelf \
          and python3-venv), unpacks ROCm 6.4 and llama.cpp into .tools, and builds rocprof-bpf. \
          The first run takes about five minutes on two cores."
     );
-    crate::beside::beside(|| compile(sh), set_up)?;
+    beside(|| compile(sh), set_up)?;
     let product = paths::product_in("debug");
     let folder = paths::root().join(FOLDER);
     let on_device = playground::write(&folder, &product)?;
@@ -73,4 +81,36 @@ pub fn run(sh: &Shell) -> Result<()> {
         folder.display()
     );
     Ok(())
+}
+
+fn pytorch(sh: &Shell) -> Result<()> {
+    println!(
+        "This installs Debian's hipcc and four smaller packages through sudo, unpacks ROCm 6.4 and \
+         PyTorch into .tools, and builds rocprof-bpf."
+    );
+    beside(|| compile(sh), pytorchs::set_up)?;
+    let product = paths::product_in("debug");
+    let folder = paths::root().join(FOLDER).join("pytorch");
+    let on_device = playground::write_for_pytorch(&folder, &product)?;
+
+    let _inside = sh.push_dir(&folder);
+    let _cache = sh.push_env("ROCPROF_BPF_CACHE_DIR", folder.join("shim"));
+    cmd!(sh, "{product} -f rpb -o train -- bin/python job.py train llama 30")
+        .envs(on_device)
+        .ignore_stdout()
+        .run()?;
+    cmd!(sh, "{product} report train_results.rpb --step 2.. --html train.html").quiet().run()?;
+    println!(
+        "\nThe same report as a page, with a timeline: file://{}/train.html\n\
+         To run the job yourself, go to {FOLDER}/pytorch and source `activate`.",
+        folder.display()
+    );
+    Ok(())
+}
+
+pub fn run(sh: &Shell, job: Job) -> Result<()> {
+    match job {
+        Job::Llama => llama(sh),
+        Job::Pytorch => pytorch(sh),
+    }
 }

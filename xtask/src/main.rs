@@ -30,8 +30,11 @@ use xshell::{Shell, cmd};
 enum Chore {
     /// Build target/release/rocprof-bpf
     Build,
-    /// Trace llama.cpp on the simulated device, print the report, and set up the walk-through
-    Demo,
+    /// Trace a job on the simulated device, print the report, and set up the walk-through
+    Demo {
+        #[arg(default_value = "llama")]
+        job: demo::Job,
+    },
     /// Run every lint and test
     Test {
         /// Skip the lints, and run only the tests whose names contain this
@@ -83,7 +86,7 @@ enum Chore {
     Package,
     /// Measure what tracing costs, beside other tracers
     Bench {
-        /// Only these: calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, soak, agent-soak [default: all but the soaks and import]
+        /// Only these: calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, operators, soak, agent-soak [default: all but the soaks and import]
         parts: Vec<String>,
         /// Another tool's HSA_TOOLS_LIB library, to measure beside the shim
         #[arg(long, value_name = "PATH")]
@@ -143,7 +146,7 @@ fn main() -> Result<()> {
     sh.change_dir(paths::root());
     match Chore::parse() {
         Chore::Build => build(&sh),
-        Chore::Demo => demo::run(&sh),
+        Chore::Demo { job } => demo::run(&sh, job),
         Chore::Test { filter } => test::run(&sh, filter.as_deref()),
         Chore::TestHardware { simulated, names } => hardware::run(&sh, simulated, &names),
         Chore::BuildWorkloads => hardware::build_workloads(),

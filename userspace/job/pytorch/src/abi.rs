@@ -44,7 +44,6 @@ pub struct TensorLayout {
     pub element: u64,
     /// Of the byte with `sizes_strides_policy_`.
     pub policy: u64,
-    pub dispatch_keys: u64,
 }
 
 impl TensorLayout {
@@ -52,10 +51,10 @@ impl TensorLayout {
     fn of_size(bytes: u64) -> Option<Self> {
         match bytes {
             184 => {
-                Some(Self { sizes_and_strides: 64, element: 168, policy: 174, dispatch_keys: 176 })
+                Some(Self { sizes_and_strides: 64, element: 168, policy: 174 })
             }
             176 => {
-                Some(Self { sizes_and_strides: 56, element: 160, policy: 166, dispatch_keys: 168 })
+                Some(Self { sizes_and_strides: 56, element: 160, policy: 166 })
             }
             _ => None,
         }
@@ -101,6 +100,8 @@ pub struct PyTorch {
     pub(crate) functions: Functions,
     pub(crate) calls: CallLayout,
     pub(crate) tensors: TensorLayout,
+    /// The address of the one `c10::TensorImpl` that every undefined tensor points to.
+    pub(crate) undefined_tensor: u64,
     /// Among the tags of `c10::IValue`.
     pub(crate) bool_tag: u32,
     pub(crate) python: Option<Python>,
@@ -180,6 +181,7 @@ impl PyTorch {
             functions: Functions::find(find).ok_or(refusal)?,
             calls: call_layout(find).ok_or(refusal)?,
             tensors: TensorLayout::of_size(undefined_tensor.bytes).ok_or(refusal)?,
+            undefined_tensor: undefined_tensor.address,
             bool_tag: if minor < 9 { 9 } else { 10 },
             python: Python::recognize(find, &mut state),
             state,

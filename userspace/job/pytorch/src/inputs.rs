@@ -47,8 +47,7 @@ impl<F: FnMut(u64)> Describer<'_, F> {
     fn tensor(&mut self, tensor: u64, wants_strides: bool) {
         let memory = self.call.memory;
         let layout = self.call.pytorch.tensors;
-        let is_defined = tensor != 0 && memory.at::<u64>(tensor + layout.dispatch_keys) != 0;
-        if !is_defined {
+        if tensor == 0 || tensor == self.call.pytorch.undefined_tensor {
             return self.head(input::OTHER, 0, 0);
         }
         let element = memory.at(tensor + layout.element);
