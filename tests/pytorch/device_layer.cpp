@@ -15,8 +15,8 @@
 
 namespace {
 
-// Nothing else uses this key, and it comes after autograd's and just before the CPU's.
-constexpr auto KEY = c10::DispatchKey::CustomRNGKeyId;
+// PyTorch has no kernel for this key, so every operator goes on to the kernel that it would have had.
+constexpr auto KEY = c10::DispatchKey::TESTING_ONLY_GenericMode;
 constexpr size_t SEGMENT_BYTES = 20 << 20;
 
 // A loader's workers leave the GPU alone.
@@ -66,8 +66,8 @@ void launch(const std::string &name, c10::ArrayRef<c10::IValue> inputs) {
 }
 
 void on_operator(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
-    const c10::DispatchKeySet rest = keys.remove(KEY);
-    const bool is_on_cpu = rest.highestPriorityTypeId() == c10::DispatchKey::CPU;
+    const c10::DispatchKeySet rest = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, KEY);
+    const bool is_on_cpu = rest.highestBackendKey() == c10::BackendComponent::CPUBit && !rest.has(c10::DispatchKey::Python);
     if (is_forked || is_in_kernel || !is_on_cpu || !computes(op)) {
         return op.redispatchBoxed(rest, stack);
     }
@@ -131,7 +131,7 @@ class Allocator final : public c10::Allocator {
 
 } // namespace
 
-TORCH_LIBRARY_IMPL(_, CustomRNGKeyId, library) {
+TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
     library.fallback(torch::CppFunction::makeFromBoxedFunction<on_operator>());
     pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
 }

@@ -16,9 +16,8 @@ pub fn run(_: &Stage, table: &mut Table) {
     let launched = Bursts::start(&mut stage.launcher("-f rpb -o launched", &script, ""));
     let mut jobs = [with_shim(), with_shim(), launched, with_shim(), with_shim()];
     let [untraced, profiled, launched, attached, left] = [0, 1, 2, 3, 4];
-    let attach = |job: &Bursts, name| {
-        stage.start_tracing(&format!("--pid {} -f rpb -o {name}", job.pid()))
-    };
+    let attach =
+        |job: &Bursts, name| stage.start_tracing(&format!("--pid {} -f rpb -o {name}", job.pid()));
     let tracer = attach(&jobs[attached], "attached");
     let visit = attach(&jobs[left], "left");
     jobs[left].nanoseconds("plain", BURST);
@@ -56,7 +55,9 @@ pub fn run(_: &Stage, table: &mut Table) {
     tracer.interrupt();
     drop(jobs);
     for (name, bursts) in [("launched", 2 * (ROUNDS + 1)), ("attached", ROUNDS + 1), ("left", 1)] {
-        let count = format!("SELECT count(*) / {BURST} FROM operators WHERE name = 'aten::add_' AND module = '0'");
+        let count = format!(
+            "SELECT count(*) / {BURST} FROM operators WHERE name = 'aten::add_' AND module = '0'"
+        );
         assert_eq!(stage.rows(&format!("{name}_results.rpb"), &count)[0][0], bursts, "{name}");
     }
 }

@@ -50,12 +50,8 @@ impl TensorLayout {
     /// `bytes` is the size of the structure, which lost a word in 2.13.
     fn of_size(bytes: u64) -> Option<Self> {
         match bytes {
-            184 => {
-                Some(Self { sizes_and_strides: 64, element: 168, policy: 174 })
-            }
-            176 => {
-                Some(Self { sizes_and_strides: 56, element: 160, policy: 166 })
-            }
+            184 => Some(Self { sizes_and_strides: 64, element: 168, policy: 174 }),
+            176 => Some(Self { sizes_and_strides: 56, element: 160, policy: 166 }),
             _ => None,
         }
     }

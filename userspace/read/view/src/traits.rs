@@ -38,10 +38,7 @@ pub struct OperatorTraits {
 
 impl OperatorTraits {
     pub(crate) fn of(operator: &Operator, parent: Option<&Self>, module_number: u32) -> Self {
-        // An operator may call another form of itself, and the product must be counted once.
-        let outer_flops = parent.and_then(|parent| parent.cost.as_ref()?.flops);
-        let is_counted = |cost: &Cost| cost.flops.is_some() && cost.flops == outer_flops;
-        let cost = Cost::of(operator).filter(|cost| !is_counted(cost));
+        let cost = Cost::of(operator);
         let has_flops = cost.as_ref().is_some_and(|cost| cost.flops.is_some());
         let outer = parent.filter(|parent| parent.is_within_matrices && !has_flops);
         Self {

@@ -44,10 +44,9 @@ fn a_fault_names_the_operator_and_module_of_its_kernel() {
         Running::start(&mut pytorch::launcher(&stage, "-f rpb -o job", "faults plain 1")).finish();
     assert!(run.stderr.contains("in layers.1.norm2"), "{}", run.stderr);
     let crash = &stage.answer("crash job_results.rpb")["crashes"][0];
-    // That is how the main release carries out a layer norm on the CPU.
     assert_eq!(
         place(&crash["running"][0]),
-        json!(["aten::native_batch_norm", "layers.1.norm2"]),
+        json!(["aten::native_layer_norm", "layers.1.norm2"]),
         "{crash:#}"
     );
 }

@@ -131,7 +131,8 @@ impl ProcessTrace {
         let operators = &self.timeline.operators;
         let counts = &mut self.timeline.shortfalls.counts;
         let Some(capture) = self.captures.of_graph(call.word(0)?) else {
-            let has_operators = operators.since.is_some() && !output.operators.is_only_counted;
+            let are_recorded = operators.since.is_some() || operators.are_awaited;
+            let has_operators = are_recorded && !output.operators.is_only_counted;
             counts.unknown_replays += u64::from(has_operators || call.stack.is_some());
             return None;
         };
