@@ -68,6 +68,8 @@ pub mod wrapper_flag {
     pub const HAS_STACK: u8 = 1 << 2;
     /// Some argument is read through its pointer at the return.
     pub const HAS_POINTEES: u8 = 1 << 3;
+    /// It is a report of PyTorch's allocator, which a fork that never uses the GPU makes too.
+    pub const IS_PYTORCHS: u8 = 1 << 4;
 }
 
 /// A function to wrap.

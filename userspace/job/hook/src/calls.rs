@@ -15,6 +15,7 @@ use rocprof_bpf_records::{
 };
 
 use crate::{
+    memory,
     readable::{self, InUse},
     stacks,
     system::{PAGE_BYTES, address_of, now},
@@ -192,9 +193,12 @@ fn flags_of_new_call(thread: &Thread, spec: &FunctionSpec) -> Option<u8> {
 /// Says whether [`leave`] is to be called.
 #[inline(always)]
 pub fn enter(frame: &mut Frame, wrapper: &Wrapper) -> bool {
+    let has = |flag| wrapper.flags & flag != 0;
+    if has(wrapper_flag::IS_PYTORCHS) && memory::if_shared().is_none() {
+        return false;
+    }
     let Some(mut thread) = Thread::entering() else { return false };
     let spec = &wrapper.spec;
-    let has = |flag| wrapper.flags & flag != 0;
     if innermost(thread.state).is_some_and(|open| open.stack_pointer <= frame.stack_pointer()) {
         close_below(&mut thread, frame.stack_pointer() + 1);
     }

@@ -21,9 +21,9 @@ fn assert_is_as_profiled(stage: &Stage) {
     assert_eq!(stage.rows("job_results.rpb", &backward), json!([[flops, layer, "forward"]]));
     let report = stage.answer("report job_results.rpb");
     assert!(
-        report["busy"]["utilization"]["flops_per_second"].as_f64() > Some(0.0),
+        report["utilization"]["flops_per_second"].as_f64() > Some(0.0),
         "{}",
-        report["busy"]
+        report["utilization"]
     );
 }
 
@@ -86,7 +86,7 @@ fn torch_compile_compiles_the_same_and_its_regions_keep_their_names() {
     let [untraced, traced] =
         jobs.map(|mut it| Running::start(&mut it)).map(|it| it.finish().succeeded().stdout);
     assert!(untraced.contains("def forward") && untraced == traced, "{untraced}\n{traced}");
-    let regions = "SELECT count(*) >= 3 FROM regions WHERE name LIKE 'Torch-Compiled Region%' OR extdata LIKE '%Torch-Compiled Region%'";
+    let regions = "SELECT count(*) >= 3 FROM operators WHERE name LIKE 'Torch-Compiled Region%'";
     assert_eq!(stage.rows("job_results.rpb", regions), json!([[1]]));
 }
 

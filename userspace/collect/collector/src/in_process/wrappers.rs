@@ -2,6 +2,7 @@
 
 use std::{io, os::unix::fs::MetadataExt};
 
+use rocprof_bpf_model::Domain;
 use rocprof_bpf_records::in_process::{Wrapper, wrapper_flag};
 use rocprof_bpf_symbols::{
     elf::Elf,
@@ -31,6 +32,7 @@ fn plan(elf: &Elf, library: &Library, functions: &mut Functions) -> io::Result<V
         let Some(function) = functions.select(library, function)? else { continue };
         let flags = [
             (!function.has_duration(), wrapper_flag::ENTRY_ONLY),
+            (function.definition.domain == Domain::Operator, wrapper_flag::IS_PYTORCHS),
             (function.takes_text(), wrapper_flag::TAKES_TEXT),
             (records_stacks && function.has_stack(), wrapper_flag::HAS_STACK),
             (
