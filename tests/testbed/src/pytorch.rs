@@ -45,7 +45,8 @@ pub fn compiler_flags(prefix: &Path) -> Result<Vec<String>> {
     let includes = [package(prefix)?, prefix.into()]
         .map(|folder| format!("-isystem{}/include", folder.display()));
     let library = std::fs::read(package(prefix)?.join("lib/libc10.so"))?;
-    let has_new_strings = library.windows(7).any(|bytes| bytes == b"__cxx11");
+    let constructor = b"ErrorC2ENS_14SourceLocationENSt7__cxx11";
+    let has_new_strings = library.windows(constructor.len()).any(|bytes| bytes == constructor);
     let own = [
         format!("-I{}", programs::stand_in_sources().display()),
         format!("-D_GLIBCXX_USE_CXX11_ABI={}", u8::from(has_new_strings)),
@@ -80,6 +81,8 @@ pub fn interpreter(prefix: &Path) -> Result<Application> {
         variables: vec![
             ("TORCH_DEVICE_LAYER", device_layer(prefix)?),
             ("ROCBLAS_TENSILE_LIBPATH", applications::rocblas_kernels(&PYTORCH_ROCM.libraries())?),
+            // The oldest releases need an executable stack, which this ROCm's glibc no longer makes.
+            ("GLIBC_TUNABLES", "glibc.rtld.execstack=2".into()),
             // An ordinary user of the tests has no name and no home.
             ("TORCHINDUCTOR_CACHE_DIR", "inductor".into()),
             ("USER", "tester".into()),
