@@ -4,7 +4,10 @@ import ctypes
 import os
 from collections.abc import Callable
 
-import torch
+# ROCm's C++ library must be the first. Some wheels of PyTorch would load the system's older one.
+ctypes.CDLL("libstdc++.so.6")
+
+import torch  # noqa: E402
 
 torch.set_num_threads(1)
 layer = ctypes.CDLL(os.environ["TORCH_DEVICE_LAYER"])

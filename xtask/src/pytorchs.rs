@@ -30,8 +30,8 @@ const OTHER_RELEASES: [(&str, &str, Source); 13] = [
     ("2.9", "3.12", Source::Conda),
     ("2.10", "3.14", Source::Conda),
     ("2.11", "3.12", Source::Wheel),
-    ("2.12", "3.13", Source::Conda),
-    ("2.13", "3.14", Source::Conda),
+    ("2.12", "3.11", Source::Conda),
+    ("2.13", "3.12", Source::Conda),
     ("2.15", "3.13", Source::Wheel),
     ("2.16", "3.12", Source::Wheel),
 ];

@@ -37,6 +37,8 @@ fn too_old_a_release_is_left_alone_and_its_operators_are_named_from_stacks() {
         .succeeded();
     let gap = GapReason::Operators(OperatorGap::UnknownPyTorch { version: None });
     assert_eq!(stage.recording("job").gaps, [gap]);
-    let gemms = "SELECT DISTINCT operator FROM operator_work WHERE name LIKE 'Cijk%' ORDER BY 1";
-    assert_eq!(stage.rows("job_results.rpb", gemms), json!([["aten::addmm"], ["aten::mm"]]));
+    // A GEMM keeps its BLAS call, which also tells its sizes.
+    let named = "SELECT DISTINCT operator FROM operator_work WHERE name LIKE 'Cijk%' OR operator LIKE '%embedding%' ORDER BY 1";
+    let expected = [["aten::embedding_dense_backward"], ["rocblas_sgemm_strided_batched"]];
+    assert_eq!(stage.rows("job_results.rpb", named), json!(expected));
 }
