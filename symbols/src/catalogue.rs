@@ -105,12 +105,17 @@ impl Signature {
             FUNCTIONS
                 .get(&function.starts_with("hipblas").then(|| function.replace("_v2", ""))?[..])
         });
-        let signature = row.and_then(|row| Self::parse(row)).unwrap_or_else(|| {
+        let mut signature = row.and_then(|row| Self::parse(row)).unwrap_or_else(|| {
             let name = function.to_lowercase();
             let calls_back =
                 ["iterate", "callback", "hostfunc"].iter().any(|word| name.contains(word));
             Self { calls_back, ..Self::default() }
         });
+        // The unique id is passed on the stack. Its first word is a secret, and its second is where
+        // the ranks meet, which tells one communicator from another.
+        if ["ncclCommInitRank", "ncclCommInitRankConfig"].contains(&function) {
+            signature.add_parameter("root_address:address@7");
+        }
         let action = Action::of(function, signature.launches, signature.is_chatty, |names| {
             signature.word_of(names)
         });

@@ -97,13 +97,18 @@ static void fail(struct queue *queue, uint64_t address) {
     }
 }
 
+static bool is_released(const struct running_kernel *kernel, uint64_t now) {
+    return kernel->meetings ? collective_is_over(kernel->meetings, now)
+                            : *(volatile uint64_t *)kernel->total == JOB_RELEASED;
+}
+
 static bool finish_kernels(struct queue *queue, uint64_t now) {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < queue->running_count; i++) {
         sampling_see(queue, &queue->running[i], now);
         struct running_kernel kernel = queue->running[i];
-        if (kernel.end_ns > JOB_UNTIL_RELEASED &&
-            *(volatile uint64_t *)kernel.total == JOB_RELEASED) {
+        if (kernel.end_ns > JOB_UNTIL_RELEASED && is_released(&kernel, now)) {
+            free(kernel.meetings);
             kernel.end_ns = now_ns();
             now = kernel.end_ns;
         }
@@ -166,7 +171,10 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
     queue->has_dispatched = true;
     gpu_claim();
     uint64_t now = now_ns();
-    if (job.duration_ns == JOB_UNTIL_RELEASED) {
+    struct meetings *meetings = collective_begin(name, packet->kernarg_address);
+    if (meetings) {
+        job.duration_ns = JOB_UNTIL_RELEASED;
+    } else if (job.duration_ns == JOB_UNTIL_RELEASED) {
         *(uint64_t *)host_address((uint64_t)job.total) = JOB_BEGUN;
     } else {
         job.duration_ns = state_at_clock(queue->gpu, job.duration_ns * slowdown);
@@ -184,6 +192,7 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
         .index = queue->next_index,
         .slot = queue->next_index % (queue->ring_bytes / PACKET_BYTES),
         .total = job.total ? host_address((uint64_t)job.total) : NULL,
+        .meetings = meetings,
         .bad_address = faults ? (uint64_t)job.total : 0,
         .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
         .workgroup = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},

@@ -77,6 +77,8 @@ struct running_kernel {
     uint64_t start_ns, end_ns, signal, tag;
     uint64_t entry, index, slot, last_sample_ns;
     uint64_t *total;
+    // Of a kernel of RCCL's, which has no end until its peers have come.
+    struct meetings *meetings;
     // What it will fault on, or zero.
     uint64_t bad_address;
     const char *name;
@@ -148,6 +150,10 @@ bool late_writes_hide(const struct queue *queue, uint64_t offset);
 
 // blit.c: if this is a kernel that copies, does its work and returns the bytes.
 uint64_t blit_run(const char *name, const void *arguments, uint32_t work_items);
+
+// collectives.c: null for a kernel that is not RCCL's. The caller frees it.
+struct meetings *collective_begin(const char *name, const void *kernel_arguments);
+bool collective_is_over(struct meetings *meetings, uint64_t now);
 
 // pm4.c: runs the commands that a vendor's packet points at.
 void pm4_run(const struct queue *queue, const uint32_t *packet);

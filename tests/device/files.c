@@ -78,6 +78,12 @@ EXPORT DIR *opendir(const char *path) {
     return REAL(opendir)(redirect(path, buffer));
 }
 
+// RCCL looks at the topology's files so before it opens them.
+EXPORT int stat(const char *restrict path, struct stat *restrict status) {
+    char buffer[PATH_MAX];
+    return (int)syscall(SYS_newfstatat, AT_FDCWD, redirect(path, buffer), status, 0);
+}
+
 // Debian's rocminfo asks lsmod whether the driver is loaded.
 EXPORT FILE *popen(const char *command, const char *modes) {
     bool asks_for_driver = strcmp(command, "lsmod | grep amdgpu") == 0;

@@ -1,5 +1,6 @@
 """job.py TASK MODEL NUMBER: things that a PyTorch job does. Each task is a function here."""
 
+import os
 import select
 import sys
 import threading
@@ -93,6 +94,8 @@ def compiled(model: nn.Module, steps: int) -> None:
 
 def distributed(model: nn.Module, steps: int) -> None:
     torch.distributed.init_process_group("gloo")
+    if os.environ.get("SLEEPY_RANK") == os.environ["RANK"]:
+        model.register_forward_pre_hook(lambda *_: time.sleep(0.05))
     train(nn.parallel.DistributedDataParallel(model), steps)
     torch.distributed.destroy_process_group()
 

@@ -1,13 +1,9 @@
-// The rocJPEG, rocDecode and RCCL functions that the stand-ins export, with the real libraries'
+// The rocJPEG and rocDecode functions that the stand-ins export, with the real libraries'
 // ABI. Enums are ints here, and handles and structures are void pointers.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-
-struct unique_id {
-    char bytes[128];
-};
 
 extern "C" {
 int rocJpegCreate(int backend, int device, void **decoder);
@@ -23,9 +19,4 @@ int rocJpegDecodeBatched(void *decoder, void **streams, int count, const void *p
 const char *rocJpegGetErrorName(int status);
 
 int rocDecDecodeFrame(void *decoder, void *picture);
-
-int ncclGetUniqueId(unique_id *id);
-int ncclCommInitRank(void **communicator, int ranks, unique_id id, int rank);
-int ncclAllReduce(const void *input, void *output, size_t count, int datatype, int operation,
-                  void *communicator, void *stream);
 }

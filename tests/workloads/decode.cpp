@@ -1,5 +1,5 @@
-// decode [more]: decodes one JPEG. With an argument, also a batch, a video frame and a collective.
-// Links: rocjpeg rocdecode rccl
+// decode [more]: decodes one JPEG. With an argument, also a batch and a video frame.
+// Links: rocjpeg rocdecode
 #include "media.h"
 #include "workload.h"
 
@@ -25,10 +25,6 @@ int main(int argc, char ** /*argv*/) {
         CHECK(rocJpegDecodeBatched(decoder, batch.data(), batch.size(), nullptr, nullptr));
         puts(rocJpegGetErrorName(rocJpegStreamParse(file.data(), 1, stream)));
         CHECK(rocDecDecodeFrame(nullptr, nullptr));
-        void *communicator = nullptr;
-        const int float32 = 7;
-        CHECK(ncclCommInitRank(&communicator, 1, {}, 0));
-        CHECK(ncclAllReduce(nullptr, nullptr, 1000, float32, 0, communicator, nullptr));
     }
     CHECK(rocJpegStreamDestroy(stream));
     CHECK(rocJpegDestroy(decoder));

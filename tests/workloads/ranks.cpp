@@ -1,10 +1,26 @@
-// ranks RANK RANKS STEPS [ABSENT_FROM]: each step is a kernel of 2 ms, a copy and an all-reduce.
-// From step ABSENT_FROM on, this rank waits for a line of input and joins no all-reduce.
+// ranks RANK RANKS STEPS [FROM [COUNT]]: each step is a copy, a kernel of 2 ms or more, and an
+// all-reduce through the real RCCL. A job of one rank has a short kernel in place of that.
+// From step FROM on, this rank reduces COUNT elements and not 1,000. With no COUNT, it stays away.
 // Links: rccl
 #include "kernels.h"
-#include "media.h"
 
 #include <sys/epoll.h>
+#include <unistd.h>
+
+struct unique_id {
+    char bytes[128];
+};
+
+extern "C" {
+int ncclGetUniqueId(unique_id *id);
+int ncclCommInitRank(void **communicator, int ranks, unique_id id, int rank);
+int ncclAllReduce(const void *input, void *output, size_t count, int datatype, int operation,
+                  void *communicator, void *stream);
+}
+
+constexpr int FLOAT32 = 7;
+
+__global__ void ring_of_one(job work) { run(work); }
 
 // Unlike most ways to wait, this one fails if the thread is stopped and continued.
 static int stay_away() {
@@ -18,28 +34,59 @@ static int stay_away() {
     return epoll_wait(watch, &input, 1, -1) == 1 && room != nullptr ? 0 : 1;
 }
 
+// The ranks meet through the file `id` of their working folder.
+static void *join(int rank, int ranks) {
+    unique_id id{};
+    if (rank == 0) {
+        CHECK(ncclGetUniqueId(&id));
+        FILE *file = fopen("id.partial", "we");
+        CHECK(fwrite(&id, sizeof id, 1, file) != 1 || fclose(file) != 0);
+        CHECK(rename("id.partial", "id"));
+    }
+    while (access("id", R_OK) != 0) {
+        usleep(10000);
+    }
+    FILE *file = fopen("id", "re");
+    CHECK(fread(&id, sizeof id, 1, file) != 1 || fclose(file) != 0);
+    void *communicator = nullptr;
+    CHECK(ncclCommInitRank(&communicator, ranks, id, rank));
+    return communicator;
+}
+
+static void reduce(void *data, uint64_t count, void *communicator) {
+    if (communicator == nullptr) {
+        ring_of_one<<<1, 1>>>(job_of(10000, 1, nullptr));
+    } else {
+        CHECK(ncclAllReduce(data, data, count, FLOAT32, 0, communicator, nullptr));
+    }
+    CHECK(hipDeviceSynchronize());
+}
+
 int main(int argc, char **argv) {
     const int rank = static_cast<int>(number_argument(argc, argv, 1, 0));
     const int ranks = static_cast<int>(number_argument(argc, argv, 2, 1));
     const size_t bytes = 1 << 20;
-    const int float32 = 7;
-    void *communicator = nullptr;
     void *input = nullptr;
     void *device = nullptr;
+    CHECK(hipSetDevice(rank));
     CHECK(hipHostMalloc(&input, bytes));
+    void *communicator = ranks > 1 ? join(rank, ranks) : nullptr;
     model::softmax<<<1, 1>>>(job_of(1000, 1, nullptr), 1.0F);
-    CHECK(hipDeviceSynchronize());
+    reduce(input, 1000, communicator);
     pause_at("ready");
     CHECK(hipMalloc(&device, 64 * bytes));
-    CHECK(ncclCommInitRank(&communicator, ranks, {}, rank));
     for (uint64_t step = 0; step < number_argument(argc, argv, 3, 10); step++) {
         CHECK(hipMemcpyAsync(device, input, bytes, hipMemcpyHostToDevice, nullptr));
-        model::gemm<float, 32><<<1, 1>>>(job_of(2000000, 2, nullptr));
+        // Steps of one length could be matched with their neighbours in another recording.
+        const uint64_t longer_ns = ranks > 1 ? step * 500000 : 0;
+        model::gemm<float, 32><<<1, 1>>>(job_of(2000000 + longer_ns, 2, nullptr));
         CHECK(hipDeviceSynchronize());
-        if (step >= number_argument(argc, argv, 4, UINT64_MAX)) {
+        const bool is_odd = step >= number_argument(argc, argv, 4, UINT64_MAX);
+        const uint64_t count = is_odd ? number_argument(argc, argv, 5, 0) : 1000;
+        if (count == 0) {
             return stay_away();
         }
-        CHECK(ncclAllReduce(device, device, 1000, float32, 0, communicator, nullptr));
+        reduce(device, count, communicator);
     }
     CHECK(hipSetDevice(99) == hipSuccess);
     pause_at("done");

@@ -58,7 +58,7 @@ enum Chore {
         /// Run the end-to-end tests whose names contain one of these instead
         names: Vec<String>,
     },
-    /// Test with Podman, Docker, a ClickHouse cluster, RCCL, torchrun, mpirun and the first release
+    /// Test with Podman, Docker, a ClickHouse cluster, torchrun, mpirun and the first release
     TestSurroundings {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
@@ -86,7 +86,7 @@ enum Chore {
     Package,
     /// Measure what tracing costs, beside other tracers
     Bench {
-        /// Only these: calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, operators, soak, agent-soak [default: all but the soaks and import]
+        /// Only these: calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, operators, faults, scale, soak, agent-soak [default: all but the soaks and import]
         parts: Vec<String>,
         /// Another tool's HSA_TOOLS_LIB library, to measure beside the shim
         #[arg(long, value_name = "PATH")]

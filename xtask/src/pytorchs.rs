@@ -69,7 +69,10 @@ pub fn set_up(sh: &Shell) -> Result<()> {
     setup::rocm(sh, pytorch::PYTORCH_ROCM)?;
     let prefix = set_up_release(sh, MAIN_RELEASE, "3.13", Source::Conda)?;
     pip(sh, &prefix, TRANSFORMERS)?;
-    pytorch::prepare(&prefix, &format!("{MODULES}, transformers.models.llama.modeling_llama"))
+    pytorch::prepare(
+        &prefix,
+        &format!("{MODULES}, torch.distributed.run, transformers.models.llama.modeling_llama"),
+    )
 }
 
 /// With no `chosen` releases, all. Each is removed once it has passed.

@@ -141,7 +141,12 @@ pub fn rocm_runtime(sh: &Shell, rocm: Rocm) -> Result<()> {
         Rocm::V7_2 => {
             let packages = Packages {
                 suites: debian_suites::NEWEST,
-                with_dependencies: &["libamdhip64-7", "libhsa-amd-aqlprofile64-1", "libroctx64-4"],
+                with_dependencies: &[
+                    "libamdhip64-7",
+                    "libhsa-amd-aqlprofile64-1",
+                    "librccl1",
+                    "libroctx64-4",
+                ],
                 alone: &[
                     "libamdhip64-dev",
                     "libhipblas-common-dev",

@@ -49,7 +49,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
             "clang-19",
             "clang-tools-19",
             "default-jre-headless",
-            "iproute2",
             "libgpgme11",
             "libomp-19-dev",
             "libsubid4",
@@ -62,12 +61,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     let engines =
         ["conmon", "containerd", "docker.io", "golang-github-containers-common", "podman", "tini"];
     setup::unpack(sh, &paths::tools().join("engines"), &engines)?;
-    let rccl = Packages {
-        suites: debian_suites::NEWEST,
-        with_dependencies: &["librccl1"],
-        ..Packages::default()
-    };
-    debian_suites::unpack(sh, &paths::tools().join("rccl"), &rccl)?;
     cupy(sh)?;
     build_first_release(sh)?;
     let words =

@@ -31,7 +31,8 @@ fn prepare(sh: &Shell) -> Result<()> {
     ];
     setup::debian(
         sh,
-        &[&readers[..], &["runc", "gdb", "libfaketime", "sudo", "systemd", "tmux"]].concat(),
+        &[&readers[..], &["runc", "gdb", "iproute2", "libfaketime", "sudo", "systemd", "tmux"]]
+            .concat(),
     )?;
     setup::servers(sh)?;
     setup::conda(sh, &paths::tools().join("helm"), &["kubernetes-helm=4"])?;
@@ -48,10 +49,11 @@ fn prepare(sh: &Shell) -> Result<()> {
     }
     applications::prepare()?;
     pytorchs::set_up(sh)?;
+    testbed::pytorch::ranks(1)?;
     programs::for_mi300x("streams")?;
     // This compiles the modules that the most used reader imports.
     sh.cmd(paths::python()).args(["tests/readers/perfetto_ui.py", "--help"]).quiet().output()?;
-    for gpus in [Gpus::Mi60(1), Gpus::Mi60(2), Gpus::PartitionedMi300x] {
+    for gpus in [Gpus::Mi60(1), Gpus::Mi60(2), Gpus::Mi60(4), Gpus::PartitionedMi300x] {
         device::environment(Rocm::main(), gpus)?;
     }
     Ok(())

@@ -4,7 +4,7 @@
 //! - [`Running`]: a process that was started there, perhaps in a [`Container`] or under a [`CpuLimit`].
 //! - [`Bursts`]: a workload that does what it is told, and says how long it took.
 //! - [`Agent`] and [`servers`]: the program as it runs all day, and the systems that it talks to.
-//! - [`llama`] and [`pytorch`]: real applications.
+//! - [`llama`], [`pytorch`] and [`ranks`]: real applications.
 //! - `kernel_log`: each stage fails its test if the kernel warns about a probe.
 //! - [`Witness`]: a process that shows whether any probe is left.
 //! - [`readers`], [`Recording`] and [`device_log`]: what they leave behind.
@@ -17,6 +17,7 @@ pub mod device_log;
 mod kernel_log;
 pub mod llama;
 pub mod pytorch;
+pub mod ranks;
 pub mod readers;
 mod recording;
 mod running;

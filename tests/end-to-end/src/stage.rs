@@ -8,6 +8,7 @@ use std::{
 };
 
 use rocprof_bpf_collector::host::topology;
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tempfile::TempDir;
 use testbed::{Gpus, Rocm, applications::Application, device, paths, programs, python};
 
@@ -84,6 +85,16 @@ impl Stage {
         device::needs("simulated faults, events or sysfs files");
         self.has_state = true;
         testbed::write_gpu_state(&self.path("state")).unwrap();
+        self
+    }
+
+    /// Gives this thread and its children their own mounts, and a network with only a loopback: some
+    /// systems would listen on every address.
+    pub fn secluded(self) -> Self {
+        // SAFETY: the table of descriptors stays shared with the other threads.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET) }.unwrap();
+        let script = "mount --make-rprivate /; ip link set lo up";
+        Running::start(self.command("sh").args(["-ec", script])).finish().succeeded();
         self
     }
 
@@ -253,16 +264,34 @@ impl Stage {
         command
     }
 
-    /// A rank of Slurm job 77, named `rank<N>`, at its first pause. `rest` is for the workload.
-    pub fn start_rank(&self, rank: usize, rest: &str, slowdown: u32) -> Running {
+    fn rank(&self, rank: usize, rest: &str) -> Command {
         let link = self.path(format!("rank{rank}"));
         let _ = std::os::unix::fs::symlink(self.program("ranks"), &link);
         let mut command = self.workload_with_shim(&format!("{} {rank} {rest}", link.display()));
-        command.env("SLURM_JOB_ID", "77").env("RANK", rank.to_string());
-        if slowdown != 1 {
-            command.env("SIM_DEVICE_SLOWDOWN", slowdown.to_string());
-        }
-        Running::paused_at(&mut command, "ready")
+        command.env("SLURM_JOB_ID", "77").env("RANK", rank.to_string()).env("WORKLOAD_PAUSE", "1");
+        command
+    }
+
+    /// The only rank of Slurm job 77, named `rank0`, at its first pause.
+    pub fn start_rank(&self, steps: usize) -> Running {
+        Running::paused_at(&mut self.rank(0, &format!("1 {steps}")), "ready")
+    }
+
+    /// Several, on the real RCCL and a GPU each. Each has its steps and further arguments, and its GPU's slowdown.
+    pub fn start_ranks<const N: usize>(&mut self, ranks: [(&str, u32); N]) -> [Running; N] {
+        device::needs("four GPUs that it can slow down");
+        self.gpus = Gpus::Mi60(4);
+        let mut all = std::array::from_fn(|rank| {
+            let (rest, slowdown) = ranks[rank];
+            let mut command = self.rank(rank, &format!("{N} {rest}"));
+            Running::start(
+                command
+                    .envs(device::RCCL_VARIABLES)
+                    .env("SIM_DEVICE_SLOWDOWN", slowdown.to_string()),
+            )
+        });
+        all.iter_mut().for_each(|rank| rank.wait_for_stdout("ready"));
+        all
     }
 
     /// The program under test. It gets the device when it launches, to pass on, or for its sysfs files.

@@ -13,6 +13,15 @@ use crate::{
 /// Every habit that `SIM_DEVICE_HABITS` can give the device.
 pub const AWKWARD: &str = "doorbell,lagging,latched";
 
+/// What RCCL needs on the simulated device. Debian's has no code for an MI60, so that plays an MI100.
+pub const RCCL_VARIABLES: [(&str, &str); 4] = [
+    ("HSA_OVERRIDE_GFX_VERSION", "9.0.8"),
+    ("NCCL_SOCKET_IFNAME", "lo"),
+    ("NCCL_IB_DISABLE", "1"),
+    // Otherwise it would listen on a fixed port.
+    ("NCCL_RAS_ENABLE", "0"),
+];
+
 /// How a story that needs the simulator, or a program that is not there, begins its last words.
 pub const CANNOT_RUN: &str = "this story cannot run here: it needs ";
 

@@ -31,19 +31,52 @@ pub fn compiler_flags() -> Vec<String> {
     includes.chain(["-std=c++17", "-D__HIP_PLATFORM_AMD__"].map(String::from)).collect()
 }
 
-fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
-    let is_real = device::Kind::chosen() == device::Kind::Real;
-    compile_for((!is_real).then_some("gfx906"), source, object, mode)
+/// A line `// Links: a b` names a source's stand-ins, or the real `roctx64` or `rccl`.
+fn links_of(source: &Path) -> Result<Vec<String>> {
+    let text = std::fs::read_to_string(source)
+        .with_context(|| format!("there is no {}", source.display()))?;
+    let links = text.lines().filter_map(|line| line.strip_prefix("// Links: "));
+    Ok(links.flat_map(str::split_whitespace).map(String::from).collect())
 }
 
-/// With no `gpu`, for those that the machine has.
-fn compile_for(gpu: Option<&str>, source: &Path, object: &Path, mode: &str) -> Result<()> {
+fn uses_rccl(source: &Path) -> Result<bool> {
+    Ok(links_of(source)?.iter().any(|library| library == "rccl"))
+}
+
+fn link_flags(rocm: Rocm, source: &Path) -> Result<Vec<String>> {
+    let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
+    for library in links_of(source)? {
+        if library == "roctx64" {
+            let folder = rocm.roctx().with_file_name("");
+            flags.push(format!("-Wl,-rpath,{}", folder.display()));
+            flags.push(rocm.roctx().display().to_string());
+        } else if library == "rccl" {
+            flags.push(format!("-Wl,--no-as-needed,{},--as-needed", rocm.rccl().display()));
+        } else {
+            flags.push(stand_in(rocm, &library)?.display().to_string());
+        }
+    }
+    Ok(flags)
+}
+
+fn compile(source: &Path, object: &Path, mode: &str) -> Result<()> {
+    let is_real = device::Kind::chosen() == device::Kind::Real;
+    let gpus: &[_] = match () {
+        () if is_real => &[],
+        () if uses_rccl(source)? => &["gfx906", "gfx908"],
+        () => &["gfx906"],
+    };
+    compile_for(gpus, source, object, mode)
+}
+
+/// With no `gpus`, for those that the machine has.
+fn compile_for(gpus: &[&str], source: &Path, object: &Path, mode: &str) -> Result<()> {
     let sh = Shell::new()?;
-    let target = gpu.map(|gpu| format!("--offload-arch={gpu}"));
+    let target = gpus.iter().map(|gpu| format!("--offload-arch={gpu}"));
     let flags = compiler_flags();
     cmd!(sh, "hipcc {target...} {flags...} -O2 -g -fPIC {mode} {source} -o {object}")
         // Without this, hipcc asks the machine which GPUs it has, and complains if none.
-        .envs(gpu.map(|gpu| ("HCC_AMDGPU_TARGET", gpu)))
+        .envs(gpus.first().map(|gpu| ("HCC_AMDGPU_TARGET", gpu)))
         .quiet()
         .run()?;
     Ok(())
@@ -126,27 +159,17 @@ fn build_cached(rocm: Rocm, source: &Path, name: &str, extra: &[String]) -> Resu
 /// Builds `tests/stand-ins/<name>.cpp` as `lib<name>.so`, if it changed.
 pub fn stand_in(rocm: Rocm, name: &str) -> Result<PathBuf> {
     let source = stand_in_sources().join(format!("{name}.cpp"));
-    let flags = ["-shared".to_owned(), format!("-Wl,-soname,lib{name}.so")];
+    let mut flags = vec!["-shared".to_owned(), format!("-Wl,-soname,lib{name}.so")];
+    if uses_rccl(&source)? {
+        flags.extend(link_flags(rocm, &source)?);
+    }
     build_cached(rocm, &source, &format!("lib{name}.so"), &flags)
 }
 
-/// Builds `tests/workloads/<name>.cpp`, if it changed. A line `// Links: a b` names its stand-ins,
-/// or the real `roctx64`.
+/// Builds `tests/workloads/<name>.cpp`, if it changed.
 pub fn workload(rocm: Rocm, name: &str) -> Result<PathBuf> {
     let source = workload_sources().join(format!("{name}.cpp"));
-    let text = std::fs::read_to_string(&source).with_context(|| format!("no workload {name}"))?;
-    let links = text.lines().filter_map(|line| line.strip_prefix("// Links: "));
-    let mut flags = vec!["-Wl,-rpath,$ORIGIN".to_owned()];
-    for library in links.flat_map(str::split_whitespace) {
-        if library == "roctx64" {
-            let folder = rocm.roctx().with_file_name("");
-            flags.push(format!("-Wl,-rpath,{}", folder.display()));
-            flags.push(rocm.roctx().display().to_string());
-        } else {
-            flags.push(stand_in(rocm, library)?.display().to_string());
-        }
-    }
-    build_cached(rocm, &source, name, &flags)
+    build_cached(rocm, &source, name, &link_flags(rocm, &source)?)
 }
 
 /// Relabels each code object for gfx940 as one for gfx942. The compiler here knows only the first.
@@ -171,7 +194,7 @@ pub fn for_mi300x(name: &str) -> Result<PathBuf> {
     let output = folder(Rocm::V7_2).join(format!("{name}-gfx942"));
     if paths::is_stale(&output, &[object_of(&source)?]) {
         let object = output.with_added_extension("o");
-        compile_for(Some("gfx940"), &source, &object, "-c")?;
+        compile_for(&["gfx940"], &source, &object, "-c")?;
         let mut bytes = std::fs::read(&object)?;
         relabel_as_gfx942(&mut bytes);
         std::fs::write(&object, bytes)?;
@@ -214,7 +237,9 @@ pub fn build_all(rocm: Rocm) -> Result<()> {
         adapted(rocm, &python::interpreter(version))?;
     }
     for source in paths::files_in(&workload_sources(), &["cpp"])? {
-        workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;
+        if rocm.rccl().exists() || !uses_rccl(&source)? {
+            workload(rocm, &source.file_stem().unwrap_or_default().to_string_lossy())?;
+        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use crate::{
     Rocm,
     applications::{self, Application},
-    paths, programs,
+    device, paths, programs,
 };
 
 /// The one that has rocBLAS here.
@@ -97,6 +97,23 @@ pub fn script(name: &str) -> Result<Application> {
         line: format!("{} {}", python.line, sources().join(name).display()),
         ..python
     })
+}
+
+/// `torchrun` with so many ranks of `ranks.py`, on the ROCm that has RCCL.
+pub fn ranks(count: usize) -> Result<Application> {
+    let python = programs::adapted(Rocm::V7_2, &python(&prefix_of(MAIN_RELEASE)))?;
+    let script = sources().join("ranks.py");
+    let mut variables = vec![
+        ("LAYERS", programs::stand_in(Rocm::V7_2, "layers")?),
+        ("GLOO_SOCKET_IFNAME", "lo".into()),
+    ];
+    variables.extend(device::RCCL_VARIABLES.map(|(name, value)| (name, value.into())));
+    let line = format!(
+        "{} -m torch.distributed.run --nproc-per-node {count} {}",
+        python.display(),
+        script.display()
+    );
+    Ok(Application { line, variables })
 }
 
 /// Builds the stand-in. Python compiles these modules too, which it may not do during a test.

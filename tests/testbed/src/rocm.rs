@@ -85,6 +85,11 @@ impl Rocm {
         folder.join("libroctx64.so.4")
     }
 
+    /// Of the installations that tests set up, only the newest has it.
+    pub fn rccl(self) -> PathBuf {
+        self.libraries().join("librccl.so.1")
+    }
+
     /// The file name by which programs ask for its HIP.
     pub fn hip_soname(self) -> String {
         let version = self.to_string();

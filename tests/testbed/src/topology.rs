@@ -90,7 +90,7 @@ pub fn write_gpu_state(root: &Path) -> io::Result<()> {
         ("ras/umc_err_count", "ue: 0\nce: 2\n"),
         ("ras/gfx_err_count", "ue: 0\nce: 1\n"),
     ];
-    for bus in ["43", "44"] {
+    for bus in ["43", "44", "45", "46"] {
         let folder = root.join(format!("sys/bus/pci/devices/0000:{bus}:00.0"));
         files.iter().try_for_each(|(name, text)| write_file(&folder.join(name), text))?;
     }

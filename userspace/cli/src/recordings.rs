@@ -15,6 +15,8 @@ use rocprof_bpf_model::{
     recording::{Index, Reader, Recording, Writer, is_recording},
 };
 
+use walkdir::WalkDir;
+
 use crate::request::filter::FilterFlags;
 
 fn cannot_read(path: &Path) -> String {
@@ -48,6 +50,25 @@ fn imported(path: &Path, captures: &[PathBuf]) -> Result<File> {
         .and_then(|()| writer.flush())
         .context("cannot write a temporary file: set TMPDIR")?;
     Ok(file)
+}
+
+/// The `.rpb` files in a folder, in order. A job may give each host and each rank a folder within it.
+pub fn in_folder(path: &Path) -> Result<Vec<PathBuf>> {
+    const MAX_DEPTH: usize = 3;
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path)
+        .min_depth(1)
+        .max_depth(MAX_DEPTH)
+        .sort_by_file_name()
+        .into_iter()
+        .take_while(|_| path.is_dir())
+    {
+        let file = entry.with_context(|| cannot_read(path))?.into_path();
+        let is_recording =
+            file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rpb"));
+        files.extend((is_recording && file.is_file()).then_some(file));
+    }
+    Ok(files)
 }
 
 #[derive(clap::Args)]

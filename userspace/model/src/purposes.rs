@@ -18,8 +18,8 @@ const PURPOSES: [(&[&str], Purpose); 8] = [
 ];
 
 /// RCCL's functions that take a stream have one of these in their names.
-const COLLECTIVES: [&str; 8] =
-    ["Reduce", "Gather", "Scatter", "Broadcast", "Bcast", "AllToAll", "Send", "Recv"];
+const COLLECTIVES: [&str; 9] =
+    ["AlltoAll", "Reduce", "Gather", "Scatter", "Broadcast", "Bcast", "AllToAll", "Send", "Recv"];
 
 impl Purpose {
     /// It knows CUDA's names too.

@@ -23,6 +23,9 @@ pub trait Visitor {
     /// Returns the number to put in its place.
     fn id(&mut self, id: Id, number: u32) -> u32;
     fn time(&mut self, _: &mut Time) {}
+    fn span(&mut self, span: &mut Span) {
+        self.time(&mut span.start);
+    }
     /// Comes after the id of the thread.
     fn correlation(&mut self, _: &mut Correlation) {}
     fn flow(&mut self, _: &mut FlowId) {}
@@ -51,8 +54,10 @@ fn visit_origin(origin: &mut Origin, visitor: &mut impl Visitor) {
 }
 
 fn visit_timing(timing: &mut Timing, visitor: &mut impl Visitor) {
-    if let Timing::Ran(Span { start: time, .. }) | Timing::Unfinished(time) = timing {
-        visitor.time(time);
+    match timing {
+        Timing::Ran(span) => visitor.span(span),
+        Timing::Unfinished(time) => visitor.time(time),
+        Timing::Untimed(_) => {}
     }
 }
 
@@ -139,12 +144,12 @@ impl Event {
                 visit!(visitor: Thread [&mut call.thread], Function [&mut call.function], Stack call.stack.iter_mut());
                 visitor.correlation(&mut call.correlation);
                 call.flows.iter_mut().for_each(|flow| visitor.flow(flow));
-                &mut call.span.start
+                return visitor.span(&mut call.span);
             }
             Self::Marker(marker) => {
                 visit!(visitor: Thread [&mut marker.thread]);
                 visitor.correlation(&mut marker.correlation);
-                &mut marker.span.start
+                return visitor.span(&mut marker.span);
             }
             Self::Operator(operator) => {
                 return visit!(visitor: Operator [&mut operator.id], Operator operator.parent.iter_mut());
@@ -155,7 +160,7 @@ impl Event {
                 for other in call.parent.iter_mut().chain(&mut call.forward) {
                     visitor.correlation(other);
                 }
-                &mut call.span.start
+                return visitor.span(&mut call.span);
             }
             Self::Naming(naming) => {
                 visit!(visitor: Thread [&mut naming.thread]);
@@ -195,23 +200,23 @@ impl Event {
             }
             Self::Allocation(allocation) => {
                 visit!(visitor: Agent allocation.agent.iter_mut());
-                &mut allocation.span.start
+                return visitor.span(&mut allocation.span);
             }
             Self::Scratch(scratch) => {
                 visit!(visitor: Agent scratch.agent.iter_mut());
-                &mut scratch.span.start
+                return visitor.span(&mut scratch.span);
             }
             Self::Coverage(coverage) => {
                 visit!(visitor: Process [&mut coverage.process]);
-                &mut coverage.span.start
+                return visitor.span(&mut coverage.span);
             }
             Self::Gap(gap) => {
                 visit!(visitor: Process gap.process.iter_mut());
-                &mut gap.span.start
+                return visitor.span(&mut gap.span);
             }
             Self::Loss(loss) => {
                 visit!(visitor: Process loss.process.iter_mut());
-                &mut loss.span.start
+                return visitor.span(&mut loss.span);
             }
             Self::ProcessEnd(end) => {
                 visit!(visitor: Process [&mut end.process]);
@@ -227,7 +232,15 @@ impl Event {
                         }
                     }
                 }
-                &mut turn.ran.start
+                let mut parts = [turn.ran, turn.blocked(), turn.ready()];
+                parts.iter_mut().for_each(|part| visitor.span(part));
+                let [ran, blocked, ready] = parts;
+                turn.ran = ran;
+                if let Some(wait) = &mut turn.wait {
+                    wait.blocked_nanoseconds = blocked.nanoseconds;
+                    wait.ready_nanoseconds = ready.nanoseconds;
+                }
+                return;
             }
             Self::CpuSample(sample) => {
                 visit!(visitor: Thread [&mut sample.thread], Stack sample.stack.iter_mut());
@@ -239,7 +252,7 @@ impl Event {
                     visit!(visitor: Stack site.stack.iter_mut());
                     visitor.time(&mut site.time);
                 }
-                &mut incident.span.start
+                return visitor.span(&mut incident.span);
             }
             Self::GpuState(state) => {
                 visit!(visitor: Agent [&mut state.gpu]);

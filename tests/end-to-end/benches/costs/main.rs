@@ -5,6 +5,7 @@ mod collector;
 mod cpu;
 mod dispatches;
 mod export;
+mod faults;
 mod fleet;
 mod import;
 mod lifetime;
@@ -20,7 +21,7 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 18] = [
+const PARTS: [(&str, Part); 19] = [
     ("calls", calls::run),
     ("launches", dispatches::launches),
     ("operators", operators::run),
@@ -37,6 +38,7 @@ const PARTS: [(&str, Part); 18] = [
     ("findings", planted::findings),
     ("gate", planted::gate),
     ("fleet", fleet::run),
+    ("faults", faults::run),
     ("soak", lifetime::soak),
     ("agent-soak", fleet::soak),
 ];

@@ -14,7 +14,7 @@ const STEPS: usize = 40;
 
 /// Returns it at its last pause.
 fn run_a_rank(stage: &Stage, agent: &mut Agent) -> Running {
-    let mut rank = stage.start_rank(0, &format!("1 {STEPS}"), 1);
+    let mut rank = stage.start_rank(STEPS);
     agent.wait_for("processes{workload=\"77\",coverage=\"gpu_times\"", |it| it == 1.0);
     rank.resume();
     rank.wait_for_stdout("done");
@@ -54,7 +54,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     let copied = copies.iter().map(|it| it.bytes).filter(|it| *it == 1 << 20).sum::<u64>();
     has("copy_bytes_total{direction='host_to_device'}", copied as f64);
     has("api_errors_total{function='hipSetDevice'}", 1.0);
-    has("api_call_duration_seconds_count{function='ncclAllReduce'}", STEPS as f64);
+    has("api_call_duration_seconds_count{function='hipMemcpyAsync'}", STEPS as f64);
     has("lost_events_total", 0.0);
     prometheus.number("sum(rocprof_bpf_memory_in_use_bytes) >= 64 * 2^20");
     prometheus.number("sum(rocprof_bpf_sync_wait_seconds_total) > 0");

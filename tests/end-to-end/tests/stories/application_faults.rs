@@ -198,5 +198,5 @@ fn a_debugger_stops_it_and_steps_over_a_traced_call() {
     workload.finish().succeeded();
     tracer.finish().succeeded();
     let trace = stage.recording("debugged").complete();
-    assert_eq!((trace.calls_to("ncclAllReduce").len(), trace.dispatches.len()), (3, 6));
+    assert_eq!((trace.calls_to("hipMemcpyAsync").len(), trace.dispatches.len()), (3, 6));
 }

@@ -6,7 +6,7 @@ use end_to_end::{
     Agent, Recording, Rocm, Running, Stage, counts, readers,
     servers::{self, ClickHouse},
 };
-use rocprof_bpf_model::{Event, Span, Time, label};
+use rocprof_bpf_model::{Event, GapReason, Span, Time, label};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -24,12 +24,14 @@ fn hosts_of_gemms(trace: &Recording) -> Vec<usize> {
 }
 
 fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
-    let stage = Stage::new(Rocm::main());
+    let mut stage = Stage::new(Rocm::main());
+    let steps = STEPS.to_string();
+    let mut ranks = stage.start_ranks([1, 1, 3, 1].map(|slowdown| (&steps[..], slowdown)));
     let server = start(&stage, servers::free_port());
-    let mut ranks = [0, 1, 2, 3]
-        .map(|it| stage.start_rank(it, &format!("4 {STEPS}"), if it == 2 { 8 } else { 1 }));
+    // The straggler's host, and one other, send only summaries.
     let mut agents = [0, 1, 2, 3].map(|it| {
-        Agent::start(&stage, &format!("node{it}"), &config(&server, &format!("rank{it}")))
+        let config = format!("{}\nevents = {}", config(&server, &format!("rank{it}")), it < 2);
+        Agent::start(&stage, &format!("node{it}"), &config)
     });
     agents
         .iter_mut()
@@ -37,7 +39,7 @@ fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
     ranks.iter_mut().for_each(Running::resume);
     ranks.into_iter().for_each(|it| drop(it.finish().succeeded()));
     server.wait_for("SELECT uniqExact(host) FROM rocprof.events WHERE kind = 'exit'", "4");
-    agents.into_iter().for_each(|it| drop(it.stop()));
+    server.wait_for("SELECT sum(collectives) FROM rocprof.summaries", &(4 * STEPS).to_string());
 
     let fleet = |question: &str| {
         stage.run(&format!("fleet {question} --url {}", server.url)).succeeded().stdout
@@ -51,7 +53,7 @@ fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
         [&json!("77"), &json!(4), &json!(8 * STEPS)]
     );
     assert!(
-        top.as_array().unwrap().iter().all(|it| it["count"] == 4 * STEPS) && top[1].is_object()
+        top.as_array().unwrap().iter().all(|it| it["count"] == 2 * STEPS) && top[1].is_object()
     );
     let answers = json!({"jobs": ask("jobs"), "kernels": ask("kernels"), "straggler": ask("straggler --job 77")});
     testbed::promises::keep(
@@ -65,13 +67,30 @@ fn four_hosts_one_with_a_slow_gpu(start: fn(&Stage, u16) -> ClickHouse) {
     let verdict = fleet("straggler --job 77");
     assert!(verdict.starts_with("The straggler is rank 2 on node2"), "{verdict}");
     assert!(verdict.lines().next().unwrap().contains("gemm<float, 32>"), "{verdict}");
+    assert_eq!(answers["kernels"]["missing"].as_array().unwrap().len(), 2, "{answers:#}");
+
+    for command in answers["straggler"]["commands"].as_array().unwrap() {
+        let (host, dump) = command.as_str().unwrap().split_once(" sudo rocprof-bpf ").unwrap();
+        stage
+            .run(&format!("{dump} -d dumps --state-dir {}", host.trim_start_matches("ssh -- ")))
+            .succeeded();
+    }
+    agents.into_iter().for_each(|it| drop(it.stop()));
+    let late = &stage.answer("report dumps")["jobs"][0]["late"][0];
+    assert_eq!(
+        [&late["rank"], &late["differences"][0]["cause"]],
+        [&json!(2), &json!("slower_kernels")],
+        "{late:#}"
+    );
     stage.run(&format!("fleet straggler --job it's --url {}", server.url)).refused(1, "0 ranks");
 
     fleet("trace --job 77 --last 5m -o all -f rpb pftrace");
-    assert_eq!(hosts_of_gemms(&stage.recording("all")), [STEPS; 4]);
+    let trace = stage.recording("all");
+    assert_eq!(hosts_of_gemms(&trace), [STEPS; 2]);
+    assert!(trace.gaps.contains(&GapReason::NotKept { host: "node2".into() }));
     let [gemms] =
         readers::perfetto(&stage, "all", ["select count() from slice where name like '%gemm%'"]);
-    assert_eq!(gemms, json!([[4 * STEPS]]));
+    assert_eq!(gemms, json!([[2 * STEPS]]));
 }
 
 #[test]
@@ -183,12 +202,10 @@ fn move_to_host(stage: &Stage, rank: u64, ahead: u64) {
 
 #[test]
 fn merge_corrects_a_clock_by_collectives_within_the_uncertainty_that_it_states() {
-    let stage = Stage::new(Rocm::main());
-    let mut ranks = [0, 1].map(|it| stage.start_rank(it, &format!("2 {STEPS}"), 1));
-    let tracers = [0, 1].map(|it| {
-        stage
-            .start_tracing(&format!("--pid {} --runtime-trace -f rpb -o rank{it}", ranks[it].pid()))
-    });
+    let mut stage = Stage::new(Rocm::main());
+    let mut ranks = stage.start_ranks([(&STEPS.to_string()[..], 1); 2]);
+    let tracers = [0, 1]
+        .map(|it| stage.start_tracing(&format!("--pid {} -f rpb -o rank{it}", ranks[it].pid())));
     ranks.iter_mut().for_each(Running::resume);
     ranks.into_iter().for_each(|it| drop(it.finish().succeeded()));
     tracers.into_iter().for_each(|it| drop(it.finish().succeeded()));
@@ -201,6 +218,8 @@ fn merge_corrects_a_clock_by_collectives_within_the_uncertainty_that_it_states()
     let (all, own) =
         (stage.recording("all"), [0, 1].map(|it| stage.recording(&format!("rank{it}"))));
     assert_eq!(hosts_of_gemms(&all), [STEPS; 2]);
+    let reduce = own[0].calls_to("ncclAllReduce")[0];
+    assert_eq!(["op", "bytes"].map(|it| own[0].argument(reduce, it)), ["ncclSum", "4000"]);
     let stated = all
         .definitions
         .processes

@@ -195,6 +195,7 @@ fn query_has_the_rows_of_the_rocpd_file_and_the_manuals_parquet_example_runs() {
             // The two number their rows in different orders.
             let [asked, of_file] = [asked, readers::sqlite(&stage, name, &sql)].map(|rows| {
                 counts(rows.into_iter().map(|mut row| {
+                    row.as_object_mut().unwrap().remove("rank");
                     for id in ["id", "event_id", "queue_id", "stream_id"] {
                         row[id] = row[id].is_null().into();
                     }

@@ -53,9 +53,9 @@ fn shows_pythons_frames() {
 
 #[test]
 fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have_waited() {
-    let stage = Stage::new(Rocm::main());
-    let mut ranks =
-        [(0, "3 9"), (1, "3 9 4"), (2, "3 9")].map(|(rank, rest)| stage.start_rank(rank, rest, 1));
+    let mut stage = Stage::new(Rocm::main());
+    // From the fifth step, one rank stays away and another asks for twice as much.
+    let mut ranks = stage.start_ranks([("9", 1), ("9 4", 1), ("9 4 2000", 1)]);
     let mut agent = Agent::start(&stage, "node", "");
     agent.wait_for("processes{workload=\"77\",coverage=\"gpu", |it| it == 3.0);
     ranks.iter_mut().for_each(Running::resume);
@@ -93,7 +93,16 @@ fn says_which_rank_has_not_reached_a_collective_and_for_how_long_the_others_have
             .find(|it| it["pid"] == ranks[0].pid())
             .unwrap();
         let (thread, queue) = (&first["threads"][0], &first["queues"][0]);
-        assert_eq!([&thread["call"], &queue["unfinished"]], ["ncclAllReduce", "ring_reduce(job)"]);
+        assert_eq!(thread["call"], "hipDeviceSynchronize");
+        assert!(queue["unfinished"].as_str().unwrap().starts_with("ncclDevKernel"), "{queue}");
+        let stuck = &seen["collectives"][0];
+        let states = [0, 1].map(|place| &stuck["reached"][place]["state"]);
+        assert_eq!(
+            states,
+            ["in allreduce of 4000 bytes", "in allreduce of 8000 bytes"],
+            "{stuck:#}"
+        );
+        assert_eq!([&stuck["sequence"], &stuck["disagree"]], [&json!(5), &json!(true)]);
         assert!(
             [thread, queue].iter().all(|it| it["for_ns"].as_u64() > Some(1_000_000_000)),
             "{first:#}"

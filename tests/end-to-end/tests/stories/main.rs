@@ -27,6 +27,7 @@ mod idle_gpus;
 mod importing;
 mod inside_kernels;
 mod installing;
+mod late_ranks;
 mod launching;
 mod lifetimes;
 mod markers;

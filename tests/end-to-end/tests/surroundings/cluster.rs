@@ -64,11 +64,10 @@ fn start_agent(stage: &Stage, server: &ClickHouse, host: &str, comm: &str) -> Ag
 
 #[test]
 fn hosts_spread_over_the_shards_and_any_server_answers_for_all() {
-    let stage = Stage::new(Rocm::main());
+    let mut stage = Stage::new(Rocm::main());
+    let mut ranks = stage.start_ranks([1, 1, 8, 1].map(|slowdown| ("20", slowdown)));
     let cluster = Cluster::new(&stage);
     let servers = [0, 1, 2, 3].map(|it| cluster.start(&stage, it));
-    let mut ranks =
-        [0, 1, 2, 3].map(|it| stage.start_rank(it, "4 20", if it == 2 { 8 } else { 1 }));
     // All four find the tables missing, each at a server of its own.
     let mut agents = [0, 1, 2, 3]
         .map(|it| start_agent(&stage, &servers[it], &format!("node{it}"), &format!("rank{it}")));

@@ -18,7 +18,7 @@ struct Host {
 
 impl Host {
     fn new() -> Self {
-        let stage = crate::secluded_stage(Rocm::main());
+        let stage = end_to_end::Stage::new(Rocm::main()).secluded();
         fs::create_dir(stage.path("root")).unwrap();
         stage.run("install --root root").succeeded();
         Image::new(&stage, stage.rocm);

@@ -27,7 +27,7 @@ fn pair(key: &str, value: &str) -> (String, String) {
 
 impl Node {
     fn new() -> Self {
-        let stage = crate::secluded_stage(Rocm::main());
+        let stage = end_to_end::Stage::new(Rocm::main()).secluded();
         let cgroup = format!("/rocprof-bpf-test-{}", std::process::id());
         let mut node = Self { containerd: None, stage, cgroup };
         let folder = node.stage.path("").display().to_string();

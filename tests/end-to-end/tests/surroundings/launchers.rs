@@ -7,7 +7,7 @@ use testbed::{paths, pytorch};
 #[test]
 fn one_tracer_follows_every_rank_of_torchrun() {
     let (stage, torchrun) =
-        (crate::secluded_stage(Rocm::main()), pytorch::prefix().join("bin/torchrun"));
+        (end_to_end::Stage::new(Rocm::main()).secluded(), pytorch::prefix().join("bin/torchrun"));
     let job = format!("{} --nproc-per-node 3 --no-python @streams 2", torchrun.display());
     stage.run(&format!("-f rpb -o job -- {job}")).succeeded();
     let trace = stage.recording("job").complete();
@@ -18,7 +18,7 @@ fn one_tracer_follows_every_rank_of_torchrun() {
 
 #[test]
 fn each_rank_of_mpirun_has_a_tracer_and_files_of_its_own() {
-    let stage = crate::secluded_stage(Rocm::main()).unprivileged();
+    let stage = end_to_end::Stage::new(Rocm::main()).secluded().unprivileged();
     let tracer =
         format!("{} --kernel-trace -f csv -o rank%rank% -- @streams 2", paths::product().display());
     Running::start(
@@ -44,6 +44,6 @@ fn the_scenarios_hold_under_mpirun_for_a_user_without_root() {
         legacy_text_of_hsa_copies,
     ] {
         let mpirun = "/usr/bin/mpirun --mca plm isolated --bind-to none -n 1";
-        scenario(crate::secluded_stage(Rocm::main()).unprivileged().through(mpirun));
+        scenario(end_to_end::Stage::new(Rocm::main()).secluded().unprivileged().through(mpirun));
     }
 }

@@ -12,7 +12,7 @@ fn two_hundred_attaches_change_no_loss() {
 
 #[test]
 fn each_rank_of_torchrun_has_its_operators_under_ddp() {
-    let stage = crate::secluded_stage(PYTORCH_ROCM);
+    let stage = end_to_end::Stage::new(PYTORCH_ROCM).secluded();
     let job = format!(
         "-m torch.distributed.run --nproc-per-node 2 {} distributed llama 3",
         sources().join("job.py").display()

@@ -68,7 +68,7 @@ fn its_shim_is_left_asleep_and_the_trace_says_so() {
 }
 
 fn run_a_rank(stage: &Stage, agent: &mut Agent, steps: usize) {
-    let mut rank = stage.start_rank(0, &format!("1 {steps}"), 1);
+    let mut rank = stage.start_rank(steps);
     agent.wait_for("processes{workload=\"77\",coverage=\"gpu_times\"", |count| count == 1.0);
     rank.resume();
     rank.finish().succeeded();

@@ -1,13 +1,13 @@
 //! `rocprof-bpf fleet`
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use rocprof_bpf_agent::{
     config::Outlet,
-    fleet::{self, Fleet},
+    fleet::{self, Comparison, Fleet},
 };
-use rocprof_bpf_analysis::hosts::straggler::{self, COLLECTIVE, Lag, Rank};
+use rocprof_bpf_analysis::hosts::straggler::{self, COLLECTIVE, Lag, Rank, Spent};
 use rocprof_bpf_model::names::printable;
 use rocprof_bpf_render::{
     text::table,
@@ -134,9 +134,29 @@ fn verdict(lags: &[Lag]) -> Option<String> {
     Some(printable(&format!("The straggler is {}: {why}.", title(rank))))
 }
 
+/// A rank that lags in nothing.
+fn healthy_peer<'a>(spent: &'a [Spent], lags: &[Lag]) -> Option<&'a Rank> {
+    let healthy = spent
+        .iter()
+        .map(|it| &it.rank)
+        .filter(|rank| lags.iter().all(|lag| lag.spent.rank != **rank));
+    healthy.min().filter(|_| !lags.is_empty())
+}
+
+/// It saves the rank's last half minute before `until`, on its own host.
+fn dump_command(rank: &Rank, name: &str, until: u64) -> String {
+    let to = until.div_ceil(1_000_000_000);
+    let from = to.saturating_sub(30);
+    let host = printable(&rank.host);
+    let host = shlex::try_quote(&host).unwrap_or_default();
+    format!(
+        "ssh -- {host} sudo rocprof-bpf dump --from {from} --to {to} --process {} -f rpb -o {name}",
+        rank.pid
+    )
+}
+
 fn stragglers(fleet: &Fleet, limit: usize) -> Result<Answer> {
-    let spent = fleet.time_by_rank()?;
-    let ranks = spent.iter().map(|it| &it.rank).collect::<BTreeSet<_>>().len();
+    let Comparison { ranks, spent, until } = fleet.compare_ranks()?;
     ensure!(
         ranks > 1,
         "{ranks} ranks of that job have GPU times in that period, and two are needed: see `rocprof-bpf fleet jobs`"
@@ -156,11 +176,18 @@ fn stragglers(fleet: &Fleet, limit: usize) -> Result<Answer> {
     };
     let rows =
         table(["RANK", "COST", "MEAN", "OTHERS", "COUNT", "KIND", "NAME"], shown.iter().map(row));
+    let straggler = lags.first().map(|lag| &lag.spent.rank);
+    let peer = healthy_peer(&spent, lags);
+    let dumped = [(straggler, "straggler"), (peer, "peer")];
+    let commands = Vec::from_iter(
+        dumped.iter().filter_map(|(rank, name)| Some(dump_command((*rank)?, name, until))),
+    );
     let text = verdict(lags).map_or(format!("None of the {ranks} ranks lags."), |verdict| {
-        format!("{verdict}\n\n{rows}")
+        let advice = "To see why, dump it and a healthy peer, and give `rocprof-bpf report` a folder with both:";
+        format!("{verdict}\n\n{rows}\n{advice}\n  {}", commands.join("\n  "))
     });
     Ok((
-        json!({"ranks": ranks, "straggler": lags.first().map(|lag| &lag.spent.rank), "lags": shown}),
+        json!({"ranks": ranks, "straggler": straggler, "lags": shown, "peer": peer, "commands": commands}),
         text,
     ))
 }
@@ -203,10 +230,11 @@ fn ask(
     server: &Outlet,
     question: &Question,
     answer: fn(&Fleet, usize) -> Result<Answer>,
+    needs_events: bool,
 ) -> Result<ExitCode> {
     let fleet = open(server, &question.window)?;
     let (mut json, text) = answer(&fleet, question.limit)?;
-    let missing = fleet.missing()?;
+    let missing = fleet.missing(needs_events)?;
     json["missing"] = json!(missing);
     question.form.print(&json, |_| text.clone())?;
     for gap in missing.iter().take(MAX_WARNINGS) {
@@ -223,9 +251,9 @@ fn ask(
 pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     let mut server = arguments.server()?;
     match &arguments.command {
-        FleetCommand::Jobs(question) => ask(&server, question, jobs),
-        FleetCommand::Kernels(question) => ask(&server, question, kernels),
-        FleetCommand::Straggler(question) => ask(&server, question, stragglers),
+        FleetCommand::Jobs(question) => ask(&server, question, jobs, false),
+        FleetCommand::Kernels(question) => ask(&server, question, kernels, true),
+        FleetCommand::Straggler(question) => ask(&server, question, stragglers, false),
         FleetCommand::Trace { window, output } => {
             let fleet = open(&server, window)?;
             made::write(output.settings()?, invoker, "fleet", |file| fleet.trace(file))

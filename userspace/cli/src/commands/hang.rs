@@ -27,11 +27,12 @@ use crate::{
         table::{Flag, Group},
     },
     output::stdout::AnswerForm,
-    recordings::Input,
+    recordings::{self, Input},
     request::{agent::StateDir, selection, values::duration},
 };
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const BEFORE_A_HANG: Duration = Duration::from_secs(10);
 const STUCK: u8 = 3;
 
 struct OfSelection;
@@ -47,7 +48,7 @@ impl Subset for OfSelection {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Look at the ends of these recordings, in place of this host
+    /// Look at the ends of these recordings, or folders of them, in place of this host
     #[arg(value_name = "REC", conflicts_with = "state-dir")]
     recordings: Vec<PathBuf>,
     /// Only these processes
@@ -64,17 +65,26 @@ pub struct Arguments {
     selection: Given<OfSelection>,
 }
 
-fn ask_agent(state_dir: &Path, finder: &mut Finder) -> Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+/// What its flight recorder holds of the last so long.
+fn stalls_within(state_dir: &Path, length: Duration) -> Result<Stalls> {
+    let now = SystemTime::UNIX_EPOCH.elapsed()?;
+    let [from, to] = [now.saturating_sub(length), now].map(|time| time.as_nanos() as u64);
     let mut file = tempfile::tempfile()?;
-    flight::fetch(
-        state_dir,
-        &Request { from: now - BETWEEN_LOOKS.as_nanos() as u64, to: now, job: None },
-        &file,
-    )?;
+    flight::fetch(state_dir, &Request { from, to, job: None }, &file)?;
     file.rewind()?;
-    Ok(Reader::new(BufReader::new(file))?
-        .try_for_each(|event| event.map(|event| finder.observe(&event)))?)
+    let mut finder = Finder::default();
+    Reader::new(BufReader::new(file))?
+        .try_for_each(|event| event.map(|event| finder.observe(&event)))?;
+    Ok(finder.finish())
+}
+
+/// The collectives that came before a stuck one tell which ranks should be in it.
+fn ask_agent(state_dir: &Path) -> Result<Stalls> {
+    let latest = stalls_within(state_dir, BETWEEN_LOOKS)?;
+    match latest.longest_collective_ns() {
+        Some(age) => stalls_within(state_dir, Duration::from_nanos(age) + BEFORE_A_HANG),
+        None => Ok(latest),
+    }
 }
 
 struct Look {
@@ -184,11 +194,9 @@ fn on_this_host(arguments: &Arguments, is_chosen: impl Fn(&Process) -> bool) -> 
     let expects_agent = arguments.state_dir.given.is_some();
     ensure!(has_agent || !expects_agent, "no agent is running in {}", state_dir.display());
     std::thread::sleep(arguments.fail_after.unwrap_or(BETWEEN_LOOKS));
-    let mut finder = Finder::default();
-    if has_agent && let Err(error) = ask_agent(&state_dir, &mut finder) {
-        log::warn!("no times from the agent: {error:#}");
-    }
-    let mut stalls = finder.finish();
+    let of_agent = has_agent.then(|| ask_agent(&state_dir)).transpose();
+    let of_agent = of_agent.inspect_err(|error| log::warn!("no times from the agent: {error:#}"));
+    let mut stalls = of_agent.ok().flatten().unwrap_or_default();
     stalls.keep(is_chosen);
     for (first, subject) in subjects {
         if let Ok(second) = look_at(&subject, true) {
@@ -201,7 +209,10 @@ fn on_this_host(arguments: &Arguments, is_chosen: impl Fn(&Process) -> bool) -> 
 fn in_recordings(paths: &[PathBuf], is_chosen: impl Fn(&Process) -> bool) -> Result<Stalls> {
     let mut finder = Finder::default();
     for path in paths {
-        Input::whole(path)?.each(|event| finder.observe(event))?;
+        let in_folder = recordings::in_folder(path)?;
+        for path in if in_folder.is_empty() { std::slice::from_ref(path) } else { &in_folder } {
+            Input::whole(path)?.each(|event| finder.observe(event))?;
+        }
     }
     let mut stalls = finder.finish();
     stalls.keep(is_chosen);

@@ -7,12 +7,13 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use rocprof_bpf_analysis::hosts::{
-    Joiner, Window,
-    alignment::{Alignment, Clock},
+use rocprof_bpf_analysis::{
+    collectives::{Participant, Participants, clocks},
+    hosts::{Alignment, Joiner, Window},
 };
-use rocprof_bpf_model::{Start, Time, recording::Writer};
+use rocprof_bpf_model::{Event, Inspection, Start, Time, recording::Writer};
 use rocprof_bpf_render::{text::table, words::time};
+use rocprof_bpf_view::View;
 
 use crate::{
     flags::OutputFlags,
@@ -36,23 +37,46 @@ struct Input<'a> {
     path: &'a Path,
     recording: recordings::Input<'a>,
     start: Start,
+    inspection: Option<Inspection>,
+    /// Counts hosts from 0.
+    host: usize,
     alignment: Alignment,
 }
 
-fn align<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Input<'a>>> {
+/// A bound on the error of a host's wall clock, and its processes' collectives.
+type Clock = (Option<u64>, Vec<Participant>);
+
+fn read(path: &Path) -> Result<(Input<'_>, Clock)> {
+    let recording = recordings::Input::whole(path)?;
+    let mut view = View::default();
+    let mut participants = Participants::default();
+    let mut inspection = None;
+    recording.each(|event| {
+        view.observe(event);
+        participants.observe(event, &view.entry(event), &view);
+        if let Event::Inspection(own) = event {
+            inspection = Some(own.clone());
+        }
+    })?;
+    let start = view.definitions().start.clone();
+    ensure!(
+        recording.is_imported || start.unix_nanoseconds != 0,
+        "{} is empty: leave it out",
+        path.display()
+    );
+    let clock = (participants.max_error, participants.take(view.definitions()));
+    Ok((
+        Input { path, recording, start, inspection, host: 0, alignment: Alignment::default() },
+        clock,
+    ))
+}
+
+fn align(paths: &[PathBuf]) -> Result<Vec<Input<'_>>> {
     let mut inputs = Vec::<Input<'_>>::new();
-    let mut first = None::<Clock>;
+    let mut hosts = Vec::<Clock>::new();
     for path in paths {
-        let mut clock = Clock::default();
-        let recording = recordings::Input::whole(path)?;
-        recording.each(|event| clock.observe(event))?;
-        let start = clock.start().clone();
-        ensure!(
-            recording.is_imported || start.unix_nanoseconds != 0,
-            "{} is empty: leave it out",
-            path.display()
-        );
-        if let Some(same) = inputs.iter().find(|input| input.start == start) {
+        let (input, (max_error, participants)) = read(path)?;
+        if let Some(same) = inputs.iter().find(|other| other.start == input.start) {
             let one = same.path.display();
             let other = path.display();
             return Err(UsageError(format!(
@@ -60,24 +84,24 @@ fn align<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Input<'a>>>
             ))
             .into());
         }
-        let of_same_host = inputs.iter().find(|input| input.start.is_of_host(&start.hostname));
-        let alignment = match (of_same_host, &first) {
-            (Some(input), _) => input.alignment,
-            (None, Some(first)) => clock.align_to(first),
-            (None, None) => Alignment { correction: 0, uncertainty: Some(0), collectives: 0 },
-        };
-        first.get_or_insert(clock);
-        inputs.push(Input { path, recording, start, alignment });
+        let of_same_host =
+            inputs.iter().find(|other| other.start.is_of_host(&input.start.hostname));
+        let host = of_same_host.map_or(hosts.len(), |other| other.host);
+        if host == hosts.len() {
+            hosts.push((max_error, Vec::new()));
+        }
+        hosts[host].1.extend(participants);
+        inputs.push(Input { host, ..input });
     }
+    let alignments = clocks::of_hosts(hosts);
+    inputs.iter_mut().for_each(|input| input.alignment = alignments[input.host].clone());
     Ok(inputs)
 }
 
 fn describe(inputs: &[Input<'_>]) -> String {
-    let row = |Input { path, start, alignment, .. }: &Input<'_>| {
+    let row = |Input { path, start, host, alignment, .. }: &Input<'_>| {
         let by = match alignment.collectives {
-            _ if *start == inputs[0].start || start.is_of_host(&inputs[0].start.hostname) => {
-                "reference".into()
-            }
+            _ if *host == 0 => "reference".into(),
             0 => "wall clock".into(),
             count => format!("{count} collectives"),
         };
@@ -86,7 +110,7 @@ fn describe(inputs: &[Input<'_>]) -> String {
             .map_or("unknown".into(), |nanoseconds| format!("± {}", time(nanoseconds as f64)));
         [
             start.hostname.clone(),
-            time(alignment.correction as f64),
+            time(alignment.correction_at(start.unix_nanoseconds) as f64),
             uncertainty,
             by,
             path.display().to_string(),
@@ -96,8 +120,7 @@ fn describe(inputs: &[Input<'_>]) -> String {
 }
 
 fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
-    let began =
-        |it: &Input<'_>| it.start.unix_nanoseconds.saturating_add_signed(it.alignment.correction);
+    let began = |it: &Input<'_>| it.alignment.corrected(it.start.unix_nanoseconds);
     let from = inputs.iter().map(began).min().unwrap_or(0);
     let domains = inputs.iter().flat_map(|input| input.start.domains.iter()).collect();
     let omits_chatty_calls = inputs.iter().any(|input| input.start.omits_chatty_calls);
@@ -112,6 +135,7 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
     let mut writer = Writer::new(output)?;
     let window = Window { from: 0, to: u64::MAX, job: None, expects_all: false };
     let mut joiner = Joiner::new(start, window, true, |event| writer.write(event))?;
+    joiner.expect_inspections(inputs.iter().filter_map(|input| input.inspection.as_ref()))?;
     inputs.sort_by_key(|input| (input.start.hostname.clone(), began(input)));
     for input in inputs {
         joiner.add(input.recording.reader()?, input.alignment)?;
@@ -121,7 +145,7 @@ fn join(mut inputs: Vec<Input<'_>>, output: &File) -> Result<()> {
 }
 
 pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
-    let inputs = align(arguments.recordings.iter())?;
+    let inputs = align(&arguments.recordings)?;
     stdout::print(&describe(&inputs))?;
     if inputs.iter().any(|input| input.alignment.uncertainty.is_none()) {
         log::warn!(

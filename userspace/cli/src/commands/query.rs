@@ -3,16 +3,18 @@
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
+use rocprof_bpf_analysis::collectives::{self, Participant};
 use rocprof_bpf_export::{
     Survey, Table,
     query::{Answer, Query, QueryError, Value},
 };
 use rocprof_bpf_model::{
+    Start,
     names::{self, printable},
     recording::Recording,
 };
 use rocprof_bpf_render::{text, words::shortened};
-use rocprof_bpf_view::short_names;
+use rocprof_bpf_view::{Interval, short_names};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -105,11 +107,43 @@ impl Serialize for Row<'_> {
     }
 }
 
+fn cells_of(participant: &Participant, row: &collectives::Row, start: &Start) -> [Value; 18] {
+    let whole = |number: Option<u64>| Value::from(number.map(|number| number as i64));
+    let length = row.ran.map(Interval::length);
+    [
+        participant.process.pid.host.into(),
+        participant.rank().into(),
+        whole(Some(row.communicator)),
+        whole(Some(row.sequence)),
+        row.operation.name().to_owned().into(),
+        whole(row.bytes),
+        row.ranks.into(),
+        whole(Some(row.ranks_seen as u64)),
+        row.peer.into(),
+        whole(row.ran.map(|ran| start.time_at(ran.start).0)),
+        whole(row.ran.map(|ran| start.time_at(ran.end).0)),
+        whole(length.filter(|_| !row.is_on_host)),
+        whole(length.filter(|_| row.is_on_host)),
+        whole(row.waiting_ns),
+        whole(row.transfer_ns()),
+        row.last_rank.into(),
+        row.algorithm_bandwidth().into(),
+        row.bus_bandwidth().into(),
+    ]
+}
+
 fn answer(sql: &str, input: &Input<'_>) -> Result<(Answer, Survey)> {
     let input = Input::of_file(input.file()?, input.path);
     let file = input.file()?;
     let recording = Recording::new(&file);
     let mut query = Query::plan(sql, recording)?;
+    if query.needs_collectives() {
+        let start = query.start().clone();
+        let add = |participant: &Participant, row| {
+            query.add_collective(cells_of(participant, &row, &start))
+        };
+        collectives::each_row(input.profile()?.take_participants(), add)?;
+    }
     if query.needs_steps() {
         for (process, loops) in input.profile()?.into_loops() {
             loops.iter().try_for_each(|one| query.add_steps(process.pid.host, one))?;

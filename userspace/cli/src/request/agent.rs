@@ -99,9 +99,6 @@ pub fn tracing(
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
-    if tracing.omits_chatty_calls {
-        tracing.domains.set(Domain::Rccl, settings.switch(Key::RcclTrace) != Some(false));
-    }
     count_operators(&mut tracing, &settings, BETWEEN_OPERATOR_WINDOWS);
     // Many fleets have AMD's own exporter for this.
     if tracing.gpu_state == collector::Mode::Auto {

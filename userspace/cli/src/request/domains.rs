@@ -28,6 +28,7 @@ const RUNTIME: &[Domain] = &[
 ];
 const DEFAULT: &[Domain] = &[
     HipRuntime,
+    Rccl,
     RocJpeg,
     MarkerCore,
     MarkerControl,
@@ -151,7 +152,7 @@ mod tests {
         assert_eq!(domains("--hsa-trace 0 --sys-trace --hip-compiler-trace no"), domains("-r"));
         assert_eq!(
             domains("--marker-trace off --hip-trace false"),
-            [RocJpeg, Kernel, Copy, KfdQueue]
+            [Rccl, RocJpeg, Kernel, Copy, KfdQueue, RocBlas, HipBlas, HipBlasLt]
         );
     }
 }

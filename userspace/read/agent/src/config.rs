@@ -154,6 +154,8 @@ pub struct Outlet {
     pub database: String,
     pub cluster: Option<String>,
     pub retention_days: u16,
+    /// Otherwise only a summary of each process is sent.
+    pub events: bool,
 }
 
 impl Default for Outlet {
@@ -167,6 +169,7 @@ impl Default for Outlet {
             database: "rocprof".into(),
             cluster: None,
             retention_days: 14,
+            events: true,
         }
     }
 }

@@ -5,11 +5,13 @@
 //! - [`live`]: the last second of a running trace, for `top`, and [`Recent`], what it can save.
 //! - [`stalls`]: what has not finished, for `hang`.
 //! - [`crash`]: how a process died.
-//! - [`hosts`]: what spans recordings: one timeline, its clocks, and a job's straggler.
+//! - [`collectives`]: which ranks met in each, and what that says of their clocks.
+//! - [`hosts`]: what spans recordings: one timeline, and a fleet's straggler.
 
 // A new kind of entry or gap must not pass through here unnoticed.
 #![deny(clippy::wildcard_enum_match_arm)]
 
+pub mod collectives;
 pub mod crash;
 pub mod diff;
 pub mod filter;

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use rocprof_bpf_model::{Event, Start, Status, Time, recording::ReadError};
 use rocprof_bpf_view::View;
 
-use crate::hosts::{Joiner, Window, alignment::Alignment};
+use crate::hosts::{Alignment, Joiner, Window};
 
 const MAX_SECONDS: usize = 10;
 /// Past these, fewer seconds are kept.

@@ -1,6 +1,6 @@
 //! Recordings of several hosts, or of several times, become one.
 
-use rocprof_bpf_analysis::hosts::{Joiner, Window, alignment::Alignment};
+use rocprof_bpf_analysis::hosts::{Alignment, Joiner, Window};
 use rocprof_bpf_model::{Event, GapReason, label};
 use rocprof_bpf_view::View;
 use stream_builder::{MS, SECOND, Stream, UNIX_START, span, time};
@@ -29,7 +29,7 @@ fn joined(window: Window, recordings: Vec<(Vec<Event>, i64)>) -> Vec<Event> {
     };
     let mut joiner = Joiner::new(start, window, true, keep).unwrap();
     for (recording, correction) in recordings {
-        let alignment = Alignment { correction, ..Alignment::default() };
+        let alignment = Alignment::constant(correction, None);
         joiner.add(recording.into_iter().map(Ok), alignment).unwrap();
     }
     joiner.finish().unwrap();

@@ -70,6 +70,11 @@ const NAMELESS: [([u64; 3], &str); 4] = [
     ([904, 304, 256], "MI325X"),
 ];
 
+/// Gigabytes a second in one direction, of the link from one GPU to each of seven others in its host.
+const LINKS: [(&str, f64); 4] =
+    [("MI300X", 64.0), ("MI325X", 64.0), ("MI350X", 76.8), ("MI355X", 76.8)];
+const MAX_LINKED_GPUS: u32 = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Peaks {
     pub name: &'static str,
@@ -101,6 +106,12 @@ impl Peaks {
             flops_per_second: model.teraflops.map(|peak| peak * 1e12 * share),
             bytes_per_second: model.terabytes_per_second * 1e12 * share,
         })
+    }
+
+    /// The most bus bandwidth that so many of these GPUs can have within one host.
+    pub fn link_bytes_per_second(&self, gpus: u32) -> Option<f64> {
+        let (_, gigabytes) = LINKS.iter().find(|(name, _)| *name == self.name)?;
+        (2..=MAX_LINKED_GPUS).contains(&gpus).then(|| f64::from(gpus - 1) * gigabytes * 1e9)
     }
 
     pub fn flops_per_second(&self, precision: Precision) -> Option<f64> {

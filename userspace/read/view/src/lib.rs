@@ -9,6 +9,7 @@
 //! - [`Flames`]: GPU time by calling stack.
 //! - [`idle`]: why a GPU waited, by the calls and by what the CPU was doing.
 //! - [`Work`]: a kernel or copy in a few bytes. [`steps`]: how a job's work repeats.
+//! - [`collectives`]: each process's parts in them, communicator by communicator.
 //! - [`window`]: what a running trace did between two statuses. `unfinished`: which kernels count as running.
 //! - [`ModelWork`]: a running model's FLOPs, from windows of its operators.
 //! - `traits`: what each kernel and operator is, worked out once.
@@ -19,6 +20,7 @@
 
 mod activity;
 mod busy;
+pub mod collectives;
 mod cpu;
 mod distribution;
 mod durations;

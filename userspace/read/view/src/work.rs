@@ -76,10 +76,11 @@ impl Work {
             None => Role::Copy,
             Some(_) if transfer.is_some() => Role::CopyKernel,
             Some(_) if matches!(purpose, Some(Purpose::Copy | Purpose::Decode)) => Role::Helper,
+            // A library fills its buffers as it starts, inside a call of its own.
+            Some(_) if traits.is_of_runtime && purpose != Some(Purpose::Launch) => Role::Helper,
             Some(_) if purpose == Some(Purpose::Collective) => Role::Collective,
             // A graph hides the call, and leaves only the kernel's name to go by.
             Some(_) if traits.kind == WorkKind::Collective => Role::Collective,
-            Some(_) if traits.is_of_runtime && function.is_none() => Role::Helper,
             Some(_) => Role::Compute,
         };
         let is_of_graph = function.is_some_and(|function| function.launches_graph());

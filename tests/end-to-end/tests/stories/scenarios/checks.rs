@@ -155,8 +155,6 @@ pub fn a_decode_is_tied_to_its_gpu_work(stage: Stage) {
     assert_eq!(arguments("rocJpegDecodeBatched", &["batch_size"]), ["2"]);
     assert_eq!(arguments("rocJpegStreamParse", &["return"]), ["ROCJPEG_STATUS_BAD_JPEG"]);
     assert_eq!(arguments("rocDecDecodeFrame", &["return"]), ["ROCDEC_SUCCESS"]);
-    assert_eq!(arguments("ncclAllReduce", &["bytes", "op"]), ["4000", "ncclSum"]);
-    assert_eq!(arguments("ncclAllReduce", &["comm"]), arguments("ncclCommInitRank", &["comm"]));
     assert_eq!(trace.calls_to("rocJpegDecode").len(), 1);
     let origins = trace
         .dispatches
@@ -165,10 +163,7 @@ pub fn a_decode_is_tied_to_its_gpu_work(stage: Stage) {
         .chain(trace.copies.iter().map(|it| &it.origin));
     let outermost = origins
         .map(|it| trace.definitions.functions[&it.root_cause.unwrap().function].name.as_str());
-    assert_eq!(
-        counts(outermost),
-        [("ncclAllReduce", 1), ("rocJpegDecode", 2), ("rocJpegDecodeBatched", 4)].into()
-    );
+    assert_eq!(counts(outermost), [("rocJpegDecode", 2), ("rocJpegDecodeBatched", 4)].into());
 }
 
 fn field<'a>(line: &'a str, name: &str) -> &'a str {

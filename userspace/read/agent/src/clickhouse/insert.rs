@@ -34,6 +34,23 @@ pub struct Row<'a> {
     pub caveat: &'a str,
 }
 
+/// How often something ran, and for how many nanoseconds in all.
+pub type Total = [u64; 2];
+
+/// What one process did on its GPUs in one batch.
+#[derive(Default)]
+pub struct Summary {
+    pub kernels: Total,
+    pub copies: Total,
+    pub collectives: Total,
+    pub pid: u32,
+    pub job: String,
+    pub rank: String,
+    pub gpu: String,
+    /// Those that took most time, each with its kind and its name.
+    pub costliest: Vec<(&'static str, String, Total)>,
+}
+
 #[derive(Default)]
 pub struct Insert {
     /// The numbers of its first and last event.
@@ -80,6 +97,37 @@ impl Insert {
         self.pack(1 << 16)
     }
 
+    fn list<T>(&mut self, items: &[T], mut write: impl FnMut(&mut Self, &T)) {
+        encode_varint(items.len() as u64, &mut self.plain);
+        items.iter().for_each(|item| write(self, item));
+    }
+
+    pub fn summary(
+        &mut self,
+        key: &Key<'_>,
+        first_and_last: [u64; 2],
+        has_events: bool,
+        summary: &Summary,
+    ) -> io::Result<()> {
+        self.key(key);
+        let numbers = [first_and_last, summary.kernels, summary.copies, summary.collectives];
+        self.plain.extend(numbers.as_flattened().iter().flat_map(|number| number.to_le_bytes()));
+        self.plain.extend(summary.pid.to_le_bytes());
+        self.plain.push(has_events.into());
+        [&summary.job, &summary.rank, &summary.gpu]
+            .iter()
+            .for_each(|text| self.text(text.as_bytes()));
+        self.list(&summary.costliest, |insert, (kind, ..)| insert.text(kind.as_bytes()));
+        self.list(&summary.costliest, |insert, (_, name, _)| insert.text(name.as_bytes()));
+        self.list(&summary.costliest, |insert, (.., [count, _])| {
+            insert.plain.extend(count.to_le_bytes())
+        });
+        self.list(&summary.costliest, |insert, (.., [_, time])| {
+            insert.plain.extend(time.to_le_bytes())
+        });
+        self.pack(1 << 16)
+    }
+
     pub fn batch(
         &mut self,
         key: &Key<'_>,
@@ -89,8 +137,7 @@ impl Insert {
     ) -> io::Result<()> {
         self.key(key);
         self.plain.extend_from_slice(first_and_last.map(u64::to_le_bytes).as_flattened());
-        encode_varint(jobs.len() as u64, &mut self.plain);
-        jobs.iter().for_each(|job| self.text(job.as_bytes()));
+        self.list(jobs, |insert, job| insert.text(job.as_bytes()));
         self.text(recording);
         self.pack(1)
     }

@@ -8,7 +8,7 @@ pub mod schema;
 use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
-pub use insert::{Insert, Key, Row};
+pub use insert::{Insert, Key, Row, Summary, Total};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -68,12 +68,19 @@ impl Store {
         lines.map(|line| row(line?)).collect()
     }
 
+    fn table_names(&self) -> Result<String> {
+        let database = quoted(&self.config.database);
+        self.text(&format!("SELECT name FROM system.tables WHERE database = {database}"))
+    }
+
+    pub fn has_summaries(&self) -> Result<bool> {
+        Ok(self.table_names()?.lines().any(|name| name == schema::SUMMARIES))
+    }
+
     /// Says whether the tables are there.
     pub fn check_version(&self) -> Result<bool> {
-        let database = quoted(&self.config.database);
         let own = schema::VERSION;
-        let names =
-            self.text(&format!("SELECT name FROM system.tables WHERE database = {database}"))?;
+        let names = self.table_names()?;
         let Some(theirs) = names
             .lines()
             .filter_map(|name| name.strip_prefix(schema::VERSION_PREFIX)?.parse::<u32>().ok())
@@ -98,15 +105,32 @@ impl Store {
             .next()
             .and_then(|major| major.parse::<u32>().ok())
             .is_some_and(|version| version >= 20);
-        if !self.check_version()? {
+        let create = || {
             schema::statements(&self.config, has_ttl)
                 .iter()
-                .try_for_each(|statement| self.text(statement).map(drop))?;
+                .try_for_each(|statement| self.text(statement).map(drop))
+        };
+        if !self.check_version()? {
+            create()?;
+        } else if !self.has_summaries()?
+            && let Err(error) = create()
+        {
+            // The agent may have no right to make tables. Its events are then enough.
+            ensure!(
+                self.config.events,
+                "cannot make the table of summaries: run `rocprof-bpf fleet schema`: {error:#}"
+            );
+            log::warn!(error:% = format!("{error:#}"); "cannot make the table of summaries");
         }
+        let tables = self.table_names()?;
+        let is_there = |table: &String| tables.lines().any(|name| name == table);
         if self.has_tokens {
             self.remember_tokens()?;
         }
-        for table in schema::stored_tables(&self.config).into_iter().filter(|_| !has_ttl) {
+        for table in schema::stored_tables(&self.config)
+            .into_iter()
+            .filter(|table| !has_ttl && is_there(table))
+        {
             let table = self.table(&table);
             let days = self.config.retention_days;
             let old = self.text(&format!("SELECT DISTINCT toYYYYMMDD(sealed) FROM {table} WHERE sealed < toDateTime(today() - {days})"))?;

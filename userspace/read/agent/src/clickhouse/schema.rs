@@ -6,13 +6,18 @@ pub const VERSION: u32 = 1;
 /// An empty table, made last, has this name and the version.
 pub const VERSION_PREFIX: &str = "schema_version_";
 
+/// A database of this version may lack this table. Agents that do not know it can write beside those that do.
+pub const SUMMARIES: &str = "summaries";
+/// The name of the gap that an agent leaves in `events`, when it is told to send none.
+pub const ONLY_SUMMARIES: &str = "only summaries were sent, and no events";
+
 pub const WINDOW: &str = "non_replicated_deduplication_window";
 /// Those of 100 hosts in a quarter of an hour.
 const REMEMBERED_INSERTS: u32 = 10_000;
 
 const KEY: &str = "host String, sealed DateTime, batch UInt64";
 /// With their other columns, in the order of `insert`, and the rest of their sorting key.
-const TABLES: [(&str, &str, &str); 2] = [
+const TABLES: [(&str, &str, &str); 3] = [
     (
         "events",
         "number UInt32, start_ns UInt64, duration_ns UInt64, correlation UInt64, amount UInt64, \
@@ -21,6 +26,13 @@ const TABLES: [(&str, &str, &str); 2] = [
         ", number",
     ),
     ("batches", "first_ns UInt64, last_ns UInt64, jobs Array(String), recording String", ""),
+    (
+        SUMMARIES,
+        "first_ns UInt64, last_ns UInt64, kernels UInt64, kernel_ns UInt64, copies UInt64, copy_ns UInt64, \
+         collectives UInt64, collective_ns UInt64, pid UInt32, has_events UInt8, job String, rank String, gpu String, \
+         kinds Array(String), names Array(String), counts Array(UInt64), totals_ns Array(UInt64)",
+        "",
+    ),
 ];
 
 pub fn column_names(table: &str) -> String {
@@ -33,7 +45,7 @@ pub fn column_names(table: &str) -> String {
 }
 
 /// Those that hold the rows. On a cluster, the ones with the plain names only spread them.
-pub fn stored_tables(config: &Outlet) -> [String; 2] {
+pub fn stored_tables(config: &Outlet) -> [String; 3] {
     TABLES.map(
         |(name, ..)| if config.cluster.is_some() { format!("{name}_local") } else { name.into() },
     )

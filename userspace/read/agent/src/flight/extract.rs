@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rocprof_bpf_analysis::hosts::{Joiner, Window, alignment::Alignment};
+use rocprof_bpf_analysis::hosts::{Alignment, Joiner, Window};
 use rocprof_bpf_model::{
     Event, GapReason, Start,
     recording::{Reader, Writer},

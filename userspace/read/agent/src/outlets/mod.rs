@@ -3,7 +3,7 @@
 //! - `sender`: the thread that empties a spool, in order, and tries until it succeeds.
 //! - `batch`: a part, as read back for sending.
 //! - `ledger`: which parts, and how much of the next, have been delivered.
-//! - `rows`: what ClickHouse makes of a part.
+//! - `rows` and `summaries`: what ClickHouse makes of a part.
 //! - `spans`, `resources` and `otlp`: what OpenTelemetry makes of it.
 
 mod batch;
@@ -13,6 +13,7 @@ mod resources;
 mod rows;
 mod sender;
 mod spans;
+mod summaries;
 
 use std::{path::Path, sync::atomic::Ordering::Relaxed};
 
@@ -45,6 +46,7 @@ impl Prepared {
         if let Some(config) = config.clickhouse.clone() {
             let destination = Box::new(rows::Rows::new(
                 Store::new(&config, Timeouts::INSERT).context("[clickhouse]")?,
+                config.events,
             ));
             all.push(Self { name: "clickhouse", config, destination });
         }

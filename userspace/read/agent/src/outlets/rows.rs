@@ -1,4 +1,4 @@
-//! Puts a batch into ClickHouse: a row for each event, and then the batch itself.
+//! Puts a batch into ClickHouse: a row for each event, one for each process, and then the batch itself.
 //!
 //! A batch always gives the same rows in the same order. So after any doubt, the server is asked
 //! how many of them it has, and is sent the rest. A replica that lags may count too few. Each
@@ -7,17 +7,22 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rocprof_bpf_model::{GapReason, ProcessId, Span, label};
+use rocprof_bpf_model::{Event, Gap, GapReason, ProcessId, Span, label, recording::Writer};
 use rocprof_bpf_view::{Activity, Detail, Entry, Subject, View};
 
-use super::{batch::Batch, ledger::Share, sender::Destination};
-use crate::clickhouse::{Insert, Key, Row, Store};
+use super::{batch::Batch, ledger::Share, sender::Destination, summaries};
+use crate::clickhouse::{
+    Insert, Key, Row, Store,
+    schema::{ONLY_SUMMARIES, SUMMARIES},
+};
 
 const ROWS_PER_INSERT: u32 = 250_000;
 const UPKEEP: Duration = Duration::from_secs(3600);
 
 pub struct Rows {
     store: Store,
+    sends_events: bool,
+    sends_summaries: bool,
     /// `None` at first, and after a failure.
     sound_since: Option<Instant>,
 }
@@ -99,9 +104,26 @@ fn row_of<'a>(entry: Entry<'a>, view: &'a View) -> Option<Row<'a>> {
     }
 }
 
+/// A recording of the same time as the batch, which says only that nothing was kept.
+fn emptied(batch: &Batch) -> Result<Vec<u8>> {
+    let reason = GapReason::NotKept { host: batch.start.hostname.clone() };
+    let gap = Gap { process: None, span: Span::between(batch.start.time, batch.end), reason };
+    let mut writer = Writer::new(Vec::new())?;
+    for event in [
+        Event::Start(batch.start.clone()),
+        Event::PartOf(batch.trace),
+        Event::Gap(gap),
+        Event::End(batch.end),
+    ] {
+        writer.write(event)?;
+    }
+    writer.flush()?;
+    Ok(std::mem::take(writer.get_mut()))
+}
+
 impl Rows {
-    pub fn new(store: Store) -> Self {
-        Self { store, sound_since: None }
+    pub fn new(store: Store, sends_events: bool) -> Self {
+        Self { store, sends_events, sends_summaries: false, sound_since: None }
     }
 
     fn send_rows(&self, batch: &Batch, key: &Key<'_>, stored: u32) -> Result<()> {
@@ -127,8 +149,30 @@ impl Rows {
                 ..Row::default()
             })?;
         }
-        batch.each(|entry, view| row_of(entry, view).map_or(Ok(()), &mut add))?;
+        if !self.sends_events {
+            let duration_ns = batch.end.since(batch.start.time);
+            add(Row {
+                kind: "gap",
+                name: ONLY_SUMMARIES.into(),
+                start_ns: key.batch,
+                duration_ns,
+                ..Row::default()
+            })?;
+        }
+        batch.each(|entry, view| match entry {
+            Entry::Activity(_) if !self.sends_events => Ok(()),
+            _ => row_of(entry, view).map_or(Ok(()), &mut add),
+        })?;
         self.store.insert("events", key, insert)
+    }
+
+    fn send_summaries(&self, batch: &Batch, key: &Key<'_>) -> Result<()> {
+        let mut insert = Insert::default();
+        let first_and_last = [key.batch, batch.start.unix(batch.end)];
+        for summary in summaries::of(batch)? {
+            insert.summary(key, first_and_last, self.sends_events, &summary)?;
+        }
+        self.store.insert(SUMMARIES, key, insert)
     }
 }
 
@@ -143,16 +187,23 @@ impl Destination for Rows {
             batch: start.unix_nanoseconds,
         };
         let mut rows = 0;
+        let mut is_summarized = false;
         let mut is_stored = false;
         if sound_since.is_none() {
             self.store.prepare()?;
+            self.sends_summaries = self.store.has_summaries()?;
+            is_summarized = self.sends_summaries && self.store.count(SUMMARIES, &key)? > 0;
             rows = self.store.count("events", &key)?;
             is_stored = self.store.count("batches", &key)? > 0;
         }
         if !is_stored {
             self.send_rows(batch, &key, rows)?;
+            if self.sends_summaries && !is_summarized {
+                self.send_summaries(batch, &key)?;
+            }
+            let recording = if self.sends_events { &batch.bytes } else { &emptied(batch)? };
             let mut insert = Insert::default();
-            insert.batch(&key, [start.unix(batch.first), last_ns], &batch.jobs, &batch.bytes)?;
+            insert.batch(&key, [start.unix(batch.first), last_ns], &batch.jobs, recording)?;
             self.store.insert("batches", &key, insert)?;
         }
         self.sound_since = sound_since.or(Some(Instant::now()));

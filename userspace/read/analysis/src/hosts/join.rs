@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, io};
 
 use rocprof_bpf_model::{
-    Coverage, Event, Gap, GapReason, Id, ProcessId, Span, Start, Time, recording::ReadError,
+    Coverage, Event, Gap, GapReason, Id, Inspection, Measurement, ProcessId, Span, Start, Time,
+    recording::ReadError,
 };
 use rustc_hash::FxHashMap;
 
 use super::{
-    alignment::Alignment,
+    Alignment, inspections,
     renumber::{Joined, Renumbering, Source},
 };
 
@@ -35,6 +36,9 @@ pub struct Joiner<F> {
     end: Time,
     are_wanted: FxHashMap<ProcessId, bool>,
     still_open: Vec<Event>,
+    /// That of the result, and that of the present recording.
+    inspection: Option<Inspection>,
+    own_inspection: Inspection,
     /// Each part repeats these, so they are gathered, and written last.
     coverage: BTreeMap<ProcessId, Coverage>,
     gaps: FxHashMap<(Option<ProcessId>, String), Vec<Gap>>,
@@ -55,9 +59,20 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
             reached: None,
             are_wanted: FxHashMap::default(),
             still_open: Vec::new(),
+            inspection: None,
+            own_inspection: Inspection::default(),
             coverage: BTreeMap::new(),
             gaps: FxHashMap::default(),
         })
+    }
+
+    /// Makes room for the counters of all the recordings that are to come.
+    pub fn expect_inspections<'a>(
+        &mut self,
+        all: impl IntoIterator<Item = &'a Inspection>,
+    ) -> io::Result<()> {
+        self.inspection = inspections::joined(all);
+        self.inspection.clone().map(Event::Inspection).into_iter().try_for_each(&mut self.emit)
     }
 
     /// Between two times since 1970.
@@ -94,7 +109,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
         }
     }
 
-    fn begin(&mut self, start: &Start, trace: Option<u64>, correction: i64) -> io::Result<()> {
+    fn begin(&mut self, start: &Start, trace: Option<u64>) -> io::Result<()> {
         let is_same_host = self.joined.hosts.last().is_some_and(|host| start.is_of_host(host));
         let is_same_trace = is_same_host && trace.is_some() && trace == self.trace;
         let still_open = std::mem::take(&mut self.still_open);
@@ -114,8 +129,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
             self.source.ordinal = ordinal;
             // In one piece for the whole trace, so that a step of the wall clock tears nothing.
             let ahead = |it: &Start| it.unix_nanoseconds.wrapping_sub(it.time.0) as i64;
-            self.source.shift =
-                ahead(start).wrapping_sub(ahead(&self.start)).saturating_add(correction);
+            self.source.shift = ahead(start).wrapping_sub(ahead(&self.start));
         }
         if !is_same_trace || self.reached.is_none_or(|(_, time)| time != start.time) {
             self.not_kept_until(start.unix_nanoseconds);
@@ -127,7 +141,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
     pub fn add(
         &mut self,
         events: impl Iterator<Item = Result<Event, ReadError>>,
-        Alignment { correction, uncertainty, .. }: Alignment,
+        alignment: Alignment,
     ) -> Result<(), ReadError> {
         let mut events = events.peekable();
         let Some(Event::Start(start)) = events.next().transpose()? else { return Ok(()) };
@@ -135,7 +149,9 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
             Some(Ok(Event::PartOf(trace))) => Some(*trace),
             _ => None,
         };
-        self.begin(&start, trace, correction)?;
+        self.begin(&start, trace)?;
+        let uncertainty = alignment.uncertainty;
+        self.source.alignment = alignment;
         self.source.definitions.start = start.clone();
         self.source.uncertainty = uncertainty;
         let mut latest = start.time;
@@ -165,7 +181,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
         if end.is_none() {
             self.not_kept_until(last + 1);
         }
-        self.end = self.end.max(self.start.time_at(last.saturating_add_signed(correction)));
+        self.end = self.end.max(self.start.time_at(self.source.alignment.corrected(last)));
         Ok(())
     }
 
@@ -185,24 +201,36 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
                 .is_none_or(is_of_job)
     }
 
-    fn pass(&mut self, event: Event) -> io::Result<()> {
-        let is_wanted = match (event.extent(), event.defines(), &event) {
+    /// Says whether it can be kept.
+    fn translate(&mut self, measurement: &mut Measurement) -> bool {
+        let translate = |joined| inspections::translate(measurement, &self.own_inspection, joined);
+        let is_kept = self.inspection.as_ref().is_some_and(translate);
+        if !is_kept {
+            let reason =
+                "the recordings took their samples or thread traces in different ways".into();
+            let span = Span::at(self.start.time);
+            self.gather(Gap {
+                process: None,
+                span,
+                reason: GapReason::InspectionIncomplete { reason },
+            });
+        }
+        is_kept
+    }
+
+    fn pass(&mut self, mut event: Event) -> io::Result<()> {
+        let is_wanted = match (event.extent(), event.defines(), &mut event) {
             (Some(extent), ..) => self.is_wanted(&event, extent),
             (_, Some(id), _) => {
                 self.source.has_introduced(id)
                     && self.source.definitions.event(id).as_ref() != Some(&event)
             }
             (.., Event::Naming(naming)) => self.source.has_introduced(Id::Thread(naming.thread)),
-            (.., Event::Inspection(_)) => {
-                let reason = "counters, thread traces and PC samples are not merged".into();
-                let span = Span::at(self.start.time);
-                self.gather(Gap {
-                    process: None,
-                    span,
-                    reason: GapReason::InspectionIncomplete { reason },
-                });
+            (.., Event::Inspection(inspection)) => {
+                self.own_inspection = inspection.clone();
                 false
             }
+            (.., Event::Measurement(measurement)) => self.translate(measurement),
             _ => false,
         };
         self.source.definitions.observe(&event);

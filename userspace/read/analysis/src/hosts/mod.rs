@@ -1,10 +1,9 @@
 //! What spans recordings.
 //!
 //! - [`Joiner`]: many recordings, or parts of them, become one.
-//! - [`alignment`]: how far the hosts' clocks are apart.
 //! - [`straggler`]: which rank holds a job back.
 
-pub mod alignment;
+mod inspections;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it passes on the events that it does not know")]
 mod join;
 #[expect(clippy::wildcard_enum_match_arm, reason = "the model's visitor knows each event")]
@@ -12,3 +11,5 @@ mod renumber;
 pub mod straggler;
 
 pub use join::{Joiner, Window};
+
+pub use crate::collectives::clocks::Alignment;

@@ -1,9 +1,11 @@
 //! Gives the events of one trace the ids and times of the joined one.
 
 use rocprof_bpf_model::{
-    Agent, Correlation, Definitions, Event, FlowId, Id, ThreadId, Time, Visitor, label,
+    Agent, Correlation, Definitions, Event, FlowId, Id, Span, ThreadId, Time, Visitor, label,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Alignment;
 
 /// Above any that Linux gives out.
 const FIRST_SPARE_PID: u32 = 5_000_000;
@@ -52,7 +54,9 @@ pub struct Source {
     pub host: u32,
     /// Counts traces from 0.
     pub ordinal: u64,
+    /// From its own times to those of the result, if the two wall clocks agreed.
     pub shift: i64,
+    pub alignment: Alignment,
     pub uncertainty: Option<u64>,
     numbers: FxHashMap<Id, u32>,
     /// By the new numbers of processes: the correlation ids that earlier traces used up.
@@ -144,7 +148,16 @@ impl Visitor for Renumbering<'_> {
     }
 
     fn time(&mut self, time: &mut Time) {
-        time.0 = time.0.saturating_add_signed(self.source.shift);
+        let correction =
+            self.source.alignment.correction_at(self.source.definitions.start.unix(*time));
+        time.0 = time.0.saturating_add_signed(self.source.shift.saturating_add(correction));
+    }
+
+    /// Both ends are moved, so that what lay within another span still does, though a clock drifts.
+    fn span(&mut self, span: &mut Span) {
+        let mut ends = [span.start, span.end()];
+        ends.iter_mut().for_each(|end| self.time(end));
+        *span = Span::between(ends[0], ends[1]);
     }
 
     fn correlation(&mut self, correlation: &mut Correlation) {

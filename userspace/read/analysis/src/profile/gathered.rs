@@ -166,6 +166,9 @@ impl Gathered {
     }
 
     pub fn add_incident(&mut self, incident: &Incident) {
+        if let Happening::Throttling { .. } = incident.what {
+            self.hosts.entry(incident.process).or_default().was_throttled = true;
+        }
         if let Happening::Eviction { .. } = incident.what {
             let host = self.hosts.entry(incident.process).or_default();
             let evicted = incident.span.into();

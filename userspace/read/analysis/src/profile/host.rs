@@ -82,6 +82,7 @@ pub struct Host {
     /// How often the driver evicted its queues, by why.
     pub evictions: BTreeMap<String, u64>,
     pub last_eviction: Option<Interval>,
+    pub was_throttled: bool,
     pub began_in_trace: bool,
     pub ended_in_trace: bool,
     pub work: Tape<Work>,

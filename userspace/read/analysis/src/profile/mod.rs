@@ -1,5 +1,5 @@
 //! What one pass over a recording gathers. What it keeps of each event is on tapes, so its memory
-//! grows only with names and steps, and with the turns and samples of `--cpu`.
+//! grows only with names and steps, with collectives, and with the turns and samples of `--cpu`.
 //!
 //! - `gathered`: what each kind of entry adds.
 //! - `host` and `memory`: what a process's calls show. `caveats`: what is missing.
@@ -29,6 +29,8 @@ use rocprof_bpf_tape::Sorted;
 use rocprof_bpf_view::{Distribution, Entry, Interval, View, idle::IdleCauses, steps::Loop};
 pub(crate) use timeline::{Kernels, MAIN_LOOP, Sums, Timeline};
 
+use crate::collectives::{Participant, Participants};
+
 /// One process's ranges, by name.
 pub(crate) type Ranges = BTreeMap<String, Sorted<Range>>;
 
@@ -37,6 +39,7 @@ pub struct Profile {
     pub(crate) view: View,
     pub(crate) gathered: Gathered,
     pub(crate) idle_causes: IdleCauses,
+    participants: Participants,
     pub events: u64,
     end: Time,
     /// `None` for a recording that was cut short. A filter keeps events that end later.
@@ -52,6 +55,7 @@ impl Profile {
         }
         let entry = self.view.entry(event);
         self.idle_causes.observe(&entry, &self.view);
+        self.participants.observe(event, &entry, &self.view);
         match entry {
             Entry::Activity(activity) => self.gathered.add_activity(&activity, &self.view),
             Entry::Remark(remark) => self.gathered.add_remark(&remark, &self.view),
@@ -98,6 +102,11 @@ impl Profile {
             }
         }
         by_process
+    }
+
+    /// The processes that took part in collectives. The profile no longer has those.
+    pub fn take_participants(&mut self) -> Vec<Participant> {
+        self.participants.take(self.view.definitions())
     }
 
     /// The steps that each process's work falls into. Its main loop is first.

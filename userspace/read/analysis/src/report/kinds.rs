@@ -48,6 +48,8 @@ pub enum Kind {
     LayoutChanges,
     Recomputation,
     HotKernels,
+    Peer,
+    GarbageCollection,
 }
 
 impl Kind {
@@ -65,6 +67,8 @@ impl Kind {
             Cause::Core => Self::Core,
             Cause::Throttled => Self::Throttled,
             Cause::Blocked => Self::Blocked,
+            Cause::Peer => Self::Peer,
+            Cause::GarbageCollection => Self::GarbageCollection,
             Cause::RocmCall
             | Cause::Launched
             | Cause::Requests
@@ -181,7 +185,7 @@ impl Kind {
             ),
             Self::ExposedCollectives => (
                 "Compute does not hide the collectives",
-                "Run them on another stream beside compute, and look for a rank that the others wait for.",
+                "Run them on another stream beside compute, and trace all ranks to see whether one is late.",
             ),
             Self::WarmUp => (
                 "Warm-up takes much of the run",
@@ -238,6 +242,14 @@ impl Kind {
             Self::HotKernels => (
                 "A few kernels take most of the time",
                 "Their FLOPs are not in the trace. Tune them, or try another library's; --pmc shows what bounds them.",
+            ),
+            Self::Peer => (
+                "The GPU waits while the host waits for another rank",
+                "Trace all ranks to see which is late. Keep collectives on the GPU, with the nccl backend.",
+            ),
+            Self::GarbageCollection => (
+                "The GPU waits while Python collects garbage",
+                "Call gc.freeze() after start-up, or gc.disable() and collect at the same step on all ranks.",
             ),
             Self::Blocked => (
                 "The GPU waits while the host is blocked",

@@ -1,10 +1,12 @@
 //! Where the time went, and what is wrong.
 //!
+//! - `study`: what is worked out first.
 //! - `idle`: what the gaps between kernels are like. `causes`: the code behind them, from `--cpu`.
 //! - `findings`: the faults that they add up to, each of one of the `kinds`.
 //! - `steps`, and the `contents` of one. `graphs`, `markers` and `gpus`: the GPU's time by each.
 //! - `busy`: how near kernels came to the GPU's limits, and the findings in that.
 //! - `slowdown`: what a neighbour or a fallen clock added to kernels.
+//! - [`ranks`]: a job's collectives, and which rank holds it up.
 //! - `flames`: GPU time and idle time by stack.
 
 mod busy;
@@ -17,8 +19,10 @@ mod graphs;
 mod idle;
 mod kinds;
 mod markers;
+pub mod ranks;
 mod slowdown;
 mod steps;
+mod study;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -53,7 +57,10 @@ use causes::CauseSum;
 use findings::Evidence;
 use gpus::Occupancy;
 use idle::Idle;
+use ranks::Ranks;
 use steps::Describer;
+use study::Study;
+pub use study::members;
 
 /// One process on one GPU, from its first kernel to its last.
 #[derive(Debug, Serialize)]
@@ -101,6 +108,10 @@ pub struct Report {
     pub processes: usize,
     /// It is of the part of a recording that filters matched.
     pub is_filtered: bool,
+    #[serde(flatten)]
+    pub ranks: Ranks,
+    /// Of a folder: how many recordings `ranks` is of, and the one that all the rest is of.
+    pub folder: Option<Folder>,
     pub findings: Vec<Finding>,
     pub gpus: Vec<Gpu>,
     pub accounts: Vec<Account>,
@@ -122,6 +133,12 @@ pub struct Report {
     pub idle_flame: Flame,
     #[serde(skip)]
     pub has_stacks: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Folder {
+    pub recordings: usize,
+    pub shown: String,
 }
 
 fn ranked(all: impl Iterator<Item = (Name, Distribution)>) -> Vec<Timed> {
@@ -203,10 +220,9 @@ impl Report {
         self.markers.sort_by_key(|marked| Reverse((marked.gpu_ns, marked.total_ns)));
     }
 
-    pub fn of(mut profile: Profile) -> Self {
-        let timelines = profile.take_timelines();
-        let ranges = profile.take_ranges();
-        let blames = std::mem::take(&mut profile.idle_causes).of_recording(&profile.view);
+    pub fn of(profile: Profile) -> Self {
+        let Study { profile, timelines, ranges, blames, gpus, occupancies, members } =
+            Study::of(profile);
         let profile = &profile;
         let definitions = profile.view.definitions();
         let copies =
@@ -220,7 +236,6 @@ impl Report {
         let names = &Names::of_kernels_in(profile);
         let kernels = profile.kernel_times(false).into_iter();
         let calls = profile.call_times().into_iter();
-        let (gpus, occupancies) = gpus::all(&timelines, profile);
         let busy = || timelines.iter().map(|timeline| &timeline.host.busy);
         let mut report = Self {
             host: definitions.start.hostname.clone(),
@@ -232,6 +247,7 @@ impl Report {
             events: profile.events,
             processes: definitions.processes.values().filter(|it| !it.is_worker()).count(),
             is_filtered: profile.gathered.unseen.iter().any(|(how, _)| *how == Wait::FilteredOut),
+            ranks: Ranks::of(members),
             gpus,
             busy: Divided::of(busy(), &profile.view),
             rates: Rate::all(busy(), &profile.view),

@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocprof_bpf_model::{self as model, Domain, Event, ProcessId, Purpose, label};
+use rocprof_bpf_model::{
+    self as model, Domain, Event, FunctionId, ProcessId, Purpose, Time, label,
+};
 use rocprof_bpf_view::{Activity, Detail, Entry, Remark, Role, Subject, View, Work};
 
 use super::{
-    Process, Queue, Rank, Stalls, Thread,
-    jobs::{self, Member},
+    MIN_AGE_NS, Process, Queue, Rank, Stalls, Thread,
+    stuck::{self, Member},
 };
-use crate::{InModel, in_model::OpenOperators};
+use crate::{
+    InModel,
+    collectives::{Participant, Participants},
+    in_model::OpenOperators,
+};
 
-/// Anything younger was merely under way when the trace ended.
-const MIN_AGE_NS: u64 = 500_000_000;
 const MAX_NOTES: usize = 8;
 /// Copies have no queue, and are listed under this one.
 const COPY_QUEUE: u32 = 0;
@@ -24,6 +28,8 @@ struct Seen {
     operators: OpenOperators,
     uses_rccl: bool,
     has_ended: bool,
+    /// The end of its last call, and that call's function.
+    last_call: Option<(Time, FunctionId)>,
     notes: BTreeSet<String>,
 }
 
@@ -47,6 +53,9 @@ pub struct Finder {
     view: View,
     seen: BTreeMap<ProcessId, Seen>,
     processes: Vec<Process>,
+    in_this_recording: Participants,
+    /// These two go together.
+    participants: Vec<Participant>,
     ranks: Vec<Member>,
 }
 
@@ -131,24 +140,33 @@ fn rank_of(
     process: &model::Process,
     seen: &Seen,
     unfinished: &[Activity<'_>],
-    host: &str,
+    definitions: &model::Definitions,
 ) -> Member {
     let old = || unfinished.iter().filter(|activity| age(activity) >= MIN_AGE_NS);
-    let in_collective = old().find_map(|activity| Some((collective_of(activity)?, activity)));
+    let is_kernel = |activity: &&Activity<'_>| matches!(activity.detail, Detail::Kernel(_));
+    // A collective that is queued behind another kernel has not begun.
+    let blocker = old().find(is_kernel).filter(|oldest| collective_of(oldest).is_none());
+    let in_collective = old()
+        .find_map(|activity| Some((collective_of(activity)?, activity)))
+        .filter(|_| blocker.is_none());
+    let last_call = seen.last_call.and_then(|(_, function)| definitions.functions.get(&function));
     let has_reached = in_collective.is_some();
-    let waiting =
-        in_collective.or_else(|| old().next().map(|oldest| (oldest.name().into(), oldest)));
+    let waiting = in_collective
+        .or_else(|| blocker.or(old().next()).map(|oldest| (oldest.name().into(), oldest)));
     let (state, for_ns) = match waiting {
         Some((what, activity)) => (format!("in {what}"), Some(age(activity))),
         None if seen.has_ended => ("has ended".into(), None),
-        None => ("is not waiting in ROCm".into(), None),
+        None => {
+            let last = last_call.map(|function| format!(", and last called {}", function.name));
+            (format!("is not waiting in ROCm{}", last.unwrap_or_default()), None)
+        }
     };
     let name = match process.label(label::HOST) {
         Some(_) => process.title(),
-        None => format!("{host}/{}", process.title()),
+        None => format!("{}/{}", definitions.start.hostname, process.title()),
     };
     let rank = Rank { pid: process.pid.host, name, state, for_ns, definition: process.clone() };
-    Member { host: process.label(label::HOST).unwrap_or(host).into(), rank, has_reached }
+    Member { rank, has_reached, is_blocked: blocker.is_some() }
 }
 
 impl Finder {
@@ -157,11 +175,16 @@ impl Finder {
             self.end_recording();
         }
         self.view.observe(event);
-        match self.view.entry(event) {
+        let entry = self.view.entry(event);
+        self.in_this_recording.observe(event, &entry, &self.view);
+        match entry {
             Entry::Activity(activity) => {
                 let seen = self.seen.entry(activity.process.id).or_default();
                 seen.operators.observe(&activity);
                 seen.uses_rccl |= activity.domain() == Domain::Rccl;
+                if let Detail::Call(call, _) = activity.detail {
+                    seen.last_call = seen.last_call.max(Some((call.span.end(), call.function)));
+                }
                 if activity.unfinished().is_some() {
                     seen.unfinished.push(event.clone());
                 }
@@ -186,6 +209,8 @@ impl Finder {
 
     fn end_recording(&mut self) {
         let definitions = self.view.definitions();
+        let participants = self.in_this_recording.take(definitions).into_iter();
+        let mut participants = BTreeMap::from_iter(participants.map(|it| (it.process.id, it)));
         for (id, seen) in std::mem::take(&mut self.seen) {
             let Some(process) = definitions.processes.get(&id) else { continue };
             let entries = seen.unfinished.iter().map(|event| self.view.entry(event));
@@ -199,16 +224,22 @@ impl Finder {
             }
             self.processes.push(described);
 
-            let member = rank_of(process, &seen, &unfinished, &definitions.start.hostname);
+            let member = rank_of(process, &seen, &unfinished, definitions);
             if member.has_reached || seen.uses_rccl || process.label(label::RANK).is_some() {
+                let bystander = || self.in_this_recording.bystander(process, definitions);
+                self.participants.push(participants.remove(&id).unwrap_or_else(bystander));
                 self.ranks.push(member);
             }
         }
+        self.in_this_recording = Participants::default();
     }
 
     pub fn finish(mut self) -> Stalls {
         self.end_recording();
         self.processes.retain(|process| !process.threads.is_empty() || !process.queues.is_empty());
-        Stalls { processes: self.processes, collectives: jobs::collectives(self.ranks) }
+        Stalls {
+            processes: self.processes,
+            collectives: stuck::collectives(self.participants, &self.ranks),
+        }
     }
 }

@@ -1,17 +1,21 @@
 //! What has not finished: threads, queues, and collectives that some rank has not reached.
 //!
-//! `finder` reads them from the ends of recordings. `jobs` says which ranks belong together.
+//! `finder` reads them from the ends of recordings. `stuck` says which ranks wait in which collective.
 
 mod finder;
-mod jobs;
+mod stuck;
 
 use std::collections::BTreeSet;
 
 pub use finder::Finder;
 use rocprof_bpf_model as model;
+use rocprof_bpf_view::collectives::Operation;
 use serde::Serialize;
 
 use crate::InModel;
+
+/// Anything younger was merely under way when the trace ended.
+const MIN_AGE_NS: u64 = 500_000_000;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Thread {
@@ -87,7 +91,7 @@ impl Process {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Rank {
     pub pid: u32,
     pub name: String,
@@ -101,6 +105,14 @@ pub struct Rank {
 #[derive(Debug, Default, Serialize)]
 pub struct Collective {
     pub job: String,
+    /// These are known only where the trace holds the ranks' earlier collectives, or their communicator's birth.
+    pub name: Option<Operation>,
+    pub bytes: Option<u64>,
+    /// Counts the communicator's collectives in the trace, from 1.
+    pub sequence: Option<u64>,
+    pub ranks: Option<u32>,
+    /// The ranks that have reached it asked for different kinds or sizes.
+    pub disagree: bool,
     pub reached: Vec<Rank>,
     pub missing: Vec<Rank>,
 }
@@ -112,6 +124,15 @@ pub struct Stalls {
 }
 
 impl Stalls {
+    /// How long the rank that has waited longest in a collective has been there.
+    pub fn longest_collective_ns(&self) -> Option<u64> {
+        self.collectives
+            .iter()
+            .flat_map(|collective| &collective.reached)
+            .filter_map(|rank| rank.for_ns)
+            .max()
+    }
+
     /// A collective stays whole if any of its ranks is chosen.
     pub fn keep(&mut self, is_chosen: impl Fn(&model::Process) -> bool) {
         self.processes.retain(|process| is_chosen(&process.definition));

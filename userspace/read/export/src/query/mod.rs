@@ -5,12 +5,14 @@
 //!
 //! - `views`: the large views. Their `contents` are `packed` in memory, behind a `virtual_table`.
 //! - `filler`: gives each item to those, and to rocpd's exporter for any other table.
+//! - `ranks`: gives every table the rank.
 //! - `operator_times`: what the view of operators needs from later events.
 
 mod contents;
 mod filler;
 mod operator_times;
 mod packed;
+mod ranks;
 mod views;
 mod virtual_table;
 
@@ -20,7 +22,10 @@ use std::{
     sync::Arc,
 };
 
-use rocprof_bpf_model::recording::{ReadError, Recording};
+use rocprof_bpf_model::{
+    Start,
+    recording::{ReadError, Recording},
+};
 use rocprof_bpf_view::steps::{Ending, Loop, Threads};
 pub use rusqlite::types::Value;
 use rusqlite::{Connection, limits::Limit, params};
@@ -36,6 +41,15 @@ use views::View;
 use virtual_table::Shared;
 
 const STEPS: &str = "steps";
+const COLLECTIVES: &str = "collectives";
+/// The caller finds their rows.
+const FOUND_TABLES: &str = "
+    CREATE TABLE steps (pid INTEGER, number INTEGER, start BIGINT, end BIGINT, duration BIGINT,
+        kernels INTEGER, kernel_time BIGINT, ending TEXT, tid INTEGER);
+    CREATE TABLE collectives (pid INTEGER, rank INTEGER, communicator INTEGER, sequence INTEGER,
+        name TEXT, bytes BIGINT, ranks INTEGER, ranks_seen INTEGER, peer INTEGER, start BIGINT,
+        end BIGINT, gpu_ns BIGINT, host_ns BIGINT, waiting_ns BIGINT, transfer_ns BIGINT,
+        last_rank INTEGER, algorithm_bandwidth REAL, bus_bandwidth REAL)";
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
@@ -65,6 +79,8 @@ pub struct Query<'a> {
     views: Vec<Arc<Shared>>,
     /// The real tables that it reads, by their plain names.
     tables: BTreeSet<String>,
+    /// Those that are given the rank once they have their rows.
+    ranked_tables: Vec<String>,
 }
 
 /// A plan names a table by the page on which it, or its index, begins.
@@ -94,12 +110,10 @@ impl<'a> Query<'a> {
         let connection = database.connection();
         // So that a query which was copied from somewhere can touch no other file.
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        connection.execute_batch(
-            "CREATE TABLE steps (pid INTEGER, number INTEGER, start BIGINT, end BIGINT,
-                duration BIGINT, kernels INTEGER, kernel_time BIGINT, ending TEXT, tid INTEGER)",
-        )?;
+        connection.execute_batch(FOUND_TABLES)?;
         let views = View::ALL.map(|view| Shared::replace(view, &connection));
         let views = views.into_iter().collect::<rusqlite::Result<_>>()?;
+        let ranked_tables = ranks::add(&connection, survey.definitions())?;
         let statement = connection.prepare(sql).map_err(QueryError::Statement)?;
         let reads_rows = statement.is_explain() == 0 && statement.column_count() > 0;
         drop(statement);
@@ -107,12 +121,30 @@ impl<'a> Query<'a> {
         let tables =
             tables.iter().map(|table| table.trim_end_matches(&schema.suffix).into()).collect();
         drop(connection);
-        Ok(Self { sql, survey, set, schema, database, views, tables })
+        Ok(Self { sql, survey, set, schema, database, views, tables, ranked_tables })
     }
 
     /// The caller must then find the steps, and add them.
     pub fn needs_steps(&self) -> bool {
         self.tables.contains(STEPS)
+    }
+
+    /// The caller must then match the collectives, and add them.
+    pub fn needs_collectives(&self) -> bool {
+        self.tables.contains(COLLECTIVES)
+    }
+
+    pub fn start(&self) -> &Start {
+        &self.survey.definitions().start
+    }
+
+    /// The cells are in the order of the table's columns.
+    pub fn add_collective(&mut self, cells: [Value; 18]) -> Result<(), QueryError> {
+        let connection = self.database.connection();
+        let sql =
+            "INSERT INTO collectives VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        connection.prepare_cached(sql)?.execute(rusqlite::params_from_iter(cells))?;
+        Ok(())
     }
 
     pub fn add_steps(
@@ -125,7 +157,7 @@ impl<'a> Query<'a> {
         let tid = thread.map(|thread| thread.tid.host);
         let connection = self.database.connection();
         let mut insert =
-            connection.prepare("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+            connection.prepare("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?;
         for (number, step) in (1i64..).zip(steps) {
             let ending = match step.ending {
                 Ending::Next => "next",
@@ -170,6 +202,7 @@ impl<'a> Query<'a> {
         })?;
         router.finish(|item, _| filler.add(item))?;
         let database = filler.finish(&self.views)?;
+        ranks::fill(&database.connection(), &self.ranked_tables)?;
         let answer = ask(&database.connection(), self.sql).map_err(QueryError::Statement)?;
         Ok((answer, self.survey))
     }

@@ -1,5 +1,6 @@
 //! rocpd's views that have a row for each record, and ours of operators. `query` makes them from the recording, since
-//! joining rocpd's tables for each row would take far longer. A test holds them equal to `views.sql`.
+//! joining rocpd's tables for each row would take far longer. A test holds them equal to `views.sql`,
+//! but for the rank.
 
 use rocprof_bpf_model::{Agent, MarkerKind};
 use rocprof_bpf_view::Detail;
@@ -92,7 +93,7 @@ const REGIONS: &[&[Column]] = &[
     TIMES,
     &[EVENT_ID],
     CORRELATIONS,
-    &[EXTDATA, STACK, LINE_INFO],
+    &[EXTDATA, STACK, LINE_INFO, RANK],
 ];
 
 const REGION_ARGS: &[&[Column]] = &[
@@ -102,12 +103,13 @@ const REGION_ARGS: &[&[Column]] = &[
         text("name", |row| Some(row.part?.0.into())),
         text("value", |row| Some(row.part?.1.to_string().into())),
     ],
+    &[RANK],
 ];
 
 const SAMPLES: &[&[Column]] = &[
     &[ID, GUID, CATEGORY, DOMAIN.named("name"), NID, PID, TID, START.named("timestamp"), EVENT_ID],
     CORRELATIONS,
-    &[EXTDATA, STACK, LINE_INFO],
+    &[EXTDATA, STACK, LINE_INFO, RANK],
 ];
 
 const KERNELS: &[&[Column]] = &[
@@ -137,7 +139,7 @@ const KERNELS: &[&[Column]] = &[
         integer("static_scratch_size", |row| Some(row.kernel()?.scratch_bytes.into())),
     ],
     CORRELATIONS,
-    &[STACK],
+    &[STACK, RANK],
 ];
 
 const MEMORY_COPIES: &[&[Column]] = &[
@@ -151,7 +153,7 @@ const MEMORY_COPIES: &[&[Column]] = &[
     agent_columns!("src_", source_of),
     &[SOURCE_ADDRESS],
     CORRELATIONS,
-    &[STACK],
+    &[STACK, RANK],
 ];
 
 const MEMORY_ALLOCATIONS: &[&[Column]] = &[
@@ -169,7 +171,7 @@ const MEMORY_ALLOCATIONS: &[&[Column]] = &[
     ],
     &[QUEUE_ID, QUEUE_NAME, STREAM_ID, STREAM_NAME],
     CORRELATIONS,
-    &[STACK],
+    &[STACK, RANK],
 ];
 
 pub const GPU_NS: Column = integer("gpu_ns", |row| row.operator_gpu_ns);

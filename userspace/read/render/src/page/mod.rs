@@ -2,10 +2,12 @@
 //!
 //! - `sections`: a report's findings and accounts. `tables`: those that sort and filter.
 //! - `plots`: its SVG. `flames`: its flame graphs. `busy`: its module tree and its roofline.
+//! - `ranks`: its late ranks, and their map.
 
 mod busy;
 mod flames;
 mod plots;
+mod ranks;
 mod sections;
 mod tables;
 

@@ -3,13 +3,14 @@
 use maud::{Markup, html};
 use rocprof_bpf_analysis::report::{Account, Cause, Finding, Report, Steps, Use};
 
-use super::{busy, flames, plots, tables};
+use super::{busy, flames, plots, ranks, tables};
 use crate::{
     Detail,
     words::{self, caveats::Numbered, duration, percent, share, shortened, steps},
 };
 
 const MAX_BARS: usize = 40;
+const MAX_JOBS: usize = 3;
 const MAX_PLOTS: usize = 12;
 /// The timeline has this many parts of each GPU's time to zoom into, as far as all fit in the bytes.
 const MAX_PARTS: usize = 1 << 16;
@@ -152,6 +153,9 @@ pub fn all(report: &Report, detail: Detail) -> Markup {
     html! {
         @if let Some(line) = words::busy::summary(report) { p { (line) } }
         @for line in caveats.lines() { p.caveat { (line) } }
+        @if let Some(folder) = &report.folder { p { (words::ranks::of_folder(folder)) } }
+        (section("Ranks", "", report.ranks.jobs.len(), some(&report.ranks.jobs, MAX_JOBS, detail, ranks::job)))
+        (section("Collectives", of_both, report.ranks.collectives.len(), tables::collectives(&report.ranks.collectives, detail)))
         (section("Findings", of_both, 1, findings))
         (section("Where the time went", of_both, report.accounts.len(), accounts(report, detail)))
         (section("GPU use over time", of_gpu, report.gpus.len(), timeline(report, detail)))

@@ -4,13 +4,13 @@ use maud::{Markup, html};
 use rocprof_bpf_analysis::{
     Name,
     diff::{Change, PartChange, Total},
-    report::{Copies, Graph, Marked, Rate, Report, Timed},
+    report::{Copies, Graph, Marked, Rate, Report, Timed, ranks::Collective},
 };
 
 use super::plots;
 use crate::{
     Detail,
-    words::{self, busy, bytes, changes, duration, share, shortened},
+    words::{self, busy, bytes, changes, duration, ranks, share, shortened},
 };
 
 /// With more, the page would grow past its limit.
@@ -82,6 +82,21 @@ pub fn copies(all: &[Copies], detail: Detail) -> Markup {
             td.wide data-value=(bandwidth) { div.bar style={ "width:" (format!("{:.1}", bandwidth / fastest * 100.0)) "%" } {} }
         }
     })
+}
+
+pub fn collectives(all: &[Collective], detail: Detail) -> Markup {
+    let mut headings = ranks::HEADINGS;
+    headings.rotate_right(1);
+    let rows = table(&headings, all, detail, |row| {
+        let [total, _, each, waiting, size, group, algorithm, bus, collective] = ranks::cells(row);
+        html! {
+            (text(&collective)) (number(row.total_ns as f64, total)) (count(row.count))
+            (number(share(row.total_ns, row.count), each)) (number(share(row.waiting_ns.unwrap_or(0), row.total_ns), waiting))
+            (number(row.bytes.unwrap_or(0) as f64, size)) (number(row.ranks.unwrap_or(0).into(), group))
+            (number(row.algorithm_bytes_per_second.unwrap_or(0.0), algorithm)) (number(row.bus_bytes_per_second.unwrap_or(0.0), bus))
+        }
+    });
+    html! { (rows) @for line in ranks::remarks(all) { p.quiet { (line) } } }
 }
 
 pub fn graphs(all: &[Graph], detail: Detail) -> Markup {

@@ -62,9 +62,26 @@ fn collective(collective: &Collective) -> String {
     };
     let reached = collective.reached.len();
     let all = collective.reached.len() + collective.missing.len();
+    let size = collective.bytes.map(|bytes| format!(" of {bytes} bytes")).unwrap_or_default();
+    let name =
+        collective.name.map_or("a collective".into(), |name| format!("the {}{size}", name.name()));
+    let number = collective
+        .sequence
+        .map(|number| format!(", which is number {number} of their communicator in the trace"));
+    let unseen = collective
+        .ranks
+        .and_then(|ranks| (ranks as usize).checked_sub(all))
+        .filter(|unseen| *unseen > 0);
+    let unseen = unseen.map(|unseen| {
+        format!("  {unseen} more of its ranks have finished it, or are not in the trace.\n")
+    });
+    let disagreement =
+        if collective.disagree { "  They disagree about its kind or its size.\n" } else { "" };
     format!(
-        "Job {}: {reached} of the {all} ranks seen here are waiting in a collective\n{}{}",
+        "Job {}: {reached} of the {all} ranks seen here are waiting in {name}{}\n{disagreement}{}{}{}",
         shortened(&collective.job, 200),
+        number.unwrap_or_default(),
+        unseen.unwrap_or_default(),
         lines("MISSING", &collective.missing),
         lines("reached", &collective.reached)
     )

@@ -3,12 +3,13 @@
 use rocprof_bpf_analysis::report::{
     Account, Copies, Divided, Finding, FoundSteps, Gpu, Graph, Marked, OfModule, Place, Report,
     Site, Steps, Timed,
+    ranks::{Collective, Job},
 };
 
 use super::{busy, columns::table_of_safe_cells, table};
 use crate::{
     Detail,
-    words::{self, bytes, caveats::Numbered, duration, percent, share, shortened, steps},
+    words::{self, bytes, caveats::Numbered, duration, percent, ranks, share, shortened, steps},
 };
 
 const USUAL_ROWS: usize = 10;
@@ -80,6 +81,23 @@ fn steps_with(of: &Steps, others: Vec<steps::Group>, detail: Detail) -> String {
         text += &format!("  {heading}\n");
         text.extend(lines.iter().map(|line| format!("    {line}\n")));
     }
+    text
+}
+
+fn job(job: &Job) -> String {
+    let mut text = ranks::heading(job) + "\n";
+    for late in &job.late {
+        let (sentence, lines) = ranks::late(late, job);
+        text += &format!("  {sentence}\n");
+        text.extend(lines.iter().map(|line| format!("    {line}\n")));
+    }
+    text + &format!("  {}\n", ranks::conclusion(job)) + &super::notes("  ", &job.caveats)
+}
+
+fn collectives(rows: &[Collective]) -> String {
+    let headings = ranks::HEADINGS.map(str::to_uppercase).into();
+    let mut text = table_of_safe_cells(headings, rows.iter().map(|row| ranks::cells(row).into()));
+    text.extend(ranks::remarks(rows).iter().map(|line| format!("{line}\n")));
     text
 }
 
@@ -214,10 +232,13 @@ pub fn report(report: &Report, detail: Detail) -> String {
     let mut text = words::heading(report) + "\n";
     text.extend(words::busy::summary(report).map(|line| line + "\n"));
     text.extend(caveats.lines().iter().map(|line| format!("! {line}\n")));
-    if report.findings.is_empty() {
-        text += &format!("\n== Findings{of_both}\nNone.\n");
-    }
+    text.extend(report.folder.iter().map(|folder| ranks::of_folder(folder) + "\n"));
     let mut sections = Sections { text, detail };
+    sections.add("Ranks", "", &report.ranks.jobs, each(job));
+    sections.add("Collectives", of_both, &report.ranks.collectives, collectives);
+    if report.findings.is_empty() {
+        sections.text += &format!("\n== Findings{of_both}\nNone.\n");
+    }
     sections.add("Findings", of_both, &report.findings, |all| {
         findings(all, report.processes > 1, detail)
     });

@@ -1,10 +1,11 @@
 //! Quantities and names, as people read them.
 //!
-//! - `busy`, `steps`, `changes` and `caveats`: the sentences that the text and the page have in common.
+//! - `busy`, `ranks`, `steps`, `changes` and `caveats`: the sentences that the text and the page have in common.
 
 pub(crate) mod busy;
 pub(crate) mod caveats;
 pub(crate) mod changes;
+pub(crate) mod ranks;
 pub(crate) mod steps;
 
 use std::time::{Duration, UNIX_EPOCH};

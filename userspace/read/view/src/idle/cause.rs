@@ -24,6 +24,8 @@ pub enum Cause {
     Requests,
     Unknown,
     Evicted,
+    Peer,
+    GarbageCollection,
 }
 
 impl Cause {
@@ -45,6 +47,8 @@ impl Cause {
             Self::Launched => ("launched", "launched, not yet started"),
             Self::Requests => ("requests", "waiting for requests"),
             Self::Evicted => ("evicted", "evicted by the driver"),
+            Self::Peer => ("peer", "waiting for another rank"),
+            Self::GarbageCollection => ("garbage_collection", "collecting garbage"),
             Self::Unknown => ("unknown", "not seen"),
         }
     }

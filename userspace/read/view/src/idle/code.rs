@@ -31,6 +31,11 @@ const COMPILING_FILES: [&str; 14] = [
     "/tinygrad/renderer/",
     "/tinygrad/runtime/support/compiler_",
 ];
+/// Parts of the names of functions and files in which a rank exchanges data with its peers on the host.
+const PEERS: [&str; 5] =
+    ["gloo::", "c10d::Work::", "libgloo", "libmpi.so", "/distributed/distributed_c10d.py"];
+/// The beginnings of the names that CPython's releases have for their collector.
+const COLLECTORS: [&str; 4] = ["gc_collect", "_PyGC_Collect", "PyGC_Collect", "_Py_RunGC"];
 const ROCM_LIBRARIES: [&str; 3] = ["libamdhip64", "libhsa-runtime64", "librocprof"];
 const SYSTEM_LIBRARIES: [&str; 9] = [
     "libc.so",
@@ -60,7 +65,17 @@ pub fn cause_in(stack: &Stack) -> Option<Cause> {
     if stack.frames.iter().any(is_compilers) {
         return Some(Cause::Compiling);
     }
-    stack.frames.iter().any(|frame| is_in(frame, &ROCM_LIBRARIES)).then_some(Cause::RocmCall)
+    let of_frame = |frame: &Frame| match () {
+        () if is_in(frame, &ROCM_LIBRARIES) => Some(Cause::RocmCall),
+        () if COLLECTORS.iter().any(|start| frame.function.starts_with(start)) => {
+            Some(Cause::GarbageCollection)
+        }
+        () => PEERS
+            .iter()
+            .any(|part| frame.function.contains(part) || frame.file.contains(part))
+            .then_some(Cause::Peer),
+    };
+    stack.frames.iter().find_map(of_frame)
 }
 
 /// The higher, the likelier it is that the user can change this line.
@@ -120,5 +135,12 @@ mod tests {
         let loading = stack(&[("hsa_executable_freeze", "libhsa-runtime64.so.1"), launch]);
         assert_eq!(cause_in(&loading), Some(Cause::Compiling));
         assert_eq!(cause_in(&stack(&[("main", "app")])), None);
+    }
+
+    #[test]
+    fn peers_and_the_collector_are_known_by_their_frames() {
+        let cause = |function| cause_in(&stack(&[("futex", "libc.so.6"), (function, "lib.so")]));
+        assert_eq!(cause("c10d::Work::wait"), Some(Cause::Peer));
+        assert_eq!(cause("gc_collect_main"), Some(Cause::GarbageCollection));
     }
 }

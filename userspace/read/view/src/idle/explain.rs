@@ -53,7 +53,9 @@ impl Trail {
     /// `own` is what this thread was doing.
     fn cause(self, own: Cause) -> Cause {
         match (self.relation(), own) {
-            (None, _) | (_, Cause::Throttled) | (Some(Cause::Loader), Cause::Compiling) => own,
+            (None, _)
+            | (_, Cause::Throttled | Cause::Peer)
+            | (Some(Cause::Loader), Cause::Compiling) => own,
             (Some(Cause::OtherThread), Cause::Computing | Cause::Blocked | Cause::Unknown) => {
                 Cause::OtherThread
             }

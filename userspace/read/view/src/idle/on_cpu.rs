@@ -185,9 +185,14 @@ impl IdleCauses {
         blames
     }
 
-    /// Of a whole recording: from each process's first kernel to its last.
+    /// Of a recording, until the time that `limit` gives for each process.
+    pub fn until(&mut self, limit: impl Fn(ProcessId) -> u64, view: &View) -> Blames {
+        self.settle(|process| (limit(process), 0), view)
+    }
+
+    /// Of a whole recording, or the rest of it: from each process's first kernel to its last.
     pub fn of_recording(mut self, view: &View) -> Blames {
-        self.settle(|_| (u64::MAX, 0), view)
+        self.until(|_| u64::MAX, view)
     }
 
     /// Of a running trace: the idle time that has become known since the last status.

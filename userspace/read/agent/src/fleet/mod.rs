@@ -1,23 +1,27 @@
 //! Questions to the fleet's tables.
+//!
+//! - `ranks`: those about a job's ranks.
+
+mod ranks;
 
 use std::io::{BufRead, BufReader, Read, Write};
 
 use anyhow::{Context, Result, ensure};
-use rocprof_bpf_analysis::hosts::{
-    Joiner, Window,
-    alignment::Alignment,
-    straggler::{COLLECTIVE, Rank, Spent},
-};
+use rocprof_bpf_analysis::hosts::{Alignment, Joiner, Window};
 use rocprof_bpf_model::{
     Event, Start, Time,
     recording::{Reader, Writer},
 };
-use rocprof_bpf_roofline::collectives;
 use serde::{Deserialize, Deserializer, Serialize};
+
+pub use ranks::Comparison;
 
 pub use crate::clickhouse::schema::statements as schema;
 use crate::{
-    clickhouse::{Store, quoted},
+    clickhouse::{
+        Store, quoted,
+        schema::{ONLY_SUMMARIES, SUMMARIES},
+    },
     config::Outlet,
     flight::Request,
 };
@@ -56,21 +60,10 @@ pub struct Missing {
     pub lost_events: u64,
 }
 
-#[derive(Deserialize)]
-struct SpentRow {
-    host: String,
-    rank: String,
-    pid: u32,
-    sort: String,
-    name: String,
-    any_gpu: String,
-    runs: f64,
-    mean_ns: f64,
-}
-
 pub struct Fleet {
     store: Store,
     request: Request,
+    has_summaries: bool,
 }
 
 impl Fleet {
@@ -81,7 +74,7 @@ impl Fleet {
             "no agent has written to the database {}: give its --database",
             config.database
         );
-        Ok(Self { store, request })
+        Ok(Self { has_summaries: store.has_summaries()?, store, request })
     }
 
     /// Nothing is sealed before it happens, and that is what the tables are sorted by.
@@ -93,10 +86,23 @@ impl Fleet {
         )
     }
 
+    fn of_job(&self) -> String {
+        self.request.job.as_ref().map_or(String::new(), |job| format!(" AND job = {}", quoted(job)))
+    }
+
+    /// `joined` follows the table's name.
+    fn summaries(&self, joined: &str) -> String {
+        let Request { from, to, .. } = &self.request;
+        format!(
+            "{} AND last_ns >= {from} AND first_ns <= {to}{}",
+            self.recent(&format!("{SUMMARIES} {joined}")),
+            self.of_job()
+        )
+    }
+
     fn timed(&self, kinds: &str) -> String {
-        let Request { from, to, job } = &self.request;
-        let of_job =
-            job.as_ref().map_or(String::new(), |job| format!(" AND job = {}", quoted(job)));
+        let Request { from, to, .. } = &self.request;
+        let of_job = self.of_job();
         format!(
             "{} AND start_ns >= {from} AND start_ns <= {to} AND kind IN ({kinds}) AND caveat = ''{of_job}",
             self.recent("events")
@@ -125,11 +131,21 @@ impl Fleet {
     }
 
     pub fn jobs(&self, limit: usize) -> Result<Vec<JobTotal>> {
-        self.store.rows(&format!(
-            "SELECT job, toUInt32(uniqExact(host)) AS hosts, toFloat64(countIf(kind = 'kernel')) AS kernels, \
-             toFloat64(sumIf(duration_ns, kind = 'kernel')) AS kernel_ns \
-             FROM {} GROUP BY job ORDER BY kernel_ns DESC, job LIMIT {limit}",
+        let mut of_hosts = format!(
+            "SELECT job, host, countIf(kind = 'kernel') AS runs, sumIf(duration_ns, kind = 'kernel') AS spent \
+             FROM {} GROUP BY job, host",
             self.timed("'kernel', 'call'")
+        );
+        if self.has_summaries {
+            of_hosts += &format!(
+                " UNION ALL SELECT job, host, sum(kernels + collectives) AS runs, sum(kernel_ns + collective_ns) AS spent \
+                 FROM {} AND has_events = 0 GROUP BY job, host",
+                self.summaries("")
+            );
+        }
+        self.store.rows(&format!(
+            "SELECT job, toUInt32(uniqExact(host)) AS hosts, toFloat64(sum(runs)) AS kernels, toFloat64(sum(spent)) AS kernel_ns \
+             FROM ({of_hosts}) GROUP BY job ORDER BY kernel_ns DESC, job LIMIT {limit}"
         ))
     }
 
@@ -142,32 +158,19 @@ impl Fleet {
         ))
     }
 
-    pub fn time_by_rank(&self) -> Result<Vec<Spent>> {
-        let rows: Vec<SpentRow> = self.store.rows(&format!(
-            "SELECT host, rank, pid, if(cause LIKE 'nccl%', '{COLLECTIVE}', kind) AS sort, name, \
-             any(gpu) AS any_gpu, toFloat64(count()) AS runs, avg(duration_ns) AS mean_ns \
-             FROM {} GROUP BY host, rank, pid, sort, name",
-            self.timed("'kernel', 'copy'")
-        ))?;
-        let spent = |SpentRow { host, rank, pid, sort, name, any_gpu, runs, mean_ns }| Spent {
-            rank: Rank { host, rank, pid },
-            kind: if collectives::is_collective(&name) { COLLECTIVE.into() } else { sort },
-            name,
-            gpu: any_gpu,
-            count: runs as u64,
-            mean_ns,
+    /// What an answer lacks.
+    pub fn missing(&self, needs_events: bool) -> Result<Vec<Missing>> {
+        let harmless = if needs_events {
+            String::new()
+        } else {
+            format!(" AND name != {}", quoted(ONLY_SUMMARIES))
         };
-        Ok(rows.into_iter().map(spent).collect())
-    }
-
-    /// What the answers lack.
-    pub fn missing(&self) -> Result<Vec<Missing>> {
         let Request { from, to, job } = &self.request;
         let of_job =
             job.as_ref().map_or(String::new(), |job| format!(" AND job IN ('', {})", quoted(job)));
         self.store.rows(&format!(
             "SELECT host, name, toFloat64(sum(amount)) AS lost_events FROM {} AND kind = 'gap' \
-             AND start_ns + duration_ns >= {from} AND start_ns <= {to}{of_job} AND {} \
+             AND start_ns + duration_ns >= {from} AND start_ns <= {to}{of_job}{harmless} AND {} \
              GROUP BY host, name ORDER BY lost_events DESC, host, name LIMIT 1000",
             self.recent("events"),
             self.its_hosts()
