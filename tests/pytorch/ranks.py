@@ -17,10 +17,10 @@ from pathlib import Path
 RANK = int(os.environ["RANK"])
 RANKS = int(os.environ["WORLD_SIZE"])
 MIB_OF_FLOATS = 1 << 18
-GEMM_SECONDS = 0.004
-FAULT_SECONDS = 0.006
+GEMM_SECONDS = 0.010
+FAULT_SECONDS = 0.012
 USUAL_LINK = 10_000_000_000
-SLOW_LINK = 500_000_000
+SLOW_LINK = 200_000_000
 
 # The device reads its settings as it is loaded. A neighbour takes turns through the same file.
 if "SIM_DEVICE_SHARED" not in os.environ:
@@ -48,7 +48,7 @@ class Batches(IterableDataset):  # type: ignore[misc]
 
     def __next__(self) -> int:
         if own_fault() == "loader":
-            time.sleep(5 * FAULT_SECONDS)
+            time.sleep(4 * FAULT_SECONDS)
         return 1
 
 
@@ -87,7 +87,7 @@ while os.read(0, 1):
 def faults_on_host() -> dict[str, Callable[[], object]]:
     gc.freeze()
     gc.disable()
-    cycles: list[list[object]] = [[] for _ in range(150_000)]
+    cycles: list[list[object]] = [[] for _ in range(500_000)]
     evict = (device.sim_evict, None, (int((GEMM_SECONDS + FAULT_SECONDS) * 1e6),))
     return {
         "computing": tokenize,
@@ -124,7 +124,8 @@ def pipeline(gpu: rccl.Gpu) -> Callable[[], None]:
         first_part()
         if RANK > 0:
             gpu.receive(MIB_OF_FLOATS, RANK - 1)
-        gpu.gemm(GEMM_SECONDS * (4 if own_fault() == "stage" else 1))
+        size = 4 if own_fault() == "stage" else 1
+        gpu.gemm(size * GEMM_SECONDS, size * 64)
         if RANK < RANKS - 1:
             gpu.send(MIB_OF_FLOATS, RANK + 1)
         replay()

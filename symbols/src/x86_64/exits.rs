@@ -87,13 +87,19 @@ fn is_switch(before: &[Instruction]) -> bool {
             && last_change.is_some_and(|change| change.mnemonic() == Mnemonic::Add))
 }
 
-/// `before` ends with an indirect jump. Returns the function that was called just before it.
-fn getter_in(before: &[Instruction], bodies: &Bodies<'_>) -> Option<u64> {
-    let call =
-        before.iter().rfind(|instruction| instruction.flow_control() == FlowControl::Call)?;
-    match bodies.target_of(call) {
-        Target::Own(getter) if call.code() == Code::Call_rel32_64 => Some(getter),
-        _ => None,
+/// The functions that may give the table through which the jump at `place` goes. HIP's stubs call
+/// theirs just before the jump. RCCL's keep the table in a variable, and call theirs only once.
+fn getters_in(body: &[Instruction], place: usize, bodies: &Bodies<'_>) -> Vec<u64> {
+    let own_callee = |call: &Instruction| match (call.code() == Code::Call_rel32_64)
+        .then(|| bodies.target_of(call))?
+    {
+        Target::Own(getter) => Some(getter),
+        Target::AnotherLibrary => None,
+    };
+    match body[..place].iter().rfind(|instruction| instruction.flow_control() == FlowControl::Call)
+    {
+        Some(call) => Vec::from_iter(own_callee(call)),
+        None => body.iter().filter_map(own_callee).collect(),
     }
 }
 
@@ -159,7 +165,7 @@ impl Reach {
                     continue;
                 }
                 FlowControl::IndirectBranch => {
-                    self.getters.extend(getter_in(&body[..place], bodies));
+                    self.getters.extend(getters_in(body, place, bodies));
                     Target::AnotherLibrary
                 }
                 _ if is_direct_jump(jump) && !part.contains(&jump.near_branch_target()) => {

@@ -382,6 +382,12 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Whether it is CPython's garbage collector, by the names that its releases have for it.
+    pub fn collects_garbage(&self) -> bool {
+        let names = ["gc_collect", "_PyGC_Collect", "PyGC_Collect", "_Py_RunGC"];
+        names.iter().any(|start| self.function.starts_with(start))
+    }
+
     /// As it is displayed, but without its file's folder.
     pub fn brief(&self) -> String {
         let file = self.file.rsplit('/').next().unwrap_or_default().into();

@@ -57,7 +57,10 @@ fn a_launch_matches_every_kind_of_collective_and_follows_lateness_back_along_a_p
             .filter(|it| !it.contains("caveats") && !it.contains("passed_on_to[]")),
     );
     let text = stage.run("report job_results.rpb --html job.html").succeeded().stdout;
-    assert!(text.contains("rank 1 on ") && text.contains("because its GEMMs run"), "{text}");
+    assert!(
+        text.contains("rank 1 on ") && text.contains("because it runs more or larger kernels"),
+        "{text}"
+    );
     assert!(stage.read("job.html").contains("Lateness by rank and step"));
 }
 
@@ -66,7 +69,7 @@ fn each_planted_fault_is_named_in_a_job_that_was_running_already() {
     let stage = ranks::stage();
     let mut job = Job::start(&stage);
     for (run, fault) in ranks::FAULTS.into_iter().enumerate() {
-        let verdict = job.judge(fault, run % RANKS, 40);
+        let verdict = job.judge(fault, run % RANKS, 30);
         assert_eq!(ranks::blamed(&verdict), Some((run % RANKS, fault)), "{verdict:#}");
     }
 }

@@ -62,8 +62,16 @@ pub fn name(stack: &RawStack, mut source: impl FnMut(&Space, &Module, u64) -> Ve
             frames.push(Frame { function, ..Frame::default() });
         }
         let mut named = source(space, module, own);
-        // The interpreter's own frames say nothing that the Python frames do not.
+        // The interpreter's own frames say nothing that the Python frames do not, but for its collector's.
         if !stack.python.is_empty() && python::may_be_interpreter(library) {
+            let collector = named.iter().find(|frame| frame.collects_garbage());
+            if let Some(frame) = collector.filter(|_| !frames.iter().any(Frame::collects_garbage)) {
+                frames.push(Frame {
+                    function: frame.function.clone(),
+                    file: library.into(),
+                    line: None,
+                });
+            }
             if named.last().is_some_and(|frame| frame.function.starts_with(python::LOOP_FUNCTION)) {
                 frames.extend(runs.next().into_iter().flat_map(python_frames));
             }

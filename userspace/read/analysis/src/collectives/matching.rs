@@ -216,8 +216,11 @@ pub fn groups<'a>(participants: &'a [Participant], job: &Job) -> Vec<Group<'a>> 
     };
     let mut lanes = Vec::from_iter(job.members.iter().flat_map(of_member));
     // A lane chooses among the groups that there are. So senders come first, and each communicator's first rank.
-    lanes.sort_by_key(|(_, lane)| {
-        (matches!(lane.sort, Sort::Receive(_)), lane.communicator.own_rank)
+    // Where ranks are not known, those that wait least come first: their parts fit the fewest others.
+    lanes.sort_by_cached_key(|(_, lane)| {
+        let lengths = lane.parts.iter().filter_map(Part::ran).map(Interval::length);
+        let mean = lengths.fold(0, u64::saturating_add) / lane.parts.len().max(1) as u64;
+        (matches!(lane.sort, Sort::Receive(_)), lane.communicator.own_rank, mean)
     });
     let mut groups = Vec::<Group<'a>>::new();
     for (participant, lane) in lanes {

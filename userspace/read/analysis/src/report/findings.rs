@@ -1,6 +1,6 @@
 //! The usual faults, and what each cost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_view::{
     View,
@@ -53,9 +53,12 @@ pub struct Finding {
     pub places: Vec<Place>,
     /// The operators or kernels that it is about. The costliest is first.
     pub sites: Vec<Site>,
-    /// So many more have it at the same site, as the other ranks of a job do.
+    /// So many more have it at the same place, as the other ranks of a job do.
     pub other_processes: usize,
     pub caveats: Vec<String>,
+    /// Set if its process is a rank.
+    #[serde(skip)]
+    pub job_of_rank: Option<String>,
 }
 
 impl Finding {
@@ -74,6 +77,7 @@ impl Finding {
             sites: Vec::new(),
             other_processes: 0,
             caveats: Vec::new(),
+            job_of_rank: None,
         }
     }
 }
@@ -386,4 +390,23 @@ pub fn of(timeline: &Timeline, gpus: &[Evidence<'_>]) -> Vec<Finding> {
         all.extend(never_freed(&longest.idle, host));
     }
     all
+}
+
+/// The ranks of a job run one model, so they would each have the same findings. The costliest
+/// must be first.
+pub fn keep_costliest_rank(findings: &mut Vec<Finding>) {
+    let mut kept = Vec::<Finding>::new();
+    let mut alike = BTreeMap::new();
+    for finding in findings.drain(..) {
+        let site = finding.sites.first().map(|site| Site { cost_ns: 0, ..site.clone() });
+        let function = finding.places.first().map(|place| place.function.clone());
+        let job = finding.job_of_rank.clone().filter(|_| site.is_none());
+        let key = (site.is_some() || job.is_some()).then_some((finding.kind, site, job, function));
+        let place = key.map_or(kept.len(), |key| *alike.entry(key).or_insert(kept.len()));
+        match kept.get_mut(place) {
+            Some(first) => first.other_processes += 1,
+            None => kept.push(finding),
+        }
+    }
+    *findings = kept;
 }

@@ -36,7 +36,7 @@ pub use graphs::Graph;
 pub use kinds::Kind;
 pub use markers::Marked;
 use rayon::prelude::*;
-use rocprof_bpf_model::AgentId;
+use rocprof_bpf_model::{AgentId, Process, label};
 pub use rocprof_bpf_roofline::WorkKind;
 pub use rocprof_bpf_view::idle::{Cause, Use};
 use rocprof_bpf_view::{
@@ -182,10 +182,19 @@ impl Report {
             let neighbours = occupancy.neighbours_of(id, profile);
             evidence.push(Evidence { timeline, view: &profile.view, idle, causes, neighbours });
         }
+        let process = profile.view.definitions().processes.get(&id);
+        let job_of_rank =
+            process.filter(|process| process.label(label::RANK).is_some()).map(Process::job);
         let in_busy_time = busy::findings(timeline, &profile.view, names);
         for finding in findings::of(timeline, &evidence).into_iter().chain(in_busy_time) {
             let caveats = profile.caveats(Some(id)).all();
-            self.findings.push(Finding { pid, process: title.clone(), caveats, ..finding });
+            self.findings.push(Finding {
+                pid,
+                process: title.clone(),
+                caveats,
+                job_of_rank: job_of_rank.clone(),
+                ..finding
+            });
         }
     }
 
@@ -212,7 +221,7 @@ impl Report {
 
     fn put_costliest_first(&mut self) {
         self.findings.sort_by_key(|finding| Reverse((finding.cost_ns, finding.bytes)));
-        busy::keep_costliest_rank(&mut self.findings);
+        findings::keep_costliest_rank(&mut self.findings);
         self.accounts.sort_by_key(|account| Reverse(account.length_ns));
         self.steps.sort_by_key(|steps| (Reverse(steps.summary.total_ns), steps.pid));
         self.found_steps.sort_by_key(|found| Reverse(found.steps.summary.total_ns));

@@ -34,8 +34,6 @@ const COMPILING_FILES: [&str; 14] = [
 /// Parts of the names of functions and files in which a rank exchanges data with its peers on the host.
 const PEERS: [&str; 5] =
     ["gloo::", "c10d::Work::", "libgloo", "libmpi.so", "/distributed/distributed_c10d.py"];
-/// The beginnings of the names that CPython's releases have for their collector.
-const COLLECTORS: [&str; 4] = ["gc_collect", "_PyGC_Collect", "PyGC_Collect", "_Py_RunGC"];
 const ROCM_LIBRARIES: [&str; 3] = ["libamdhip64", "libhsa-runtime64", "librocprof"];
 const SYSTEM_LIBRARIES: [&str; 9] = [
     "libc.so",
@@ -67,9 +65,7 @@ pub fn cause_in(stack: &Stack) -> Option<Cause> {
     }
     let of_frame = |frame: &Frame| match () {
         () if is_in(frame, &ROCM_LIBRARIES) => Some(Cause::RocmCall),
-        () if COLLECTORS.iter().any(|start| frame.function.starts_with(start)) => {
-            Some(Cause::GarbageCollection)
-        }
+        () if frame.collects_garbage() => Some(Cause::GarbageCollection),
         () => PEERS
             .iter()
             .any(|part| frame.function.contains(part) || frame.file.contains(part))

@@ -9,5 +9,5 @@ mod savings;
 mod sites;
 
 pub use rates::{Bound, Rate, Utilization};
-pub(super) use savings::{findings, keep_costliest_rank};
+pub(super) use savings::findings;
 pub use sites::Site;

@@ -197,20 +197,3 @@ pub fn findings(timeline: &Timeline, view: &View, names: &Names<'_>) -> Vec<Find
     });
     described.collect()
 }
-
-/// The ranks of a job run one model, so they would each have the same findings. The costliest
-/// must be first.
-pub fn keep_costliest_rank(findings: &mut Vec<Finding>) {
-    let mut kept = Vec::<Finding>::new();
-    let mut by_site = BTreeMap::new();
-    for finding in findings.drain(..) {
-        let site = finding.sites.first().map(|site| Site { cost_ns: 0, ..site.clone() });
-        let place = site
-            .map_or(kept.len(), |site| *by_site.entry((finding.kind, site)).or_insert(kept.len()));
-        match kept.get_mut(place) {
-            Some(first) => first.other_processes += 1,
-            None => kept.push(finding),
-        }
-    }
-    *findings = kept;
-}

@@ -77,6 +77,10 @@ fn on_host(around: &Surroundings<'_>, idle_within: impl Fn(Interval) -> u64) -> 
 }
 
 impl Conduct {
+    pub fn time_on_host(&self, cause: Cause) -> u64 {
+        self.on_host.iter().find(|it| it.cause == cause).map_or(0, |it| it.nanoseconds)
+    }
+
     fn add_kernels(&mut self, Surroundings { profile, timeline, .. }: &Surroundings<'_>) {
         let view = &profile.view;
         let mut names = FxHashSet::default();

@@ -1,6 +1,9 @@
 //! What a late rank does that its peer does not.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+};
 
 use rocprof_bpf_roofline::WorkKind;
 use rocprof_bpf_view::idle::Cause;
@@ -12,6 +15,8 @@ use super::conduct::{Conduct, OnHost};
 const MIN_SHARE: f64 = 0.15;
 /// Two clocks, or the FLOPs of two ranks' operators, differ if one is so many times the other.
 const MIN_RATIO: f64 = 1.03;
+/// The causes for which a thread is on a core.
+const RUNNING: [Cause; 3] = [Cause::Computing, Cause::GarbageCollection, Cause::RocmCall];
 
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -132,18 +137,33 @@ impl Comparison<'_> {
         );
     }
 
-    fn on_host_in_words(&self, own: &OnHost, peers: Option<&OnHost>) -> String {
-        let growth = |(frame, time): &&(rocprof_bpf_model::Frame, u64)| {
-            let same = peers
-                .into_iter()
-                .flat_map(|peers| &peers.places)
-                .find(|(other, _)| other.function == frame.function);
-            self.excess(*time, same.map_or(0, |(_, time)| *time)) as i64
+    /// How much longer than its peer it spent in a function, for one cause.
+    fn growth_in(&self, function: &str, cause: Cause) -> f64 {
+        let time = |conduct: &Conduct| {
+            let of_cause = conduct.on_host.iter().filter(|it| it.cause == cause);
+            let places = of_cause.flat_map(|it| &it.places);
+            places.filter(|(frame, _)| frame.function == function).map(|(_, time)| time).sum()
         };
+        self.excess(time(self.own), time(self.peer))
+    }
+
+    fn growth_of(&self, cause: Cause) -> f64 {
+        self.excess(self.own.time_on_host(cause), self.peer.time_on_host(cause)).max(0.0)
+    }
+
+    /// On a crowded host, a thread waits for a core in proportion to how long it runs. So code that
+    /// runs for longer than at the peer is to blame for its share of that waiting.
+    fn waits_for_core_behind(&self, cause: Cause) -> f64 {
+        let running: u64 = RUNNING.map(|cause| self.own.time_on_host(cause)).iter().sum();
+        let share = self.growth_of(cause) / self.excess(running, 0).max(1.0);
+        self.growth_of(Cause::Core) * share
+    }
+
+    fn on_host_in_words(&self, own: &OnHost) -> String {
         let place = own
             .places
             .iter()
-            .max_by_key(growth)
+            .max_by_key(|(frame, _)| self.growth_in(&frame.function, own.cause) as i64)
             .map(|(frame, _)| format!(", in {}", frame.brief()));
         let doing = match (own.cause, &own.other) {
             (Cause::Loader, _) => "waiting for a loader".into(),
@@ -163,9 +183,12 @@ impl Comparison<'_> {
             !matches!(it.cause, Cause::Peer | Cause::Evicted | Cause::Unknown | Cause::Launched)
         };
         let causes = Vec::from_iter(own.on_host.iter().filter(is_a_reason).map(|own| {
-            let peers = peer.on_host.iter().find(|other| other.cause == own.cause);
-            let growth = self.excess(own.nanoseconds, peers.map_or(0, |peers| peers.nanoseconds));
-            (own.cause, growth.max(0.0), self.on_host_in_words(own, peers))
+            let moved = match own.cause {
+                Cause::Core => -RUNNING.map(|it| self.waits_for_core_behind(it)).iter().sum::<f64>(),
+                cause if RUNNING.contains(&cause) => self.waits_for_core_behind(cause),
+                _ => 0.0,
+            };
+            (own.cause, self.growth_of(own.cause) + moved, self.on_host_in_words(own))
         }));
         let explained: f64 = causes.iter().map(|(_, growth, _)| growth).sum();
         for (cause, growth, words) in causes {

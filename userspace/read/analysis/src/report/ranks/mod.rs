@@ -11,7 +11,10 @@ mod member;
 mod table;
 mod waits;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 pub use differences::Difference;
 pub use member::Member;
@@ -146,11 +149,17 @@ impl Team<'_> {
     }
 
     fn caveats(&self, waits: &Waits) -> Vec<String> {
+        // Ranks lack the same things, each in its own number.
+        let without_count = |text: &String| match text.split_once(' ') {
+            Some((count, rest)) if count.parse::<u64>().is_ok() => format!("some {rest}"),
+            _ => text.clone(),
+        };
         let mut counts = BTreeMap::<_, usize>::new();
-        self.traits
-            .iter()
-            .flat_map(|traits| &traits.caveats)
-            .for_each(|text| *counts.entry(text).or_default() += 1);
+        for traits in &self.traits {
+            for text in BTreeSet::from_iter(traits.caveats.iter().map(without_count)) {
+                *counts.entry(text).or_default() += 1;
+            }
+        }
         let all = self.traits.len();
         let of_ranks = counts
             .iter()

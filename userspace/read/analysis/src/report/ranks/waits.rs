@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_view::{
     Interval,
-    collectives::{Operation, Part},
+    collectives::{Operation, Part, Sort},
 };
 use rustc_hash::FxHashMap;
 
@@ -96,10 +96,13 @@ impl Waits {
         let Some(window) = ends.min().and_then(|end| self.window_at(end.saturating_sub(1))) else {
             return;
         };
-        for (participant, _, part) in &meeting.parts {
+        for (participant, lane, part) in &meeting.parts {
             let Some(ran) = part.ran() else { continue };
             let place = places[participant];
-            let wait = meeting.wait_of(part);
+            // Kernels with no calls may be of several communicators, whose other ranks are not here.
+            let is_trusted =
+                !matches!(lane.sort, Sort::Kernels(_)) || meeting.parts.len() == places.len();
+            let wait = meeting.wait_of(part).filter(|_| is_trusted);
             let until = wait.map_or(ran.end, |wait| wait.interval.end);
             // Its own kernels were launched before the collective, so they hide the beginning of it.
             let from = ran.start + part.hidden_ns.min(ran.length());
@@ -189,7 +192,7 @@ impl Waits {
         });
         // The first and the last collective of a trace often lack a rank.
         let lacks_peers = (unmatched > parts / 20).then(|| {
-            format!("{unmatched} of the ranks' {parts} parts in collectives match no other rank's, so all their time counts as waiting")
+            format!("{unmatched} of the ranks' {parts} parts in collectives could not be matched with their peers', so all their time counts as waiting")
         });
         lacks_ranks.into_iter().chain(lacks_peers).collect()
     }
