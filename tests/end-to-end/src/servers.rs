@@ -143,6 +143,11 @@ impl ClickHouse {
         Ok(ask(&self.url, &[("query", sql)])?.trim_end().into())
     }
 
+    /// For a statement that changes something.
+    pub fn execute(&self, sql: &str) {
+        ureq::post(&self.url).config().proxy(None).build().send(sql).unwrap();
+    }
+
     #[track_caller]
     pub fn wait_for(&self, sql: &str, expected: &str) {
         eventually(|| match self.try_query(sql) {

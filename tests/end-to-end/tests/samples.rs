@@ -104,6 +104,16 @@ fn each_has_its_own_steps_and_its_known_finding() {
 }
 
 #[test]
+fn a_slow_all_reduce_is_called_poor_and_one_rank_is_said_not_to_tell_why() {
+    let report = Stage::new(Rocm::main())
+        .run(&format!("report {}", sample("resnet-ddp-mi300x")))
+        .succeeded()
+        .stdout;
+    assert!(report.contains("The allreduce of 16.8 MiB is poor"), "{report}");
+    assert!(report.contains("cannot tell waiting for a peer from a slow link"), "{report}");
+}
+
+#[test]
 fn two_kinds_of_gpu_are_compared_by_operator() {
     let diff = Stage::new(Rocm::main()).answer(&format!(
         "diff {} {}",

@@ -16,11 +16,11 @@ use crate::{Actor, MS, Stream, US, span, time};
 
 const RANKS: u32 = 8;
 const RANKS_WITH_GRAPHS: u32 = 2;
-const KERNEL_NAMES: usize = 130;
+pub(crate) const KERNEL_NAMES: usize = 130;
 const LAYERS: usize = 24;
 const KERNELS_PER_LAYER: usize = 42;
 /// Those of a diffusion model on an MI300X.
-const DECILES_NS: [u64; 10] =
+pub(crate) const DECILES_NS: [u64; 10] =
     [2400, 3800, 5100, 7200, 9900, 21_500, 25_600, 32_000, 48_000, 110_000];
 /// The collector takes each process's records this often.
 const ROUND_NS: u64 = 2 * MS;
@@ -53,7 +53,7 @@ struct Rank {
     unsent: Vec<(u64, Event)>,
 }
 
-fn symbol_of(number: usize) -> String {
+pub(crate) fn symbol_of(number: usize) -> String {
     let arguments =
         "c10::BFloat16, at::native::memory::LoadWithoutCast, TrivialOffsetCalculator<2>";
     match number % 3 {

@@ -25,7 +25,8 @@ pub fn described(id: FunctionId, name: &str) -> Function {
         "hipMemcpy" => (Purpose::Copy, &["dst", "src", "sizeBytes", "kind"]),
         "hipMalloc" => (Purpose::Allocate, &["*ptr", "size"]),
         "hipFree" => (Purpose::Allocate, &["ptr"]),
-        "ncclAllReduce" => (Purpose::Collective, &[]),
+        "ncclAllReduce" => (Purpose::Collective, &["comm", "bytes"]),
+        "ncclCommInitRank" => (Purpose::Other, &["*comm", "nranks", "rank", "root_address"]),
         "hipSetDevice" | "hipStreamQuery" | "hipEventQuery" => (Purpose::Other, &[]),
         _ => panic!("add {name} to the builder's functions"),
     };
@@ -37,7 +38,7 @@ pub fn described(id: FunctionId, name: &str) -> Function {
     });
     Function {
         id,
-        domain: if purpose == Purpose::Collective { Domain::Rccl } else { Domain::HipRuntime },
+        domain: if name.starts_with("nccl") { Domain::Rccl } else { Domain::HipRuntime },
         name: name.into(),
         parameters: parameters.collect(),
         returns: Some(Format::Named(RESULTS)),

@@ -15,6 +15,7 @@
 pub mod busy_host;
 mod functions;
 mod operators;
+pub mod ranks;
 
 use std::{collections::HashMap, ops::Range};
 

@@ -14,6 +14,7 @@ mod operators;
 mod planted;
 mod resources;
 mod samples;
+mod scale;
 mod table;
 
 use end_to_end::{Rocm, Stage};
@@ -21,7 +22,7 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 19] = [
+const PARTS: [(&str, Part); 20] = [
     ("calls", calls::run),
     ("launches", dispatches::launches),
     ("operators", operators::run),
@@ -39,6 +40,7 @@ const PARTS: [(&str, Part); 19] = [
     ("gate", planted::gate),
     ("fleet", fleet::run),
     ("faults", faults::run),
+    ("scale", scale::run),
     ("soak", lifetime::soak),
     ("agent-soak", fleet::soak),
 ];

@@ -1,9 +1,6 @@
 //! What a late rank does that its peer does not.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use rocprof_bpf_roofline::WorkKind;
 use rocprof_bpf_view::idle::Cause;
@@ -184,7 +181,9 @@ impl Comparison<'_> {
         };
         let causes = Vec::from_iter(own.on_host.iter().filter(is_a_reason).map(|own| {
             let moved = match own.cause {
-                Cause::Core => -RUNNING.map(|it| self.waits_for_core_behind(it)).iter().sum::<f64>(),
+                Cause::Core => {
+                    -RUNNING.map(|it| self.waits_for_core_behind(it)).iter().sum::<f64>()
+                }
                 cause if RUNNING.contains(&cause) => self.waits_for_core_behind(cause),
                 _ => 0.0,
             };
