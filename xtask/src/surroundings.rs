@@ -28,7 +28,7 @@ fn build_first_release(sh: &Shell) -> Result<()> {
 fn cupy(sh: &Shell) -> Result<()> {
     let libraries = Packages {
         suites: debian_suites::NEWEST,
-        with_dependencies: &["libhipblas3", "libhiprand1", "librocfft0"],
+        with_dependencies: &["libhipblas3", "libhipblaslt1", "libhiprand1", "librocfft0"],
         ..Packages::default()
     };
     debian_suites::unpack(sh, &paths::tools().join("cupy-rocm"), &libraries)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use end_to_end::{Bursts, Stage, pytorch};
 
-use crate::{samples::interleave, table::Table};
+use crate::{resources, samples::interleave, table::Table};
 
 const ROUNDS: usize = 101;
 const BURST: u64 = 5000;
@@ -22,6 +22,11 @@ pub fn run(_: &Stage, table: &mut Table) {
     let visit = attach(&jobs[left], "left");
     jobs[left].nanoseconds("plain", BURST);
     visit.interrupt();
+
+    // Each job's Python has a core to itself, as on a host with cores to spare.
+    let pythons = jobs.each_ref().map(Bursts::pid);
+    let collectors = [tracer.pid(), end_to_end::collector_of(jobs[launched].launcher_pid())];
+    resources::set_apart(&[&pythons[..], &collectors].concat(), |tid, _| pythons.contains(&tid));
 
     let cases = [
         (untraced, "plain"),

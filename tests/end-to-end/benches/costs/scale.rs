@@ -3,7 +3,7 @@
 use std::{fs, time::SystemTime};
 
 use end_to_end::{
-    Stage,
+    Agent, Stage,
     servers::{self, ClickHouse},
 };
 use stream_builder::ranks::Plan;
@@ -13,7 +13,7 @@ use crate::{resources, samples::Samples, table::Table};
 const RANKS_IN_FOLDER: u32 = 1024;
 const RANKS_IN_FLEET: u64 = 16_384;
 const SLOW_RANK: u32 = 37;
-/// Ten minutes, of an agent that sends a batch every five seconds.
+/// Twenty minutes, of an agent that sends a batch every ten seconds.
 const WINDOWS: u64 = 120;
 
 fn folder(stage: &Stage, table: &mut Table) {
@@ -46,7 +46,7 @@ fn folder(stage: &Stage, table: &mut Table) {
 
 /// What the agents would have sent, with 16 names of 400 bytes in each row.
 fn summaries_of(window: u64, now: u64) -> String {
-    let second = now - 5 * window;
+    let second = now - 10 * window;
     format!(
         "INSERT INTO rocprof.summaries SELECT concat('node-', toString(intDiv(number, 8))), toDateTime({second}), {window}, \
          {from}000000000, {second}000000000, 150000, 15 * (if(number = {SLOW_RANK}, 590, 500) * 1000000 + rand() % 5000000 AS each), \
@@ -56,25 +56,23 @@ fn summaries_of(window: u64, now: u64) -> String {
          arrayMap(i -> if(i = 0, 'rcclGenericKernel', concat('Cijk_', toString(i), '{tail}')), range(16)), \
          arrayMap(i -> toUInt64(if(i = 0, 5000, 10000)), range(16)), \
          arrayMap(i -> toUInt64(if(i = 0, reducing, each)), range(16)) FROM numbers({RANKS_IN_FLEET})",
-        from = second - 5,
+        from = second - 10,
         tail = "MI16x16x1_SN_LDSB1_".repeat(21),
     )
 }
 
 fn fleet(stage: &Stage, table: &mut Table) {
     let server = ClickHouse::start(stage, servers::free_port());
-    let schema = stage.run("fleet schema").succeeded().stdout;
+    // It makes the tables.
+    Agent::start(stage, "maker", &format!("[clickhouse]\nurl = '{}'", server.url)).stop();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let statements = schema.split_terminator(";\n").map(String::from);
-    for statement in statements.chain((0..WINDOWS).map(|window| summaries_of(window, now))) {
-        server.execute(&statement);
-    }
+    (0..WINDOWS).for_each(|window| server.execute(&summaries_of(window, now)));
     let line = format!("fleet straggler --job 7 --url {}", server.url);
     let answer = stage.answer(&line);
     assert_eq!(answer["ranks"], RANKS_IN_FLEET, "{answer:#}");
     assert_eq!(answer["straggler"]["rank"], SLOW_RANK.to_string(), "{answer:#}");
     let seconds = Samples::of(3, || resources::watch(&mut stage.tracer(&line), &mut 0.0));
-    table.row("`fleet straggler` over ten minutes of 16,384 ranks", "s", seconds).at_most(10.0);
+    table.row("`fleet straggler` over twenty minutes of 16,384 ranks", "s", seconds).at_most(10.0);
 }
 
 pub fn run(stage: &Stage, table: &mut Table) {

@@ -1,8 +1,8 @@
 //! The product among the real systems that its users run, where those are too large for CI.
 
+mod blas;
 mod cluster;
 mod cri;
-mod cupy;
 mod engines;
 mod gate;
 mod kubernetes;

@@ -196,6 +196,7 @@ impl<'a> Group<'a> {
             Meeting::new(
                 (number - self.first) as u64 + 1,
                 ranks,
+                self.seats.len(),
                 self.members.iter().filter_map(of_member).collect(),
             )
         })

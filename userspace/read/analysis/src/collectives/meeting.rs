@@ -16,6 +16,8 @@ pub struct Meeting<'a> {
     pub parts: Vec<(usize, &'a Lane, &'a Part)>,
     /// When each part began, in order, and whose it is.
     starts: Vec<(u64, usize)>,
+    /// A rank that took part in the communicator's other collectives was not traced in this one.
+    lacks_a_rank: bool,
 }
 
 /// A rank's wait at the beginning of a collective.
@@ -63,13 +65,14 @@ impl<'a> Meeting<'a> {
     pub(super) fn new(
         sequence: u64,
         ranks: Option<u32>,
+        ranks_seen: usize,
         parts: Vec<(usize, &'a Lane, &'a Part)>,
     ) -> Self {
         let mut starts = Vec::from_iter(
             parts.iter().filter_map(|(whose, _, part)| Some((part.ran()?.start, *whose))),
         );
         starts.sort_unstable();
-        Self { sequence, ranks, parts, starts }
+        Self { sequence, ranks, lacks_a_rank: parts.len() < ranks_seen, parts, starts }
     }
 
     /// How many ranks' parts have times.
@@ -77,10 +80,10 @@ impl<'a> Meeting<'a> {
         self.starts.len()
     }
 
-    /// Until the last rank began that did so before this part ended. `None` if no other part has
+    /// Until the last rank began that did so before this part ended. `None` if peers' parts lack
     /// times, or if the clocks put this one where it cannot have been.
     pub fn wait_of(&self, part: &Part) -> Option<Wait> {
-        let ran = part.ran().filter(|_| self.timed() > 1)?;
+        let ran = part.ran().filter(|_| self.timed() > 1 && !self.lacks_a_rank)?;
         let begun = self
             .starts
             .partition_point(|(start, _)| *start <= ran.end.saturating_add(TOLERANCE_NS));
