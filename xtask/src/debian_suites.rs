@@ -110,7 +110,8 @@ fn make_lib_the_multiarch_folder(sh: &Shell, prefix: &Path) -> Result<()> {
 fn extract(sh: &Shell, package: &Path, prefix: &Path) -> Result<()> {
     let script = "dpkg-deb --fsys-tarfile \"$1\" | tar -x -C \"$2\" --strip-components=2 \
         --keep-directory-symlink --no-same-owner --exclude=./usr/share/doc \
-        --exclude='*gfx1[0-9][0-9][0-9]*' --exclude='*gfx9[0-9][8a2]*' --exclude='*gfx803*'";
+        --exclude='*gfx1[0-9][0-9][0-9]*' --exclude='*gfx9[0-9][a2]*' --exclude='*gfx803*' \
+        --exclude='*rocblas*gfx908*'";
     Ok(cmd!(sh, "bash -o pipefail -c {script} bash {package} {prefix}").quiet().run()?)
 }
 

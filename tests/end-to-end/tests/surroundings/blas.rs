@@ -2,7 +2,7 @@
 
 use end_to_end::{Rocm, Running, Stage, device_log};
 use serde_json::json;
-use testbed::{Gpus, applications, paths, programs};
+use testbed::{applications, paths, programs};
 
 #[test]
 fn cupys_matrix_products_are_traced_exactly() {
@@ -28,8 +28,7 @@ fn cupys_matrix_products_are_traced_exactly() {
 
 #[test]
 fn hipblaslts_products_have_the_sizes_of_their_layouts_by_hook_and_by_probes() {
-    let mut stage = Stage::new(Rocm::V7_2);
-    stage.gpus = Gpus::PartitionedMi300x;
+    let stage = Stage::new(Rocm::V7_2);
     let libraries = paths::tools().join("cupy-rocm/lib");
     let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path {0}", libraries.display());
     let script = applications::sources().join("multiplies_with_hipblaslt.py");
@@ -38,7 +37,10 @@ fn hipblaslts_products_have_the_sizes_of_their_layouts_by_hook_and_by_probes() {
             "--calls {calls} -f rpb -o job -- {loader} /usr/bin/python3 {}",
             script.display()
         );
-        assert_eq!(stage.run(&line).succeeded().stdout, "multiplied\n");
+        let mut tracer = stage.tracer(&line);
+        // It has no kernels for the simulated GPU's own architecture.
+        tracer.env("HSA_OVERRIDE_GFX_VERSION", "9.0.8");
+        assert_eq!(Running::start(&mut tracer).finish().succeeded().stdout, "multiplied\n");
         stage.recording("job").complete();
         let products =
             "SELECT name, shapes, flops, count(*) FROM operators WHERE gpu_ns > 0 GROUP BY 1, 2, 3";
