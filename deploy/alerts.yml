@@ -52,12 +52,6 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is losing events at the stage {{ $labels.stage }}"
-      - alert: TraceCallsDropped
-        expr: rocprof_bpf_function_dropped > 0
-        for: 15m
-        labels: { severity: info }
-        annotations:
-          summary: "{{ $labels.function }} of {{ $labels.workload }} on {{ $labels.instance }} is not traced: raise --max-overhead to see it"
       - alert: TraceOutletDown
         expr: rocprof_bpf_outlet_up == 0
         for: 15m

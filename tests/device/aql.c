@@ -125,6 +125,7 @@ static bool finish_kernels(struct queue *queue, uint64_t now) {
             *kernel.total += kernel.tag;
         }
         log_kernel(queue, &kernel);
+        queue->last_end_ns = kernel.end_ns;
         uint32_t oldest = kept > 0 ? 0 : i + 1;
         release_slots(queue, oldest < queue->running_count ? &queue->running[oldest] : NULL);
         complete(queue, kernel.signal, kernel.start_ns, kernel.end_ns);
@@ -171,6 +172,10 @@ static void start_kernel(struct queue *queue, const hsa_kernel_dispatch_packet_t
     queue->has_dispatched = true;
     gpu_claim();
     uint64_t now = now_ns();
+    if (habits.is_punctual) {
+        uint64_t seen = queue->seen_ns[queue->next_index % (queue->ring_bytes / PACKET_BYTES)];
+        now = seen > queue->last_end_ns ? seen : queue->last_end_ns;
+    }
     struct meetings *meetings = collective_begin(name, packet->kernarg_address);
     if (meetings) {
         job.duration_ns = JOB_UNTIL_RELEASED;

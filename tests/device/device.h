@@ -49,6 +49,8 @@ extern struct habits {
     bool exits_at_once;
     // See late_writes.c.
     bool delays_writes;
+    // A kernel starts when a GPU would have started it, however late the device's thread is.
+    bool is_punctual;
 } habits;
 // Ends the process for a misuse that would spoil the results of a real GPU, or hang it.
 void require(bool condition, const char *problem);
@@ -109,6 +111,8 @@ struct queue {
     // A copy of the ring, with each packet as it was when it became visible.
     uint8_t *first_seen;
     uint64_t seen_until, announced_until, frees_slots_at;
+    // By slot: when its packet became visible. And when the last kernel ended.
+    uint64_t *seen_ns, last_end_ns;
     // SDMA
     uint64_t copy_start_ns, copy_end_ns, copy_bytes;
 };

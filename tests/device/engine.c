@@ -31,6 +31,10 @@ static void *run_engine(void *unused) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
+    if (habits.is_punctual) {
+        // A GPU does not wait for a core. Without root this fails, and it is only less punctual.
+        (void)sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+    }
     for (uint64_t idle_polls = 0;; idle_polls++) {
         pthread_mutex_lock(&lock);
         for (struct queue *queue = queues; !is_evicted && queue < queues + slots_used; queue++) {
@@ -74,6 +78,7 @@ int queue_create(struct kfd_ioctl_create_queue_args *args) {
             .ring = (uint8_t *)args->ring_base_address,
             .ring_bytes = args->ring_size,
             .first_seen = malloc(args->ring_size),
+            .seen_ns = calloc(args->ring_size / PACKET_BYTES, sizeof(uint64_t)),
             .read_index = (uint64_t *)args->read_pointer_address,
             .write_index = (uint64_t *)args->write_pointer_address,
         };
@@ -102,7 +107,9 @@ int queue_destroy(uint32_t id) {
     queues[id].live = false;
     late_writes_end(&queues[id]);
     free(queues[id].first_seen);
+    free(queues[id].seen_ns);
     queues[id].first_seen = NULL;
+    queues[id].seen_ns = NULL;
     pthread_mutex_unlock(&lock);
     return 0;
 }

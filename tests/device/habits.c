@@ -17,6 +17,7 @@ __attribute__((constructor)) static void read_habits(void) {
         habits.latches_profiling = strstr(words, "latched") != NULL;
         habits.exits_at_once = strstr(words, "hasty") != NULL;
         habits.delays_writes = strstr(words, "posted") != NULL;
+        habits.is_punctual = strstr(words, "punctual") != NULL;
     }
 }
 

@@ -56,6 +56,9 @@ static void note_visible_packets(struct queue *queue, uint64_t write_index) {
             late_writes_hide(queue, offset)) {
             return;
         }
+        if (habits.is_punctual) {
+            queue->seen_ns[offset / PACKET_BYTES] = now_ns();
+        }
         ring_look_again(queue, queue->seen_until++);
     }
 }

@@ -86,11 +86,14 @@ enum Chore {
     Package,
     /// Measure what tracing costs, beside other tracers
     Bench {
-        /// Only these: calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, operators, faults, scale, soak, agent-soak [default: all but the soaks and import]
+        /// Only these: loads, calls, launches, llama, cpu, dispatches, replay, collector, lifetime, transports, export, fleet, report, import, findings, gate, operators, faults, scale, soak, agent-soak [default: all but the soaks and import]
         parts: Vec<String>,
         /// Another tool's HSA_TOOLS_LIB library, to measure beside the shim
         #[arg(long, value_name = "PATH")]
         peer_shim: Option<PathBuf>,
+        /// For `loads`: a folder of traces from hardware, to replay in place of the generated loads
+        #[arg(long, value_name = "FOLDER")]
+        samples: Option<PathBuf>,
         /// For `import`: a trace of PyTorch's profiler
         #[arg(long, value_name = "FILE")]
         trace: Option<PathBuf>,
@@ -159,9 +162,10 @@ fn main() -> Result<()> {
         Chore::TestSamples { folder } => test::samples(&sh, &folder),
         Chore::Fuzz { seconds } => test::fuzz(&sh, seconds),
         Chore::Package => package::run(&sh).map(drop),
-        Chore::Bench { parts, peer_shim, trace, tracelens } => {
+        Chore::Bench { parts, peer_shim, samples, trace, tracelens } => {
             let given = [
                 ("BENCH_PEER_SHIM", peer_shim),
+                ("BENCH_SAMPLES", samples),
                 ("BENCH_TRACE", trace),
                 ("BENCH_TRACELENS", tracelens),
             ];

@@ -127,7 +127,7 @@ fn as_root() -> Option<(&'static str, &'static str)> {
 }
 
 /// `given` are the variables through which parts get their files, each with its path.
-pub fn bench(sh: &Shell, parts: &[String], given: [(&str, Option<PathBuf>); 3]) -> Result<()> {
+pub fn bench(sh: &Shell, parts: &[String], given: [(&str, Option<PathBuf>); 4]) -> Result<()> {
     let mut variables = Vec::new();
     for (name, path) in given.into_iter().filter_map(|(name, path)| Some((name, path?))) {
         ensure!(path.exists(), "there is no {}", path.display());

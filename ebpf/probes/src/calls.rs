@@ -16,8 +16,7 @@ use crate::{
     ring::{Call, MAX_ARGUMENTS, call_flag, kind},
     state::FUNCTIONS,
     state::{self, Current},
-    tallies,
-    task::{Task, now, setting},
+    task::{Task, now},
     user,
 };
 
@@ -284,12 +283,6 @@ pub fn close_below(thread: &mut ThreadState, stack_pointer: u64, flag: u8) -> bo
 #[inline(always)]
 pub fn send(thread: &mut ThreadState, depth: usize, flag: u8) {
     let Some(frame) = thread.frames.get_mut(depth) else { return };
-    if setting!(only_counts) != 0 {
-        if flag == 0 && frame.call.flags & call_flag::QUIET == 0 && !tallies::count(&frame.call) {
-            state::lose_call(thread);
-        }
-        return;
-    }
     frame.call.flags |= flag | if thread.lost_last != 0 { call_flag::AFTER_LOSS } else { 0 };
     let bytes = size_of::<Call>() + 8 * usize::from(frame.call.argument_count);
     let sent = thread.announced != 0

@@ -1,12 +1,11 @@
 //! The eBPF programs.
 //!
 //! - [`calls`]: the entry of API functions, and their open calls. [`leaving`]: their return.
-//! - [`tallies`]: calls that are only counted.
 //! - [`bytes`]: ROCTx text and the shim's batches.
 //! - [`native_stack`] and [`python_stack`]: who made a call.
 //! - [`repeat`]: their long loops.
-//! - [`scheduler`]: the states and samples of the threads that are [`followed`], and
-//!   [`system_calls`]: what each waits for.
+//! - [`scheduler`]: the states and samples of the threads that are [`followed`].
+//!   [`system_calls`]: what each waits for. [`allowance`]: whether following it has cost too much.
 //! - [`cookies`] and [`numbers`]: what older kernels cannot do in one step.
 //! - [`lifetime`]: the end of threads and processes.
 //! - [`state`], [`task`], [`user`] and [`output`]: the maps, the kernel's structures, the process's
@@ -39,7 +38,12 @@ mod ring;
 #[allow(dead_code)]
 #[path = "../../records/src/stacks.rs"]
 mod stacks;
+#[allow(dead_code)]
+#[path = "../../records/src/windows.rs"]
+mod windows;
 
+#[cfg(not(feature = "linux-5-10"))]
+mod allowance;
 mod bytes;
 mod calls;
 mod cookies;
@@ -60,7 +64,6 @@ mod scheduler;
 mod state;
 #[cfg(not(feature = "linux-5-10"))]
 mod system_calls;
-mod tallies;
 mod task;
 mod user;
 

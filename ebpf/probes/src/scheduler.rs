@@ -8,6 +8,7 @@ use aya_ebpf::{
 };
 
 use crate::{
+    allowance,
     cpu::{Followed, FollowedThread, Party, Sample, awaited, turn_flag},
     followed,
     maps::counter,
@@ -17,11 +18,12 @@ use crate::{
     state,
     system_calls::{self, UserRegisters, as_number, awaited_by},
     task::{Task, core, field, now, setting},
+    windows,
 };
 
 const TASK_DEAD: u32 = 0x80;
 /// A thread's stack is walked at most once in so long, on average, and in a burst so far ahead.
-const WALK_COSTS_NS: u64 = 1_000_000;
+const BETWEEN_WALKS_NS: u64 = 1_000_000;
 const SENDING_PAGES_COSTS_NS: u64 = 4_000_000;
 const MAX_WALKS_AHEAD_NS: u64 = 200_000_000;
 /// Where a thread is preempted is only a sample of where it runs.
@@ -88,9 +90,17 @@ fn describe_current(party: &mut Party, adopts: bool) -> bool {
     party.thread != 0
 }
 
+#[inline(always)]
+fn is_unfollowed(thread: &FollowedThread) -> bool {
+    thread.turn.flags & turn_flag::UNFOLLOWED != 0
+}
+
 /// Notes why the current thread stops. Says whether its stack is to be walked.
 #[inline(never)]
 fn stop(thread: &mut FollowedThread, process: &Followed, is_runnable: bool, time: u64) -> bool {
+    if is_unfollowed(thread) {
+        return false;
+    }
     let task = Task::current();
     note_running(thread, time);
     skip_unseen(thread, process, time);
@@ -112,7 +122,8 @@ fn stop(thread: &mut FollowedThread, process: &Followed, is_runnable: bool, time
     if thread.walks_paid_until > time + MAX_WALKS_AHEAD_NS {
         return false;
     }
-    thread.walks_paid_until = thread.walks_paid_until.max(time) + WALK_COSTS_NS;
+    thread.walks_paid_until = thread.walks_paid_until.max(time) + BETWEEN_WALKS_NS;
+    allowance::spend(thread, windows::WALK_COSTS_NS);
     // A thread is usually given its name after it has begun.
     if thread.name != bytemuck::cast::<_, [u64; 2]>(task.name()) {
         followed::announce(task, thread);
@@ -124,7 +135,7 @@ fn stop(thread: &mut FollowedThread, process: &Followed, is_runnable: bool, time
 #[inline(never)]
 fn begin_turn(task: Task, thread: &mut FollowedThread, time: u64) -> bool {
     let is_announced = thread.is_announced != 0 || followed::announce(task, thread);
-    if thread.turn.awaited != awaited::NOTHING {
+    if thread.turn.awaited != awaited::NOTHING || is_unfollowed(thread) {
         send(&thread.turn, is_announced);
     }
     let turn = &mut thread.turn;
@@ -165,6 +176,12 @@ fn skip_unseen(thread: &mut FollowedThread, process: &Followed, time: u64) {
 #[inline(never)]
 fn resume(task: Task, process: &Followed, time: u64) -> bool {
     let Some(thread) = followed::thread(task, process) else { return false };
+    let may_go_on = allowance::is_left(thread, time);
+    if is_unfollowed(thread) {
+        thread.turn.stopped = time;
+        return !may_go_on || begin_turn(task, thread, time);
+    }
+    allowance::spend(thread, windows::TURN_COSTS_NS);
     thread.turn.resumed = time;
     if thread.turn.woken == 0 {
         thread.turn.woken = time;
@@ -173,6 +190,7 @@ fn resume(task: Task, process: &Followed, time: u64) -> bool {
         describe_current(&mut thread.turn.core_holder, false);
     }
     begin_turn(task, thread, time);
+    thread.turn.flags = if may_go_on { 0 } else { turn_flag::UNFOLLOWED };
     true
 }
 
@@ -185,7 +203,7 @@ fn end(task: Task, time: u64, process: Option<&Followed>) -> bool {
         // Its process was forgotten when a sibling ended, so its last switches have gone unseen.
         None => thread.turn.began = time,
     }
-    thread.turn.flags = turn_flag::LAST;
+    thread.turn.flags = turn_flag::LAST | (thread.turn.flags & turn_flag::UNFOLLOWED);
     thread.turn.stopped = time;
     send(&thread.turn, thread.is_announced != 0);
     followed::forget(task, thread.pid);
@@ -194,7 +212,11 @@ fn end(task: Task, time: u64, process: Option<&Followed>) -> bool {
 
 #[inline(never)]
 fn wake(task: Task, process: &Followed, is_by_current: bool, is_new: bool) -> bool {
-    let is_known = followed::known_thread(task).is_some();
+    let known = followed::known_thread(task);
+    let is_known = known.is_some();
+    if known.is_some_and(|thread| is_unfollowed(thread)) {
+        return true;
+    }
     let Some(thread) = followed::thread(task, process) else { return false };
     let time = now();
     if is_new {

@@ -38,6 +38,8 @@ pub mod turn_flag {
     pub const THROTTLED: u8 = 1 << 1;
     /// The thread has ended.
     pub const LAST: u8 = 1 << 2;
+    /// It is no turn: the thread had spent its allowance, and was not followed in this time.
+    pub const UNFOLLOWED: u8 = 1 << 3;
 }
 
 /// Another thread. It is all zeros for an interrupt, the kernel, or an idle core.
@@ -119,6 +121,9 @@ pub struct FollowedThread {
     /// Each walk of its stack moves this on. No walk is made while it is far ahead of the time.
     pub walks_paid_until: u64,
     pub last_preemption_walk: u64,
+    /// What following it has cost in the period that ends then.
+    pub spent_ns: u64,
+    pub period_end: u64,
 }
 
 /// Where the running kernel keeps the fields that only `--cpu` reads.

@@ -15,6 +15,7 @@
 //! - [`shim`]: the messages in a shim's batch. A shim and a collector of different releases
 //!   meet here, so these layouts only ever grow at the end.
 //! - [`outbox`]: how those batches leave where there is no probe.
+//! - [`windows`]: when what costs too much for a budget is traced.
 
 #![no_std]
 
@@ -39,3 +40,4 @@ pub mod ring;
 #[cfg(feature = "shim")]
 pub mod shim;
 pub mod stacks;
+pub mod windows;

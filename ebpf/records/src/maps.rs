@@ -44,9 +44,11 @@ pub struct Settings {
     pub start_paused: u8,
     /// Whether the map of ignored processes is in use.
     pub may_ignore: u8,
-    pub padding: u8,
-    /// Calls go into a [`Tally`], and not into the ring.
-    pub only_counts: u8,
+    pub padding: [u8; 2],
+    /// What following one thread may cost it in a period of [`windows`](crate::windows).
+    pub thread_allowance_ns: u64,
+    /// How far the wall clock is ahead of the probes' own.
+    pub wall_clock_lead_ns: u64,
     pub offsets: KernelOffsets,
     pub scheduler: SchedulerOffsets,
 }
@@ -183,26 +185,6 @@ pub struct ProcessState {
     pub threads: u64,
     pub last_correlation: u64,
     pub lost: Losses,
-}
-
-pub const MAX_TALLIES: u32 = 1 << 16;
-pub const LATENCY_BUCKETS: usize = 14;
-
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct TallyKey {
-    /// Its serial.
-    pub process: u32,
-    pub function: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Tally {
-    pub by_latency: [u64; LATENCY_BUCKETS],
-    pub nanoseconds: u64,
-    /// Results other than zero and the function's harmless one.
-    pub nonzero: u64,
 }
 
 /// The indices of the array of counters.

@@ -146,6 +146,10 @@ pub struct Leases {
     pub each: [[AtomicU64; 2]; MAX_LEASES],
     /// The shim has done what the leases said at this time.
     pub heeded: AtomicU64,
+    /// For [`windows`](crate::windows): the bits of the budget, or zero for the usual one.
+    pub budget: AtomicU64,
+    /// A window opens at once whenever this changes.
+    pub opening: AtomicU64,
 }
 
 /// PyTorch's profiler cuts the folder of packages off a path, and leaves these at its start.

@@ -11,6 +11,9 @@ use crate::order::Piece;
 pub const EMIT_SYMBOL: &str = "rocprof_bpf_emit";
 /// The counter that the kernel raises while that probe is attached.
 pub const SEMAPHORE_SYMBOL: &str = "rocprof_bpf_semaphore";
+/// The same two, for a collector that needs kernels and copies only in [`windows`](crate::windows).
+pub const WINDOWS_EMIT_SYMBOL: &str = "rocprof_bpf_emit_in_windows";
+pub const WINDOWS_SEMAPHORE_SYMBOL: &str = "rocprof_bpf_windows_semaphore";
 /// With an HSA function's name after it: the shim's hook for that function, if the hook may return
 /// without calling it. The collector probes its exits.
 pub const HOOK_SYMBOL_PREFIX: &str = "rocprof_bpf_hook_";
@@ -139,6 +142,23 @@ messages! {
     KernelCode = 19, false;
     QueueWait = 20, false;
     Operator = 21, false;
+    Untimed = 22, false;
+}
+
+/// Between windows: work that went to a GPU unrecorded, or may still have been running, in this time.
+/// One with no length says only that the shim is between windows.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Untimed {
+    pub since: u64,
+    pub until: u64,
+    /// Counts the windows that have closed.
+    pub window: u32,
+    /// Of the kernels.
+    pub agent: u32,
+    /// Packets are counted. The share of them that are kernels is that of the windows.
+    pub kernels: u32,
+    pub copies: u32,
 }
 
 /// Followed by one of the records of [`operators`](crate::operators).

@@ -16,6 +16,7 @@ mod cpu_limit;
 pub mod device_log;
 mod kernel_log;
 pub mod llama;
+pub mod loads;
 pub mod pytorch;
 pub mod ranks;
 pub mod readers;

@@ -99,6 +99,8 @@ pub enum GapReason {
     Mismatch { what: Mismatch, count: u64, rocm: String },
     Imported(ImportGap),
     Operators(OperatorGap),
+    BetweenWindows,
+    CpuOverBudget { thread: String, calls_rocm: bool },
 }
 
 /// Why kernels lack their operators, or operators their shapes.
@@ -202,13 +204,15 @@ pub enum Mismatch {
 }
 
 impl GapReason {
-    /// The user or the application asked for this gap, or it is in the nature of an imported file.
+    /// The user or the application asked for this gap, it is in the nature of an imported file, or it
+    /// concerns only a thread that never called ROCm.
     pub fn is_intended(&self) -> bool {
         matches!(
             self,
             Self::Paused
                 | Self::OutsidePeriod
                 | Self::FilteredOut
+                | Self::CpuOverBudget { calls_rocm: false, .. }
                 | Self::Imported(ImportGap::NotGiven { .. } | ImportGap::NotImported { .. })
         )
     }
@@ -312,6 +316,12 @@ impl fmt::Display for GapReason {
                 f.write_str("these hosts' files share no clock, so each is shown from the same start")
             }
             Self::Operators(gap) => gap.fmt(f),
+            Self::BetweenWindows => f.write_str(
+                "to keep its budget, the agent timed kernels and copies only in windows: set detail = \"full\" for all",
+            ),
+            Self::CpuOverBudget { thread, .. } => {
+                write!(f, "thread {thread} was not followed for a while: it switches too often for --max-overhead")
+            }
             Self::FilteredOut => f.write_str("left out by a filter"),
             Self::NoReturnProbes => f.write_str(
                 "calls have no durations: on this kernel, return probes kill processes under seccomp",

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{AgentId, Event, FunctionId, OperatorId, ProcessId, StackId, ThreadId, Time};
+use crate::{AgentId, Event, OperatorId, ProcessId, Span, StackId, ThreadId, Time};
 
 /// Calls are counted by duration: up to 1024 ns, then four times as much each, then the rest.
 pub const LATENCY_BUCKETS: usize = 14;
@@ -29,8 +29,20 @@ pub struct Status {
     /// Until when each of these queues of a process ran none of its unfinished kernels, because it
     /// was waiting for an event, a copy or the host.
     pub queue_waits: Vec<(ProcessId, u32, Time)>,
-    /// Calls since the last status that were counted in the kernel, and so have no events.
-    pub counted: Vec<(ProcessId, FunctionId, CallCounts)>,
+    pub untimed: Vec<UntimedWork>,
+}
+
+/// What a process has submitted between windows, since the last status.
+#[derive(Clone, Debug, Default)]
+pub struct UntimedWork {
+    pub process: ProcessId,
+    pub kernels: FxHashMap<AgentId, u64>,
+    /// Those of the copy engines.
+    pub copies: u64,
+    /// When it was submitted, or may have run. They are in order, and do not overlap.
+    pub spans: Vec<Span>,
+    /// The times at which windows closed.
+    pub closings: Vec<Time>,
 }
 
 /// The kernels that have ended since the last status, and were launched while operators were recorded.

@@ -10,9 +10,11 @@ mod fleet;
 mod import;
 mod lifetime;
 mod llama;
+mod loads;
 mod operators;
 mod planted;
 mod resources;
+mod sample_loads;
 mod samples;
 mod scale;
 mod table;
@@ -22,7 +24,8 @@ use table::Table;
 
 type Part = fn(&Stage, &mut Table);
 
-const PARTS: [(&str, Part); 20] = [
+const PARTS: [(&str, Part); 21] = [
+    ("loads", loads::run),
     ("calls", calls::run),
     ("launches", dispatches::launches),
     ("operators", operators::run),

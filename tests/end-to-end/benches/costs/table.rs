@@ -16,7 +16,9 @@ struct Row {
 pub struct Table(Vec<Row>);
 
 fn short(number: f64) -> String {
-    let decimals = if number.abs() >= 100.0 || number.fract() == 0.0 {
+    let decimals = if (95.0..105.0).contains(&number) && number.fract() != 0.0 {
+        2
+    } else if number.abs() >= 100.0 || number.fract() == 0.0 {
         0
     } else if number.abs() >= 10.0 {
         1
@@ -45,6 +47,10 @@ impl Table {
         self.0.last_mut().unwrap().target = Some((limit, f64::INFINITY));
     }
 
+    pub fn within(&mut self, least: f64, most: f64) {
+        self.0.last_mut().unwrap().target = Some((least, most));
+    }
+
     pub fn print(&self) {
         println!("| what | median | quartiles | target | |\n|---|---|---|---|---|");
         let mut rows = Vec::new();
@@ -52,7 +58,9 @@ impl Table {
             let [low, median, high] = samples.quartiles();
             let is_met = target.map(|(least, most)| (least..=most).contains(&median));
             let target = target.map(|(least, most)| {
-                if most.is_finite() {
+                if least.is_finite() && most.is_finite() {
+                    format!("{} to {}", short(least), short(most))
+                } else if most.is_finite() {
                     format!("≤ {}", short(most))
                 } else {
                     format!("≥ {}", short(least))

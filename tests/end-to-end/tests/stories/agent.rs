@@ -44,7 +44,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     prometheus.number("sum(increase(rocprof_bpf_api_errors_total[5m])) >= 1");
     let mut kernels = device_log::kernels(&stage, rank.pid());
     kernels.drain(..kernels.len() - 2 * STEPS);
-    has("named_kernels_total{workload='77', kernel=~'.*gemm.*|ring.*'}", kernels.len() as f64);
+    has("named_kernels_total{workload='77', kernel=~'.*gemm.*|nccl.*'}", kernels.len() as f64);
     let seconds = kernels.iter().map(|it| it.end - it.start).sum::<u64>() as f64 / 1e9;
     for series in ["gpu_busy", "workload_busy", "kernel"] {
         let measured = prometheus.number(&format!("sum(rocprof_bpf_{series}_seconds_total) > 0"));
@@ -67,18 +67,17 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
 }
 
 #[test]
-fn metrics_only_mode_counts_every_call_without_an_event_for_any() {
+fn metrics_only_mode_counts_calls_and_records_nothing() {
     let stage = Stage::new(Rocm::main());
     let mut agent = Agent::start(&stage, "node", "metrics.only = true");
     let _rank = run_a_rank(&stage, &mut agent);
-    let mut calls = Running::paused_at(&mut stage.workload("@calls 50000 2"), "ready");
+    let mut calls = Running::paused_at(&mut stage.workload("@calls 500 2"), "ready");
     agent.wait_for("processes{workload=\"calls\"", |it| it == 1.0);
-    let events = agent.metric("events_total");
     calls.resume();
     calls.finish().succeeded();
     let count = "api_call_duration_seconds_count{workload=\"calls\",function=\"hipSetDevice\"";
-    agent.wait_for(count, |it| it == 100_000.0);
-    assert!(agent.metric("events_total") < events + 50.0);
+    agent.wait_for(count, |it| it == 1000.0);
+    assert!(!stage.path("node/ring").exists());
     stage.run("dump --state-dir node").refused(1, "metrics-only");
 }
 

@@ -52,4 +52,5 @@ mod unprepared;
 mod untrusted;
 mod walk_through;
 mod whole_files;
+mod windows;
 mod without_root;

@@ -32,7 +32,7 @@ pub struct Arguments {
     /// This host's name in the fleet
     #[arg(long, value_name = "NAME")]
     host_name: Option<String>,
-    /// Count calls in the kernel, and record nothing
+    /// Serve metrics, and record nothing
     #[arg(long)]
     metrics_only: bool,
     /// Only check the configuration
@@ -54,6 +54,10 @@ impl Sink for ToAgent<'_> {
 
     fn status(&mut self, status: Status) {
         self.0.borrow_mut().status(&status);
+    }
+
+    fn wants_window(&mut self) -> bool {
+        self.0.borrow_mut().wants_window()
     }
 }
 
@@ -80,7 +84,8 @@ fn reload(daemon: &mut Daemon, configs: &mut Configs, new: Result<Configs>) -> R
     daemon.configure(&new.agent)?;
     daemon.serve_pods(|| embedded::unpack_for_pods(&new.agent.state_dir))?;
     log::info!(listen:% = daemon.address(); "reloaded");
-    let has_new_flags = new.agent.trace_flags != configs.agent.trace_flags;
+    let has_new_flags = (&new.agent.trace_flags, new.agent.detail)
+        != (&configs.agent.trace_flags, configs.agent.detail);
     *configs = new;
     Ok(has_new_flags)
 }
@@ -97,6 +102,14 @@ async fn serve(
         let listen = daemon.borrow().address();
         let state_dir = configs.agent.state_dir.display();
         log::info!(listen:%, state_dir:%, libraries = collector.library_count(); "tracing");
+        let triggers = &configs.agent.triggers;
+        let judges_each =
+            triggers.api_error || !triggers.call_over.max(triggers.kernel_over).is_zero();
+        if judges_each && configs.tracing.has_windows {
+            log::warn!(
+                "in a busy job, call_over, kernel_over and api_error see only windows: set detail = \"full\" to judge all"
+            );
+        }
         let until_it_must_change = async {
             while signals.next().await == SignalKind::hangup() {
                 match reload(&mut daemon.borrow_mut(), &mut configs, reread()) {

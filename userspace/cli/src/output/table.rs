@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use rocprof_bpf_export::{Survey, Tally};
 use rocprof_bpf_model::{Process, names::printable};
+use rocprof_bpf_view::{Interval, Spans};
 
 const MAX_ROWS: usize = 40;
 const MAX_WARNINGS: usize = 12;
+const MAX_TIMES: usize = 12;
 const MAX_TITLE: usize = 48;
 
 fn title(process: &Process) -> String {
@@ -56,6 +58,27 @@ pub fn processes(survey: &Survey) -> String {
     text
 }
 
+/// The latest times in which no process was between windows, as `--time` takes them.
+fn whole_times(survey: &Survey) -> Option<String> {
+    let gaps =
+        Spans::of(survey.traced().flat_map(|(_, tally)| tally.between_windows.clone()).collect());
+    let start = survey.view.definitions().start.time.0;
+    let all_time = Interval::new(0, u64::MAX);
+    let mut from = start;
+    let mut whole = Vec::new();
+    for gap in gaps.within(all_time).chain([Interval::new(survey.end.0, survey.end.0)]) {
+        let [first, last] = [from, gap.start].map(|time| time.saturating_sub(start) as f64 / 1e9);
+        whole.extend((last - first >= 0.01).then(|| format!("{first:.2}s..{last:.2}s")));
+        from = gap.end;
+    }
+    let earlier = if whole.len() > MAX_TIMES { "…, " } else { "" };
+    let latest = whole[whole.len().saturating_sub(MAX_TIMES)..].join(", ");
+    gaps.within(all_time).next().map(|_| match whole.is_empty() {
+        true => "GPU work is whole at no time of this recording: dump a longer one".into(),
+        false => format!("GPU work is whole at these times, which --time takes: {earlier}{latest}"),
+    })
+}
+
 /// Each distinct warning once, with the processes that it is about.
 pub fn warnings(survey: &Survey) -> Vec<String> {
     let mut pids_by_text = BTreeMap::<String, Vec<String>>::new();
@@ -90,6 +113,7 @@ pub fn warnings(survey: &Survey) -> Vec<String> {
     lines.extend(
         (hidden > 0).then(|| format!("{hidden} more are on the timeline's coverage tracks")),
     );
+    lines.extend(whole_times(survey));
     lines.extend(
         survey
             .is_cut_short

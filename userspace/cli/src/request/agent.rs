@@ -6,12 +6,13 @@ use std::{
 };
 
 use clap::Args;
-use rocprof_bpf_agent::config::Config;
+use rocprof_bpf_agent::config::{Config, Detail};
 use rocprof_bpf_collector as collector;
 use rocprof_bpf_model::Domain;
+use rocprof_bpf_records::windows::LONG_PERIOD_NS;
 
 use super::{
-    collect::{CollectRequest, count_operators},
+    collect::{CollectRequest, budget, count_operators},
     domains,
     folders::folders_to_probe,
 };
@@ -24,7 +25,6 @@ use crate::{
 };
 
 const USUAL_FILE: &str = "/etc/rocprof-bpf/agent.toml";
-const BETWEEN_OPERATOR_WINDOWS: Duration = Duration::from_secs(30);
 /// With those that choose domains.
 const TRACE_FLAGS: [Key; 13] = [
     Key::Operators,
@@ -99,22 +99,20 @@ pub fn tracing(
         )));
     }
     let mut tracing = CollectRequest::new(&settings, false, invoker)?.config;
-    count_operators(&mut tracing, &settings, BETWEEN_OPERATOR_WINDOWS);
+    count_operators(&mut tracing, &settings, Duration::from_nanos(LONG_PERIOD_NS));
     // Many fleets have AMD's own exporter for this.
     if tracing.gpu_state == collector::Mode::Auto {
         tracing.gpu_state = collector::Mode::Off;
     }
     if config.metrics.only {
         Domain::MARKERS.into_iter().for_each(|domain| tracing.domains.set(domain, false));
-        tracing.max_overhead = None;
+    }
+    if config.detail == Detail::Windows {
+        tracing.max_overhead = budget(&settings)?;
+        tracing.has_windows = tracing.max_overhead.is_some();
     }
     let mut library_folders =
         if only_checks { Vec::new() } else { folders_to_probe(invoker, &settings) };
     library_folders.push(embedded::folder_for_pods(&config.state_dir));
-    Ok(collector::Config {
-        reports_status: true,
-        only_counts_calls: config.metrics.only,
-        library_folders,
-        ..tracing
-    })
+    Ok(collector::Config { reports_status: true, library_folders, ..tracing })
 }

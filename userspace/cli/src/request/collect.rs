@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use rocprof_bpf_collector::{Config, Mode, Period, Scope, Selection, Tracer};
 use rocprof_bpf_model::{Domain, command_lines};
+use rocprof_bpf_records::windows;
 
 use super::{
     cooperation::Cooperation,
@@ -66,6 +67,11 @@ fn overhead(text: &str) -> Result<Option<f64>, &'static str> {
     }
 }
 
+/// For what is kept within its budget by windows. `None` is off.
+pub fn budget(settings: &Settings) -> Result<Option<f64>, UsageError> {
+    Ok(settings.one(Key::MaxOverhead, overhead)?.unwrap_or(Some(windows::USUAL_BUDGET)))
+}
+
 /// `None` is off.
 fn hertz(text: &str) -> Result<Option<u32>, &'static str> {
     match text.to_ascii_lowercase().as_str() {
@@ -105,7 +111,7 @@ fn scope(settings: &Settings, selection: &Selection, launches: bool) -> Result<S
 pub fn count_operators(config: &mut Config, settings: &Settings, period: Duration) {
     if domains::asks_for_operators(settings).is_none() && config.domains.contains(Domain::Kernel) {
         config.domains.set(Domain::Operator, false);
-        config.operator_windows = Some([Duration::from_secs(1), period]);
+        config.operator_period = Some(period);
     }
 }
 
@@ -157,6 +163,7 @@ impl CollectRequest {
             inspection,
             records_stacks: settings.is_on(Key::Stacks),
             cpu_hertz: settings.one(Key::Cpu, hertz)?.flatten(),
+            cpu_budget: budget(settings)?,
             gpu_state: match settings.switch(Key::GpuState) {
                 Some(true) => Mode::On,
                 None if is_default => Mode::Auto,

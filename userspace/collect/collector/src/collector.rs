@@ -3,6 +3,7 @@
 use std::{iter::Peekable, pin::pin, time::Duration};
 
 use rocprof_bpf_model::Time;
+use rocprof_bpf_records::windows::LONG_PERIOD_NS;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -10,9 +11,10 @@ use crate::{
     Config, Error, Scope, Tracer,
     code::Spaces,
     feed::{Feed, Launcher},
-    host::describer::Procfs,
+    host::{clock, describer::Procfs},
     in_process::InProcess,
     kernel::now,
+    leases::Leases,
     periods,
     pipeline::{Pipeline, Sink},
     probed::Probed,
@@ -84,6 +86,8 @@ struct Loop<'a, F> {
     /// The times at which collecting is next resumed, suspended, resumed, and so on.
     period_edges: Peekable<Box<dyn Iterator<Item = Time>>>,
     is_suspended: bool,
+    /// When calls and operators next have a window. `None` if there are none.
+    next_window: Option<Time>,
     last_flush: Time,
     last_tidy: Time,
 }
@@ -111,6 +115,9 @@ impl<'a, F: Feed> Loop<'a, F> {
             pipeline,
             period_edges,
             is_suspended,
+            next_window: config
+                .budget_of_windows()
+                .map(|_| clock::next_multiple_of(LONG_PERIOD_NS)),
             last_flush: start,
             last_tidy: start,
         }))
@@ -133,10 +140,13 @@ impl<'a, F: Feed> Loop<'a, F> {
             }
             let until_edge =
                 self.period_edges.peek().map(|edge| Duration::from_nanos(edge.since(now())));
+            let until_window =
+                self.next_window.map(|window| Duration::from_nanos(window.since(now())));
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 () = sleep(until_edge.unwrap_or_default()), if until_edge.is_some() => self.cross_period_edge()?,
+                () = sleep(until_window.unwrap_or_default()), if until_window.is_some() => self.begin_long_period(),
                 () = sleep_until(next_cpu_poll), if self.pipeline.polls_cpu() => {
                     self.pipeline.drain_cpu()?;
                     next_cpu_poll = Instant::now() + BETWEEN_CPU_POLLS;
@@ -168,6 +178,15 @@ impl<'a, F: Feed> Loop<'a, F> {
         Ok(())
     }
 
+    fn begin_long_period(&mut self) {
+        // By the wall clock, which may have been slowed, this period may not quite have begun.
+        let next = clock::next_multiple_of(LONG_PERIOD_NS);
+        let is_this_one = next.since(now()) < TICK.as_nanos() as u64;
+        self.next_window = Some(next.plus(if is_this_one { LONG_PERIOD_NS } else { 0 }));
+        self.pipeline.leases.iter_mut().for_each(|leases| leases.renew(now()));
+        self.feed.open_window(&mut self.pipeline);
+    }
+
     fn tick(&mut self) -> Result<(), Error> {
         self.feed.tick(&mut self.pipeline)?;
         let time = self.pipeline.last_tick;
@@ -179,6 +198,10 @@ impl<'a, F: Feed> Loop<'a, F> {
             self.last_flush = time;
             self.report_status()?;
             self.pipeline.sink.flush().map_err(Error::Output)?;
+        }
+        if self.pipeline.sink.wants_window() && self.next_window.is_some() {
+            self.pipeline.leases.iter().for_each(Leases::open_windows);
+            self.feed.open_window(&mut self.pipeline);
         }
         Ok(())
     }

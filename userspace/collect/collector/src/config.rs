@@ -22,18 +22,19 @@ pub struct Config {
     pub records_stacks: bool,
     /// How often each core is sampled. With `None`, threads are not followed at all.
     pub cpu_hertz: Option<u32>,
+    /// The share of a thread's time that following it may take.
+    pub cpu_budget: Option<f64>,
     pub gpu_state: Mode,
     /// The sink is told a status before each flush.
     pub reports_status: bool,
-    /// Calls are counted in the kernel, and are known only through the status.
-    pub only_counts_calls: bool,
-    /// Without their domain, operators are counted for the status in windows. These are how long
-    /// each is, and how long from the start of one to that of the next.
-    pub operator_windows: Option<[Duration; 2]>,
+    /// Without their domain, operators are counted for the status, for a second once in so long.
+    pub operator_period: Option<Duration>,
     /// Not for [`Scope::Host`].
     pub inspection: Option<Plan>,
     /// The share of a thread's time that probes may take.
     pub max_overhead: Option<f64>,
+    /// That share is for the shims' work too, and what costs more is traced in windows.
+    pub has_windows: bool,
     /// The shim to load into running processes that lack one.
     #[serde(skip)]
     pub shim_to_inject: Option<&'static [u8]>,
@@ -88,7 +89,12 @@ impl Config {
     }
 
     pub(crate) fn wants_operators(&self) -> bool {
-        self.domains.contains(Domain::Operator) || self.operator_windows.is_some()
+        self.domains.contains(Domain::Operator) || self.operator_period.is_some()
+    }
+
+    /// `None` unless there are windows.
+    pub(crate) fn budget_of_windows(&self) -> Option<f64> {
+        self.max_overhead.filter(|_| self.has_windows)
     }
 
     /// Whether the calls of processes are recorded by the hook.

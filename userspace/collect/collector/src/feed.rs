@@ -60,6 +60,9 @@ pub trait Feed {
 
     fn suspend(&mut self, is_suspended: bool) -> Result<(), Error>;
 
+    /// Gives the functions that the budget has dropped their probes back, until it is spent again.
+    fn open_window(&mut self, _: &mut Pipeline<'_>) {}
+
     /// Whether nothing is due until a process comes.
     fn is_idle(&self) -> bool;
 

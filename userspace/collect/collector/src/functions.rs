@@ -52,6 +52,7 @@ pub struct Functions {
     follows_tensors: bool,
     pub records_stacks: bool,
     pub has_budget: bool,
+    pub has_windows: bool,
 
     numbers: FxHashMap<String, usize>,
     pub traced: Vec<TracedFunction>,
@@ -75,6 +76,7 @@ impl Functions {
         Self {
             records_stacks,
             has_budget: config.max_overhead.is_some(),
+            has_windows: config.budget_of_windows().is_some(),
             follows_tensors: config.has_hook(),
             shown,
             quiet,

@@ -1,4 +1,6 @@
 //! Asks shims for PyTorch's operators, by a lease in each one's outbox. If the collector dies, that runs out.
+//!
+//! The budget for their windows, and the word to open one now, lie beside it.
 
 use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
@@ -11,15 +13,18 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Config,
-    host::{describer, libraries, process, unsent},
+    host::{clock, describer, libraries, process, unsent},
     kernel::now,
 };
 
 const LEASE_NS: u64 = 10_000_000_000;
+const WINDOW_NS: u64 = 1_000_000_000;
 const RENEWAL_NS: u64 = 1_000_000_000;
 /// A dormant shim looks ten times a second, and then has to find PyTorch.
 const LONGEST_WAKING_NS: u64 = 1_000_000_000;
 const HEEDED_OFFSET: usize = LEASES_OFFSET + std::mem::offset_of!(operators::Leases, heeded);
+const BUDGET_OFFSET: usize = LEASES_OFFSET + std::mem::offset_of!(operators::Leases, budget);
+const OPENING_OFFSET: usize = LEASES_OFFSET + std::mem::offset_of!(operators::Leases, opening);
 
 struct Lease {
     outbox: File,
@@ -50,6 +55,11 @@ impl Lease {
         self.outbox.write_all_at(bytemuck::bytes_of(&lease), offset as u64).ok()
     }
 
+    /// If it fails, the shim keeps to the usual budget and times.
+    fn write_word(&self, offset: usize, word: u64) {
+        let _ = self.outbox.write_all_at(&word.to_le_bytes(), offset as u64);
+    }
+
     fn is_heeded_since(&self, time: Time) -> bool {
         let mut heeded = [0; 8];
         let is_read = self.outbox.read_exact_at(&mut heeded, HEEDED_OFFSET as u64).is_ok();
@@ -60,23 +70,27 @@ impl Lease {
 pub struct Leases {
     /// By process id.
     held: FxHashMap<u32, Lease>,
-    /// How long each window is, and how long from the start of one to that of the next.
-    windows: Option<[Duration; 2]>,
+    wants_operators: bool,
+    /// They are wanted only for a window, once in so long.
+    period: Option<Duration>,
+    budget: Option<f64>,
     /// The end of the leases, as they were last renewed.
     until: Time,
     next_renewal: Time,
 }
 
 impl Leases {
-    /// `None` if no operators are wanted from shims. A hook that records calls records them too.
+    /// `None` if nothing is asked of shims. A hook that records calls records operators too.
     pub fn new(config: &Config) -> Option<Self> {
         let leases = Self {
             held: FxHashMap::default(),
-            windows: config.operator_windows,
+            wants_operators: config.wants_operators() && !config.has_hook(),
+            period: config.operator_period,
+            budget: config.budget_of_windows(),
             until: Time(0),
             next_renewal: Time(0),
         };
-        (config.wants_operators() && !config.has_hook()).then_some(leases)
+        (leases.wants_operators || leases.budget.is_some()).then_some(leases)
     }
 
     /// The process may have a shim that has not been asked yet, if only since an `exec`.
@@ -89,7 +103,11 @@ impl Leases {
             owner,
             next_owner: owner,
         };
-        lease.hold_until(self.until);
+        self.budget.inspect(|budget| lease.write_word(BUDGET_OFFSET, budget.to_bits()));
+        if self.wants_operators {
+            // A new process has a window of its own, so that it need not wait for the next.
+            lease.hold_until(self.until.max(now().plus(WINDOW_NS)));
+        }
         self.held.insert(pid, lease);
         Some(())
     }
@@ -101,7 +119,8 @@ impl Leases {
         let mut awaited: Vec<_> =
             pids.filter(|pid| self.take(*pid).is_some() && libraries::has_pytorch(*pid)).collect();
         let since = now();
-        while self.windows.is_none()
+        while self.wants_operators
+            && self.period.is_none()
             && !awaited.is_empty()
             && now().since(since) < LONGEST_WAKING_NS
         {
@@ -118,17 +137,23 @@ impl Leases {
     }
 
     pub fn renew(&mut self, time: Time) {
-        if time < self.next_renewal {
+        if time < self.next_renewal || !self.wants_operators {
             return;
         }
-        let [length, period] = self
-            .windows
-            .map_or([LEASE_NS, RENEWAL_NS], |both| both.map(|one| one.as_nanos() as u64));
-        self.until = time.plus(length);
-        self.next_renewal = time.plus(period);
+        [self.until, self.next_renewal] = match self.period {
+            Some(period) => {
+                [time.plus(WINDOW_NS), clock::next_multiple_of(period.as_nanos() as u64)]
+            }
+            None => [time.plus(LEASE_NS), time.plus(RENEWAL_NS)],
+        };
         for lease in self.held.values_mut() {
             lease.hold_until(self.until);
         }
+    }
+
+    /// Has the shims open their windows now, out of turn.
+    pub fn open_windows(&self) {
+        self.held.values().for_each(|lease| lease.write_word(OPENING_OFFSET, now().0));
     }
 
     /// An outbox stays in memory for as long as it is open.

@@ -26,6 +26,10 @@ pub trait Sink {
     fn flush(&mut self) -> io::Result<()>;
     /// See [`Config::reports_status`].
     fn status(&mut self, _: Status) {}
+    /// Whether something has happened since it was last asked, that is worth a window at once.
+    fn wants_window(&mut self) -> bool {
+        false
+    }
 }
 
 pub struct Pipeline<'a> {
@@ -42,7 +46,7 @@ pub struct Pipeline<'a> {
     namer: Namer,
     earlier_kernels: EarlierKernels,
     gpu_state: Option<Sampler>,
-    leases: Option<Leases>,
+    pub leases: Option<Leases>,
 }
 
 fn start_event(config: &Config) -> Start {
@@ -87,7 +91,10 @@ impl<'a> Pipeline<'a> {
         open_feed: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let namer = Namer::start().map_err(Error::system("start a thread"))?;
-        let cpu = config.cpu_hertz.map(|hertz| Cpu::start(hertz, &config.scope)).transpose()?;
+        let cpu = config
+            .cpu_hertz
+            .map(|hertz| Cpu::start(hertz, config.cpu_budget, &config.scope))
+            .transpose()?;
         let (cpu, cpu_lack) = cpu.unwrap_or_default();
         let mut agents = topology::read();
         let is_host_wide = matches!(config.scope, Scope::Host);
@@ -117,7 +124,7 @@ impl<'a> Pipeline<'a> {
         if config.reports_status {
             correlator.expect_statuses();
         }
-        if config.operator_windows.is_some() {
+        if config.operator_period.is_some() {
             correlator.only_count_operators();
         }
         if let Some(plan) = &config.inspection {

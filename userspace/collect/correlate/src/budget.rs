@@ -6,13 +6,12 @@ use rocprof_bpf_model::{FunctionId, Purpose, Time};
 
 use crate::function::TracedFunction;
 
-/// A thread may spend its share of this long in probes, however unevenly.
-const WINDOW_NS: u64 = 1_000_000_000;
-
 #[derive(Clone, Copy)]
 pub struct Budget {
     /// Of a thread's time.
     pub share: f64,
+    /// A thread may spend its share of this long in probes, however unevenly.
+    pub period_ns: u64,
     pub call_ns: f64,
     /// Where the kernel single-steps the instruction under one of the function's probes.
     pub stepped_call_ns: f64,
@@ -39,7 +38,7 @@ fn usefulness(purpose: Purpose) -> u8 {
     }
 }
 
-/// A thread's calls in the present window.
+/// A thread's calls in the present period.
 #[derive(Default)]
 pub struct Spending {
     since: Time,
@@ -73,7 +72,7 @@ impl Spending {
         let spent: f64 = costs.iter().map(|(cost, _)| cost).sum();
         let elapsed = now.since(self.since);
         let mut excess = Vec::new();
-        if spent > budget.share * elapsed.max(WINDOW_NS) as f64 {
+        if spent > budget.share * elapsed.max(budget.period_ns) as f64 {
             costs.sort_by_key(|(cost, function)| {
                 (Reverse(usefulness(function.purpose)), *cost as u64)
             });
@@ -86,7 +85,7 @@ impl Spending {
                 }
             }
         }
-        if elapsed >= WINDOW_NS || !excess.is_empty() {
+        if elapsed >= budget.period_ns || !excess.is_empty() {
             *self = Self::default();
         }
         excess
@@ -109,8 +108,13 @@ mod tests {
         for (id, count) in (0..).zip(counts) {
             (0..count).for_each(|_| spending.count(FunctionId(id), Time(0)));
         }
-        let budget =
-            Budget { share: 0.02, call_ns: 1000.0, stepped_call_ns: 9000.0, stack_factor: 1.0 };
+        let budget = Budget {
+            share: 0.02,
+            period_ns: 1_000_000_000,
+            call_ns: 1000.0,
+            stepped_call_ns: 9000.0,
+            stack_factor: 1.0,
+        };
         spending
             .excess(&budget, &functions, Time(milliseconds * 1_000_000))
             .iter()

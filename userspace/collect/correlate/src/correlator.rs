@@ -4,13 +4,13 @@ use std::collections::hash_map::Entry;
 
 use rocprof_bpf_inspect::Plan;
 use rocprof_bpf_model::{
-    Agent, AgentId, CallCounts, Event, Gap, GapReason, Loss, PciAddress, ProcessId, Span, Stack,
-    StackId, Start, Status, Time,
+    Agent, AgentId, Event, Gap, GapReason, Loss, PciAddress, Span, Stack, StackId, Start, Status,
+    Time,
 };
 use rocprof_bpf_records::regions::Regions;
 use rocprof_bpf_records::{
     cpu,
-    maps::{Tally, TallyKey, ThreadState},
+    maps::ThreadState,
     ring::{self, Losses, ProcessChange, ThreadExit, ThreadSeen, call_flag, kind},
 };
 use rustc_hash::FxHashMap;
@@ -23,7 +23,6 @@ use crate::{
     output::Output,
     process::{EarlierKernel, Fate, ProcessTrace},
     source::{Description, Request, ShimKind, Source, Verdict},
-    tallies::Tallies,
 };
 
 /// How long a shortfall waits for the probes to meet its process, before it is put on the host.
@@ -44,9 +43,6 @@ pub struct Correlator<S> {
     processes: FxHashMap<u32, ProcessTrace>,
     process_of_thread: FxHashMap<u32, u32>,
     cpu_threads: CpuThreads,
-    tallies: Tallies,
-    /// The processes that have ended since their counts were last read, if counts are read at all.
-    ended: Option<FxHashMap<u32, ProcessId>>,
     unclaimed: Vec<Unclaimed>,
     unattributed_losses: u64,
 }
@@ -59,8 +55,6 @@ impl<S: Source> Correlator<S> {
             processes: FxHashMap::default(),
             process_of_thread: FxHashMap::default(),
             cpu_threads: CpuThreads::default(),
-            tallies: Tallies::default(),
-            ended: None,
             unclaimed: Vec::new(),
             unattributed_losses: 0,
         }
@@ -112,7 +106,6 @@ impl<S: Source> Correlator<S> {
 
     /// The trace may run for months, and is asked for its status.
     pub fn expect_statuses(&mut self) {
-        self.take_ended();
         self.output.operators.expect_statuses();
     }
 
@@ -150,6 +143,11 @@ impl<S: Source> Correlator<S> {
         for process in self.processes.values_mut() {
             process.check_budget(&budget, functions, time, &mut self.output);
         }
+    }
+
+    /// What threads have spent so far no longer counts against the budget.
+    pub fn renew_budget(&mut self) {
+        self.processes.values_mut().for_each(ProcessTrace::renew_budget);
     }
 
     /// With no pid, every process has lost the probe.
@@ -339,9 +337,6 @@ impl<S: Source> Correlator<S> {
         if change.kind == kind::EXEC {
             return process.get_mut().end_program(time, true, &mut self.output);
         }
-        if let Some(ended) = &mut self.ended {
-            ended.insert(change.process, process.get().id());
-        }
         let wait_status = (change.is_status_unknown == 0).then_some(change.wait_status);
         process.remove().end(time, Fate::Ended { wait_status }, &mut self.output);
     }
@@ -452,47 +447,12 @@ impl<S: Source> Correlator<S> {
                 process.add_open_calls(state, functions, output, &mut status);
             }
         }
-        for process in self.processes.values() {
+        for process in self.processes.values_mut() {
             process.add_to_status(&self.output, &mut status);
         }
         self.output.operators.add_to_status(&mut status);
-        status.processes.extend(self.ended.iter().flat_map(|ended| ended.values()));
         status.threads.extend(status.open.iter().filter_map(Event::thread));
         status
-    }
-
-    /// The processes that have ended since the last call, by their serials.
-    pub fn take_ended(&mut self) -> FxHashMap<u32, ProcessId> {
-        self.ended.replace(FxHashMap::default()).unwrap_or_default()
-    }
-
-    /// Adds what the source has counted since last time. Says whether it should keep the count.
-    pub fn tally(
-        &mut self,
-        (key, tally): (TallyKey, Tally),
-        ended: &FxHashMap<u32, ProcessId>,
-        function: &TracedFunction,
-        status: &mut Status,
-    ) -> bool {
-        // It ended after these counts were read, and the next will be final.
-        if self.ended.as_ref().is_some_and(|since| since.contains_key(&key.process)) {
-            return true;
-        }
-        let live = self.processes.get_mut(&key.process).map(|process| {
-            process.note_counted_calls();
-            process.id()
-        });
-        let mut counts = self.tallies.gained(key, tally, live.is_none());
-        if !function.definition.has_status() {
-            counts.errors = 0;
-        }
-        if let Some(process) = live.or(ended.get(&key.process).copied())
-            && counts != CallCounts::default()
-        {
-            self.output.define(&function.definition);
-            status.counted.push((process, function.definition.id, counts));
-        }
-        live.is_some()
     }
 
     /// `threads` is the probes' state after they were detached.

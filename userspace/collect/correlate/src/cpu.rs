@@ -1,8 +1,8 @@
 //! The threads that `--cpu` follows. Their records become events of the trace's own threads.
 
 use rocprof_bpf_model::{
-    Awaited, CpuSample, Event, Party, Process, ProcessId, Span, StackId, Status, SystemId, Thread,
-    ThreadId, Time, Turn, Wait, label,
+    Awaited, CpuSample, Event, Gap, GapReason, Party, Process, ProcessId, Span, StackId, Status,
+    SystemId, Thread, ThreadId, Time, Turn, Wait, label,
 };
 use rocprof_bpf_records::{
     cpu::{self, awaited, turn_flag},
@@ -157,6 +157,12 @@ impl CpuThreads {
             return None;
         }
         let stopped = Time(record.stopped).clamp(began, end);
+        if record.flags & turn_flag::UNFOLLOWED != 0 {
+            let calls_rocm = process.is_some_and(|process| process.has_calls_of(thread.tid));
+            let reason = GapReason::CpuOverBudget { thread: thread.name.clone(), calls_rocm };
+            let span = Span::between(began, stopped);
+            return Some(Event::Gap(Gap { process: Some(thread.process), span, reason }));
+        }
         let resumed = Time(record.resumed).clamp(stopped, end);
         let woken = Time(record.woken).clamp(stopped, resumed);
         let is_hidden = |time| {

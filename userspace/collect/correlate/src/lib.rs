@@ -10,7 +10,7 @@
 //! - `cpu`: the turns and samples of threads.
 //! - `output`: the events, and the ids and settings that span processes. `operator_output`: the same for operators.
 //! - `history`: what a thread was in, for what is reported late. `pauses`: when nothing is recorded.
-//! - [`Budget`]: which functions cost too much. `tallies`: calls that were only counted.
+//! - [`Budget`]: which functions cost too much.
 
 mod budget;
 mod bytes;
@@ -23,7 +23,6 @@ mod output;
 mod pauses;
 mod process;
 mod source;
-mod tallies;
 #[cfg(test)]
 mod tests;
 

@@ -14,10 +14,11 @@ use std::{
 use rocprof_bpf_records::shim::REPEAT_NS;
 
 use crate::{
-    driver_events, operators, outlet,
+    between_windows, driver_events, operators, outlet,
     process::{self, lock},
     queues::{self, Queue, registry},
     tracked::{definitions, signal_pool},
+    windows::Schedule,
 };
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -28,16 +29,26 @@ const LAST_WAIT: Duration = Duration::from_millis(200);
 
 static THREAD: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
-/// When the definitions are next repeated. It is held for each round.
-static NEXT_REPEAT: Mutex<u64> = Mutex::new(0);
+/// It is held for each round.
+static ROUNDS: Mutex<Rounds> =
+    Mutex::new(Rounds { next_repeat: 0, last: 0, windows: Schedule::NEW });
+
+struct Rounds {
+    /// When the definitions are next repeated.
+    next_repeat: u64,
+    /// When the last one began.
+    last: u64,
+    windows: Schedule,
+}
 
 /// When a thread of the job's is next to do a round. It is never, while the shim has its own.
 static STAND_IN_AT: AtomicU64 = AtomicU64::new(NEVER);
 const NEVER: u64 = u64::MAX;
 
 /// Says whether any work is under way.
-fn round(next_repeat: &mut u64) -> bool {
+fn round(Rounds { next_repeat, last, windows }: &mut Rounds) -> bool {
     let now = process::now();
+    let since = std::mem::replace(last, now);
     if outlet::look_for_listeners() || !outlet::has_listener() {
         definitions::expect_new_listener();
         *next_repeat = 0;
@@ -54,6 +65,10 @@ fn round(next_repeat: &mut u64) -> bool {
         signal_pool::top_up();
         queues::record_waits(now);
     }
+    if outlet::is_active() {
+        between_windows::record(since, now, windows.closings);
+    }
+    windows.keep();
     let oldest_held = registry::all().filter_map(Queue::holding_since).min();
     outlet::flush_until(oldest_held.map_or(now, |oldest| oldest.min(now)));
     is_busy
@@ -69,7 +84,7 @@ fn pause_after(is_busy: bool) -> Duration {
 
 fn run() {
     while !IS_STOPPING.load(Ordering::Acquire) {
-        let is_busy = outlet::contain(|| round(&mut lock(&NEXT_REPEAT))).unwrap_or(false);
+        let is_busy = outlet::contain(|| round(&mut lock(&ROUNDS))).unwrap_or(false);
         outlet::contain(operators::heed_leases);
         thread::park_timeout(pause_after(is_busy));
     }
@@ -82,9 +97,9 @@ pub fn stand_in() {
     if due != NEVER
         && process::now() >= due
         && !process::is_forked()
-        && let Ok(mut next_repeat) = NEXT_REPEAT.try_lock()
+        && let Ok(mut rounds) = ROUNDS.try_lock()
     {
-        let is_busy = outlet::contain(|| round(&mut next_repeat)).unwrap_or(false);
+        let is_busy = outlet::contain(|| round(&mut rounds)).unwrap_or(false);
         let next = process::now() + pause_after(is_busy).as_nanos() as u64;
         let _ = STAND_IN_AT.compare_exchange(due, next, Ordering::Relaxed, Ordering::Relaxed);
     }
@@ -99,7 +114,7 @@ pub fn start(may_take_thread: bool) {
 
 /// Runs `action` while the thread keeps out of the runtime.
 pub fn paused<T>(action: impl FnOnce() -> T) -> T {
-    let _round = lock(&NEXT_REPEAT);
+    let _round = lock(&ROUNDS);
     action()
 }
 
@@ -110,7 +125,7 @@ pub fn stop() {
         return;
     }
     let deadline = Instant::now() + LAST_WAIT;
-    while round(&mut lock(&NEXT_REPEAT)) && outlet::is_active() && Instant::now() < deadline {
+    while round(&mut lock(&ROUNDS)) && outlet::is_active() && Instant::now() < deadline {
         thread::sleep(Duration::from_micros(500));
     }
     IS_STOPPING.store(true, Ordering::Release);

@@ -5,6 +5,8 @@
 //! - `queues`: the job's own queues, whose packets the `publisher` holds back for a moment.
 //! - `inspect`: counters, thread trace and PC sampling.
 //! - `operators`: PyTorch's, while a collector wants them.
+//! - `windows`: when kernels, copies and operators are recorded, for a collector with a budget.
+//!   `between_windows`: what it is told of the rest of the time.
 //! - `background`: the shim's own thread. `keeper`: the one that holds its descriptors.
 //! - `trouble`: faults and failed allocations. `driver_events`: evictions, page faults and resets.
 //! - `tracked`: code objects, signals and memory.
@@ -31,6 +33,7 @@
 )]
 
 mod background;
+mod between_windows;
 mod driver_events;
 mod entry;
 mod grace_period;
@@ -46,3 +49,4 @@ mod queues;
 mod runtime;
 mod tracked;
 mod trouble;
+mod windows;

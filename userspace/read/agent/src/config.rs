@@ -16,6 +16,7 @@ pub struct Config {
     pub host_name: Option<String>,
     /// Flags of a host-wide trace, such as `--pod` and `--max-overhead`.
     pub trace_flags: Vec<String>,
+    pub detail: Detail,
     pub metrics: Metrics,
     pub recorder: Recorder,
     pub triggers: Triggers,
@@ -31,6 +32,7 @@ impl Default for Config {
             state_dir: "/var/lib/rocprof-bpf".into(),
             host_name: None,
             trace_flags: Vec::new(),
+            detail: Detail::Windows,
             metrics: Metrics::default(),
             recorder: Recorder::default(),
             triggers: Triggers::default(),
@@ -41,10 +43,19 @@ impl Default for Config {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Detail {
+    /// What would cost a job more than the budget is traced only now and then.
+    Windows,
+    /// Every kernel and copy is timed, and the budget is only for calls.
+    Full,
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
-    /// Calls are counted in the kernel, and nothing is recorded.
+    /// Nothing is recorded.
     pub only: bool,
     /// Of each metric.
     pub max_series: usize,

@@ -192,6 +192,11 @@ impl Daemon {
         old.iter_mut().for_each(|outlet| outlet.seal(at.time, Some(status), definitions));
     }
 
+    /// Whether a trigger has fired since this was last asked.
+    pub fn wants_window(&mut self) -> bool {
+        self.recorder.as_mut().is_some_and(Recorder::has_fired)
+    }
+
     /// After the last trace has ended.
     pub fn finish(&self) {
         self.outlets.iter().for_each(Outlet::linger);

@@ -111,6 +111,7 @@ impl Remark<'_> {
                 reason,
                 Paused
                     | OutsidePeriod
+                    | BetweenWindows
                     | FilteredOut
                     | Damaged
                     | NotKept { .. }

@@ -33,6 +33,7 @@ mod spans;
 pub mod steps;
 mod traits;
 mod unfinished;
+mod untimed;
 mod view;
 pub mod window;
 mod work;

@@ -14,6 +14,7 @@ use crate::{
     idle::{Blames, IdleCauses},
     model_flops::ModelFlops,
     unfinished::RunningKernels,
+    untimed::Estimator,
 };
 
 /// Of kernels or copies.
@@ -25,12 +26,16 @@ pub struct Amount {
     pub bytes: u64,
     /// Of those and of any that still runs: the time that no earlier window has had.
     pub recent_ns: u64,
+    /// So many of the count were not timed, and have estimates in the sums.
+    pub estimated: u64,
 }
 
 #[derive(Default)]
 pub struct OnGpu {
     /// A kernel that still runs is in each window again, from its start.
     pub busy: Vec<Span>,
+    /// More busy time, of the kernels that were not timed.
+    pub estimated_busy_ns: u64,
     pub kernels: FxHashMap<Option<KernelId>, Amount>,
     pub copies: FxHashMap<Direction, Amount>,
     /// What the process holds there.
@@ -73,9 +78,18 @@ pub struct Windows {
     idle_causes: IdleCauses,
     running: RunningKernels,
     model_flops: ModelFlops,
+    untimed: Estimator,
 }
 
 impl Amount {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.recent_ns = self.recent_ns.saturating_add(other.recent_ns);
+        self.estimated = self.estimated.saturating_add(other.estimated);
+    }
+
     fn add_ended(&mut self, activity: &Activity<'_>) {
         self.count += 1;
         self.nanoseconds = self.nanoseconds.saturating_add(activity.duration().unwrap_or(0));
@@ -130,6 +144,7 @@ impl Windows {
         match activity.detail {
             Detail::Call(..) => self.add_call(activity, activity.span, true),
             Detail::Kernel(_) | Detail::Copy(_) => {
+                self.untimed.observe(activity);
                 self.add_work(activity, activity.busy_span()).add_ended(activity)
             }
             Detail::Marker(_)
@@ -185,9 +200,7 @@ impl Windows {
         for (kernel, ran) in self.running.at(status, view) {
             self.add_work(&kernel, Some(ran));
         }
-        for (process, function, counts) in &status.counted {
-            self.usage_of(*process).calls.entry(*function).or_default().returned.add(counts);
-        }
+        self.untimed.add_estimates(status, &mut self.current.processes);
         for &(process, gpu, bytes) in
             status.memory.iter().filter(|(_, agent, _)| view.is_gpu(*agent))
         {

@@ -117,11 +117,15 @@ impl Origin {
 
 impl Cpu {
     /// Also returns what the trace will lack. A launch goes on with whatever it can get.
-    pub fn start(hertz: u32, scope: &Scope) -> Result<(Option<Self>, Option<GapReason>), Error> {
+    pub fn start(
+        hertz: u32,
+        budget: Option<f64>,
+        scope: &Scope,
+    ) -> Result<(Option<Self>, Option<GapReason>), Error> {
         let period_nanoseconds = 1_000_000_000 / hertz;
         let (origin, lack) = match (Capabilities::detect().lack_for_cpu(), scope) {
             (None, _) => {
-                let (probes, ring) = SchedulerProbes::start(period_nanoseconds)?;
+                let (probes, ring) = SchedulerProbes::start(period_nanoseconds, budget)?;
                 (Origin::Probes(Box::new(probes), ring), None)
             }
             (Some(why), Scope::LaunchedBy(pid)) => match OwnEvents::start(*pid, period_nanoseconds)

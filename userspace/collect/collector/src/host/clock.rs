@@ -21,3 +21,9 @@ pub fn quality() -> WallClock {
     let is_kept = state >= 0 && clock.status & libc::STA_UNSYNC == 0;
     WallClock { max_error_nanoseconds: is_kept.then_some(clock.maxerror as u64 * 1000) }
 }
+
+/// When the wall clock is next at a multiple of this, as it is then on every host.
+pub fn next_multiple_of(period_ns: u64) -> Time {
+    let (time, since_1970) = both();
+    time.plus(period_ns - since_1970 % period_ns)
+}

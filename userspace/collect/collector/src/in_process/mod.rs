@@ -255,7 +255,6 @@ impl Feed for InProcess {
 
     fn status(&mut self, pipeline: &mut Pipeline<'_>) -> Result<Status, Error> {
         let time = now();
-        pipeline.correlator.take_ended();
         let threads: Vec<_> =
             self.clients.values().flat_map(|client| client.peek(|_| true)).collect();
         self.drain(now(), pipeline)?;

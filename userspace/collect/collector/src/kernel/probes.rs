@@ -9,9 +9,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use rocprof_bpf_records::{
-    maps::{
-        FunctionSpec, MAX_TALLIES, ProcessState, Settings, Tally, TallyKey, ThreadState, counter,
-    },
+    maps::{FunctionSpec, ProcessState, Settings, ThreadState, counter},
     stacks::{MAX_REMEMBERED, Rule, RuleKey, Space},
 };
 
@@ -50,7 +48,6 @@ pub struct Probes {
     /// `None` unless stacks are recorded.
     spaces: Option<HashMap<MapData, u32, Plain<Space>>>,
     rules: Option<HashMap<MapData, Plain<RuleKey>, Plain<Rule>>>,
-    tallies: HashMap<MapData, Plain<TallyKey>, Plain<Tally>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Holds the tracepoints' links.
     _loaded: Ebpf,
@@ -88,14 +85,12 @@ impl Probes {
         let settings = Plain(Settings {
             start_paused: config.starts_paused.into(),
             may_ignore: (config.scope == Scope::Host).into(),
-            only_counts: config.only_counts_calls.into(),
             ..object::settings(false)?
         });
         let remembered = if config.records_stacks { MAX_REMEMBERED } else { 1 };
         let mut loaded = EbpfLoader::new()
             .map_max_entries("RULES", remembered)
             .map_max_entries("SENT", remembered)
-            .map_max_entries("TALLIES", if config.only_counts_calls { MAX_TALLIES } else { 1 })
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("RING", ring_bytes())
@@ -119,7 +114,6 @@ impl Probes {
             ignored: take(&mut loaded, "IGNORED")?,
             spaces: config.records_stacks.then(|| take(&mut loaded, "SPACES")).transpose()?,
             rules: config.records_stacks.then(|| take(&mut loaded, "RULES")).transpose()?,
-            tallies: take(&mut loaded, "TALLIES")?,
             logger: EbpfLogger::init(&mut loaded).map_err(Error::refused)?,
             _loaded: loaded,
         };
@@ -170,14 +164,6 @@ impl Probes {
         if let Some(rules) = &mut self.rules {
             put(rules, Plain(key), Some(Plain(rule)));
         }
-    }
-
-    pub fn tallies(&self) -> Vec<(TallyKey, Tally)> {
-        self.tallies.iter().flatten().map(|(key, tally)| (key.0, tally.0)).collect()
-    }
-
-    pub fn remove_tally(&mut self, key: TallyKey) {
-        put(&mut self.tallies, Plain(key), None);
     }
 
     pub fn flush_log(&mut self) {

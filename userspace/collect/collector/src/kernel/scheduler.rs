@@ -14,8 +14,9 @@ use aya::{
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_type};
 use rocprof_bpf_records::{
     cpu::{Followed, FollowedThread, Turn},
-    maps::{MAX_PROCESSES, MAX_THREADS, counter},
+    maps::{MAX_PROCESSES, MAX_THREADS, Settings, counter},
     stacks::{MAX_REMEMBERED, Rule, RuleKey, Space},
+    windows::PERIOD_NS,
 };
 
 use super::{
@@ -24,7 +25,7 @@ use super::{
     perf,
     programs::{self, Kind},
 };
-use crate::Error;
+use crate::{Error, host::clock};
 
 /// Each with its tracepoint. The one with none runs on a timer.
 const PROGRAMS: [(&str, Option<&CStr>); 4] = [
@@ -79,8 +80,17 @@ fn load_and_attach(code: &Code, period_nanoseconds: u32) -> Result<Vec<OwnedFd>,
 }
 
 impl SchedulerProbes {
-    pub fn start(period_nanoseconds: u32) -> Result<(Self, RingBuf<MapData>), Error> {
-        let settings = Plain(object::settings(true)?);
+    /// `budget` is the share of a thread's time that following it may take.
+    pub fn start(
+        period_nanoseconds: u32,
+        budget: Option<f64>,
+    ) -> Result<(Self, RingBuf<MapData>), Error> {
+        let (time, since_1970) = clock::both();
+        let settings = Plain(Settings {
+            thread_allowance_ns: budget.map_or(u64::MAX, |share| (share * PERIOD_NS as f64) as u64),
+            wall_clock_lead_ns: since_1970.wrapping_sub(time.0),
+            ..object::settings(true)?
+        });
         let mut loaded = EbpfLoader::new()
             .map_max_entries("FOLLOWED", MAX_PROCESSES)
             .map_max_entries("FOLLOWED_THREADS", MAX_THREADS)

@@ -13,7 +13,10 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use rocprof_bpf_correlate::{Budget, Source, TracedFunction};
 use rocprof_bpf_model::{Span, Status, Time};
-use rocprof_bpf_records::maps::{ThreadState, counter};
+use rocprof_bpf_records::{
+    maps::{ThreadState, counter},
+    windows::{LONG_PERIOD_NS, SHARE_OF_CALLS},
+};
 use tokio::{io::unix::AsyncFd, time::sleep};
 
 use crate::{
@@ -36,6 +39,8 @@ use waiting::{any_readable, watch};
 /// What the real programs cost, in empty ones, and with a stack, in those without.
 const OVER_EMPTY_PROBES: f64 = 1.25;
 const WITH_STACK: f64 = 2.5;
+/// Where there are no windows.
+const BUDGET_PERIOD_NS: u64 = 1_000_000_000;
 
 pub struct Probed {
     // Before the probes, so that the links go first.
@@ -64,7 +69,18 @@ fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
     let call_ns = emulated * OVER_EMPTY_PROBES;
     let stack_factor = if config.records_stacks { WITH_STACK } else { 1.0 };
     log::info!("a traced call costs about {call_ns:.0} ns here");
-    Ok(Budget { share, call_ns, stepped_call_ns: stepped - emulated + call_ns, stack_factor })
+    let (share, period_ns) = if config.has_windows {
+        (share * SHARE_OF_CALLS, LONG_PERIOD_NS)
+    } else {
+        (share, BUDGET_PERIOD_NS)
+    };
+    Ok(Budget {
+        share,
+        period_ns,
+        call_ns,
+        stepped_call_ns: stepped - emulated + call_ns,
+        stack_factor,
+    })
 }
 
 impl Probed {
@@ -125,6 +141,11 @@ impl Probed {
         })
     }
 
+    fn check_budget(&mut self, pipeline: &mut Pipeline<'_>) {
+        pipeline.correlator.check_budget(self.functions(), now());
+        self.fulfil_requests(pipeline);
+    }
+
     /// Says whether the ring is now empty.
     fn drain(&mut self, pipeline: &mut Pipeline<'_>) -> Result<bool, Error> {
         for _ in 0..RECORDS_PER_TURN {
@@ -172,6 +193,11 @@ impl Feed for Probed {
         self.probes.suspend(is_suspended).map_err(Error::system("pause or resume the probes"))
     }
 
+    fn open_window(&mut self, pipeline: &mut Pipeline<'_>) {
+        self.attacher.lend_functions(&self.probes);
+        pipeline.correlator.renew_budget();
+    }
+
     fn is_idle(&self) -> bool {
         self.attacher.is_idle()
     }
@@ -189,7 +215,11 @@ impl Feed for Probed {
             }
             () = any_readable(&self.mapping_watches) => self.follow_mappings(pipeline),
             () = tokio::task::yield_now(), if self.has_backlog => self.has_backlog = !self.drain(pipeline)?,
-            () = any_readable(std::slice::from_ref(&self.ring_watch)) => self.has_backlog = !self.drain(pipeline)?,
+            () = any_readable(std::slice::from_ref(&self.ring_watch)) => {
+                self.has_backlog = !self.drain(pipeline)?;
+                // A window may be spent long before the next tick.
+                self.check_budget(pipeline);
+            }
         }
         Ok(())
     }
@@ -225,10 +255,8 @@ impl Feed for Probed {
     fn tick(&mut self, pipeline: &mut Pipeline<'_>) -> Result<(), Error> {
         self.attacher.tick(now(), &mut self.probes);
         self.catch_up(pipeline)?;
-        let time = pipeline.last_tick;
-        pipeline.correlator.check_budget(self.functions(), time);
-        self.fulfil_requests(pipeline);
-        self.attacher.restore_functions(time, Some(&self.probes));
+        self.check_budget(pipeline);
+        self.attacher.restore_functions(pipeline.last_tick, Some(&self.probes));
         Ok(())
     }
 
@@ -241,24 +269,14 @@ impl Feed for Probed {
     }
 
     fn status(&mut self, pipeline: &mut Pipeline<'_>) -> Result<Status, Error> {
-        // In this order: the counts of those that have ended are final, and whoever has counts or
-        // open calls has been announced in the ring.
+        // In this order: whoever has open calls has been announced in the ring.
         let time = now();
-        let ended = pipeline.correlator.take_ended();
         let threads: Vec<_> = self.probes.threads().collect();
-        let tallies = self.probes.tallies();
         self.drain(pipeline)?;
         let functions = &self.attacher.functions.traced;
         let mut status = pipeline.correlator.status(&threads, functions, time);
         for Shortfall { pid, span, reason } in self.attacher.open_gaps(time) {
             status.open.extend(pipeline.correlator.open_gap(pid, span.unwrap_or_default(), reason));
-        }
-        for (key, tally) in tallies {
-            if let Some(function) = functions.get(key.function as usize)
-                && !pipeline.correlator.tally((key, tally), &ended, function, &mut status)
-            {
-                self.probes.remove_tally(key);
-            }
         }
         Ok(status)
     }

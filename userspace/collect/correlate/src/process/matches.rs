@@ -12,6 +12,8 @@ const MIN_COPY_BYTES: u64 = 256 << 10;
 const KINDS_WITH_A_GPU: [u32; 3] = [1, 2, 3];
 /// A graph may rightly hold no work for the GPU, so only many such launches mean anything.
 const MIN_EMPTY_GRAPHS: u64 = 10;
+/// A call's record comes within this long of the shim's word about the same time.
+const CALLS_MAY_LAG_NS: u64 = 1_000_000_000;
 
 /// What a call must lead to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +66,7 @@ pub struct Matches {
     /// or lost. Each may be the answer to a call.
     loose_work: u64,
     false_times: u64,
+    excused_until: Time,
 }
 
 impl Matches {
@@ -92,15 +95,26 @@ impl Matches {
         self.answered = self.made;
     }
 
+    /// The shim was between windows at `time`, so calls around then lead to nothing that it reports.
+    pub fn excuse_until(&mut self, time: Time) {
+        self.excused_until = time.plus(CALLS_MAY_LAG_NS);
+    }
+
     /// The shim has nothing more to say of the time before `horizon`.
     pub fn tick(&mut self, now: Time, horizon: Time) {
+        if horizon < self.excused_until {
+            self.excuse_all();
+        }
         if let Some((_, made)) = self.checkpoint.take_if(|(time, _)| *time < horizon) {
             self.due = made;
         }
         self.checkpoint.get_or_insert((now, self.made));
     }
 
-    pub fn note_all_reported(&mut self) {
+    pub fn note_all_reported(&mut self, time: Time) {
+        if time < self.excused_until {
+            self.excuse_all();
+        }
         self.due = self.made;
     }
 
@@ -144,7 +158,7 @@ mod tests {
         let mut matches = Matches::default();
         for count in 1..=MIN_EMPTY_GRAPHS {
             matches.expect(Expected::Graph);
-            matches.note_all_reported();
+            matches.note_all_reported(Time(0));
             assert_eq!(matches.mismatches().count(), usize::from(count == MIN_EMPTY_GRAPHS));
         }
     }

@@ -40,7 +40,7 @@ use rocprof_bpf_records::{
 use rustc_hash::FxHashMap;
 
 use crate::{
-    budget::Budget,
+    budget::{Budget, Spending},
     bytes::text_of,
     function::TracedFunction,
     output::Output,
@@ -157,6 +157,10 @@ impl ProcessTrace {
         Some(thread.id(output))
     }
 
+    pub fn has_calls_of(&mut self, tid: SystemId) -> bool {
+        self.timeline.thread_mut(tid.inner).is_some_and(|thread| thread.key().is_some())
+    }
+
     pub fn unfollow_thread(&mut self, tid: SystemId) {
         if let Some(thread) = self.timeline.thread_mut(tid.inner) {
             thread.unfollow();
@@ -200,10 +204,6 @@ impl ProcessTrace {
 
     pub fn note_remapped(&mut self) {
         self.launches.forget_handles();
-    }
-
-    pub fn note_counted_calls(&mut self) {
-        self.timeline.shortfalls.uses_runtime = true;
     }
 
     /// With no span, it lasts as long as the process.
@@ -316,8 +316,16 @@ impl ProcessTrace {
         }
     }
 
+    pub fn renew_budget(&mut self) {
+        self.timeline.threads_mut().for_each(|thread| thread.spending = Spending::default());
+    }
+
     pub fn tick(&mut self, time: Time, output: &mut Output) {
-        self.timeline.tick(time, self.shim.state.horizon(time), output);
+        let horizon = self.shim.state.horizon(time);
+        self.timeline.tick(time, horizon, output);
+        if let Some(span) = self.shim.untimed.tick(horizon) {
+            output.gap(Some(self.id()), span, GapReason::BetweenWindows);
+        }
     }
 
     pub fn awaits_shim(&self, output: &Output) -> bool {
@@ -332,13 +340,16 @@ impl ProcessTrace {
         let evictions = self.shim.driver_events.open(time, &self.timeline, output);
         output.events.extend(evictions);
         self.timeline.end_program(time, output);
+        for span in self.shim.untimed.end(time) {
+            output.gap(Some(self.definition.id), span, GapReason::BetweenWindows);
+        }
         self.markers.abandon(time, output);
         self.openmp.abandon_all(time, output);
         if let Some(since) = self.shim.state.unreported_since(time.min(output.stop)) {
             let reason = if has_ended { GapReason::NoGoodbye } else { GapReason::ShimBehind };
             self.add_gap(Some(Span::between(since, time)), reason, output);
         } else {
-            self.timeline.shortfalls.matches.note_all_reported();
+            self.timeline.shortfalls.matches.note_all_reported(time);
         }
         self.tid_of_serial.clear();
         self.texts.clear();

@@ -1,6 +1,6 @@
 //! What a process has open just now, for those who watch a trace while it runs.
 
-use rocprof_bpf_model::{Call, Ending, Event, Gap, GapReason, Span, Status, Time};
+use rocprof_bpf_model::{Call, Ending, Event, Gap, GapReason, Span, Status, Time, UntimedWork};
 use rocprof_bpf_records::{maps::ThreadState, ring::call_flag};
 
 use super::{
@@ -55,7 +55,7 @@ impl ProcessTrace {
         );
     }
 
-    pub fn add_to_status(&self, output: &Output, status: &mut Status) {
+    pub fn add_to_status(&mut self, output: &Output, status: &mut Status) {
         let process = self.id();
         let time = status.time;
         let until = status.settled();
@@ -68,6 +68,12 @@ impl ProcessTrace {
         status
             .open
             .extend(self.markers.open_ranges().filter_map(|range| range.so_far(until, time)));
+        status
+            .untimed
+            .extend(self.shim.untimed.take_work().map(|work| UntimedWork { process, ..work }));
+        let between_windows =
+            |span| Gap { process: Some(process), span, reason: GapReason::BetweenWindows };
+        status.open.extend(self.shim.untimed.open().map(between_windows).map(Event::Gap));
         let span = self.traced_span(time, output);
         for reason in self.timeline.shortfalls.reasons(output) {
             // These may be true only for the moment, while a shim wakes.

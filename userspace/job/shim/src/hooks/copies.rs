@@ -17,6 +17,7 @@ use crate::{
     outlet, process,
     runtime::{self, Work, call},
     tracked::{definitions, watched},
+    windows,
 };
 
 /// Whether the shim has switched the timing of copies on. It does so at the first traced copy.
@@ -87,6 +88,10 @@ unsafe fn trace(
     submit: impl FnOnce() -> Status,
 ) -> Status {
     if !outlet::is_active() || bytes == 0 || signal == Signal::default() {
+        return submit();
+    }
+    if windows::COPIES.is_closed() {
+        windows::count_untimed_copy();
         return submit();
     }
     // SAFETY: the caller promises that `signal` is live, or null.

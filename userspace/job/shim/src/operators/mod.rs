@@ -16,6 +16,7 @@ use rocprof_bpf_records::operators::{Leases, MAX_LEASES, State, state};
 use crate::{
     old_glibc, outlet,
     process::{self, lock},
+    windows,
 };
 use finding::Finder;
 use recorder::InBatch;
@@ -115,8 +116,11 @@ pub fn heed_leases() {
     let Some(leases) = outlet::leases() else { return };
     let now = process::now();
     let mut listening = lock(&LISTENING);
-    let (is_wanted, is_new) =
-        if outlet::has_listener() { listening.read(leases, now) } else { (false, false) };
+    let (is_wanted, is_new) = if outlet::has_listener() && !windows::OPERATORS.is_closed() {
+        listening.read(leases, now)
+    } else {
+        (false, false)
+    };
     if is_wanted {
         AROUND_FORKS.call_once(|| old_glibc::around_fork(before_fork, after_fork));
         listening.finder.look(now, is_new, || lock(&CALLBACKS));

@@ -3,7 +3,9 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::bytes_of;
-use rocprof_bpf_records::shim::{BatchHeader, MAX_BATCH_BYTES, Message, Prefix, Serial, Unsent};
+use rocprof_bpf_records::shim::{
+    self, BatchHeader, MAX_BATCH_BYTES, Message, Prefix, Serial, Unsent,
+};
 
 const HEADER_BYTES: usize = size_of::<BatchHeader>();
 /// Each batch begins with its header and its serial.
@@ -12,7 +14,16 @@ const EMPTY_BYTES: usize = HEADER_BYTES + size_of::<Prefix>() + size_of::<Serial
 /// Takes a batch, and the number of activities in it.
 pub type Emit = fn(&[u8], usize);
 
+/// Of the messages that cost a job most.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub kernels: u64,
+    pub copies: u64,
+    pub operator_records: u64,
+}
+
 pub struct Batch {
+    pub counts: Counts,
     memory: &'static mut Unsent,
     emit: Emit,
     header: BatchHeader,
@@ -25,7 +36,8 @@ impl Batch {
     pub fn new(memory: &'static mut Unsent, stream: u64, emit: Emit) -> Self {
         let header = BatchHeader::default();
         let serial = Serial { stream, number: 0 };
-        let mut batch = Self { memory, emit, header, serial, activities: 0 };
+        let mut batch =
+            Self { counts: Counts::default(), memory, emit, header, serial, activities: 0 };
         batch.begin_next();
         batch
     }
@@ -91,6 +103,9 @@ impl Batch {
         // The thread that sent the last batch may have taken these lines to another core.
         crate::process::prefetch(self.memory.batch.as_ptr() as u64 + self.length() as u64 + 128);
         self.activities += usize::from(M::IS_ACTIVITY);
+        self.counts.kernels += u64::from(M::KIND == shim::Dispatch::KIND);
+        self.counts.copies += u64::from(M::KIND == shim::Copy::KIND);
+        self.counts.operator_records += u64::from(M::KIND == shim::Operator::KIND);
     }
 
     pub fn send(&mut self) {

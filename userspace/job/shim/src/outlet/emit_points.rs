@@ -17,11 +17,21 @@ pub struct Semaphore(AtomicU16);
 #[allow(non_upper_case_globals)]
 pub static rocprof_bpf_semaphore: Semaphore = Semaphore(AtomicU16::new(0));
 
-pub fn has_listener() -> bool {
+/// The same for the emit point of collectors that need GPU work only in windows.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".probes")]
+#[allow(non_upper_case_globals)]
+pub static rocprof_bpf_windows_semaphore: Semaphore = Semaphore(AtomicU16::new(0));
+
+pub fn has_listener_for_all() -> bool {
     rocprof_bpf_semaphore.0.load(Ordering::Relaxed) != 0
 }
 
-/// The same for the second emit point, which only a collector with an order listens at.
+pub fn has_listener_for_windows() -> bool {
+    rocprof_bpf_windows_semaphore.0.load(Ordering::Relaxed) != 0
+}
+
+/// The same for the emit point of findings, which only a collector with an order listens at.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".probes")]
 #[allow(non_upper_case_globals)]
@@ -55,7 +65,13 @@ pub extern "C" fn rocprof_bpf_emit(batch: *const u8, bytes: usize, activities: u
     core::arch::naked_asm!("push rbp", "pop rbp", "ret", ".p2align 12")
 }
 
-/// Unlike the other, so that no linker makes the two one.
+/// Unlike the others, so that no linker makes two of them one.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub extern "C" fn rocprof_bpf_emit_in_windows(batch: *const u8, bytes: usize, activities: usize) {
+    core::arch::naked_asm!("push rsi", "pop rsi", "ret", ".p2align 12")
+}
+
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, activities: usize) {
@@ -64,6 +80,7 @@ pub extern "C" fn rocprof_bpf_emit_findings(batch: *const u8, bytes: usize, acti
 
 pub fn emit(batch: &[u8], activities: usize) {
     rocprof_bpf_emit(batch.as_ptr(), batch.len(), activities);
+    rocprof_bpf_emit_in_windows(batch.as_ptr(), batch.len(), activities);
 }
 
 pub fn emit_findings(batch: &[u8]) {

@@ -20,6 +20,7 @@ use std::{
 };
 
 use batch::Batch;
+pub use batch::Counts;
 use bytemuck::bytes_of;
 use rocprof_bpf_records::{
     operators::Leases,
@@ -57,8 +58,13 @@ fn emit(batch: &[u8], activities: usize) {
     mail::post(batch, activities);
 }
 
+/// Whether a collector listens that is not content with windows.
+pub fn has_listener_for_all() -> bool {
+    emit_points::has_listener_for_all() || mail::has_listener()
+}
+
 pub fn has_listener() -> bool {
-    emit_points::has_listener() || mail::has_listener()
+    has_listener_for_all() || emit_points::has_listener_for_windows()
 }
 
 /// Says whether a collector with no probe has begun to listen.
@@ -134,6 +140,11 @@ pub fn record_with<M: Message>(message: &M, rest: &[u8]) {
 /// Each with what follows it.
 pub fn record_all<'a, M: Message>(messages: impl Iterator<Item = (&'a M, &'a [u8])>) {
     change_batch(|batch| messages.for_each(|(message, rest)| batch.push(message, rest)));
+}
+
+/// How many of each have been recorded so far.
+pub fn counts() -> Counts {
+    lock(&BATCH).counts
 }
 
 /// Counts activities that passed unrecorded.

@@ -4,13 +4,14 @@
 //! - `queue`: one of them, and when its packets are held back.
 //! - `ring`: its slots, indices and doorbell.
 //! - `rewrite`: what happens to the packets that were held back, each of them `submitted`, with the queue's `supplies`.
-//! - `flight`: its kernels that have not finished.
+//! - `flight`: its kernels that have not finished. `passed`: those that were not held back, between windows.
 //! - [`other_tools`]: when to keep out of another tool's way.
 //! - `intercepted`: whether another tool has changed a kernel's packet after the shim.
 
 mod flight;
 mod intercepted;
 pub mod other_tools;
+mod passed;
 mod queue;
 pub mod registry;
 mod rewrite;

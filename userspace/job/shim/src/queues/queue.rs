@@ -12,13 +12,15 @@ use hsa_sys::types::{self as hsa, Agent, PROFILING_BIT, SIGNAL_KIND_USER, Status
 use rocprof_bpf_records::shim::state;
 
 use super::{
-    flight::Flight, intercepted::Intercepted, other_tools, registry, rewrite, ring::HsaRing,
+    flight::Flight, intercepted::Intercepted, other_tools, passed::Passed, registry, rewrite,
+    ring::HsaRing,
 };
 use crate::{
     inspect, outlet,
     process::{self, lock},
     publisher::{self, Move, Publisher, Ring},
     runtime::{self, call},
+    windows,
 };
 
 /// A finished packet is released without its doorbell once it has been seen this many times, this
@@ -46,6 +48,7 @@ pub struct Queue {
     pub place: usize,
     pub flight: Flight,
     pub intercepted: Intercepted,
+    pub passed: Passed,
     address: AtomicU64,
     runtime_id: AtomicU64,
     /// Counts from 1, in the order in which the shim met them.
@@ -182,7 +185,8 @@ impl Queue {
     pub unsafe fn move_write_index(&self, how: Move, pass_on: impl FnOnce() -> u64) -> u64 {
         // SAFETY: the caller promises that the job is using the queue.
         let ring = unsafe { self.ring() };
-        let is_traced = self.is_to_be_traced();
+        let is_between_windows = windows::KERNELS.is_closed();
+        let is_traced = !is_between_windows && self.is_to_be_traced();
         let may_add = is_traced && !runtime::get().has_metadata_rings;
         let wants_spare = may_add && !self.is_intercepted() && inspect::may_choose();
         // Only a producer that adds accepts any first index.
@@ -220,6 +224,9 @@ impl Queue {
         }
         let old_index = pass_on();
         producers.reserved_until = how.new_index(old_index);
+        if is_between_windows {
+            self.passed.count(old_index, producers.reserved_until);
+        }
         old_index
     }
 
@@ -237,7 +244,8 @@ impl Queue {
     /// # Safety
     /// The job is using the queue.
     pub unsafe fn ring_doorbell(&self, value: u64) -> bool {
-        if self.holding_since().is_none() && !outlet::is_active() {
+        if self.holding_since().is_none() && (windows::KERNELS.is_closed() || !outlet::is_active())
+        {
             return false;
         }
         // SAFETY: the caller promises that the job is using the queue.
@@ -311,7 +319,22 @@ impl Queue {
     /// The queue is live.
     pub unsafe fn may_be_running(&self, gpu: Agent) -> Vec<u64> {
         // SAFETY: the caller promises that the queue is live.
-        self.flight.may_be_running(gpu, unsafe { self.ring() }.kernels_behind_a_wait())
+        let ring = unsafe { self.ring() };
+        let passed =
+            (self.gpu() == Some(gpu)).then(|| self.passed.suspect(self, &ring, process::now()));
+        match passed.flatten() {
+            Some(oldest) => vec![oldest],
+            None => self.flight.may_be_running(gpu, ring.kernels_behind_a_wait()),
+        }
+    }
+
+    /// See [`Passed::look`].
+    ///
+    /// # Safety
+    /// The queue is live.
+    pub unsafe fn look_at_passed(&self, now: u64) -> Option<u32> {
+        // SAFETY: the caller promises that the queue is live.
+        self.passed.look(self, &unsafe { self.ring() }, now)
     }
 
     /// Whether it has unfinished kernels, and all of them lie behind a barrier that waits. The ring

@@ -170,6 +170,7 @@ pub fn remove<T>(queue: &Queue, destroy: impl FnOnce() -> T) -> T {
     drop(changing);
     let result = destroy();
     queue.flight.end();
+    queue.passed.end();
     set(&LISTING.addresses, queue.place, 0);
     result
 }

@@ -143,18 +143,9 @@ impl Rewriter<'_> {
         dispatch: shim::Dispatch,
         kernel: Option<&Arc<Kernel>>,
     ) {
-        definitions::use_agents();
-        kernel.map(definitions::use_kernel);
-        let dispatch = shim::Dispatch {
-            origin: self.origin,
-            queue: self.queue.number(),
-            kernel: kernel.map_or(0, |kernel| kernel.description.id),
-            grid: packet.work_items(),
-            workgroup: packet.workgroup,
-            scratch_bytes: packet.scratch_bytes,
-            lds_bytes: packet.lds_bytes,
-            ..dispatch
-        };
+        let dispatch =
+            shim::Dispatch { origin: self.origin, queue: self.queue.number(), ..dispatch };
+        let dispatch = definitions::describe(dispatch, &packet, kernel);
         let copy = kernel.and_then(|kernel| packet.copy_by(kernel));
         self.pending.records.push((dispatch, copy));
     }
@@ -329,6 +320,7 @@ pub unsafe fn submission(
         return;
     }
     let Submission { packets, origin, first_index, room, last_slot } = *submission;
+    queue.passed.count_timed(packets);
     let room = if runtime::get().has_metadata_rings { 0 } else { room };
     let mut rewriter =
         Rewriter { queue, supplies, pending, ring, origin, first_index, room, output };

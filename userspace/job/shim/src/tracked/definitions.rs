@@ -8,7 +8,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use rocprof_bpf_records::shim::{Holding, KernelCode};
+use hsa_sys::types::Packet;
+use rocprof_bpf_records::shim::{Dispatch, Holding, KernelCode};
 
 use super::{kernels::Kernel, memory::TALLY};
 use crate::{outlet, process::lock, runtime};
@@ -53,7 +54,7 @@ pub fn use_agents() {
 }
 
 /// For a record that names this kernel.
-pub fn use_kernel(kernel: &Arc<Kernel>) {
+fn use_kernel(kernel: &Arc<Kernel>) {
     let audience = AUDIENCE.load(Ordering::Relaxed);
     if kernel.told_to.load(Ordering::Acquire) != audience {
         record_kernel(kernel);
@@ -63,6 +64,21 @@ pub fn use_kernel(kernel: &Arc<Kernel>) {
     if kernel.used_in_round.load(Ordering::Relaxed) != round {
         kernel.used_in_round.store(round, Ordering::Relaxed);
         lock(&USED_THIS_ROUND).push(kernel.clone());
+    }
+}
+
+/// Fills in what the packet and its kernel say, and records the definitions that this needs.
+#[inline]
+pub fn describe(dispatch: Dispatch, packet: &Packet, kernel: Option<&Arc<Kernel>>) -> Dispatch {
+    use_agents();
+    kernel.map(use_kernel);
+    Dispatch {
+        kernel: kernel.map_or(0, |kernel| kernel.description.id),
+        grid: packet.work_items(),
+        workgroup: packet.workgroup,
+        scratch_bytes: packet.scratch_bytes,
+        lds_bytes: packet.lds_bytes,
+        ..dispatch
     }
 }
 

@@ -20,7 +20,7 @@ use rocprof_bpf_view::{Entry, View};
 pub use socket::{fetch, is_running};
 
 use crate::{
-    config::Config,
+    config::{Config, Detail},
     metrics::{RecorderHealth, Shared},
     parts::{Folder, Moment},
 };
@@ -37,6 +37,13 @@ pub(crate) struct Recorder {
     dumper: Dumper,
     /// With the time after which the ring holds all that they need.
     waiting: Vec<(Time, Job)>,
+    /// How much from after its trigger a dump holds.
+    aftermath: Duration,
+}
+
+/// A trigger opens a window, which its dump waits for.
+fn aftermath(config: &Config) -> Duration {
+    if config.detail == Detail::Windows { Duration::from_secs(1) } else { Duration::ZERO }
 }
 
 impl Recorder {
@@ -47,12 +54,19 @@ impl Recorder {
             triggers: Triggers::new(config.triggers.clone()),
             dumper: Dumper::start(folder(RING)?, folder("dumps")?, metrics),
             waiting: Vec::new(),
+            aftermath: aftermath(config),
         })
     }
 
     pub fn configure(&mut self, config: &Config) {
         self.ring.limits = config.recorder.clone();
         self.triggers.config = config.triggers.clone();
+        self.aftermath = aftermath(config);
+    }
+
+    /// Whether a trigger has fired since this was last asked.
+    pub fn has_fired(&mut self) -> bool {
+        std::mem::take(&mut self.triggers.has_fired)
     }
 
     #[inline]
@@ -66,20 +80,21 @@ impl Recorder {
 
     pub fn status(&mut self, status: &Status, at: Moment, has_clock_stepped: bool, view: &View) {
         self.triggers.look_for_hangs(status, view);
-        self.take_trigger(at);
+        self.take_trigger(at, self.aftermath);
         let due: Vec<_> = self.waiting.extract_if(.., |(time, _)| *time <= at.time).collect();
         self.ring.turn(status, at, has_clock_stepped || !due.is_empty(), view.definitions());
         due.into_iter().for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
     }
 
-    fn take_trigger(&mut self, at: Moment) {
-        if let Some(dump) = self.triggers.take(at) {
-            self.ask(Job::Triggered(dump), at.time);
+    fn take_trigger(&mut self, at: Moment, aftermath: Duration) {
+        if let Some(mut dump) = self.triggers.take(at) {
+            dump.request.to += aftermath.as_nanos() as u64;
+            self.ask(Job::Triggered(dump), at.time.plus(aftermath.as_nanos() as u64));
         }
     }
 
     pub fn end(&mut self, at: Moment, view: &View) {
-        self.take_trigger(at);
+        self.take_trigger(at, Duration::ZERO);
         self.ring.writer.seal(at.time, None, view.definitions());
         self.waiting.drain(..).for_each(|(_, job)| self.dumper.send(job, self.ring.writer.number));
     }

@@ -25,6 +25,8 @@ pub struct Dump {
 pub struct Triggers {
     pub config: config::Triggers,
     pub suppressed: u64,
+    /// Its user clears it.
+    pub has_fired: bool,
     fired: Option<(Cause, Span)>,
     last_dump: Option<Time>,
     /// Each hang gives one dump, however long it lasts.
@@ -44,6 +46,7 @@ impl Triggers {
         Self {
             config,
             suppressed: 0,
+            has_fired: false,
             fired: None,
             last_dump: None,
             hung: FxHashSet::default(),
@@ -69,6 +72,7 @@ impl Triggers {
         let pid = view.definitions().processes.get(&process).map_or(0, |process| process.pid.host);
         let job = view.job(Some(process)).to_string();
         self.fired = Some((Cause { trigger, pid, job, what: what.into() }, span));
+        self.has_fired = true;
         true
     }
 

@@ -24,6 +24,12 @@ fn number(count: u64) -> Sample {
     Sample::Number(count as f64)
 }
 
+fn scaled(help: &str) -> String {
+    format!(
+        "{help} It is scaled up from windows while estimated_kernels_total or estimated_copies_total grows."
+    )
+}
+
 fn histogram(counts: &CallCounts) -> Histogram {
     let mut histogram = Histogram::default();
     let mut so_far = 0;
@@ -122,20 +128,22 @@ impl Page {
 
     #[rustfmt::skip]
     fn workloads(&mut self, sums: &Sums) {
-        self.series("gpu_busy_seconds_total gpu", "Time in which any kernel ran.", &sums.gpu_busy, |busy| seconds(busy.nanoseconds()));
-        self.series("workload_busy_seconds_total gpu workload", "Time in which a kernel of the workload ran.", &sums.job_busy, |busy| seconds(busy.nanoseconds()));
+        self.series("gpu_busy_seconds_total gpu", &scaled("Time in which any kernel ran."), &sums.gpu_busy, |busy| seconds(busy.nanoseconds()));
+        self.series("workload_busy_seconds_total gpu workload", &scaled("Time in which a kernel of the workload ran."), &sums.job_busy, |busy| seconds(busy.nanoseconds()));
         self.series("workload_idle_seconds_total gpu workload cause", "Time in which a process ran no kernel, by what the CPU was doing.", &sums.idle, |time| seconds(*time));
-        self.series("kernels_total gpu workload", "Kernels dispatched.", &sums.kernels, |sum| number(sum.count));
-        self.series("kernel_seconds_total gpu workload", "The sum of kernels' durations.", &sums.kernels, |sum| seconds(sum.nanoseconds));
-        self.series("named_kernels_total workload kernel", "Kernels dispatched, by name.", &sums.named_kernels, |sum| number(sum.count));
-        self.series("named_kernel_seconds_total workload kernel", "The sum of kernels' durations, by name.", &sums.named_kernels, |sum| seconds(sum.nanoseconds));
-        self.series("copies_total gpu workload direction", "Copies made.", &sums.copies, |sum| number(sum.count));
-        self.series("copy_bytes_total gpu workload direction", "Bytes copied.", &sums.copies, |sum| number(sum.bytes));
+        self.series("kernels_total gpu workload", &scaled("Kernels dispatched."), &sums.kernels, |sum| number(sum.count));
+        self.series("kernel_seconds_total gpu workload", &scaled("The sum of kernels' durations."), &sums.kernels, |sum| seconds(sum.nanoseconds));
+        self.series("named_kernels_total workload kernel", &scaled("Kernels dispatched, by name."), &sums.named_kernels, |sum| number(sum.count));
+        self.series("named_kernel_seconds_total workload kernel", &scaled("The sum of kernels' durations, by name."), &sums.named_kernels, |sum| seconds(sum.nanoseconds));
+        self.series("copies_total gpu workload direction", &scaled("Copies made."), &sums.copies, |sum| number(sum.count));
+        self.series("copy_bytes_total gpu workload direction", &scaled("Bytes copied."), &sums.copies, |sum| number(sum.bytes));
+        self.series("estimated_kernels_total gpu workload", "Those of kernels_total that ran between windows, and were not timed.", &sums.kernels, |sum| number(sum.estimated));
+        self.series("estimated_copies_total gpu workload direction", "Those of copies_total that ran between windows, and were not timed.", &sums.copies, |sum| number(sum.estimated));
         self.series("memory_in_use_bytes gpu workload", "GPU memory that is allocated.", &sums.memory, |bytes| number(*bytes));
         self.series("api_call_duration_seconds workload function", "How long calls took.", &sums.calls, |counts| Sample::Latencies(*counts));
         self.series("api_errors_total workload function", "Calls that returned an error.", &sums.calls, |sum| number(sum.errors));
         self.series("sync_wait_seconds_total workload", "Time that threads spent in synchronization calls.", &sums.waiting, |time| seconds(*time));
-        self.series("steps_total workload", "Steps that were found, but for those with a pause.", &sums.steps, |sum| number(sum.count));
+        self.series("steps_total workload", &scaled("Steps that were found, but for those with a pause."), &sums.steps, |sum| Sample::Number(sum.count));
         self.series("step_seconds_total workload", "The sum of those steps' durations.", &sums.steps, |sum| seconds(sum.nanoseconds));
         self.series("estimated_model_flops_total gpu workload", "FLOPs of GEMMs, attention and convolutions, scaled up from windows of operators.", &sums.model_flops, |flops| Sample::Number(*flops));
         self.series("estimated_model_peak_seconds_total gpu workload", "How long those would take at the GPU's peak. Its rate is the model FLOP/s utilization.", &sums.model_at_peak_ns, |time| Sample::Number(time / 1e9));

@@ -6,13 +6,16 @@ use std::{
     time::Instant,
 };
 
-use rocprof_bpf_model::{CallCounts, GpuState, Incident, Level, ProcessId, Purpose, Status, Time};
+use rocprof_bpf_model::{
+    CallCounts, GapReason, GpuState, Incident, Level, ProcessId, Purpose, Status, Time,
+};
 use rocprof_bpf_view::{
     BusyTime, Entry, Remark, Subject, View,
     idle::Blames,
     steps::RunningSteps,
     window::{Amount, OnGpu, Usage, Window, Windows},
 };
+use rustc_hash::FxHashMap;
 
 use super::{
     drops::Drops,
@@ -28,6 +31,21 @@ pub struct Work {
     pub count: u64,
     pub nanoseconds: u64,
     pub bytes: u64,
+    /// So many of the count were not timed.
+    pub estimated: u64,
+}
+
+#[derive(Default)]
+pub struct Busy {
+    timed: BusyTime,
+    estimated_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Steps {
+    /// An estimate has fractions.
+    pub count: f64,
+    pub nanoseconds: u64,
 }
 
 /// The labels of each are in `page`.
@@ -36,8 +54,8 @@ pub struct Sums {
     pub limits: config::Metrics,
     now: Time,
     pub last_status: Option<Instant>,
-    pub gpu_busy: Series<1, BusyTime>,
-    pub job_busy: Series<2, BusyTime>,
+    pub gpu_busy: Series<1, Busy>,
+    pub job_busy: Series<2, Busy>,
     pub idle: Series<3, u64>,
     pub kernels: Series<2, Work>,
     pub named_kernels: Series<2, Work>,
@@ -47,7 +65,7 @@ pub struct Sums {
     pub memory: Series<2, u64>,
     pub processes: Series<2, u64>,
     pub oldest_unfinished: Series<1, u64>,
-    pub steps: Series<1, Work>,
+    pub steps: Series<1, Steps>,
     pub model_flops: Series<2, f64>,
     pub model_at_peak_ns: Series<2, f64>,
     pub dropped: Series<2, u64>,
@@ -77,9 +95,16 @@ impl Shared {
     }
 }
 
+impl Busy {
+    pub fn nanoseconds(&self) -> u64 {
+        self.timed.nanoseconds().saturating_add(self.estimated_ns)
+    }
+}
+
 impl Work {
     fn add(&mut self, amount: &Amount) {
-        self.count += amount.count;
+        self.count = self.count.saturating_add(amount.count);
+        self.estimated = self.estimated.saturating_add(amount.estimated);
         self.nanoseconds = self.nanoseconds.saturating_add(amount.nanoseconds);
         self.bytes = self.bytes.saturating_add(amount.bytes);
     }
@@ -121,7 +146,10 @@ impl Sums {
                 Subject::Loss(loss) => {
                     self.lost_by_probes = self.lost_by_probes.saturating_add(loss.total())
                 }
-                Subject::Gap(reason) => self.gaps += u64::from(!reason.is_intended()),
+                Subject::Gap(reason) => {
+                    self.gaps +=
+                        u64::from(!reason.is_intended() && *reason != GapReason::BetweenWindows)
+                }
                 Subject::Coverage(_) => {}
             },
             Entry::Incident(incident) => self.add_incident(incident, view),
@@ -153,11 +181,15 @@ impl Sums {
     fn take_gpu_work(&mut self, process: ProcessId, gpu: &Arc<str>, work: &OnGpu, view: &View) {
         let room = self.room();
         let (ref job, replica) = self.owner(process, view);
-        for (kernel, amount) in work.kernels.iter().filter(|(_, amount)| amount.count > 0) {
+        for (kernel, amount) in
+            work.kernels.iter().filter(|(_, amount)| amount.count > 0 || amount.nanoseconds > 0)
+        {
             self.kernels.of_replica([gpu, job], replica.clone(), room).add(amount);
             self.named_kernels.at([job, &label(view.kernel_name(*kernel))], room).add(amount);
         }
-        for (direction, amount) in work.copies.iter().filter(|(_, amount)| amount.count > 0) {
+        for (direction, amount) in
+            work.copies.iter().filter(|(_, amount)| amount.count > 0 || amount.bytes > 0)
+        {
             let direction = direction.name().to_lowercase().into();
             self.copies.of_replica([gpu, job, &direction], replica.clone(), room).add(amount);
         }
@@ -186,8 +218,35 @@ impl Sums {
         for (span, process, agent) in all {
             let gpu = view.gpu_address(agent);
             let (ref job, replica) = self.owner(process, view);
-            self.gpu_busy.at([gpu], room).add(span);
-            self.job_busy.of_replica([gpu, job], replica, room).add(span);
+            self.gpu_busy.at([gpu], room).timed.add(span);
+            self.job_busy.of_replica([gpu, job], replica, room).timed.add(span);
+        }
+    }
+
+    /// Processes that share a GPU may have been busy at the same time, which estimates cannot tell.
+    fn take_estimated_busy_time(&mut self, window: &Window, view: &View) {
+        let room = self.room();
+        let mut of_gpus = BTreeMap::<_, Vec<u64>>::new();
+        let mut of_jobs = FxHashMap::<_, Vec<u64>>::default();
+        for (process, usage) in &window.processes {
+            for (agent, work) in usage.gpus.iter().filter(|(_, work)| work.estimated_busy_ns > 0) {
+                let gpu = view.gpu_address(*agent);
+                of_gpus.entry(gpu).or_default().push(work.estimated_busy_ns);
+                of_jobs
+                    .entry((gpu, self.owner(*process, view)))
+                    .or_default()
+                    .push(work.estimated_busy_ns);
+            }
+        }
+        let together = |all: Vec<u64>| {
+            let longest = all.iter().copied().fold(window.settled.length(), u64::max);
+            all.into_iter().fold(0, u64::saturating_add).min(longest)
+        };
+        for (gpu, all) in of_gpus {
+            self.gpu_busy.at([gpu], room).estimated_ns += together(all);
+        }
+        for ((gpu, (job, replica)), all) in of_jobs {
+            self.job_busy.of_replica([gpu, &job], replica, room).estimated_ns += together(all);
         }
     }
 
@@ -205,10 +264,13 @@ impl Sums {
         let room = self.room();
         for (process, steps) in self.running_steps.since_last(status) {
             let (job, replica) = self.owner(process, view);
-            for step in steps {
-                let sum = self.steps.of_replica([&job], replica.clone(), room);
-                sum.count += 1;
-                sum.nanoseconds = sum.nanoseconds.saturating_add(step.ran.length());
+            let count = steps.timed.len() as f64 + steps.estimated;
+            if count > 0.0 {
+                let sum = self.steps.of_replica([&job], replica, room);
+                let lengths =
+                    steps.timed.iter().map(|step| step.ran.length()).chain([steps.estimated_ns]);
+                sum.count += count;
+                sum.nanoseconds = lengths.fold(sum.nanoseconds, u64::saturating_add);
             }
         }
     }
@@ -284,6 +346,7 @@ impl Sums {
             }
         }
         self.take_busy_time(&window, view);
+        self.take_estimated_busy_time(&window, view);
         self.take_idle_time(window.idle, view);
         let by_address = |(gpu, state)| (view.gpu_address(Some(gpu)).clone(), state);
         self.gpu_states = window.gpu_states.into_iter().map(by_address).collect();

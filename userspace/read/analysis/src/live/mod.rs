@@ -96,7 +96,7 @@ impl Live {
         }
         for (process, steps) in self.steps.since_last(status) {
             let pace = &mut self.usage.entry(Some(process)).or_default().pace;
-            steps.iter().for_each(|step| pace.add(step));
+            steps.timed.iter().for_each(|step| pace.add(step));
         }
         let snapshot = self.snapshot(&window, status.time);
 

@@ -57,6 +57,8 @@ fn affects(reason: &GapReason) -> Affects {
         | BeforeHipReported
         | StoodDown
         | EarlierKernel
+        | BetweenWindows
+        | CpuOverBudget { calls_rocm: true, .. }
         | NotListening { .. }
         | StacksLost { .. }
         | NoDriverEvents { .. }
@@ -70,6 +72,7 @@ fn affects(reason: &GapReason) -> Affects {
         | UnsupportedPython { .. } => Affects::Gpu,
         NoScratchEvents
         | FilteredOut
+        | CpuOverBudget { calls_rocm: false, .. }
         | Unidentified { .. }
         | InspectionFailed { .. }
         | InspectionIncomplete { .. } => Affects::Neither,

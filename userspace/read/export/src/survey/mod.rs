@@ -9,7 +9,7 @@ use rocprof_bpf_model::{
     Definitions, Event, GapReason, Happening, Inspection, Level, Process, ProcessId, Time, label,
     recording::{self, Label, ReadError, Recording, User},
 };
-use rocprof_bpf_view::{Activity, Detail, Entry, KernelNames, Remark, Subject, View};
+use rocprof_bpf_view::{Activity, Detail, Entry, Interval, KernelNames, Remark, Subject, View};
 
 use links::Links;
 pub use measurements::{Chosen, Index};
@@ -35,6 +35,8 @@ pub struct Tally {
     pub level: Option<Level>,
     /// The distinct reasons for gaps that nobody asked for.
     pub warnings: Vec<String>,
+    /// When an agent's budget kept it from timing the GPU's work.
+    pub between_windows: Vec<Interval>,
     pub ended: Option<Time>,
     pub last_correlation: u64,
 }
@@ -82,6 +84,9 @@ impl Tally {
             Subject::Loss(loss) => self.lost = self.lost.saturating_add(loss.total()),
             Subject::Gap(reason) if reason.is_intended() => {}
             Subject::Gap(reason) => {
+                self.between_windows.extend(
+                    (*reason == GapReason::BetweenWindows).then(|| Interval::from(remark.span)),
+                );
                 let text = reason.to_string();
                 if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
                     self.warnings.push(text);

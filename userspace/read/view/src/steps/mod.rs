@@ -10,7 +10,7 @@ mod running;
 mod threads;
 
 pub use marked::{StepMarkers, is_part_of_step};
-pub use running::RunningSteps;
+pub use running::{NewSteps, RunningSteps};
 pub use threads::{Loop, Threads, Waited, loops};
 
 use rocprof_bpf_tape::Sorted;

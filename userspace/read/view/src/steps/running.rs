@@ -1,9 +1,9 @@
 //! The steps of a running trace, from the latest work of each process.
 
-use rocprof_bpf_model::{ProcessId, Purpose, Status};
+use rocprof_bpf_model::{ProcessId, Purpose, Status, UntimedWork};
 use rustc_hash::FxHashMap;
 
-use super::{Ending, Step, find};
+use super::{Ending, MIN_PAUSE_NS, MIN_PAUSE_STEPS, Step, find};
 use crate::{Activity, Detail, Work};
 
 /// Of each process, so much is kept between statuses. Five steps must fit into it.
@@ -17,6 +17,27 @@ struct Latest {
     has_news: bool,
     /// The steps that were submitted before this have been given out.
     given_until: u64,
+    /// The times at which windows closed, whose work is still kept. No step reaches past one.
+    closings: Vec<u64>,
+    /// The mean of the steps that were last given out.
+    usual: Option<Usual>,
+    /// Until when there was untimed work.
+    untimed_until: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Usual {
+    kernels: f64,
+    nanoseconds: f64,
+}
+
+/// Of one process, since the last status.
+#[derive(Default)]
+pub struct NewSteps {
+    pub timed: Vec<Step>,
+    /// Between windows: how many more there were by the count of kernels, and how long they took.
+    pub estimated: f64,
+    pub estimated_ns: u64,
 }
 
 impl Latest {
@@ -38,6 +59,58 @@ impl Latest {
             .retain(|step| step.ending == Ending::Next && step.submitted.start >= self.given_until);
         self.given_until = steps.last().map_or(self.given_until, |step| step.submitted.end);
         steps
+    }
+
+    fn note_usual(&mut self, steps: &[Step]) {
+        let mean = |of_step: fn(&Step) -> u64| {
+            steps.iter().map(|step| of_step(step) as f64).sum::<f64>() / steps.len() as f64
+        };
+        if !steps.is_empty() {
+            self.usual = Some(Usual {
+                kernels: mean(|step| step.kernels),
+                nanoseconds: mean(|step| step.ran.length()),
+            });
+        }
+    }
+
+    /// The same as `new_steps`, for each window by itself.
+    fn steps_of_windows(&mut self, settled: u64) -> NewSteps {
+        let mut new = NewSteps::default();
+        while let Some(closed) = self.closings.first().copied().filter(|closed| *closed < settled) {
+            self.closings.remove(0);
+            let steps = self.new_steps(closed);
+            self.note_usual(&steps);
+            new.timed.extend(steps);
+            self.work.retain(|work| work.submitted >= closed);
+            self.waits.retain(|wait| *wait >= closed);
+            // The window's two ends have each cut a step, on average in half.
+            new.estimated += f64::from(u8::from(self.usual.is_some()));
+            new.estimated_ns += self.usual.map_or(0, |usual| usual.nanoseconds as u64);
+        }
+        if self.has_news {
+            let steps = self.new_steps(settled);
+            self.note_usual(&steps);
+            new.timed.extend(steps);
+        }
+        new
+    }
+
+    fn add_estimates(&mut self, work: &UntimedWork, new: &mut NewSteps) {
+        let Some(usual) = self.usual else { return };
+        let kernels: f64 = work.kernels.values().map(|count| *count as f64).sum();
+        new.estimated += kernels / usual.kernels.max(1.0);
+        let longest_wait =
+            MIN_PAUSE_NS.max((usual.nanoseconds as u64).saturating_mul(MIN_PAUSE_STEPS));
+        for span in work.spans.iter().filter(|_| kernels > 0.0) {
+            let is_after_window = work.closings.contains(&span.start);
+            let wait = span
+                .start
+                .0
+                .saturating_sub(std::mem::replace(&mut self.untimed_until, span.end().0));
+            let wait = if is_after_window || wait > longest_wait { 0 } else { wait };
+            new.estimated_ns =
+                new.estimated_ns.saturating_add(wait).saturating_add(span.nanoseconds);
+        }
     }
 
     fn add_wait(&mut self, time: u64) {
@@ -67,14 +140,21 @@ impl RunningSteps {
     }
 
     /// The steps that have ended since the last status, but for those that hold a pause.
-    pub fn since_last(&mut self, status: &Status) -> Vec<(ProcessId, Vec<Step>)> {
+    pub fn since_last(&mut self, status: &Status) -> Vec<(ProcessId, NewSteps)> {
         let mut all = Vec::new();
         self.0.retain(|process, latest| {
             let goes_on = status.processes.contains(process);
-            if latest.has_news {
-                let settled = if goes_on { status.settled().0 } else { u64::MAX };
-                all.push((*process, latest.new_steps(settled)));
-            }
+            let untimed = status
+                .untimed
+                .iter()
+                .find(|work| work.process == *process && !work.kernels.is_empty());
+            latest
+                .closings
+                .extend(untimed.iter().flat_map(|work| &work.closings).map(|time| time.0));
+            let mut new =
+                latest.steps_of_windows(if goes_on { status.settled().0 } else { u64::MAX });
+            untimed.inspect(|work| latest.add_estimates(work, &mut new));
+            all.push((*process, new));
             goes_on
         });
         all

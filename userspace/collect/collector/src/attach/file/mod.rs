@@ -61,6 +61,8 @@ struct Attachment {
     dropped: Vec<(FunctionId, u32)>,
     /// For the other processes, where the audience is everyone.
     spares: Vec<Spare>,
+    /// Links of their own for some that were dropped, for the length of a window.
+    loans: Vec<((FunctionId, u32), Vec<Link>)>,
 }
 
 impl Attachment {
@@ -70,7 +72,8 @@ impl Attachment {
 
     fn into_links(self) -> Vec<Link> {
         let spares = self.spares.into_iter().flat_map(|spare| spare.links);
-        self.fixed.into_iter().chain(self.replaceable).chain(spares).collect()
+        let loans = self.loans.into_iter().flat_map(|(_, links)| links);
+        self.fixed.into_iter().chain(self.replaceable).chain(spares).chain(loans).collect()
     }
 }
 
@@ -170,6 +173,7 @@ impl ProbedFile {
             replaceable,
             dropped: Vec::new(),
             spares: Vec::new(),
+            loans: Vec::new(),
         });
         Ok(since)
     }

@@ -6,7 +6,10 @@ use rocprof_bpf_correlate::TracedFunction;
 use rocprof_bpf_records::{
     exits::{ANY_FUNCTION, Exit},
     maps::cookie,
-    shim::{EMIT_SYMBOL, HOOK_SYMBOL_PREFIX, SEMAPHORE_SYMBOL},
+    shim::{
+        EMIT_SYMBOL, HOOK_SYMBOL_PREFIX, SEMAPHORE_SYMBOL, WINDOWS_EMIT_SYMBOL,
+        WINDOWS_SEMAPHORE_SYMBOL,
+    },
 };
 use rocprof_bpf_symbols::{
     exports::{Exports, Site},
@@ -111,8 +114,14 @@ impl Plan {
             return Ok(plan);
         }
         if functions.wants_gpu_times() {
-            plan.semaphore = Some(offset_of(SEMAPHORE_SYMBOL)?);
-            let offset = offset_of(EMIT_SYMBOL)?;
+            // The shim of 0.2.0 has no windows, and times everything.
+            let [emit, semaphore] =
+                match functions.has_windows && offset_of(WINDOWS_EMIT_SYMBOL).is_ok() {
+                    true => [WINDOWS_EMIT_SYMBOL, WINDOWS_SEMAPHORE_SYMBOL],
+                    false => [EMIT_SYMBOL, SEMAPHORE_SYMBOL],
+                };
+            plan.semaphore = Some(offset_of(semaphore)?);
+            let offset = offset_of(emit)?;
             plan.probes.push(Probe {
                 offset,
                 cookie: 0,

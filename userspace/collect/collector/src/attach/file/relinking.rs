@@ -2,6 +2,8 @@
 //!
 //! A link that serves everyone cannot leave one process out. So the function leaves that link, and
 //! every other process gets a link of its own for it. New links are made before old ones go.
+//!
+//! For a window, a dropped function is only lent a small link of its own, which leaves the others as they are.
 
 use std::{collections::BTreeSet, io};
 
@@ -111,6 +113,36 @@ impl ProbedFile {
         Some(are_spared)
     }
 
+    /// Says whether there was one.
+    fn end_loan(&mut self, is_it: impl Fn((FunctionId, u32)) -> bool) -> bool {
+        let mut ended = Vec::new();
+        for attachment in &mut self.attachments {
+            ended.extend(attachment.loans.extract_if(.., |(loan, _)| is_it(*loan)));
+        }
+        let was_lent = !ended.is_empty();
+        links::close_meanwhile(ended.into_iter().flat_map(|(_, links)| links).collect());
+        was_lent
+    }
+
+    /// Says whether the probe is there again, if it went for this process's sake.
+    pub fn lend_function(
+        &mut self,
+        function: FunctionId,
+        pid: u32,
+        may_spare: bool,
+        kernel: &Probes,
+    ) -> bool {
+        let has_it = |attachment: &Attachment| attachment.dropped.contains(&(function, pid));
+        let Some(index) = self.attachments.iter().position(has_it) else { return true };
+        let audience =
+            if may_spare { Audience::process(pid) } else { Some(self.attachments[index].audience) };
+        let links = audience
+            .map(|audience| self.links_for(audience, |probe| probe.is_of(function), kernel));
+        let Some(Ok(links)) = links else { return false };
+        self.attachments[index].loans.push(((function, pid), links));
+        true
+    }
+
     /// `None` if no probe went. Otherwise it says whether it went for this process alone.
     pub fn drop_function(
         &mut self,
@@ -119,6 +151,9 @@ impl ProbedFile {
         may_spare: bool,
         kernel: &Probes,
     ) -> Option<bool> {
+        if self.end_loan(|(lent, whose)| lent == function && (whose == pid || !may_spare)) {
+            return Some(may_spare);
+        }
         let has_it = |attachment: &Attachment| {
             let is_gone = |(gone, whose): &(FunctionId, u32)| {
                 *gone == function && (*whose == pid || !may_spare)
@@ -143,7 +178,11 @@ impl ProbedFile {
         let Some(index) = self.attachments.iter().position(has_it) else { return true };
         let mut others = self.attachments[index].dropped.clone();
         others.retain(|other| *other != (function, pid));
-        self.relink(index, others, may_spare, kernel).is_some()
+        let is_back = self.relink(index, others, may_spare, kernel).is_some();
+        if is_back {
+            self.end_loan(|loan| loan == (function, pid));
+        }
+        is_back
     }
 
     /// Gives a process that came after a drop its own links. Returns the functions that it lacked

@@ -3,12 +3,14 @@
 //! - `state`: what the batches' headers say.
 //! - `messages` and `measurements`: the events that come of the rest.
 //! - `driver`: the driver's events, from its `driver_lines`.
+//! - `untimed`: the time between its windows.
 
 mod driver;
 mod driver_lines;
 mod measurements;
 mod messages;
 mod state;
+mod untimed;
 
 use rocprof_bpf_model::{AgentId, GapReason, Process, Span, Time};
 use rocprof_bpf_records::shim::{self, BatchHeader, Message, Prefix, Serial};
@@ -23,6 +25,7 @@ use driver::DriverEvents;
 use measurements::Measurements;
 pub use messages::Receiver;
 pub use state::ShimState;
+use untimed::Untimed;
 
 /// A process cannot make the collector remember the waits of more queues than this.
 const MAX_WAITING_QUEUE: u64 = 1 << 16;
@@ -32,6 +35,7 @@ pub struct Shim {
     pub state: ShimState,
     pub driver_events: DriverEvents,
     pub troubles: Troubles,
+    pub untimed: Untimed,
     /// Of its latest batch.
     serial: Option<Serial>,
     /// The bytes that the process holds on each agent.
@@ -194,6 +198,15 @@ impl Shim {
                     && queue < MAX_WAITING_QUEUE =>
             {
                 self.queue_waits.insert(queue as u32, timeline.host_time(until));
+            }
+            shim::Untimed::KIND if let Some((message, _)) = split::<shim::Untimed>(body) => {
+                let [since, until] = [message.since, message.until]
+                    .map(|time| timeline.host_time(time).min(*arrived));
+                let gpu = timeline.names.agent(message.agent);
+                let over = self.untimed.add(&message, Span::between(since, until), gpu);
+                over.inspect(|span| output.gap(Some(process.id), *span, GapReason::BetweenWindows));
+                // The calls that submitted it may be in the trace.
+                timeline.shortfalls.matches.excuse_until(until);
             }
             shim::Holding::KIND if let Some((shim::Holding { agent, bytes }, _)) = split(body) => {
                 self.memory.extend(timeline.names.agent(agent as u32).map(|agent| (agent, bytes)));
