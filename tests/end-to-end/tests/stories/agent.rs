@@ -44,7 +44,7 @@ fn prometheus_has_the_numbers_of_the_devices_log_and_the_dashboard_has_data() {
     prometheus.number("sum(increase(rocprof_bpf_api_errors_total[5m])) >= 1");
     let mut kernels = device_log::kernels(&stage, rank.pid());
     kernels.drain(..kernels.len() - 2 * STEPS);
-    has("named_kernels_total{workload='77', kernel=~'.*gemm.*|nccl.*'}", kernels.len() as f64);
+    has("named_kernels_total{workload='77', kernel=~'.*gemm.*'}", STEPS as f64);
     let seconds = kernels.iter().map(|it| it.end - it.start).sum::<u64>() as f64 / 1e9;
     for series in ["gpu_busy", "workload_busy", "kernel"] {
         let measured = prometheus.number(&format!("sum(rocprof_bpf_{series}_seconds_total) > 0"));

@@ -114,8 +114,8 @@ fn a_kernel_that_faults_between_windows_is_named() {
     spend_window(&agent, &mut job);
     job.measure("fault", 0);
     let dump = agent.logged("dumped the flight recorder", 1)["path"].as_str().unwrap().to_owned();
-    let suspects = &stage.answer(&format!("crash {dump}"))["crashes"][0]["running"];
-    assert!(suspects[0]["name"].as_str().unwrap().contains("gemm<double, 8>"), "{suspects}");
+    let crash = &stage.answer(&format!("crash {dump}"))["crashes"][0];
+    assert!(crash["running"][0]["name"].to_string().contains("gemm<double, 8>"), "{crash}");
 }
 
 #[test]

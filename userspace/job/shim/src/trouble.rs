@@ -42,7 +42,7 @@ fn fault(described: Trouble, gpu: Agent, is_suspect: impl Fn(&Queue) -> bool) {
     let suspects = registry::while_none_goes(|live| {
         let queues = live.filter(|queue| is_suspect(queue));
         // SAFETY: each is live, and stays so until this is over.
-        Vec::from_iter(queues.flat_map(|queue| unsafe { queue.may_be_running(gpu) }))
+        Vec::from_iter(queues.flat_map(|queue| unsafe { queue.may_be_running(gpu, origin.time) }))
     });
     let tally = lock(&TALLY);
     let has_address = described.kind == trouble::MEMORY_FAULT;
