@@ -79,3 +79,10 @@ pub fn prefetch(address: u64) {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags))
     };
 }
+
+/// The same, to read from.
+#[inline(always)]
+pub fn prefetch_to_read(address: u64) {
+    // SAFETY: it is only a hint, and never faults.
+    unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags)) };
+}

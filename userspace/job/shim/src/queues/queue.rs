@@ -250,6 +250,7 @@ impl Queue {
         }
         // SAFETY: the caller promises that the job is using the queue.
         let ring = unsafe { self.ring() };
+        ring.prefetch_indices();
         let mut producers = lock(&self.producers);
         if !producers.publisher.is_holding() {
             // Someone has taken slots without passing through the shim.

@@ -150,14 +150,15 @@ impl Rewriter<'_> {
         self.pending.records.push((dispatch, copy));
     }
 
-    /// Returns the packet as the GPU is to run it, and any barrier that must follow it.
+    /// Returns the signal that the packet is to have, and whether a barrier must follow it with the job's.
+    #[inline(always)]
     fn arrange_timing(
         &mut self,
         packet: Submitted<'_>,
         id: u64,
         gpu: Agent,
         plan: Plan,
-    ) -> (Packet, Option<Packet>) {
+    ) -> (Signal, bool) {
         let takes_signal = !matches!(plan, Plan::WatchJobsSignal | Plan::Untimed(_));
         let own_signal = takes_signal.then(|| self.supplies.take_signal()).flatten();
         if own_signal.is_none() {
@@ -180,7 +181,7 @@ impl Rewriter<'_> {
             Plan::WatchJobsSignal => {
                 packet.watch_signal(id, gpu);
                 follow(Completion::Jobs(packet.completion));
-                return (Packet { completion: packet.completion.with_times(), ..*packet }, None);
+                return (packet.completion.with_times(), false);
             }
             Plan::AddSignal | Plan::AddSignalInNextSlot | Plan::MoveJobsSignal => {
                 match own_signal {
@@ -190,15 +191,13 @@ impl Rewriter<'_> {
                             self.output.push(Packet::NO_OPERATION);
                             self.room -= 1;
                         }
-                        let barrier = (plan == Plan::MoveJobsSignal)
-                            .then(|| Packet::barrier(packet.completion, Signal::default()));
-                        return (Packet { completion, ..*packet }, barrier);
+                        return (completion, plan == Plan::MoveJobsSignal);
                     }
                     None => watched::record_untimed(id, outcome::NO_TIMES),
                 }
             }
         }
-        (*packet, None)
+        (packet.completion, false)
     }
 
     fn kernel(
@@ -233,21 +232,28 @@ impl Rewriter<'_> {
         if is_doubted {
             watched::doubt(id);
         }
-        let (mut timed, barrier) = self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
+        let (completion, needs_barrier) = self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
 
         let length_before = self.output.len();
         if let Some(wrapping) = &wrapping {
             self.output.extend(&wrapping.before);
             let slot = self.first_index + self.output.len() as u64;
             wrapping.note_slot(&self.ring.descriptor().queue, slot);
+        }
+        // It is copied whole and then changed, since a copy of what was just changed stalls the processor.
+        let slot = self.first_index + self.output.len() as u64;
+        let timed = self.output.push_mut(*packet);
+        timed.completion = completion;
+        if wrapping.is_some() {
             timed.header |= packet::BARRIER_BIT;
         }
         if is_doubted {
-            self.queue.intercepted.doubt(id, self.first_index + self.output.len() as u64, &timed);
+            self.queue.intercepted.doubt(id, slot, timed);
         }
-        self.output.push(timed);
-        self.output.extend(barrier);
-        self.output.extend(wrapping.iter().flat_map(|wrapping| &wrapping.after));
+        if needs_barrier {
+            self.output.push(Packet::barrier(packet.completion, Signal::default()));
+        }
+        wrapping.inspect(|wrapping| self.output.extend(&wrapping.after));
         self.room = self.room.saturating_sub(self.output.len() - length_before - 1);
     }
 
@@ -279,8 +285,8 @@ impl Rewriter<'_> {
             is_read_back: self.may_be_read_back(packet, last_slot),
         };
         let plan = gpu.map_or(Plan::Untimed(outcome::NO_TIMES), |_| Plan::of(&circumstances));
-        let (timed, _) = self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
-        self.output.push(timed);
+        let (completion, _) = self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
+        self.output.push(Packet { completion, ..*packet });
     }
 
     fn packet(

@@ -41,6 +41,12 @@ impl HsaRing<'_> {
         crate::process::prefetch(self.slot(index) as u64);
     }
 
+    /// The write index is about to be moved, and the read index to be read. Both then arrive meanwhile.
+    pub fn prefetch_indices(&self) {
+        crate::process::prefetch(self.descriptor.write_index.as_ptr() as u64);
+        crate::process::prefetch_to_read(self.descriptor.read_index.as_ptr() as u64);
+    }
+
     /// How many of the last kernels cannot have begun, since a barrier before them still waits.
     pub fn kernels_behind_a_wait(&self) -> usize {
         let end = self.descriptor.write_index.load(Ordering::Acquire);
