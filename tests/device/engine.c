@@ -3,11 +3,12 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { MAX_QUEUES = 256, DOORBELL_BYTES = 8, POLLS_BEFORE_SLEEP = 20 };
 
@@ -33,7 +34,8 @@ static void *run_engine(void *unused) {
     pthread_sigmask(SIG_BLOCK, &all, NULL);
     if (habits.is_punctual) {
         // A GPU does not wait for a core. Without root this fails, and it is only less punctual.
-        (void)sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+        // A real-time policy would let this thread's polling starve the whole machine.
+        (void)setpriority(PRIO_PROCESS, (id_t)gettid(), PRIO_MIN);
     }
     for (uint64_t idle_polls = 0;; idle_polls++) {
         pthread_mutex_lock(&lock);

@@ -84,5 +84,7 @@ pub fn prefetch(address: u64) {
 #[inline(always)]
 pub fn prefetch_to_read(address: u64) {
     // SAFETY: it is only a hint, and never faults.
-    unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags))
+    };
 }

@@ -321,8 +321,7 @@ impl Queue {
     pub unsafe fn may_be_running(&self, gpu: Agent, now: u64) -> Vec<u64> {
         // SAFETY: the caller promises that the queue is live.
         let ring = unsafe { self.ring() };
-        let passed =
-            (self.gpu() == Some(gpu)).then(|| self.passed.suspect(self, &ring, now));
+        let passed = (self.gpu() == Some(gpu)).then(|| self.passed.suspect(self, &ring, now));
         match passed.flatten() {
             Some(oldest) => vec![oldest],
             None => self.flight.may_be_running(gpu, ring.kernels_behind_a_wait()),

@@ -232,7 +232,8 @@ impl Rewriter<'_> {
         if is_doubted {
             watched::doubt(id);
         }
-        let (completion, needs_barrier) = self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
+        let (completion, needs_barrier) =
+            self.arrange_timing(packet, id, gpu.unwrap_or_default(), plan);
 
         let length_before = self.output.len();
         if let Some(wrapping) = &wrapping {
