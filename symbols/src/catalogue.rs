@@ -70,6 +70,15 @@ impl Role {
         !matches!(self, Self::Pop | Self::Stop | Self::Pause | Self::Resume)
     }
 
+    pub fn opens_range(self) -> bool {
+        matches!(self, Self::Push | Self::Start)
+    }
+
+    /// It opens a range, or closes one.
+    pub fn bounds_range(self) -> bool {
+        self.opens_range() || matches!(self, Self::Pop | Self::Stop)
+    }
+
     /// It becomes part of a mark or range, and is not shown as a call.
     pub fn is_marker(self) -> bool {
         matches!(self, Self::Mark | Self::Push | Self::Pop | Self::Start | Self::Stop)

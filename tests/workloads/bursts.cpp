@@ -96,6 +96,10 @@ int main() {
             measure(count, hipGetLastError);
         } else if (what == "range") {
             measure(count, [] { return roctxRangePushA("forward") + roctxRangePop(); });
+        } else if (what == "nested") {
+            roctxRangePushA("all");
+            measure(count, [] { return (roctxRangePushA("forward"), roctxRangePop(), 0); });
+            roctxRangePop();
         } else if (what == "hsa") {
             measure(count, [&] { return hsa_signal_load_scacquire(zero); });
         } else if (what == "stub") {

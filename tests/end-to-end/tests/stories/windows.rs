@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use end_to_end::{Agent, Bursts, Rocm, Stage, loads::Load, servers};
-use rocprof_bpf_model::GapReason;
+use rocprof_bpf_model::{Extent, GapReason};
 use rocprof_bpf_records::windows::PERIOD_NS;
 
 /// A window is spent after fifty kernels.
@@ -135,4 +135,22 @@ fn a_thread_that_switches_too_often_is_left_for_a_while_and_the_trace_says_so() 
     let of_device = GapReason::CpuOverBudget { thread: "sim-device".into(), calls_rocm: false };
     assert!(unfollowed("0.001%").contains(&of_device));
     assert_eq!(unfollowed("off"), []);
+}
+
+#[test]
+fn ranges_that_cost_too_much_are_left_to_windows_and_none_gets_the_end_of_another() {
+    const RANGES: u64 = 3_000_000;
+    let stage = Stage::new(Rocm::main()).without_log();
+    let mut agent = Agent::start(&stage, "node", "");
+    let mut job = Bursts::start(&mut stage.workload("@bursts"));
+    job.measure("nested", RANGES);
+    agent.wait_for("function_dropped{workload=\"bursts\",function=\"roctxRangePop", |it| it == 1.0);
+    stage.run("dump --state-dir node --last 5m -f rpb -o dump").succeeded();
+    let markers = stage.recording("dump").markers;
+    assert!((100..RANGES).contains(&(markers.len() as u64)), "{}", markers.len());
+    let (outer, inner): (Vec<_>, Vec<_>) = markers.iter().partition(|it| &*it.message == "all");
+    assert_eq!(Vec::from_iter(outer.iter().map(|it| it.extent)), [Extent::EndUnseen]);
+    let mut whole = Vec::from_iter(inner.iter().filter(|it| it.extent == Extent::Whole));
+    whole.sort_by_key(|it| it.span.start);
+    assert!(whole.is_sorted_by(|one, next| one.span.end() <= next.span.start));
 }

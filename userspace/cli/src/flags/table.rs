@@ -94,7 +94,7 @@ pub static GROUPS: &[Group] = &[
         switch(NoOperators, "no-operators", "Leave PyTorch alone"),
         optional(Cpu, "cpu", "HZ", "Record what the threads do on the CPU, to say why the GPU was idle. HZ is stack samples a second, or off [default: 99]"),
         switch(GpuState, "gpu-state", "Record each GPU's memory, clocks, power, temperature and ECC errors [default: on unless a domain flag is given; off in the agent]"),
-        one(MaxOverhead, "max-overhead", "PERCENT", "Let probes take at most this share of a thread's time, by leaving busy functions out for a while; or off [default: 2% host-wide with no domain flag, else off]"),
+        one(MaxOverhead, "max-overhead", "PERCENT", "Let probes take at most this share of a thread's time, by leaving busy functions out for a while; or off [default: 2% host-wide with no domain flag; 0.5% in the agent and for --cpu; else off]"),
         switch(Inject, "inject", "Load the shim into running processes that lack it, for GPU times"),
     ]),
     tracing("What to trace: the domain flags [default: HIP calls except queries such as hipGetDevice, rocJPEG, markers, kernels, copies and evictions]", &[

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rocprof_bpf_model::{FunctionId, Purpose, Time};
+use rocprof_bpf_symbols::catalogue::Role;
 
 use crate::function::TracedFunction;
 
@@ -17,6 +18,8 @@ pub struct Budget {
     pub stepped_call_ns: f64,
     /// What a call with a stack costs, in plain ones.
     pub stack_factor: f64,
+    /// They then cost what they cost.
+    pub keeps_markers: bool,
 }
 
 impl Budget {
@@ -28,14 +31,31 @@ impl Budget {
 }
 
 /// The shim sees kernels, copies and allocations without their calls. Only its call shows a wait.
-fn usefulness(purpose: Purpose) -> u8 {
-    match purpose {
+fn usefulness(function: &TracedFunction) -> u8 {
+    match function.definition.purpose {
+        _ if function.is_marker() => 4,
         Purpose::Other => 0,
         Purpose::Allocate => 1,
         Purpose::Copy => 2,
         Purpose::Launch | Purpose::Decode => 3,
         Purpose::Synchronize | Purpose::Collective => 4,
     }
+}
+
+/// A range's two ends mean nothing apart, so all their functions go if one does. Those that open a
+/// range go first, so that none is left open.
+fn with_all_of_ranges(
+    mut excess: Vec<FunctionId>,
+    functions: &[TracedFunction],
+) -> Vec<FunctionId> {
+    let role = |id: &FunctionId| functions[id.0 as usize].signature.role;
+    let bounds_range = |id: &FunctionId| role(id).is_some_and(Role::bounds_range);
+    if excess.iter().any(bounds_range) {
+        excess.retain(|id| !bounds_range(id));
+        excess.extend(functions.iter().map(|function| function.definition.id).filter(bounds_range));
+        excess.sort_by_key(|id| !role(id).is_some_and(Role::opens_range));
+    }
+    excess
 }
 
 /// A thread's calls in the present period.
@@ -65,30 +85,29 @@ impl Spending {
     ) -> Vec<FunctionId> {
         let mut costs = Vec::new();
         for (count, function) in self.by_function.iter().zip(functions) {
-            if *count > 0 && function.may_be_dropped() {
-                costs.push((f64::from(*count) * budget.cost_of(function), &function.definition));
+            let is_kept = budget.keeps_markers && function.is_marker();
+            if *count > 0 && function.may_be_dropped() && !is_kept {
+                costs.push((f64::from(*count) * budget.cost_of(function), function));
             }
         }
         let spent: f64 = costs.iter().map(|(cost, _)| cost).sum();
         let elapsed = now.since(self.since);
         let mut excess = Vec::new();
         if spent > budget.share * elapsed.max(budget.period_ns) as f64 {
-            costs.sort_by_key(|(cost, function)| {
-                (Reverse(usefulness(function.purpose)), *cost as u64)
-            });
+            costs.sort_by_key(|(cost, function)| (Reverse(usefulness(function)), *cost as u64));
             let mut left = budget.share * elapsed as f64;
             for (cost, function) in costs {
                 if cost <= left {
                     left -= cost;
                 } else {
-                    excess.push(function.id);
+                    excess.push(function.definition.id);
                 }
             }
         }
         if elapsed >= budget.period_ns || !excess.is_empty() {
             *self = Self::default();
         }
-        excess
+        with_all_of_ranges(excess, functions)
     }
 }
 
@@ -114,6 +133,7 @@ mod tests {
             call_ns: 1000.0,
             stepped_call_ns: 9000.0,
             stack_factor: 1.0,
+            keeps_markers: true,
         };
         spending
             .excess(&budget, &functions, Time(milliseconds * 1_000_000))

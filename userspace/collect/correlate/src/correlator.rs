@@ -355,6 +355,7 @@ impl<S: Source> Correlator<S> {
             return process.add_gap(span, reason, &mut self.output);
         }
         if let (None, Some(span)) = (pid, span) {
+            self.processes.values_mut().for_each(|it| it.heed_gap(span, &reason, &mut self.output));
             return self.output.gap(None, span, reason);
         }
         let is_wanted = pid.is_none_or(|pid| self.source.may_want(pid));

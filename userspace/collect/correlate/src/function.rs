@@ -47,12 +47,16 @@ impl TracedFunction {
         }
     }
 
-    /// Nothing else in the trace depends on seeing every call of it.
+    /// The rest of the trace can do without some of its calls.
     pub fn may_be_dropped(&self) -> bool {
         let keeps_state = self.signature.action.is_some_and(|action| {
             action.concerns_graphs() || matches!(action, Action::CreateStream | Action::GetFunction)
         });
-        self.has_duration() && self.signature.role.is_none() && !keeps_state
+        self.is_marker() || (self.has_duration() && self.signature.role.is_none() && !keeps_state)
+    }
+
+    pub fn is_marker(&self) -> bool {
+        self.signature.role.is_some_and(Role::is_marker)
     }
 
     /// Not if it runs a callback: the calls in that are the application's, and would be taken for

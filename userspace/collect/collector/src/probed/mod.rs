@@ -80,6 +80,7 @@ fn budget(share: f64, config: &Config) -> Result<Budget, Error> {
         call_ns,
         stepped_call_ns: stepped - emulated + call_ns,
         stack_factor,
+        keeps_markers: !config.has_windows,
     })
 }
 

@@ -66,17 +66,21 @@ impl RoctxCall<'_> {
     }
 }
 
-/// The ranges that were started and not yet stopped, by the id that ROCTx gave them. Each has the
-/// thread that started it.
 #[derive(Default)]
-pub struct Markers(FxHashMap<u64, (u32, OpenRange)>);
+pub struct Markers {
+    /// The ranges that were started and not yet stopped, by the id that ROCTx gave them. Each has the
+    /// thread that started it.
+    started: FxHashMap<u64, (u32, OpenRange)>,
+    /// Before this, a call that opens or closes a range may be without its partner.
+    paired_from: Time,
+}
 
 impl Markers {
     fn start(&mut self, roctx: &RoctxCall<'_>, timeline: &mut Timeline, output: &mut Output) {
         let time = roctx.call.span.start;
         let range = roctx.range(MarkerKind::Free);
         let unmatchable = match roctx.call.ending {
-            _ if self.0.len() >= MAX_STARTED => {
+            _ if self.started.len() >= MAX_STARTED => {
                 return timeline.shortfalls.lose_range(MAX_STARTED, time);
             }
             Ending::Returned(id) => {
@@ -84,7 +88,7 @@ impl Markers {
                     thread.ranges.note_stop(id, time);
                     thread.ranges.note_start(id, &range.marker);
                 }
-                self.0.insert(id, (roctx.tid, range)).map(|(_, replaced)| replaced)
+                self.started.insert(id, (roctx.tid, range)).map(|(_, replaced)| replaced)
             }
             _ => Some(range),
         };
@@ -95,7 +99,7 @@ impl Markers {
 
     fn stop(&mut self, roctx: &RoctxCall<'_>, timeline: &mut Timeline, output: &mut Output) {
         let time = roctx.call.span.start;
-        match roctx.call.word(0).and_then(|id| self.0.remove_entry(&id)) {
+        match roctx.call.word(0).and_then(|id| self.started.remove_entry(&id)) {
             Some((id, (starter, range))) => {
                 if let Some(thread) = timeline.thread_mut(starter) {
                     thread.ranges.note_stop(id, time);
@@ -114,6 +118,9 @@ impl Markers {
         output: &mut Output,
     ) {
         let time = roctx.call.span.start;
+        if time < self.paired_from && roctx.role.bounds_range() {
+            return;
+        }
         let subject = roctx.call.word(SUBJECT_WORD);
         let Some(thread) = timeline.thread_mut(roctx.tid) else { return };
         match roctx.role {
@@ -150,12 +157,19 @@ impl Markers {
         }
     }
 
+    /// The budget has taken a probe of ranges away at `time`, or given one back.
+    pub fn break_off(&mut self, time: Time, timeline: &mut Timeline, output: &mut Output) {
+        self.paired_from = self.paired_from.max(time);
+        timeline.threads_mut().for_each(|thread| thread.ranges.abandon(time, output));
+        self.abandon(time, output);
+    }
+
     pub fn open_ranges(&self) -> impl Iterator<Item = &OpenRange> {
-        self.0.values().map(|(_, range)| range)
+        self.started.values().map(|(_, range)| range)
     }
 
     pub fn abandon(&mut self, time: Time, output: &mut Output) {
-        for (_, (_, range)) in self.0.drain() {
+        for (_, (_, range)) in self.started.drain() {
             range.close(time, Extent::EndUnseen, output);
         }
     }

@@ -37,6 +37,7 @@ use rocprof_bpf_records::{
     maps::ThreadState,
     ring::{self, Ids, Losses, ThreadExit, ThreadSeen, bytes_flag},
 };
+use rocprof_bpf_symbols::catalogue::{Role, Signature};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -208,7 +209,17 @@ impl ProcessTrace {
 
     /// With no span, it lasts as long as the process.
     pub fn add_gap(&mut self, span: Option<Span>, reason: GapReason, output: &mut Output) {
+        span.inspect(|span| self.heed_gap(*span, &reason, output));
         self.timeline.shortfalls.add(span, reason, output);
+    }
+
+    /// The gap is its own, or the whole host's.
+    pub fn heed_gap(&mut self, span: Span, reason: &GapReason, output: &mut Output) {
+        if let GapReason::OverBudget { function, .. } = reason
+            && Signature::of(function).role.is_some_and(Role::bounds_range)
+        {
+            self.markers.break_off(span.end(), &mut self.timeline, output);
+        }
     }
 
     pub fn note_losses(&mut self, total: Losses, span: Span, output: &mut Output) {
