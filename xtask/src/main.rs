@@ -4,6 +4,7 @@ mod beside;
 mod catalogue;
 mod debian_suites;
 mod demo;
+mod deployments;
 mod guest;
 mod hardware;
 mod installed;
@@ -60,6 +61,11 @@ enum Chore {
     },
     /// Test with Podman, Docker, a ClickHouse cluster, torchrun, mpirun and the first release
     TestSurroundings {
+        /// Only the tests whose names contain one of these
+        names: Vec<String>,
+    },
+    /// Test under a kubelet, Slurm and Apptainer, and with OpenMM, Triton and JAX
+    TestDeployments {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
@@ -155,6 +161,7 @@ fn main() -> Result<()> {
         Chore::BuildWorkloads => hardware::build_workloads(),
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
+        Chore::TestDeployments { names } => deployments::run(&sh, &names),
         Chore::TestKubernetes => surroundings::kubernetes(&sh),
         Chore::TestRocms => rocms::run(&sh),
         Chore::TestPytorchs { releases } => pytorchs::run(&sh, &releases),

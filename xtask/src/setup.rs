@@ -84,6 +84,19 @@ pub fn python(sh: &Shell, list: &str) -> Result<()> {
     Ok(sh.copy_file(requirements, installed)?)
 }
 
+/// Installs packages from PyPI into a folder for `PYTHONPATH`.
+pub fn python_packages(sh: &Shell, folder: &Path, packages: &[&str]) -> Result<()> {
+    let installed = folder.join("installed.txt");
+    if sh.read_file(&installed).ok() == Some(packages.join("\n")) {
+        return Ok(());
+    }
+    python(sh, "setup.txt")?;
+    sh.remove_path(folder)?;
+    let python = paths::python();
+    install(cmd!(sh, "{python} -m pip install --quiet --target {folder} {packages...}"))?;
+    Ok(sh.write_file(installed, packages.join("\n"))?)
+}
+
 pub fn conda(sh: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
     let installed = prefix.join("installed.txt");
     if sh.read_file(&installed).ok() == Some(packages.join("\n")) {
@@ -161,6 +174,27 @@ pub fn rocm_runtime(sh: &Shell, rocm: Rocm) -> Result<()> {
             rocm_from_debian(sh, rocm, &packages)
         }
     }
+}
+
+/// ROCm 7.2 with the libraries and compilers that frameworks need, of which CI can do without.
+pub fn rocm_libraries(sh: &Shell) -> Result<()> {
+    let libraries = Packages {
+        suites: debian_suites::NEWEST,
+        with_dependencies: &[
+            "libhipblas3",
+            "libhipblaslt1",
+            "libhipfft0",
+            "libhiprand1",
+            "libhiprtc7",
+            "libmiopen1",
+            "librccl1",
+            "libroctx64-4",
+            "lld-22",
+            "rocm-device-libs-22",
+        ],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &applications::rocm_libraries(), &libraries)
 }
 
 /// Unpacked, since only one version of `libomp` can be installed at a time.

@@ -25,22 +25,6 @@ fn build_first_release(sh: &Shell) -> Result<()> {
         .run()?)
 }
 
-fn cupy(sh: &Shell) -> Result<()> {
-    let libraries = Packages {
-        suites: debian_suites::NEWEST,
-        with_dependencies: &["libhipblas3", "libhipblaslt1", "libhiprand1", "librocfft0"],
-        ..Packages::default()
-    };
-    debian_suites::unpack(sh, &paths::tools().join("cupy-rocm"), &libraries)?;
-    let python = paths::python();
-    let folder = paths::tools().join("cupy");
-    if !folder.exists() {
-        cmd!(sh, "{python} -m pip install --quiet --target {folder} cupy-rocm-7-0==14.2.0")
-            .run()?;
-    }
-    Ok(())
-}
-
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     test::make_ready(sh)?;
     setup::debian(
@@ -61,7 +45,8 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     let engines =
         ["conmon", "containerd", "docker.io", "golang-github-containers-common", "podman", "tini"];
     setup::unpack(sh, &paths::tools().join("engines"), &engines)?;
-    cupy(sh)?;
+    setup::rocm_libraries(sh)?;
+    setup::python_packages(sh, &paths::tools().join("cupy"), &["cupy-rocm-7-0==14.2.0"])?;
     build_first_release(sh)?;
     let words =
         [names, &["--skip", KUBERNETES, "--skip", "pytorch::too_old"].map(String::from)].concat();

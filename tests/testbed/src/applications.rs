@@ -94,6 +94,11 @@ pub fn openmp_root() -> PathBuf {
     paths::tools().join("openmp")
 }
 
+/// A prefix with ROCm 7.2, its glibc, and its libraries for mathematics.
+pub fn rocm_libraries() -> PathBuf {
+    paths::tools().join("rocm-libraries")
+}
+
 pub fn kokkos_prefix() -> PathBuf {
     paths::tools().join("kokkos")
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use end_to_end::{Agent, Bursts, Rocm, Stage, loads::Load, servers};
-use rocprof_bpf_model::{Extent, GapReason};
+use rocprof_bpf_model::{Event, Extent, GapReason};
 use rocprof_bpf_records::windows::PERIOD_NS;
 
 /// A window is spent after fifty kernels.
@@ -146,7 +146,10 @@ fn ranges_that_cost_too_much_are_left_to_windows_and_none_gets_the_end_of_anothe
     job.measure("nested", RANGES);
     agent.wait_for("function_dropped{workload=\"bursts\",function=\"roctxRangePop", |it| it == 1.0);
     stage.run("dump --state-dir node --last 5m -f rpb -o dump").succeeded();
-    let markers = stage.recording("dump").markers;
+    let markers =
+        Vec::from_iter(stage.recording("dump").others.into_iter().filter_map(|event| {
+            if let Event::Marker(marker) = event { Some(marker) } else { None }
+        }));
     assert!((100..RANGES).contains(&(markers.len() as u64)), "{}", markers.len());
     let (outer, inner): (Vec<_>, Vec<_>) = markers.iter().partition(|it| &*it.message == "all");
     assert_eq!(Vec::from_iter(outer.iter().map(|it| it.extent)), [Extent::EndUnseen]);

@@ -1,0 +1,54 @@
+//! Tests under the schedulers, container tools and frameworks with which the product is deployed.
+
+use anyhow::Result;
+use testbed::paths;
+use xshell::Shell;
+
+use crate::{
+    debian_suites::{self, NEWEST, Packages},
+    setup, test,
+};
+
+fn frameworks(sh: &Shell) -> Result<()> {
+    setup::rocm_libraries(sh)?;
+    let packages = [
+        "jax==0.10.2",
+        "jax-rocm7-pjrt==0.10.2",
+        "jax-rocm7-plugin==0.10.2",
+        "openmm==8.6.1",
+        "openmm-hip-7==8.6.1",
+        "triton==3.9.0",
+    ];
+    setup::python_packages(sh, &paths::tools().join("frameworks"), &packages)
+}
+
+fn slurm(sh: &Shell) -> Result<()> {
+    let packages = Packages {
+        suites: &NEWEST[..1],
+        with_dependencies: &["munge", "slurm-client", "slurmctld", "slurmd"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &paths::tools().join("slurm"), &packages)
+}
+
+fn kubernetes(sh: &Shell) -> Result<()> {
+    let parts = ["kubernetes-node=1.34", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
+    setup::conda(sh, &paths::tools().join("kubernetes"), &parts)?;
+    let containerd = Packages {
+        suites: debian_suites::DEBIAN_14,
+        alone: &["containerd"],
+        ..Packages::default()
+    };
+    debian_suites::unpack(sh, &paths::tools().join("containerd"), &containerd)?;
+    setup::debian(sh, &["buildah", "busybox-static", "containernetworking-plugins", "mmdebstrap"])
+}
+
+pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
+    frameworks(sh)?;
+    slurm(sh)?;
+    kubernetes(sh)?;
+    setup::conda(sh, &paths::tools().join("apptainer"), &["apptainer=1.4"])?;
+    setup::debian(sh, &["openmpi-bin"])?;
+    test::make_ready(sh)?;
+    test::of_target(sh, "deployments", names)
+}
