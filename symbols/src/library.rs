@@ -35,11 +35,12 @@ const ROCTX: &[(&str, Domain)] = &[
     ("roctxGet", Domain::MarkerCore),
 ];
 
-pub static LIBRARIES: [Library; 15] = [
+pub static LIBRARIES: [Library; 16] = [
     // Before HIP, so that a search of all libraries for a function finds the longer prefix first.
     Library { stem: "libhipblaslt", prefixes: &[("hipblasLt", Domain::HipBlasLt)] },
     Library { stem: "libhipblas", prefixes: &[("hipblas", Domain::HipBlas)] },
     Library { stem: "libhipfile", prefixes: &[("hipFile", Domain::HipFile)] },
+    Library { stem: "libhiprtc", prefixes: &[("hiprtc", Domain::HipRuntime)] },
     Library {
         stem: "libamdhip64",
         prefixes: &[("hip", Domain::HipRuntime), ("__hip", Domain::HipCompiler)],
@@ -101,7 +102,7 @@ impl Library {
     }
 
     pub fn is_hip(&self) -> bool {
-        self.domains().any(|domain| domain == Domain::HipRuntime)
+        self.domains().any(|domain| domain == Domain::HipCompiler)
     }
 
     pub fn is_rocr(&self) -> bool {

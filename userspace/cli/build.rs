@@ -21,6 +21,8 @@ fn main() {
     run(Command::new(variable("CARGO"))
         .args(["build", "--package", "rocprof-bpf-shim", "--profile", "shim", "--target-dir"])
         .arg(&nested)
+        // A folder that is set for all builds is locked by the one that runs this script.
+        .env("CARGO_BUILD_BUILD_DIR", &nested)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_TARGET"));
     let shim = nested.join("shim/librocprof_bpf_shim.so");
@@ -38,6 +40,7 @@ fn main() {
         ])
         .arg("--target-dir")
         .arg(nested.join("hook"))
+        .env("CARGO_BUILD_BUILD_DIR", nested.join("hook"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_TARGET"));
     for name in ["hook", "adapter"] {

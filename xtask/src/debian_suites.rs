@@ -28,12 +28,17 @@ pub struct Packages<'a> {
     pub alone: &'a [&'a str],
 }
 
-/// The options of an apt that has its own lists in `scratch`, and believes nothing is installed.
-fn private_apt(sh: &Shell, suites: &[&str], scratch: &Path) -> Result<Vec<String>> {
+/// Where this machine gets Debian's packages.
+pub fn mirror(sh: &Shell) -> Result<String> {
     let format = "$(REPO_URI)";
     let only = ["Codename: bookworm", "Identifier: Packages"];
     let mirrors = cmd!(sh, "apt-get indextargets --format {format} {only...}").quiet().read()?;
-    let mirror = mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?;
+    Ok(mirrors.lines().next().context("apt knows no Debian 12: run apt-get update")?.into())
+}
+
+/// The options of an apt that has its own lists in `scratch`, and believes nothing is installed.
+fn private_apt(sh: &Shell, suites: &[&str], scratch: &Path) -> Result<Vec<String>> {
+    let mirror = mirror(sh)?;
     let sources: String =
         suites.iter().map(|suite| format!("deb {mirror} {suite} main\n")).collect();
     sh.write_file(scratch.join("list"), sources)?;

@@ -6,6 +6,7 @@ use xshell::Shell;
 
 use crate::{
     debian_suites::{self, NEWEST, Packages},
+    installer::{as_root, install},
     setup, test,
 };
 
@@ -32,7 +33,8 @@ fn slurm(sh: &Shell) -> Result<()> {
 }
 
 fn kubernetes(sh: &Shell) -> Result<()> {
-    let parts = ["kubernetes-node=1.34", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
+    let parts =
+        ["kubernetes-node=1.34", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
     setup::conda(sh, &paths::tools().join("kubernetes"), &parts)?;
     let containerd = Packages {
         suites: debian_suites::DEBIAN_14,
@@ -40,15 +42,30 @@ fn kubernetes(sh: &Shell) -> Result<()> {
         ..Packages::default()
     };
     debian_suites::unpack(sh, &paths::tools().join("containerd"), &containerd)?;
-    setup::debian(sh, &["buildah", "busybox-static", "containernetworking-plugins", "mmdebstrap"])
+    setup::python_packages(sh, &paths::tools().join("grpc"), &["grpcio==1.76.0"])?;
+    setup::debian(sh, &["buildah", "containernetworking-plugins"])
+}
+
+/// The root of the images that stand in for those of a registry.
+fn smallest_debian(sh: &Shell) -> Result<()> {
+    let archive = paths::tools().join("debian-12.tar");
+    if archive.exists() {
+        return Ok(());
+    }
+    setup::debian(sh, &["mmdebstrap"])?;
+    let partial = archive.with_extension("partial.tar");
+    let bootstrap = as_root(sh, "mmdebstrap").args(["--quiet", "--variant=minbase", "bookworm"]);
+    install(bootstrap.arg(&partial).arg(debian_suites::mirror(sh)?))?;
+    Ok(std::fs::rename(partial, archive)?)
 }
 
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     frameworks(sh)?;
     slurm(sh)?;
     kubernetes(sh)?;
+    smallest_debian(sh)?;
     setup::conda(sh, &paths::tools().join("apptainer"), &["apptainer=1.4"])?;
-    setup::debian(sh, &["openmpi-bin"])?;
+    setup::debian(sh, &["curl", "libpython3.11-dev", "openmpi-bin"])?;
     test::make_ready(sh)?;
     test::of_target(sh, "deployments", names)
 }

@@ -47,7 +47,9 @@ impl Recording {
 
     #[track_caller]
     pub fn complete(self) -> Self {
-        assert_eq!((&self.gaps[..], self.lost), (&[][..], 0));
+        // The simulated device's own thread switches far more often than `--cpu` will follow.
+        let is_of_job = |gap: &&GapReason| !matches!(gap, GapReason::CpuOverBudget { thread, .. } if thread == "sim-device");
+        assert_eq!((Vec::from_iter(self.gaps.iter().filter(is_of_job)), self.lost), (vec![], 0));
         assert!(matches!(self.others.last(), Some(Event::End(_))));
         self
     }

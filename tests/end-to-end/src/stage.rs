@@ -111,11 +111,8 @@ impl Stage {
         self.path("state/sys/bus/pci/devices").join(self.first_gpu()).join(name)
     }
 
-    /// Workloads and the tracer run as nobody, with nothing on their path, and so with no sudo.
-    pub fn unprivileged(mut self) -> Self {
-        for folder in [".", "device"] {
-            std::os::unix::fs::chown(self.path(folder), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
+    /// Workloads and the tracer run with mounts in which every user can reach the checkout.
+    pub fn with_open_checkout(mut self) -> Self {
         let root = paths::root();
         let is_closed =
             |folder: &&Path| folder.metadata().unwrap().permissions().mode() & 0o001 == 0;
@@ -124,12 +121,20 @@ impl Stage {
             self.prefix.extend(words);
             self.prefix.extend([root, closed].map(|path| path.display().to_string()));
         }
+        self
+    }
+
+    /// Workloads and the tracer run as nobody, with nothing on their path, and so with no sudo.
+    pub fn unprivileged(self) -> Self {
+        for folder in [".", "device"] {
+            std::os::unix::fs::chown(self.path(folder), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
         // A real GPU can be opened only by the members of a group.
         let groups = match fs::metadata("/dev/kfd") {
             Ok(device) => format!("--groups {}", device.gid()),
             Err(_) => "--clear-groups".into(),
         };
-        self.through(&format!(
+        self.with_open_checkout().through(&format!(
             "setpriv --reuid {NOBODY} --regid {NOBODY} {groups} env PATH=/nowhere"
         ))
     }
@@ -140,7 +145,8 @@ impl Stage {
         self
     }
 
-    fn prefixed(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    /// Any program, run as workloads are, but with no device.
+    pub fn prefixed(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let Some((first, rest)) = self.prefix.split_first() else { return self.command(program) };
         let mut command = self.command(first);
         command.args(rest).arg(program);

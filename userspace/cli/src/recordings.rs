@@ -164,6 +164,12 @@ impl<'a> Input<'a> {
         Ok(part)
     }
 
+    /// The same in a file of its own, so that it is filtered once however often it is read.
+    pub fn filtered(&self) -> Result<Self> {
+        let filter = Filter { step_start: self.filter.step_start.clone(), ..Filter::default() };
+        Ok(Self { file: self.file()?, filter, ..*self })
+    }
+
     pub fn each(&self, mut observe: impl FnMut(&Event)) -> Result<()> {
         if self.filter.is_empty() {
             return Recording::new(&self.file)
@@ -179,8 +185,9 @@ impl<'a> Input<'a> {
     }
 
     pub fn profile(&self) -> Result<Profile> {
-        let mut profile = Profile::default();
+        let mut profile = Profile::new(self.filter.step_start.clone());
         self.each(|event| profile.observe(event))?;
+        profile.check_step_start()?;
         Ok(profile)
     }
 

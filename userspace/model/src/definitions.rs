@@ -102,6 +102,10 @@ pub mod label {
     pub const NAMESPACE: &str = "namespace";
     pub const UNIT: &str = "systemd_unit";
     pub const SLURM_JOB: &str = "slurm_job";
+    /// A number, or `batch`, `extern` or `interactive`.
+    pub const SLURM_STEP: &str = "slurm_step";
+    /// As `squeue` names a task of a job array: `8812_3`. The task has a job number of its own.
+    pub const SLURM_ARRAY_TASK: &str = "slurm_array_task";
     pub const RANK: &str = "rank";
     /// Where the ranks of a PyTorch job meet.
     pub const MASTER_PORT: &str = "master_port";
@@ -144,6 +148,10 @@ impl Process {
             }
             _ => self.name.clone(),
         }
+    }
+
+    pub fn is_of_job(&self, name: &str) -> bool {
+        self.job() == name || self.label(label::SLURM_ARRAY_TASK) == Some(name)
     }
 
     /// It is in the trace only because a traced process waited for it.

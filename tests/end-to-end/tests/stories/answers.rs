@@ -129,7 +129,8 @@ fn diff_fails_on_llama_without_flash_attention_with_twice_the_work_and_with_no_g
 fn the_agent_names_what_it_drops_of_llama_server_and_counts_its_steps() {
     let stage = Stage::new(LLAMA_ROCM).without_log();
     let mut server = LlamaServer::start(&stage, |command| command);
-    let mut agent = Agent::start(&stage, "node", "trace_flags = ['--max-overhead', '0.1%']");
+    let mut agent =
+        Agent::start(&stage, "node", "detail = 'full'\ntrace_flags = ['--max-overhead', '0.1%']");
     let dropped = "function_dropped{workload=\"llama-server\",function=\"hipStreamSynchronize\"}";
     servers::eventually(|| {
         server.complete(32);

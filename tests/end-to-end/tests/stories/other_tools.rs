@@ -82,14 +82,19 @@ fn a_tool_with_a_virtual_write_index_costs_nothing_above_or_beneath_the_shim() {
 }
 
 /// This is the worst case: the tool publishes a kernel before any call has shown it to the shim.
+/// That is lost, unless the shim's own thread happened to look in between.
 #[test]
-fn one_that_loads_and_starts_between_two_launches_costs_one_kernel() {
+fn one_that_loads_and_starts_between_two_launches_costs_at_most_one_kernel() {
     let expected =
         [(1, 200), (2, 199), (3, 200)].map(|(round, count)| ((round, Times::Right), count));
     let missing =
         GapReason::Mismatch { what: Mismatch::Launches, count: 1, rocm: "ROCm 7.2".into() };
     let found = trace("interposing", Loaded::WhileTheJobRuns, "ready");
-    assert_eq!(found, (expected.into(), vec![missing]));
+    let whole = [1, 2, 3].map(|round| ((round, Times::Right), 200));
+    assert!(
+        [(expected.into(), vec![missing]), (whole.into(), vec![])].contains(&found),
+        "{found:?}"
+    );
     let found = trace("interposing", Loaded::WhileTheJobRuns, "started");
     assert_eq!(found, ([expected[2]].into(), vec![]));
 }

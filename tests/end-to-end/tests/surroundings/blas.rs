@@ -7,8 +7,7 @@ use testbed::{applications, paths, programs};
 #[test]
 fn cupys_matrix_products_are_traced_exactly() {
     let stage = Stage::new(Rocm::V7_2).awkward().unprivileged();
-    let prefix = paths::tools().join("cupy-rocm");
-    let libraries = prefix.join("lib");
+    let libraries = applications::rocm_libraries().join("lib");
     let stand_in = programs::stand_in(stage.rocm, "roctracer64").unwrap();
     std::fs::copy(stand_in, stage.path("libroctracer64.so.4")).unwrap();
     let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path .:{0}", libraries.display());
@@ -29,7 +28,7 @@ fn cupys_matrix_products_are_traced_exactly() {
 #[test]
 fn hipblaslts_products_have_the_sizes_of_their_layouts_by_hook_and_by_probes() {
     let stage = Stage::new(Rocm::V7_2);
-    let libraries = paths::tools().join("cupy-rocm/lib");
+    let libraries = applications::rocm_libraries().join("lib");
     let loader = format!("{0}/ld-linux-x86-64.so.2 --library-path {0}", libraries.display());
     let script = applications::sources().join("multiplies_with_hipblaslt.py");
     for calls in ["in-process", "uprobes"] {

@@ -220,6 +220,7 @@ mod tests {
             include_str!("../../../../docs/containers.md"),
             include_str!("../../../../docs/crashes.md"),
             include_str!("../../../../docs/kernels.md"),
+            include_str!("../../../../docs/pytorch.md"),
             include_str!("../../../../docs/tracing.md")
         );
         for (flag, _) in all() {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
-use rocprof_bpf_analysis::collectives::{self, Participant};
+use rocprof_bpf_analysis::{
+    collectives::{self, Participant},
+    report::{self, IdleRow},
+};
 use rocprof_bpf_export::{
     Survey, Table,
     query::{Answer, Query, QueryError, Value},
@@ -132,8 +135,22 @@ fn cells_of(participant: &Participant, row: &collectives::Row, start: &Start) ->
     ]
 }
 
+fn idle_cells(row: IdleRow) -> [Value; 8] {
+    let place = row.place.as_ref();
+    [
+        row.pid.into(),
+        row.gpu.into(),
+        row.cause.into(),
+        (row.nanoseconds as i64).into(),
+        place.map(|frame| frame.function.clone()).into(),
+        place.map(|frame| frame.file.clone()).into(),
+        place.and_then(|frame| frame.line).into(),
+        row.other.into(),
+    ]
+}
+
 fn answer(sql: &str, input: &Input<'_>) -> Result<(Answer, Survey)> {
-    let input = Input::of_file(input.file()?, input.path);
+    let input = input.filtered()?;
     let file = input.file()?;
     let recording = Recording::new(&file);
     let mut query = Query::plan(sql, recording)?;
@@ -147,6 +164,11 @@ fn answer(sql: &str, input: &Input<'_>) -> Result<(Answer, Survey)> {
     if query.needs_steps() {
         for (process, loops) in input.profile()?.into_loops() {
             loops.iter().try_for_each(|one| query.add_steps(process.pid.host, one))?;
+        }
+    }
+    if query.needs_idle_time() {
+        for row in report::idle_rows(input.profile()?) {
+            query.add_idle_time(idle_cells(row))?;
         }
     }
     Ok(query.answer(recording)?)

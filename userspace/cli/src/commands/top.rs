@@ -184,6 +184,7 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
         ..CollectRequest::new(&settings, false, invoker)?.config
     };
     request::count_operators(&mut config, &settings, BETWEEN_OPERATOR_WINDOWS);
+    request::children::consider(&mut config, Some(true));
     config.tracer =
         request::tracer::for_running(None, &config, Capabilities::detect().is_privileged)?;
     config.scope.check()?;

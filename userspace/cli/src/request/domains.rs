@@ -142,7 +142,9 @@ mod tests {
     fn a_false_flag_overrides_an_aggregate() {
         assert_eq!(
             domains("-s --dialect 2026").len(),
-            Domain::all().filter(|domain| *domain != Domain::Operator).count()
+            Domain::all()
+                .filter(|domain| *domain != Domain::Operator && !Domain::BLAS.contains(domain))
+                .count()
         );
         assert_eq!(domains("--hip-trace"), [HipRuntime, HipCompiler]);
         let newer = domains("--hip-runtime-trace --hip-event-trace no --dialect 2026");

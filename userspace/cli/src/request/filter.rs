@@ -57,6 +57,9 @@ pub struct FilterFlags {
     /// Only these of the steps that `report` finds, such as 10..20
     #[arg(long, value_name = "FIRST..LAST", value_parser = steps)]
     step: Option<RangeInclusive<usize>>,
+    /// The kernel or marker that begins each step, where `report` finds other steps than you mean
+    #[arg(long, value_name = "NAME")]
+    step_start: Option<String>,
 }
 
 impl FilterFlags {
@@ -69,6 +72,7 @@ impl FilterFlags {
             gpus: self.gpu.clone(),
             markers: self.marker.clone(),
             steps: self.step.clone(),
+            step_start: self.step_start.clone(),
         }
     }
 }

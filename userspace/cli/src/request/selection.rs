@@ -17,6 +17,12 @@ fn cgroup(text: &str) -> Result<String, &'static str> {
     Ok(format!("/{}", text.strip_prefix("/sys/fs/cgroup").unwrap_or(&text).trim_matches('/')))
 }
 
+fn slurm_job(text: &str) -> Result<String, &'static str> {
+    let numbers = text.splitn(2, '_').map(|part| part.parse::<u64>().map(|it| it.to_string()));
+    let numbers = numbers.collect::<Result<Vec<_>, _>>();
+    Ok(numbers.or(Err("give the job's number, or a task of an array such as 8812_3"))?.join("_"))
+}
+
 pub fn chosen(settings: &Settings) -> Result<Selection, UsageError> {
     Ok(Selection {
         containers: settings.each(Key::Container, not_empty)?,
@@ -25,7 +31,6 @@ pub fn chosen(settings: &Settings) -> Result<Selection, UsageError> {
         users: settings
             .each(Key::User, |user| workload::user_id(user).ok_or("there is no such user"))?,
         names: settings.each(Key::Comm, not_empty)?,
-        slurm_jobs: settings
-            .each(Key::SlurmJob, |id| id.parse().map_err(|_| "give the job's number"))?,
+        slurm_jobs: settings.each(Key::SlurmJob, slurm_job)?,
     })
 }

@@ -21,7 +21,8 @@ pub struct Selection {
     pub cgroups: Vec<String>,
     pub users: Vec<u32>,
     pub names: Vec<String>,
-    pub slurm_jobs: Vec<u64>,
+    /// Numbers, or tasks of arrays such as `8812_3`.
+    pub slurm_jobs: Vec<String>,
 }
 
 pub struct Candidate<'a> {
@@ -79,7 +80,9 @@ impl Selection {
             && any_or_none(&self.cgroups, cgroup)
             && any_or_none(&self.users, |uid| *uid == candidate.uid)
             && any_or_none(&self.names, name)
-            && any_or_none(&self.slurm_jobs, |job| is(label::SLURM_JOB, &job.to_string()))
+            && any_or_none(&self.slurm_jobs, |job| {
+                is(label::SLURM_JOB, job) || is(label::SLURM_ARRAY_TASK, job)
+            })
     }
 }
 
@@ -121,7 +124,8 @@ mod tests {
                 && admits(|selection| &mut selection.names, "python")
         );
         assert!(
-            !Selection { users: vec![7], slurm_jobs: vec![1], ..Selection::default() }.admits(&it)
+            !Selection { users: vec![7], slurm_jobs: vec!["1".into()], ..Selection::default() }
+                .admits(&it)
         );
     }
 }

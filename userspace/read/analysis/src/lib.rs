@@ -19,6 +19,7 @@ pub mod hosts;
 mod in_model;
 pub mod live;
 mod names;
+mod no_match;
 mod profile;
 mod recent;
 pub mod report;
@@ -26,6 +27,7 @@ pub mod stalls;
 
 pub use in_model::InModel;
 pub use names::Name;
+pub use no_match::NoMatch;
 pub use profile::{Caveats, Profile};
 pub use recent::Recent;
 pub use rocprof_bpf_view::Summary;

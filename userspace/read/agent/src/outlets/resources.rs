@@ -5,7 +5,7 @@ use rocprof_bpf_model::{Process, label};
 use super::otlp::{KeyValue, Resource};
 
 /// The labels that are taken as they are.
-const KEYS: [(&str, &str); 9] = [
+const KEYS: [(&str, &str); 11] = [
     (label::USER, "process.owner"),
     (label::EXECUTABLE, "process.executable.path"),
     (label::CONTAINER_ID, "container.id"),
@@ -14,6 +14,8 @@ const KEYS: [(&str, &str); 9] = [
     (label::POD_UID, "k8s.pod.uid"),
     (label::NAMESPACE, "k8s.namespace.name"),
     (label::SLURM_JOB, "rocprof.slurm_job"),
+    (label::SLURM_STEP, "rocprof.slurm_step"),
+    (label::SLURM_ARRAY_TASK, "rocprof.slurm_array_task"),
     (label::RANK, "rocprof.rank"),
 ];
 

@@ -12,9 +12,10 @@ use std::ops::RangeInclusive;
 use planner::Planner;
 use rocprof_bpf_model::{
     Event,
-    names::printable,
     recording::{Index, ReadError, Recording},
 };
+
+use crate::NoMatch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -37,11 +38,13 @@ pub struct Filter {
     pub markers: Vec<String>,
     /// Of the steps that are found, counted from 1.
     pub steps: Option<RangeInclusive<usize>>,
+    /// The kernel or marker that begins each step. By itself it leaves nothing out.
+    pub step_start: Option<String>,
 }
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        *self == Self { step_start: self.step_start.clone(), ..Self::default() }
     }
 
     /// Gives `take` the events that match.
@@ -67,8 +70,3 @@ impl Filter {
         sieve.finish()?.iter().try_for_each(take)
     }
 }
-
-/// Says which part of a filter matched nothing, and what the recording has instead.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", printable(.0))]
-pub struct NoMatch(String);

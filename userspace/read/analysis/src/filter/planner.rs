@@ -9,15 +9,14 @@ use rocprof_bpf_model::{
 use rocprof_bpf_view::{Activity, Detail, Interval, Spans, View};
 
 use super::{
-    Filter, Moment, NoMatch,
+    Filter, Moment,
     sieve::{Sieve, Wanted},
 };
 use crate::{
-    Profile,
+    NoMatch, Profile,
+    no_match::{MAX_SUGGESTED, no_match},
     profile::{MAIN_LOOP, Range, without_numbers},
 };
-
-const MAX_SUGGESTED: usize = 8;
 
 pub struct Planner<'a> {
     filter: &'a Filter,
@@ -32,15 +31,10 @@ pub struct Planner<'a> {
     other_markers: BTreeSet<String>,
 }
 
-fn no_match(flag: &str, given: &str, others: impl IntoIterator<Item = String>) -> NoMatch {
-    let others: Vec<_> = others.into_iter().take(MAX_SUGGESTED).collect();
-    let others = if others.is_empty() { "none".into() } else { others.join(", ") };
-    NoMatch(format!("{flag} {given} matches nothing: the recording has {others}"))
-}
-
 fn is_named(process: &Process, given: &str) -> bool {
     let program = process.command.first().and_then(|path| path.rsplit('/').next());
-    [process.pid.host.to_string(), process.title(), process.job()].iter().any(|name| name == given)
+    [process.pid.host.to_string(), process.title()].iter().any(|name| name == given)
+        || process.is_of_job(given)
         || [Some(&process.name[..]), program].contains(&Some(given))
 }
 
@@ -49,7 +43,7 @@ impl<'a> Planner<'a> {
         Self {
             filter,
             view: View::default(),
-            profile: filter.steps.as_ref().map(|_| Profile::default()),
+            profile: filter.steps.as_ref().map(|_| Profile::new(filter.step_start.clone())),
             end: 0,
             gpu_users: BTreeSet::new(),
             ranges: BTreeMap::new(),
@@ -161,6 +155,7 @@ impl<'a> Planner<'a> {
         let Some((numbers, profile)) = self.filter.steps.as_ref().zip(self.profile.take()) else {
             return Ok(None);
         };
+        profile.check_step_start()?;
         let mut windows = BTreeMap::new();
         let mut most = 0;
         for (process, loops) in profile.into_loops() {

@@ -7,7 +7,7 @@ use rocprof_bpf_model::{
 };
 use rocprof_bpf_view::{Activity, Entry, Interval, Spans, View};
 
-use super::NoMatch;
+use crate::NoMatch;
 
 /// When one process is wanted.
 pub(super) struct Wanted {

@@ -189,7 +189,7 @@ impl<F: FnMut(Event) -> io::Result<()>> Joiner<F> {
         let Self { window, source: Source { definitions, .. }, .. } = self;
         let is_of_job = |(job, id): (&String, ProcessId)| {
             let is_it =
-                || definitions.processes.get(&id).is_some_and(|process| process.job() == *job);
+                || definitions.processes.get(&id).is_some_and(|process| process.is_of_job(job));
             *self.are_wanted.entry(id).or_insert_with(is_it)
         };
         definitions.start.unix(extent.start) <= window.to

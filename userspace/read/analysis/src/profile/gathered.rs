@@ -12,6 +12,7 @@ use rocprof_bpf_view::{
     Activity, Detail, Distribution, Flames, GraphLaunch, Interval, Leaf, Remark, Subject, Transfer,
     View, Work,
     idle::{self, Wait},
+    steps::Waited,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,12 +20,15 @@ use super::{
     caveats::Shortfalls,
     host::{Executable, Host, Read},
     memory::Effect,
+    origins::Origins,
 };
 
 /// Past these, ranges with other names share one, and a kernel's other grids are not told apart.
 const MAX_RANGE_NAMES: usize = 4096;
 const MAX_GRIDS: usize = 8;
 const MAX_RANGE_NAME_CHARACTERS: usize = 200;
+/// With these a program has a function of its own called once a stream has got so far.
+const HOST_FUNCTION_CALLS: [&str; 2] = ["hipLaunchHostFunc", "hipStreamAddCallback"];
 
 /// `None` stands for all further grids.
 pub type Grid = Option<[u32; 3]>;
@@ -81,6 +85,7 @@ pub struct CallTimes {
     pub durations: Distribution,
     effect: Effect,
     loads_kernels: bool,
+    queues_host_function: bool,
 }
 
 #[derive(Default)]
@@ -97,7 +102,11 @@ pub struct Gathered {
     /// Each reading of a shader clock: its time, and the hertz.
     clocks: FxHashMap<Device, Vec<(u64, f64)>>,
     pub flames: Flames,
+    pub origins: Origins,
     pub shortfalls: Shortfalls,
+    /// The kernel or marker that the user says begins each step, and whether a marker has that name.
+    pub step_start: Option<String>,
+    pub has_met_step_start: bool,
 }
 
 /// The name that ranges share if their messages differ only in numbers.
@@ -113,12 +122,15 @@ pub fn without_numbers(message: &str) -> String {
 }
 
 impl Gathered {
+    pub fn new(step_start: Option<String>) -> Self {
+        Self { step_start, ..Self::default() }
+    }
+
     #[inline]
     pub fn add_activity(&mut self, activity: &Activity<'_>, view: &View) {
         match activity.detail {
             Detail::Call(call, function) => self.add_call(activity, call, function, view),
-            Detail::Marker(marker) if marker.kind == MarkerKind::Mark => {}
-            Detail::Marker(marker) => self.add_range(activity, marker),
+            Detail::Marker(marker) => self.add_marker(activity, marker),
             Detail::Kernel(dispatch) => self.add_kernel(activity, dispatch),
             Detail::Operator(..)
             | Detail::Copy(_)
@@ -147,6 +159,7 @@ impl Gathered {
         };
         host.busy.add(&work, queue, call, view);
         host.add_work(work);
+        self.origins.add(activity);
         let Some(operator) = call.map(|call| call.operator) else { return };
         let is_to_host =
             activity.transfer().is_some_and(|copy| copy.direction == Direction::DeviceToHost);
@@ -213,6 +226,9 @@ impl Gathered {
                 durations: Distribution::default(),
                 effect: Effect::of(function),
                 loads_kernels: idle::compiles(&function.name),
+                queues_host_function: HOST_FUNCTION_CALLS
+                    .iter()
+                    .any(|name| function.name.starts_with(name)),
             };
             let times = self.calls.entry(function.id).or_insert_with(new);
             times.durations.add(duration);
@@ -228,6 +244,9 @@ impl Gathered {
             if times.loads_kernels && !Domain::HSA.contains(&function.domain) {
                 host.loads.push(call.span.into());
             }
+            if times.queues_host_function {
+                host.host_functions.push(Waited { time: call.span.start.0, thread: call.thread });
+            }
             if function.launches_graph()
                 && let Some((launch, address)) = GraphLaunch::of(call.correlation).zip(call.word(0))
             {
@@ -238,13 +257,25 @@ impl Gathered {
         host.add_call(function.purpose, costly, call.thread, call.span.into());
     }
 
-    fn add_range(&mut self, activity: &Activity<'_>, marker: &Marker) {
+    fn add_marker(&mut self, activity: &Activity<'_>, marker: &Marker) {
         if activity.duration().is_none() {
             return;
         }
         let mut name = without_numbers(&marker.message);
         let host = self.hosts.entry(activity.process.id).or_default();
-        host.step_markers.observe(&name, marker.span.into());
+        match &self.step_start {
+            None if marker.kind != MarkerKind::Mark => {
+                host.step_markers.observe(&name, marker.span.into())
+            }
+            Some(given) if *given == name || *given == *marker.message => {
+                host.step_markers.observe_named(given, marker.span.into());
+                self.has_met_step_start = true;
+            }
+            _ => {}
+        }
+        if marker.kind == MarkerKind::Mark {
+            return;
+        }
         if self.ranges.len() >= MAX_RANGE_NAMES && !self.ranges.contains_key(&name) {
             name = "(other)".into();
         }

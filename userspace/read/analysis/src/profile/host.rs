@@ -88,6 +88,8 @@ pub struct Host {
     pub work: Tape<Work>,
     pub executables: Tape<Executable>,
     pub synchronizations: Tape<Waited>,
+    /// When it queued a function of its own behind its kernels.
+    pub host_functions: Tape<Waited>,
     pub reads: Tape<Read>,
     pub step_markers: StepMarkers,
     pub busy: Busy,

@@ -4,6 +4,7 @@
 //! - `gathered`: what each kind of entry adds.
 //! - `host` and `memory`: what a process's calls show. `caveats`: what is missing.
 //! - `busy`: what its GPU time went to. `divided`: the same for all processes, by name.
+//! - `origins`: GPU time by stream and by line. `step_start`: the steps that the user names.
 //! - `timeline`: all of one process, put in order once the pass is over.
 
 mod busy;
@@ -12,6 +13,8 @@ mod divided;
 mod gathered;
 mod host;
 mod memory;
+mod origins;
+mod step_start;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -23,6 +26,7 @@ pub use divided::{Divided, GpuTime, OfKind, OfModule, OfOperator};
 use gathered::{Gathered, Grid};
 pub(crate) use gathered::{Range, without_numbers};
 pub(crate) use host::{Host, Read};
+pub use origins::{OfLine, OfStream};
 use rayon::prelude::*;
 use rocprof_bpf_model::{Event, Process, ProcessId, Time};
 use rocprof_bpf_tape::Sorted;
@@ -47,6 +51,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// `step_start` names the kernel or marker that begins each step.
+    pub fn new(step_start: Option<String>) -> Self {
+        Self { gathered: Gathered::new(step_start), ..Self::default() }
+    }
+
     pub fn observe(&mut self, event: &Event) {
         self.view.observe(event);
         self.events += 1;
@@ -86,11 +95,15 @@ impl Profile {
 
     /// In the order of their processes. The profile no longer has what they are made of.
     pub(crate) fn take_timelines(&mut self) -> Vec<Timeline> {
+        let firsts = &self.kernels_that_begin_steps();
         let hosts = BTreeMap::from_iter(self.gathered.hosts.drain());
         let unseen = &self.gathered.unseen;
         let began = self.view.definitions().start.time;
         let recorded = Interval::new(began.0, self.stopped.unwrap_or(self.end).0);
-        hosts.into_par_iter().map(|(id, host)| Timeline::of(id, host, unseen, recorded)).collect()
+        hosts
+            .into_par_iter()
+            .map(|(id, host)| Timeline::of(id, host, unseen, recorded, firsts))
+            .collect()
     }
 
     /// Each process's ranges, by name. The profile no longer has them.

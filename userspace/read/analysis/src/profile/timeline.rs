@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocprof_bpf_model::{AgentId, ProcessId};
+use rocprof_bpf_model::{AgentId, KernelId, ProcessId};
 use rocprof_bpf_tape::{Sorted, Tape};
 use rocprof_bpf_view::{
     Distribution, Interval, Role, Spans, Started, Work,
@@ -124,13 +124,32 @@ fn count_warm_up(steps: &[Step]) -> usize {
     steps.iter().take_while(is_unusual).count()
 }
 
+/// JAX waits for its own condition, which a host function signals. That counts as a wait, once,
+/// if the process then submits nothing until all its work has ended.
+fn waits_through(host_functions: &Sorted<Waited>, work: &Sorted<Work>) -> Vec<Waited> {
+    let mut waits = Vec::new();
+    let mut later_functions = host_functions.iter().peekable();
+    let mut all_ended = 0;
+    for next in work.iter() {
+        if later_functions.peek().is_none() {
+            break;
+        }
+        let queued = std::iter::from_fn(|| later_functions.next_if(|it| it.time < next.submitted));
+        waits.extend(queued.last().filter(|_| next.submitted >= all_ended));
+        all_ended = all_ended.max(next.ran.end);
+    }
+    waits.extend(later_functions.last());
+    waits
+}
+
 impl Timeline {
-    /// `unseen` and `recorded` are of the whole host.
+    /// `unseen` and `recorded` are of the whole host. The user may have named `first_kernels` of steps.
     pub(super) fn of(
         process: ProcessId,
         mut host: Host,
         unseen: &[(Wait, Interval)],
         recorded: Interval,
+        first_kernels: &[KernelId],
     ) -> Self {
         host.busy.finish();
         for (how, when) in unseen {
@@ -138,11 +157,18 @@ impl Timeline {
         }
         let work = host.work.take_sorted();
         let waits = host.waits.each_mut().map(Tape::take_sorted);
+        host.synchronizations.extend(waits_through(&host.host_functions.take_sorted(), &work));
         let synchronizations = host.synchronizations.take_sorted();
         let (step_marker, marked) =
             std::mem::take(&mut host.step_markers).into_steps(&work, recorded).unzip();
         let loops = match marked {
             Some(steps) => vec![Loop { threads: Threads::ALL, steps }],
+            None if !first_kernels.is_empty() => {
+                vec![Loop {
+                    threads: Threads::ALL,
+                    steps: steps::beginning_with(first_kernels, &work),
+                }]
+            }
             None if host.has_several_launchers => steps::loops(&work, &synchronizations),
             None => vec![Loop::of_all_threads(&work, &synchronizations)],
         };

@@ -2,6 +2,7 @@
 //!
 //! - `study`: what is worked out first.
 //! - `idle`: what the gaps between kernels are like. `causes`: the code behind them, from `--cpu`.
+//!   `idle_rows`: both, for `query`.
 //! - `findings`: the faults that they add up to, each of one of the `kinds`.
 //! - `steps`, and the `contents` of one. `graphs`, `markers` and `gpus`: the GPU's time by each.
 //! - `busy`: how near kernels came to the GPU's limits, and the findings in that.
@@ -17,6 +18,7 @@ mod flames;
 mod gpus;
 mod graphs;
 mod idle;
+mod idle_rows;
 mod kinds;
 mod markers;
 pub mod ranks;
@@ -33,6 +35,7 @@ pub use findings::Finding;
 pub use flames::Flame;
 pub use gpus::Gpu;
 pub use graphs::Graph;
+pub use idle_rows::{IdleRow, idle_rows};
 pub use kinds::Kind;
 pub use markers::Marked;
 use rayon::prelude::*;
@@ -47,7 +50,7 @@ use rocprof_bpf_view::{
 use serde::Serialize;
 pub use steps::{FoundSteps, Outlier, Steps};
 
-pub use crate::profile::{Divided, GpuTime, OfKind, OfModule, OfOperator};
+pub use crate::profile::{Divided, GpuTime, OfKind, OfLine, OfModule, OfOperator, OfStream};
 use crate::{
     Caveats, Name, Profile,
     names::Names,
@@ -116,6 +119,9 @@ pub struct Report {
     pub gpus: Vec<Gpu>,
     pub accounts: Vec<Account>,
     pub busy: Divided,
+    /// It is empty with neither stacks nor operators.
+    pub lines: Vec<OfLine>,
+    pub streams: Vec<OfStream>,
     pub rates: Vec<Rate>,
     pub utilization: Option<Utilization>,
     pub kernels: Vec<Timed>,
@@ -259,6 +265,8 @@ impl Report {
             ranks: Ranks::of(members),
             gpus,
             busy: Divided::of(busy(), &profile.view),
+            lines: profile.time_by_line(),
+            streams: profile.time_by_stream(),
             rates: Rate::all(busy(), &profile.view),
             utilization: Utilization::of(busy(), &profile.view),
             kernels: ranked(kernels.map(|((name, _), times)| (names.of(name), times))),

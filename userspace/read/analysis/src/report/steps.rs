@@ -174,8 +174,6 @@ impl Describer<'_> {
     }
 
     fn of_loop(&self, place: usize) -> Option<FoundSteps> {
-        let threads = &self.profile.view.definitions().threads;
-        let thread = if let Threads::Only(id) = self.threads { threads.get(id) } else { None };
         let ending_in = |ending| {
             Vec::from_iter(self.timeline.steps_ending_in(place, ending).map(Numbered::from))
         };
@@ -184,7 +182,7 @@ impl Describer<'_> {
         let paused = ending_in(Ending::Pause);
         Some(FoundSteps {
             marker: self.timeline.step_marker.clone(),
-            tid: thread.map(|thread| thread.tid.host),
+            tid: self.threads.only_tid(self.profile.view.definitions()),
             warm_up_steps: self.timeline.warm_up_steps(place),
             warm_up_ns: self.timeline.warm_up(place).length(),
             pause_count: paused.len(),

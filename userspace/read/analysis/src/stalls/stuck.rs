@@ -116,5 +116,12 @@ pub fn collectives(mut participants: Vec<Participant>, members: &[Member]) -> Ve
         }
         all.extend((!unexplained.is_empty()).then(|| ranks.of_whole_job(job)));
     }
+    let rank_of = BTreeMap::from_iter(
+        members.iter().zip(&participants).map(|(member, it)| (member.rank.pid, it.rank())),
+    );
+    for stuck in &mut all {
+        stuck.reached.sort_by_key(|rank| rank_of[&rank.pid]);
+        stuck.missing.sort_by_key(|rank| rank_of[&rank.pid]);
+    }
     all
 }

@@ -5,10 +5,12 @@
 //!
 //! - `views`: the large views. Their `contents` are `packed` in memory, behind a `virtual_table`.
 //! - `filler`: gives each item to those, and to rocpd's exporter for any other table.
+//! - `cpu_samples`: the table of that name.
 //! - `ranks`: gives every table the rank.
 //! - `operator_times`: what the view of operators needs from later events.
 
 mod contents;
+mod cpu_samples;
 mod filler;
 mod operator_times;
 mod packed;
@@ -26,7 +28,7 @@ use rocprof_bpf_model::{
     Start,
     recording::{ReadError, Recording},
 };
-use rocprof_bpf_view::steps::{Ending, Loop, Threads};
+use rocprof_bpf_view::steps::{Ending, Loop};
 pub use rusqlite::types::Value;
 use rusqlite::{Connection, limits::Limit, params};
 
@@ -42,6 +44,7 @@ use virtual_table::Shared;
 
 const STEPS: &str = "steps";
 const COLLECTIVES: &str = "collectives";
+const IDLE_TIME: &str = "idle_time";
 /// The caller finds their rows.
 const FOUND_TABLES: &str = "
     CREATE TABLE steps (pid INTEGER, number INTEGER, start BIGINT, end BIGINT, duration BIGINT,
@@ -49,7 +52,9 @@ const FOUND_TABLES: &str = "
     CREATE TABLE collectives (pid INTEGER, rank INTEGER, communicator INTEGER, sequence INTEGER,
         name TEXT, bytes BIGINT, ranks INTEGER, ranks_seen INTEGER, peer INTEGER, start BIGINT,
         end BIGINT, gpu_ns BIGINT, host_ns BIGINT, waiting_ns BIGINT, transfer_ns BIGINT,
-        last_rank INTEGER, algorithm_bandwidth REAL, bus_bandwidth REAL)";
+        last_rank INTEGER, algorithm_bandwidth REAL, bus_bandwidth REAL);
+    CREATE TABLE idle_time (pid INTEGER, gpu TEXT, cause TEXT, duration BIGINT, function TEXT,
+        file TEXT, line INTEGER, other TEXT)";
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
@@ -111,6 +116,7 @@ impl<'a> Query<'a> {
         // So that a query which was copied from somewhere can touch no other file.
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.execute_batch(FOUND_TABLES)?;
+        connection.execute_batch(cpu_samples::TABLE)?;
         let views = View::ALL.map(|view| Shared::replace(view, &connection));
         let views = views.into_iter().collect::<rusqlite::Result<_>>()?;
         let ranked_tables = ranks::add(&connection, survey.definitions())?;
@@ -134,6 +140,30 @@ impl<'a> Query<'a> {
         self.tables.contains(COLLECTIVES)
     }
 
+    /// The caller must then find the causes of idle time, and add them.
+    pub fn needs_idle_time(&self) -> bool {
+        self.tables.contains(IDLE_TIME)
+    }
+
+    /// The cells are in the order of the table's columns.
+    pub fn add_idle_time(&mut self, cells: [Value; 8]) -> Result<(), QueryError> {
+        let connection = self.database.connection();
+        let sql = "INSERT INTO idle_time VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)";
+        connection.prepare_cached(sql)?.execute(rusqlite::params_from_iter(cells))?;
+        Ok(())
+    }
+
+    fn add_cpu_samples(&self, recording: Recording<'_>) -> Result<(), QueryError> {
+        let connection = self.database.connection();
+        let view = &self.survey.view;
+        recording.read(|events| {
+            for event in events {
+                cpu_samples::add(&view.entry(event), view, &connection)?;
+            }
+            Ok(())
+        })
+    }
+
     pub fn start(&self) -> &Start {
         &self.survey.definitions().start
     }
@@ -152,9 +182,7 @@ impl<'a> Query<'a> {
         pid: u32,
         Loop { threads, steps }: &Loop,
     ) -> Result<(), QueryError> {
-        let known = &self.survey.definitions().threads;
-        let thread = if let Threads::Only(id) = threads { known.get(id) } else { None };
-        let tid = thread.map(|thread| thread.tid.host);
+        let tid = threads.only_tid(self.survey.definitions());
         let connection = self.database.connection();
         let mut insert =
             connection.prepare("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?;
@@ -184,6 +212,9 @@ impl<'a> Query<'a> {
 
     /// Gives what was learnt of the recording, too.
     pub fn answer(mut self, recording: Recording<'_>) -> Result<(Answer, Survey), QueryError> {
+        if self.tables.contains(cpu_samples::NAME) {
+            self.add_cpu_samples(recording)?;
+        }
         let options = Options::default();
         let files = Files::default();
         let context = Context::new(&self.survey, &options, &files, BTreeMap::new());

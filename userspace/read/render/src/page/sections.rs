@@ -164,6 +164,9 @@ pub fn all(report: &Report, detail: Detail) -> Markup {
         (section("GPU time by kind of work", of_gpu, words::busy::has_kinds(report).into(), busy::kinds(report)))
         (section("GPU time by module", of_gpu, report.busy.modules.len(), busy::modules(report)))
         (section("GPU time by operator", of_gpu, report.busy.operators.len(), tables::operators(report, detail)))
+        (section("GPU time by line", of_gpu, report.lines.len(), tables::lines(&report.lines, detail)))
+        @let streams = words::busy::telling_streams(report);
+        (section("GPU time by stream", of_gpu, streams.len(), tables::streams(streams, detail)))
         (section("How far from the GPU's limits", of_gpu, report.rates.len(), rates))
         (section("Steps", of_both, report.found_steps.len(), found))
         (section("Steps by markers", of_both, report.steps.len(), marked))

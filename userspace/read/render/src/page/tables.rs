@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rocprof_bpf_analysis::{
     Name,
     diff::{Change, PartChange, Total},
-    report::{Copies, Graph, Marked, Rate, Report, Timed, ranks::Collective},
+    report::{Copies, Graph, Marked, OfLine, OfStream, Rate, Report, Timed, ranks::Collective},
 };
 
 use super::plots;
@@ -138,6 +138,18 @@ pub fn operators(report: &Report, detail: Detail) -> Markup {
             (text(&busy::operator(row))) (time(row.time.gpu_ns)) (count(row.calls))
             @for phase in &phases { (number(row.time.phases_ns.get(phase).map_or(0.0, |own| *own as f64), busy::in_phase(&row.time, *phase))) }
         }
+    })
+}
+
+pub fn lines(all: &[OfLine], detail: Detail) -> Markup {
+    table(&["Line", "GPU time", "Count"], all, detail, |row| {
+        html! { (text(&busy::line(row))) (time(row.gpu_ns)) (count(row.count)) }
+    })
+}
+
+pub fn streams(all: &[OfStream], detail: Detail) -> Markup {
+    table(&["Stream", "GPU time", "Count"], all, detail, |row| {
+        html! { (text(&busy::stream(row))) (time(row.gpu_ns)) (count(row.count)) }
     })
 }
 

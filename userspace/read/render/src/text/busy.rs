@@ -43,6 +43,23 @@ pub fn modules(report: &Report, all: &[&OfModule]) -> String {
     divided(report, &["Module"], all.iter().map(|row| (&row.time, vec![name(row)])))
 }
 
+/// Each row has its time, its count and its name.
+pub fn origins(
+    report: &Report,
+    what: &str,
+    rows: impl Iterator<Item = (u64, u64, String)>,
+) -> String {
+    let rows = rows.map(|(gpu_ns, count, name)| {
+        vec![
+            duration(gpu_ns),
+            percent(share(gpu_ns, report.busy.all.gpu_ns)),
+            count.to_string(),
+            name,
+        ]
+    });
+    table_of_safe_cells(["GPU TIME", "SHARE", "COUNT", what].map(String::from).into(), rows)
+}
+
 pub fn rates(all: &[Rate]) -> String {
     let mut headings = busy::RATE_HEADINGS.map(str::to_uppercase);
     headings.iter_mut().for_each(|heading| *heading = heading.replace("/S", "/s"));

@@ -216,6 +216,14 @@ impl Sections {
                 &format!("\n== GPU time by module{references}\n{}", busy::modules(report, &shown));
         }
         self.add_rest(modules.len() - shown.len());
+        self.add("GPU time by line", references, &report.lines, |rows| {
+            let rows = rows.iter().map(|row| (row.gpu_ns, row.count, words::busy::line(row)));
+            busy::origins(report, "LINE", rows)
+        });
+        self.add("GPU time by stream", references, words::busy::telling_streams(report), |rows| {
+            let rows = rows.iter().map(|row| (row.gpu_ns, row.count, words::busy::stream(row)));
+            busy::origins(report, "STREAM", rows)
+        });
         self.add("How far from the GPU's limits", references, &report.rates, busy::rates);
     }
 }

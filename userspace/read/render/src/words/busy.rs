@@ -1,9 +1,10 @@
 //! What a GPU was busy with, and how near to its limits.
 
 use rocprof_bpf_analysis::report::{
-    Bound, GpuTime, OfModule, OfOperator, Rate, Report, Site, Utilization, WorkKind,
+    Bound, GpuTime, OfLine, OfModule, OfOperator, OfStream, Rate, Report, Site, Utilization,
+    WorkKind,
 };
-use rocprof_bpf_model::Phase;
+use rocprof_bpf_model::{Frame, Phase};
 
 use super::{counted, duration, percent, scaled, share, shortened};
 
@@ -71,6 +72,23 @@ pub fn summary(report: &Report) -> Option<String> {
 
 pub fn operator(row: &OfOperator) -> String {
     shortened(row.name.as_deref().unwrap_or("(no operator)"), 100)
+}
+
+pub fn line(row: &OfLine) -> String {
+    let frame = Frame { function: row.function.clone(), file: row.file.clone(), line: row.line };
+    shortened(&frame.brief(), 120)
+}
+
+/// None, unless some process has several streams on a GPU.
+pub fn telling_streams(report: &Report) -> &[OfStream] {
+    let known = Vec::from_iter(report.streams.iter().filter(|row| row.stream.is_some()));
+    let users = std::collections::BTreeSet::from_iter(known.iter().map(|row| (row.pid, &row.gpu)));
+    if known.len() > users.len() { &report.streams } else { &[] }
+}
+
+pub fn stream(row: &OfStream) -> String {
+    let stream = row.stream.map_or("unknown".into(), |number| number.to_string());
+    shortened(&format!("{stream}, of pid {} on {}", row.pid, row.gpu), 100)
 }
 
 /// Its own name, and how many layers are folded into it.

@@ -50,8 +50,7 @@ impl Wait {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Running,
     NothingLaunched,
@@ -65,6 +64,31 @@ pub enum Use {
     Evicted,
     /// The GPU was idle, and an imported file does not say what the host did.
     Unexplained,
+}
+
+impl Use {
+    /// Its name in JSON and in SQL.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::NothingLaunched => "nothing_launched",
+            Self::Launching => "launching",
+            Self::Synchronization => "synchronization",
+            Self::Copy => "copy",
+            Self::Allocation => "allocation",
+            Self::Decode => "decode",
+            Self::Neighbour => "neighbour",
+            Self::Unseen => "unseen",
+            Self::Evicted => "evicted",
+            Self::Unexplained => "unexplained",
+        }
+    }
+}
+
+impl Serialize for Use {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 /// Nanoseconds of one gap or of many, by cause.

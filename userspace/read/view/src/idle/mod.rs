@@ -14,7 +14,7 @@ mod history;
 mod on_cpu;
 
 pub use cause::{Blame, Cause};
-pub use code::compiles;
+pub use code::{compiles, own_frame};
 pub use division::{Divider, Division, OnGpu, OnHost, Use, WAITS, Wait};
 pub use gaps::GapFinder;
 pub use on_cpu::{Blames, IdleCauses};

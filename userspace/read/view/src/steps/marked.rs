@@ -10,6 +10,8 @@ use crate::{Interval, Work};
 /// Where a job has several, the first of these wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Sort {
+    /// The user has said that the marker begins the step.
+    Named,
     /// The range is the step.
     Profiler,
     /// The range ends the step.
@@ -90,6 +92,11 @@ impl StepMarkers {
         }
     }
 
+    /// It is the mark or range that the user named.
+    pub fn observe_named(&mut self, name: &str, range: Interval) {
+        self.0.entry((Sort::Named, name.into())).or_default().push(range);
+    }
+
     /// The name of the ranges that win, and their steps. Only ranges that were `recorded` whole count.
     pub fn into_steps(
         self,
@@ -101,6 +108,18 @@ impl StepMarkers {
         let ((sort, name), mut ranges) = chosen?;
         ranges.retain(|range| recorded.start <= range.start && range.end <= recorded.end);
         ranges.sort();
-        Some((name, steps_of(windows(sort, &ranges, recorded.start), work)))
+        let mut windows = windows(sort, &ranges, recorded.start);
+        // Nothing says where the last of such steps ends.
+        let open = windows.last_mut().filter(|_| sort == Sort::Named);
+        let open_from = open.map(|last| {
+            last.end = last.end.max(recorded.end);
+            last.start
+        });
+        let mut steps = steps_of(windows, work);
+        if let Some(last) = steps.last_mut().filter(|last| Some(last.submitted.start) == open_from)
+        {
+            last.ending = Ending::Last;
+        }
+        Some((name, steps))
     }
 }

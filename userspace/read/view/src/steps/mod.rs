@@ -13,6 +13,7 @@ pub use marked::{StepMarkers, is_part_of_step};
 pub use running::{NewSteps, RunningSteps};
 pub use threads::{Loop, Threads, Waited, loops};
 
+use rocprof_bpf_model::KernelId;
 use rocprof_bpf_tape::Sorted;
 
 use crate::{Interval, Work};
@@ -103,7 +104,19 @@ fn longest_quiet(step: &Step, work: &Sorted<Work>) -> u64 {
 /// `work` is one process's. `waits` are when its synchronizations began. The answer is empty if
 /// nothing repeats.
 pub fn find(work: &Sorted<Work>, waits: &Sorted<u64>) -> Vec<Step> {
-    let mut firsts = pattern::first_kernels(work, waits).into_iter().peekable();
+    cut_at(pattern::first_kernels(work, waits), work)
+}
+
+/// The steps that begin with any of these kernels.
+pub fn beginning_with(kernels: &[KernelId], work: &Sorted<Work>) -> Vec<Step> {
+    let is_first = |work: &Work| work.kernel.is_some_and(|kernel| kernels.contains(&kernel));
+    let own = work.iter().filter(Work::is_own_kernel).enumerate();
+    cut_at(own.filter(|(_, work)| is_first(work)).map(|(place, _)| place).collect(), work)
+}
+
+/// `firsts` has the place of each step's first kernel among the job's own kernels.
+fn cut_at(firsts: Vec<usize>, work: &Sorted<Work>) -> Vec<Step> {
+    let mut firsts = firsts.into_iter().peekable();
     let mut steps = Vec::<Step>::with_capacity(firsts.len());
     if firsts.peek().is_none() {
         return steps;

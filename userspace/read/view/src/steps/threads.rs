@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use rocprof_bpf_model::ThreadId;
+use rocprof_bpf_model::{Definitions, ThreadId};
 use rocprof_bpf_tape::{Item, Sorted};
 use rustc_hash::FxHashMap;
 
@@ -49,6 +49,12 @@ pub enum Threads {
 
 impl Threads {
     pub const ALL: Self = Self::AllBut(Vec::new());
+
+    /// The host's id of the thread, if it is a single one.
+    pub fn only_tid(&self, definitions: &Definitions) -> Option<u32> {
+        let Self::Only(id) = self else { return None };
+        Some(definitions.threads.get(id)?.tid.host)
+    }
 
     #[inline]
     pub fn has(&self, thread: ThreadId) -> bool {

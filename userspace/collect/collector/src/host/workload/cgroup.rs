@@ -42,6 +42,12 @@ pub fn owner(path: &str) -> Option<u32> {
         .find_map(|name| name.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok())
 }
 
+fn slurm_step(name: &str) -> Option<&str> {
+    let step = name.strip_prefix("step_")?;
+    let is_named = ["batch", "extern", "interactive"].contains(&step);
+    (is_named || step.parse::<u32>().is_ok()).then_some(step)
+}
+
 pub fn labels(file: &str) -> Labels {
     let mut labels = Labels::new();
     let hierarchy = memberships(file).next().filter(|(hierarchy, _)| *hierarchy != "0:");
@@ -53,12 +59,14 @@ pub fn labels(file: &str) -> Labels {
         let names = || names().take(outside.unwrap_or(usize::MAX));
         let is_unit = |name: &&str| name.ends_with(".service") || name.ends_with(".scope");
         let job = |name: &str| Some(name.strip_prefix("job_")?.parse::<u64>().ok()?.to_string());
+        let in_slurm = || names().skip_while(|it| !it.contains("slurm"));
         let found = [
             (label::CGROUP, Some(path.to_owned())),
             (label::CONTAINER_ID, names().find_map(container_id).map(String::from)),
             (label::POD_UID, names().find_map(pod_uid)),
             (label::UNIT, names().filter(is_unit).last().map(String::from)),
-            (label::SLURM_JOB, names().skip_while(|it| !it.contains("slurm")).find_map(job)),
+            (label::SLURM_JOB, in_slurm().find_map(job)),
+            (label::SLURM_STEP, in_slurm().find_map(slurm_step).map(String::from)),
         ];
         for (key, value) in found.into_iter().filter_map(|(key, value)| Some((key, value?))) {
             labels.entry(key).or_insert(value);
@@ -106,7 +114,8 @@ mod tests {
     #[test]
     fn finds_the_unit_and_the_slurm_job() {
         let v2 = "/system.slice/slurmstepd.scope/job_42/step_0/user/task_1";
-        for path in [v2, "/slurm_node7/uid_1000/job_42/step_batch"] {
+        for (path, step) in [(v2, "0"), ("/slurm_node7/uid_1000/job_42/step_batch", "batch")] {
+            assert_eq!(label_of(path, label::SLURM_STEP).unwrap(), step);
             assert_eq!(label_of(path, label::SLURM_JOB).unwrap(), "42");
         }
         assert_eq!(label_of("/system.slice/vllm.service", label::UNIT).unwrap(), "vllm.service");

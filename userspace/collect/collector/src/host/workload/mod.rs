@@ -45,10 +45,13 @@ fn from_environment(environment: &Environment) -> Labels {
     let keys = [
         (label::RANK, &RANK_VARIABLES[..]),
         (label::SLURM_JOB, &["SLURM_JOB_ID"]),
+        (label::SLURM_STEP, &["SLURM_STEP_ID"]),
         (label::MASTER_PORT, &["MASTER_PORT"]),
     ];
     let found = keys.map(|(key, names)| Some((key, names.iter().find_map(number)?.to_string())));
-    found.into_iter().flatten().collect()
+    let array = number(&"SLURM_ARRAY_JOB_ID").zip(number(&"SLURM_ARRAY_TASK_ID"));
+    let array_task = array.map(|(job, task)| (label::SLURM_ARRAY_TASK, format!("{job}_{task}")));
+    found.into_iter().chain([array_task]).flatten().collect()
 }
 
 /// These controllers' pods cannot be told from their names alone, but each is given a variable.

@@ -78,6 +78,8 @@ impl<'a> Perfetto<'a> {
                 process_name: process.title(),
                 process_labels: [
                     ("Slurm job", label::SLURM_JOB),
+                    ("step", label::SLURM_STEP),
+                    ("array task", label::SLURM_ARRAY_TASK),
                     ("worker of", label::WORKER_OF),
                     ("image", label::IMAGE),
                     ("user", label::USER),
