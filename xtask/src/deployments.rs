@@ -20,7 +20,7 @@ fn frameworks(sh: &Shell) -> Result<()> {
         "openmm-hip-7==8.6.1",
         "triton==3.9.0",
     ];
-    setup::python_packages(sh, &paths::tools().join("frameworks"), &packages)
+    setup::python_packages(sh, &paths::tools().join("frameworks/site-packages"), &packages)
 }
 
 fn slurm(sh: &Shell) -> Result<()> {

@@ -80,10 +80,45 @@ pub fn failed(call: &Call, function: &Function) -> bool {
     function.has_status() && matches!(call.ending, Ending::Returned(status) if status as u32 != 0)
 }
 
-/// Whether it failed with a result that is not one of the function's harmless ones.
+/// A program can find these things out only by trying. Each has the beginning of the names of some
+/// functions, and the result with which they say no.
+const ANSWERS: [(&str, u32); 10] = [
+    ("hipDeviceEnablePeerAccess", HIP_PEER_ACCESS_ALREADY_ENABLED),
+    ("hipDeviceGetAttribute", HIP_INVALID_VALUE),
+    ("hipGetDriverEntryPoint", HIP_INVALID_VALUE),
+    ("hipGetProcAddress", HIP_INVALID_VALUE),
+    ("hipGraphExecUpdate", HIP_GRAPH_EXEC_UPDATE_FAILURE),
+    ("hipModuleGet", HIP_NOT_FOUND),
+    // OpenMM looks in its cache of kernels in this way.
+    ("hipModuleLoad", HIP_FILE_NOT_FOUND),
+    ("hipPointerGetAttribute", HIP_INVALID_VALUE),
+    ("hipDrvPointerGetAttribute", HIP_INVALID_VALUE),
+    ("hip", HIP_NOT_SUPPORTED),
+];
+const HIP_INVALID_VALUE: u32 = 1;
+const HIP_FILE_NOT_FOUND: u32 = 301;
+const HIP_NOT_FOUND: u32 = 500;
+const HIP_PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
+const HIP_NOT_SUPPORTED: u32 = 801;
+const HIP_GRAPH_EXEC_UPDATE_FAILURE: u32 = 910;
+
+/// It returns what an earlier call did.
+pub fn reads_last_error(function: &str) -> bool {
+    ["hipGetLastError", "hipPeekAtLastError", "hipExtGetLastError"].contains(&function)
+}
+
+/// Whether it failed with a result that is neither harmless, nor the answer to a test for something.
 pub fn is_error(call: &Call, function: &Function) -> bool {
     let Ending::Returned(result) = call.ending else { return false };
-    failed(call, function) && !function.harmless_results.contains(&(result as u32))
+    let result = result as u32;
+    let is_answer = |&(start, answer): &(&str, u32)| {
+        // Too many faults give an invalid value for its echo to be passed over.
+        let is_echo = reads_last_error(&function.name) && answer != HIP_INVALID_VALUE;
+        result == answer && (function.name.starts_with(start) || is_echo)
+    };
+    failed(call, function)
+        && !function.harmless_results.contains(&result)
+        && !ANSWERS.iter().any(is_answer)
 }
 
 /// The arguments that are known, by name, and then the result as `return`.

@@ -82,7 +82,7 @@ fn a_tool_with_a_virtual_write_index_costs_nothing_above_or_beneath_the_shim() {
 }
 
 /// This is the worst case: the tool publishes a kernel before any call has shown it to the shim.
-/// That is lost, unless the shim's own thread happened to look in between.
+/// That is lost, unless another of HIP's threads happened to wait in between.
 #[test]
 fn one_that_loads_and_starts_between_two_launches_costs_at_most_one_kernel() {
     let expected =

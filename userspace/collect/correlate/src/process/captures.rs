@@ -81,6 +81,14 @@ impl Captures {
         }
     }
 
+    /// XLA builds its graphs kernel by kernel. Those have no capture whose operators could be missing.
+    fn change_graph(&mut self, handle: u64, function: &str) {
+        let has_no_captured_node = self.graphs.get(&handle).is_some_and(|known| known.len() == 0);
+        let is_built = function == "hipGraphCreate"
+            || (function == "hipGraphAddKernelNode" && has_no_captured_node);
+        self.set_graph(handle, is_built.then(|| Rc::new(Capture::new(Vec::new()))));
+    }
+
     fn forget_graphs(&mut self) {
         for handle in Vec::from_iter(self.graphs.keys().copied()) {
             self.set_graph(handle, None);
@@ -177,7 +185,7 @@ impl Captures {
                 call.word(0).inspect(|graph| self.set_graph(*graph, None));
             }
             (Some(Action::ChangeGraph), ..) => match graph_in(call, function) {
-                Some(graph) => self.set_graph(graph, None),
+                Some(graph) => self.change_graph(graph, &function.definition.name),
                 None => self.forget_graphs(),
             },
             (Some(Action::RecordEvent), _, Some(_)) => self.join(event(), capture),

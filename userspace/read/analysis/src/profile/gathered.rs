@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use rocprof_bpf_model::{
     Agent, AgentId, Call, Direction, Dispatch, Domain, Function, FunctionId, GapReason, Gauge,
-    GpuState, Happening, Incident, KernelId, Marker, MarkerKind, PciAddress, ProcessId, ThreadId,
-    arguments,
+    GpuState, Happening, Incident, KernelId, Marker, MarkerKind, PciAddress, ProcessId, Purpose,
+    ThreadId, arguments,
 };
 use rocprof_bpf_tape::{Item, Tape, from_word, to_word};
 use rocprof_bpf_view::{
     Activity, Detail, Distribution, Flames, GraphLaunch, Interval, Leaf, Remark, Subject, Transfer,
     View, Work,
     idle::{self, Wait},
-    steps::Waited,
+    steps::{ROCBLAS_LOG, Waited},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     caveats::Shortfalls,
-    host::{Executable, Host, Read},
+    host::{Executable, Failure, Host, Read},
     memory::Effect,
     origins::Origins,
 };
@@ -85,7 +85,6 @@ pub struct CallTimes {
     pub durations: Distribution,
     effect: Effect,
     loads_kernels: bool,
-    queues_host_function: bool,
 }
 
 #[derive(Default)]
@@ -110,7 +109,13 @@ pub struct Gathered {
 }
 
 /// The name that ranges share if their messages differ only in numbers.
+/// The numbers in rocBLAS's log are a product's sizes, so only its addresses go.
 pub fn without_numbers(message: &str) -> String {
+    if message.starts_with(ROCBLAS_LOG) {
+        let fields =
+            message.split(',').map(|field| if field.starts_with("0x") { "#" } else { field });
+        return Vec::from_iter(fields).join(",").chars().take(MAX_RANGE_NAME_CHARACTERS).collect();
+    }
     let mut name = String::new();
     for character in message.chars().take(MAX_RANGE_NAME_CHARACTERS) {
         let character = if character.is_ascii_digit() { '#' } else { character };
@@ -226,26 +231,23 @@ impl Gathered {
                 durations: Distribution::default(),
                 effect: Effect::of(function),
                 loads_kernels: idle::compiles(&function.name),
-                queues_host_function: HOST_FUNCTION_CALLS
-                    .iter()
-                    .any(|name| function.name.starts_with(name)),
             };
             let times = self.calls.entry(function.id).or_insert_with(new);
             times.durations.add(duration);
             // HIP tries things with HSA, and expects some to fail.
-            if activity.is_error() && !Domain::HSA.contains(&function.domain) {
-                if let Some((_, result)) = arguments::of(call, function, view.definitions()).last()
-                {
-                    let what = format!("{} returned {result}", function.name);
-                    host.errors.entry(what).or_default().push(call.span.into());
+            if arguments::failed(call, function) && !Domain::HSA.contains(&function.domain) {
+                let result = arguments::of(call, function, view.definitions()).last();
+                let result = result.map(|(_, result)| result.to_string()).unwrap_or_default();
+                if !arguments::reads_last_error(&function.name) {
+                    host.bad_results.insert(result.clone());
                 }
-                return;
+                if activity.is_error() {
+                    let failure = Failure { function: function.name.clone(), result };
+                    return host.errors.entry(failure).or_default().push(call.span.into());
+                }
             }
             if times.loads_kernels && !Domain::HSA.contains(&function.domain) {
                 host.loads.push(call.span.into());
-            }
-            if times.queues_host_function {
-                host.host_functions.push(Waited { time: call.span.start.0, thread: call.thread });
             }
             if function.launches_graph()
                 && let Some((launch, address)) = GraphLaunch::of(call.correlation).zip(call.word(0))
@@ -253,6 +255,11 @@ impl Gathered {
                 host.executables.push(Executable { launch: launch.number(), address });
             }
             costly = host.memory.observe(call, times.effect);
+        }
+        if function.purpose == Purpose::Other
+            && HOST_FUNCTION_CALLS.iter().any(|name| function.name.starts_with(name))
+        {
+            host.host_functions.push(Waited { time: call.span.start.0, thread: call.thread });
         }
         host.add_call(function.purpose, costly, call.thread, call.span.into());
     }

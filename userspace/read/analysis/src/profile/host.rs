@@ -1,6 +1,6 @@
 //! What one process's threads were in, and what they submitted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rocprof_bpf_model::{OperatorId, Purpose, ThreadId};
 use rocprof_bpf_tape::{Item, Tape};
@@ -20,6 +20,12 @@ pub struct CallCount {
     pub calls: u64,
     /// Only of copies that are tiny or pageable.
     pub bytes: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Failure {
+    pub function: String,
+    pub result: String,
 }
 
 /// The executable graph that a launch named.
@@ -77,8 +83,9 @@ pub struct Host {
     pub memory: Memory,
     /// Calls that compile or load kernels.
     pub loads: Tape<Interval>,
-    /// By what failed, and how.
-    pub errors: BTreeMap<String, Tape<Interval>>,
+    pub errors: BTreeMap<Failure, Tape<Interval>>,
+    /// Each result but success of a call that does not just read the last error, even a harmless one.
+    pub bad_results: BTreeSet<String>,
     /// How often the driver evicted its queues, by why.
     pub evictions: BTreeMap<String, u64>,
     pub last_eviction: Option<Interval>,

@@ -25,7 +25,7 @@ pub(crate) use divided::folded_module;
 pub use divided::{Divided, GpuTime, OfKind, OfModule, OfOperator};
 use gathered::{Gathered, Grid};
 pub(crate) use gathered::{Range, without_numbers};
-pub(crate) use host::{Host, Read};
+pub(crate) use host::{Failure, Host, Read};
 pub use origins::{OfLine, OfStream};
 use rayon::prelude::*;
 use rocprof_bpf_model::{Event, Process, ProcessId, Time};

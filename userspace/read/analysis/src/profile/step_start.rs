@@ -8,17 +8,20 @@ use super::Profile;
 use crate::{NoMatch, names::Names, no_match::no_match};
 
 impl Profile {
-    /// Those with that whole or short name, or else those that have it in their names.
+    /// Those with that whole or short name, or else those that have it in their names. With no word
+    /// from the user, they are OpenMM's, whose steps have no wait between them and would pass for layers.
     pub(super) fn kernels_that_begin_steps(&self) -> Vec<KernelId> {
-        let given = self.gathered.step_start.as_deref();
-        let Some(given) = given.filter(|_| !self.gathered.has_met_step_start) else {
+        if self.gathered.has_met_step_start {
             return Vec::new();
-        };
-        let names = Names::of_kernels_in(self);
+        }
         let matching = |is_it: &dyn Fn(&str) -> bool| {
             let all = self.gathered.kernels.keys().flatten().copied();
             Vec::from_iter(all.filter(|id| is_it(self.view.kernel_name(Some(*id)))))
         };
+        let Some(given) = self.gathered.step_start.as_deref() else {
+            return matching(&|name| name.starts_with("integrate") && name.ends_with("Part1"));
+        };
+        let names = Names::of_kernels_in(self);
         let exact = matching(&|name| name == given || names.of(name).short == given);
         if exact.is_empty() { matching(&|name| name.contains(given)) } else { exact }
     }

@@ -11,7 +11,7 @@ use rocprof_bpf_view::{
 };
 use rustc_hash::FxHashSet;
 
-use super::host::{Executable, Host, Read};
+use super::host::{Executable, Failure, Host, Read};
 
 /// The place, among a process's loops, of the one with the most GPU time.
 pub const MAIN_LOOP: usize = 0;
@@ -95,7 +95,7 @@ pub struct Timeline {
     pub host: Host,
     pub work: Sorted<Work>,
     pub on_host: OnHost,
-    pub errors: BTreeMap<String, Sorted<Interval>>,
+    pub errors: BTreeMap<Failure, Sorted<Interval>>,
     pub executables: Sorted<Executable>,
     pub reads: Sorted<Read>,
     synchronizations: Sorted<Waited>,
@@ -143,7 +143,7 @@ fn waits_through(host_functions: &Sorted<Waited>, work: &Sorted<Work>) -> Vec<Wa
 }
 
 impl Timeline {
-    /// `unseen` and `recorded` are of the whole host. The user may have named `first_kernels` of steps.
+    /// `unseen` and `recorded` are of the whole host. Each of `first_kernels` begins a step.
     pub(super) fn of(
         process: ProcessId,
         mut host: Host,
@@ -161,14 +161,13 @@ impl Timeline {
         let synchronizations = host.synchronizations.take_sorted();
         let (step_marker, marked) =
             std::mem::take(&mut host.step_markers).into_steps(&work, recorded).unzip();
-        let loops = match marked {
+        let by_kernel = || {
+            let steps =
+                (!first_kernels.is_empty()).then(|| steps::beginning_with(first_kernels, &work));
+            steps.filter(|steps| !steps.is_empty())
+        };
+        let loops = match marked.or_else(by_kernel) {
             Some(steps) => vec![Loop { threads: Threads::ALL, steps }],
-            None if !first_kernels.is_empty() => {
-                vec![Loop {
-                    threads: Threads::ALL,
-                    steps: steps::beginning_with(first_kernels, &work),
-                }]
-            }
             None if host.has_several_launchers => steps::loops(&work, &synchronizations),
             None => vec![Loop::of_all_threads(&work, &synchronizations)],
         };

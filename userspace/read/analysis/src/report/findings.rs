@@ -1,6 +1,6 @@
 //! The usual faults, and what each cost.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rocprof_bpf_view::{
     View,
@@ -12,11 +12,12 @@ use serde::Serialize;
 use super::{
     busy::Site,
     causes::{CauseSum, Place},
+    faults_of_calls::{ignored_errors, never_freed},
     idle::{Idle, Pattern},
     kinds::Kind,
     slowdown::SlowClock,
 };
-use crate::profile::{Host, MAIN_LOOP, Timeline};
+use crate::profile::{MAIN_LOOP, Timeline};
 
 /// Of the time from a process's first kernel to its last.
 const MIN_SHARE: f64 = 0.05;
@@ -27,16 +28,9 @@ const MIN_SHARE_ELSEWHERE: f64 = 0.2;
 /// Less than this is a sample or two, or one hiccup of the scheduler.
 const MIN_HOST_COST_NS: u64 = 20_000_000;
 /// Something that happens less often is setting up, and no habit.
-const MIN_REPEATS: u64 = 10;
-/// Memory is leaking if some that is never freed was taken in so many tenths of that time.
-const LEAKING_TENTHS: usize = 6;
-const MAX_ERRORS_NAMED: usize = 3;
-/// A program can find these things out only by trying, as llama.cpp and rocBLAS do.
-const ANSWERS: [&str; 3] = [
-    "hipGraphExecUpdate returned hipErrorGraphExecUpdateFailure",
-    "hipModuleGetFunction returned hipErrorNotFound",
-    "hipDeviceEnablePeerAccess returned hipErrorPeerAccessAlreadyEnabled",
-];
+pub(super) const MIN_REPEATS: u64 = 10;
+/// Kernels that are loaded in fewer steps than this are loaded once each.
+const MIN_STEPS_WITH_LOADS: usize = 5;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -89,7 +83,8 @@ pub struct Evidence<'a> {
     pub idle: Idle,
     /// The other processes there, and the GPU's name.
     pub neighbours: String,
-    /// Empty without `--cpu`.
+    /// These two are empty without `--cpu`. The second has all that came after the warm-up.
+    pub warm_up_causes: Vec<CauseSum>,
     pub causes: Vec<CauseSum>,
 }
 
@@ -114,6 +109,8 @@ fn of_cause(sum: &CauseSum) -> Option<Finding> {
 struct Search<'a> {
     evidence: &'a Evidence<'a>,
     rest: Division,
+    /// The calls and the CPU tell of the same idle time, and no two findings may claim it.
+    unclaimed_ns: u64,
     found: Vec<Finding>,
 }
 
@@ -133,12 +130,53 @@ impl Search<'_> {
         share > MIN_SHARE
     }
 
-    /// Warm-up and pauses are kept apart from the other findings, however little they take.
-    fn set_apart(&mut self, kind: Kind, pattern: Pattern, evidence: Option<String>) {
-        let time = self.evidence.idle.gaps(pattern).time;
+    /// The same for a finding whose cost is idle time.
+    fn claim(&mut self, finding: Finding) -> bool {
+        let cost_ns = finding.cost_ns.min(self.unclaimed_ns);
+        let is_added = self.add(Finding { cost_ns, ..finding });
+        self.unclaimed_ns -= if is_added { cost_ns } else { 0 };
+        is_added
+    }
+
+    /// It is kept apart from the other findings, however little it takes.
+    fn warm_up(&mut self) {
+        let time = self.evidence.idle.gaps(Pattern::WarmUp).time;
+        let mut evidence = "The GPU sat idle before the job's steps had settled.".to_owned();
+        let main = self.evidence.warm_up_causes.iter().max_by_key(|sum| sum.nanoseconds);
+        let main = main.and_then(of_cause);
+        evidence.extend(main.iter().map(|main| format!(" Mostly, t{}", &main.evidence[1..])));
+        if self.is_large(time.idle(), LARGE_SHARE) {
+            let places = main.map(|main| main.places).unwrap_or_default();
+            self.add(Finding { places, ..Finding::new(Kind::WarmUp, time.idle(), 0, evidence) });
+        }
         self.rest.subtract(&time);
-        if let Some(evidence) = evidence.filter(|_| self.is_large(time.idle(), LARGE_SHARE)) {
-            self.add(Finding::new(kind, time.idle(), 0, evidence));
+        self.unclaimed_ns = self.rest.idle();
+    }
+
+    /// With `--cpu`, the code that the host was in says more.
+    fn pauses(&mut self, has_cpu: bool) {
+        let time = self.evidence.idle.gaps(Pattern::Pause).time;
+        self.rest.subtract(&time);
+        if !has_cpu && self.is_large(time.idle(), LARGE_SHARE) {
+            let count = self.evidence.timeline.steps_ending_in(MAIN_LOOP, Ending::Pause).count();
+            let evidence = format!(
+                "In {count} of its steps, nothing was launched for as long as ten usual ones take."
+            );
+            self.claim(Finding::new(Kind::Pauses, time.idle(), 0, evidence));
+        }
+    }
+
+    /// A job with no steps is judged by how often it loaded kernels.
+    fn kind_of_compiling(&self) -> Kind {
+        let Evidence { timeline, idle, .. } = self.evidence;
+        let steps = &timeline.loops[MAIN_LOOP].steps[timeline.warm_up_steps(MAIN_LOOP)..];
+        let mut loads = timeline.on_host.loads.cursor();
+        let with_loads = steps.iter().filter(|step| loads.covered(step.submitted) > 0).count();
+        let is_often = steps.is_empty() && idle.gaps(Pattern::Loading).count >= MIN_REPEATS;
+        if with_loads >= MIN_STEPS_WITH_LOADS || is_often {
+            Kind::Compiling
+        } else {
+            Kind::CompilingOnce
         }
     }
 
@@ -146,7 +184,7 @@ impl Search<'_> {
         let gaps = self.evidence.idle.gaps(pattern);
         let evidence = format!("The GPU sat idle {} times {when}.", gaps.count);
         let finding = Finding::new(kind, gaps.time.idle(), gaps.count, evidence);
-        if gaps.count >= MIN_REPEATS && self.add(finding) {
+        if gaps.count >= MIN_REPEATS && self.claim(finding) {
             self.rest.subtract(&gaps.time);
         }
     }
@@ -155,7 +193,7 @@ impl Search<'_> {
         let count = self.evidence.timeline.host.counts[wait as usize];
         let evidence = format!("The GPU sat idle while the host was in {} {what}.", count.calls);
         let finding = Finding::new(kind, self.rest.of(wait), count.calls, evidence);
-        if count.calls >= MIN_REPEATS && self.add(Finding { bytes: count.bytes, ..finding }) {
+        if count.calls >= MIN_REPEATS && self.claim(Finding { bytes: count.bytes, ..finding }) {
             self.rest.waits[wait as usize] = 0;
         }
     }
@@ -169,7 +207,7 @@ impl Search<'_> {
         let evidence = format!("The GPU ran dry {times} while an operator fetched a result.");
         let finding =
             Finding::new(Kind::HiddenSynchronization, gaps.time.idle(), gaps.count, evidence);
-        if self.add(Finding { sites: Site::costliest(sites), ..finding }) {
+        if self.claim(Finding { sites: Site::costliest(sites), ..finding }) {
             self.rest.subtract(&gaps.time);
         }
     }
@@ -208,7 +246,9 @@ impl Search<'_> {
         let lost = idle.time.behind_neighbour.saturating_add(idle.slowed_by_neighbour);
         let evidence =
             format!("Its kernels waited behind, or ran slower beside, those of {neighbours}.");
-        self.add(Finding::new(Kind::Neighbour, lost, 0, evidence));
+        if self.add(Finding::new(Kind::Neighbour, lost, 0, evidence)) {
+            self.unclaimed_ns = self.unclaimed_ns.saturating_sub(self.rest.behind_neighbour);
+        }
         let exposed = idle.in_collectives - idle.hidden_in_collectives;
         if self.is_large(exposed, LARGE_SHARE) {
             let evidence = "RCCL's kernels ran with no other kernel beside them.".into();
@@ -259,7 +299,7 @@ impl Search<'_> {
                 let evidence = format!(
                     "The GPU sat idle while the host was {doing}. It made {count} such calls."
                 );
-                self.add(Finding::new(kind, rest[&how], count, evidence));
+                self.claim(Finding::new(kind, rest[&how], count, evidence));
             }
         }
     }
@@ -268,25 +308,39 @@ impl Search<'_> {
     fn without_cpu(&mut self) {
         let gaps = self.evidence.idle.gaps(Pattern::Loading);
         let time = gaps.time.nothing_launched;
-        if gaps.count >= MIN_REPEATS && self.is_large(time, MIN_SHARE) {
+        if self.is_large(time, MIN_SHARE) {
             let share = 100 * u128::from(gaps.time.loading) / u128::from(time);
             let evidence = format!(
                 "The GPU sat idle in {} gaps in which kernels were loaded. That took {share}% of them; --cpu shows whether compiling took the rest.",
                 gaps.count
             );
-            self.add(Finding::new(Kind::Compiling, time, gaps.count, evidence));
+            self.claim(Finding::new(self.kind_of_compiling(), time, gaps.count, evidence));
             self.rest.subtract(&gaps.time);
         }
         if self.is_large(self.evidence.idle.time.nothing_launched, MIN_SHARE_ELSEWHERE) {
             let evidence = "Nothing had been launched, and no call explains why.".into();
-            self.add(Finding::new(Kind::HostElsewhere, self.rest.nothing_launched, 0, evidence));
+            self.claim(Finding::new(Kind::HostElsewhere, self.rest.nothing_launched, 0, evidence));
         }
     }
 
     fn with_cpu(&mut self) {
-        for finding in self.evidence.causes.iter().filter_map(of_cause) {
+        // The short gaps that habits have explained are those in which the host computes.
+        let all = self.evidence.idle.time.nothing_launched;
+        let set_apart =
+            [Pattern::WarmUp, Pattern::Pause].map(|it| self.evidence.idle.gaps(it).time);
+        let in_habits = set_apart.iter().fold(all - self.rest.nothing_launched, |rest, time| {
+            rest.saturating_sub(time.nothing_launched)
+        });
+        let mut findings = Vec::from_iter(self.evidence.causes.iter().filter_map(of_cause));
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.cost_ns));
+        for mut finding in findings {
+            if finding.kind == Kind::Computing {
+                finding.cost_ns = finding.cost_ns.saturating_sub(in_habits);
+            } else if finding.kind == Kind::Compiling {
+                finding.kind = self.kind_of_compiling();
+            }
             if finding.cost_ns >= MIN_HOST_COST_NS {
-                self.add(finding);
+                self.claim(finding);
             }
         }
     }
@@ -295,77 +349,21 @@ impl Search<'_> {
 fn timed(evidence: &Evidence<'_>) -> Vec<Finding> {
     let is_seen =
         |sum: &CauseSum| !matches!(sum.cause, Cause::Unknown | Cause::Launched | Cause::Evicted);
-    let has_cpu = evidence.causes.iter().any(is_seen);
-    let mut search = Search { evidence, rest: evidence.idle.time, found: Vec::new() };
-    // With --cpu, the code that the host was in says more than these two.
-    let warm_up = "The GPU sat idle before the job's steps had settled.".to_owned();
-    search.set_apart(Kind::WarmUp, Pattern::WarmUp, (!has_cpu).then_some(warm_up));
-    let pauses = evidence.timeline.steps_ending_in(MAIN_LOOP, Ending::Pause).count();
-    let pauses = format!(
-        "In {pauses} of its steps, nothing was launched for as long as ten usual ones take."
-    );
-    search.set_apart(Kind::Pauses, Pattern::Pause, (!has_cpu).then_some(pauses));
+    let has_cpu = evidence.causes.iter().chain(&evidence.warm_up_causes).any(is_seen);
+    let mut search =
+        Search { evidence, rest: evidence.idle.time, unclaimed_ns: 0, found: Vec::new() };
+    search.warm_up();
+    search.pauses(has_cpu);
     search.habits();
     search.other_kernels();
     search.outside_the_job();
-    search.large_uses();
     if has_cpu {
         search.with_cpu();
     } else {
         search.without_cpu();
     }
+    search.large_uses();
     search.found
-}
-
-fn ignored_errors(timeline: &Timeline) -> Option<Finding> {
-    let last_launch = timeline.last_launch?;
-    let mut finding = Finding::new(Kind::IgnoredErrors, 0, 0, String::new());
-    let mut kinds = Vec::new();
-    for (what, calls) in
-        timeline.errors.iter().filter(|(what, _)| !ANSWERS.contains(&what.as_str()))
-    {
-        let mut count = 0;
-        for call in calls.iter().filter(|call| call.end < last_launch) {
-            count += 1;
-            finding.cost_ns = finding.cost_ns.saturating_add(call.length());
-        }
-        if count > 0 {
-            finding.count += count;
-            kinds.push((count, what));
-        }
-    }
-    kinds.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-    let commonest = kinds.iter().take(MAX_ERRORS_NAMED);
-    let sentences: Vec<_> =
-        commonest
-            .map(|(count, what)| {
-                if *count == 1 {
-                    format!("{what}, once.")
-                } else {
-                    format!("{what}, {count} times.")
-                }
-            })
-            .collect();
-    finding.evidence = sentences.join(" ");
-    (finding.count > 0).then_some(finding)
-}
-
-fn never_freed(idle: &Idle, host: &Host) -> Option<Finding> {
-    let mut count = 0;
-    let mut bytes = 0u64;
-    let mut tenths = BTreeSet::new();
-    for block in host.memory.blocks.values() {
-        if !block.is_registration && (idle.window.start..idle.window.end).contains(&block.since) {
-            count += 1;
-            bytes = bytes.saturating_add(block.bytes);
-            tenths.insert((block.since - idle.window.start) / idle.window.length().div_ceil(10));
-        }
-    }
-    if count < MIN_REPEATS || tenths.len() < LEAKING_TENTHS {
-        return None;
-    }
-    let evidence = format!("{count} allocations, spread over the run, were still held at its end.");
-    Some(Finding { bytes, ..Finding::new(Kind::NeverFreed, 0, count, evidence) })
 }
 
 /// Of one process.

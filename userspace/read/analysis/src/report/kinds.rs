@@ -50,6 +50,7 @@ pub enum Kind {
     HotKernels,
     Peer,
     GarbageCollection,
+    CompilingOnce,
 }
 
 impl Kind {
@@ -123,6 +124,10 @@ impl Kind {
             Self::Compiling => (
                 "Kernels are compiled or loaded inside the loop",
                 "Compile them once, before the loop, and keep the compiler's cache. Look for shapes that keep changing.",
+            ),
+            Self::CompilingOnce => (
+                "Kernels are compiled or loaded when they are first needed",
+                "It is paid once. Keep the compiler's cache between runs, or trace for longer.",
             ),
             Self::Computing => (
                 "The GPU waits while the host computes",

@@ -4,6 +4,7 @@
 //! - `idle`: what the gaps between kernels are like. `causes`: the code behind them, from `--cpu`.
 //!   `idle_rows`: both, for `query`.
 //! - `findings`: the faults that they add up to, each of one of the `kinds`.
+//!   `faults_of_calls`: those that cost no idle time.
 //! - `steps`, and the `contents` of one. `graphs`, `markers` and `gpus`: the GPU's time by each.
 //! - `busy`: how near kernels came to the GPU's limits, and the findings in that.
 //! - `slowdown`: what a neighbour or a fallen clock added to kernels.
@@ -13,6 +14,7 @@
 mod busy;
 mod causes;
 mod contents;
+mod faults_of_calls;
 mod findings;
 mod flames;
 mod gpus;
@@ -163,7 +165,7 @@ impl Report {
         &mut self,
         timeline: &Timeline,
         gpus: &BTreeMap<AgentId, Occupancy>,
-        blames: &Blames,
+        (blames, warm_up_blames): (&Blames, usize),
         profile: &Profile,
         names: &Names<'_>,
     ) {
@@ -173,20 +175,31 @@ impl Report {
         for (gpu, kernels) in &timeline.gpus {
             let occupancy = &gpus[gpu];
             let Some(idle) = Idle::of(timeline, kernels, occupancy) else { continue };
-            let own = blames.iter().filter(|(blame, _)| (blame.process, blame.gpu) == (id, *gpu));
-            let causes = CauseSum::all(own, &profile.view);
+            let (in_warm_up, later) = blames.split_at(warm_up_blames);
+            let [all_causes, warm_up_causes, causes] = [blames, in_warm_up, later].map(|blames| {
+                let own =
+                    blames.iter().filter(|(blame, _)| (blame.process, blame.gpu) == (id, *gpu));
+                CauseSum::all(own, &profile.view)
+            });
             self.accounts.push(Account {
                 pid,
                 process: title.clone(),
                 gpu: occupancy.name.clone(),
                 length_ns: idle.length(),
                 uses_ns: idle.uses(),
-                idle_ns: causes.iter().map(|sum| (sum.cause, sum.nanoseconds)).collect(),
+                idle_ns: all_causes.iter().map(|sum| (sum.cause, sum.nanoseconds)).collect(),
                 collective_ns: idle.in_collectives,
                 collective_hidden_ns: idle.hidden_in_collectives,
             });
             let neighbours = occupancy.neighbours_of(id, profile);
-            evidence.push(Evidence { timeline, view: &profile.view, idle, causes, neighbours });
+            evidence.push(Evidence {
+                timeline,
+                view: &profile.view,
+                idle,
+                warm_up_causes,
+                causes,
+                neighbours,
+            });
         }
         let process = profile.view.definitions().processes.get(&id);
         let job_of_rank =
@@ -236,8 +249,16 @@ impl Report {
     }
 
     pub fn of(profile: Profile) -> Self {
-        let Study { profile, timelines, ranges, blames, gpus, occupancies, members } =
-            Study::of(profile);
+        let Study {
+            profile,
+            timelines,
+            ranges,
+            blames,
+            warm_up_blames,
+            gpus,
+            occupancies,
+            members,
+        } = Study::of(profile);
         let profile = &profile;
         let definitions = profile.view.definitions();
         let copies =
@@ -280,7 +301,13 @@ impl Report {
         };
         let of_process = |timeline| {
             let mut part = Self::default();
-            part.add_accounts_and_findings(timeline, &occupancies, &blames, profile, names);
+            part.add_accounts_and_findings(
+                timeline,
+                &occupancies,
+                (&blames, warm_up_blames),
+                profile,
+                names,
+            );
             let threads = &Threads::ALL;
             let describer = Describer { threads, timeline, profile, names };
             part.add_steps_and_graphs(&describer, ranges.get(&timeline.process));

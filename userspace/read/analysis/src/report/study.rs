@@ -12,14 +12,16 @@ use super::{
 };
 use crate::{
     Profile,
-    profile::{Ranges, Timeline},
+    profile::{MAIN_LOOP, Ranges, Timeline},
 };
 
 pub struct Study {
     pub profile: Profile,
     pub timelines: Vec<Timeline>,
     pub ranges: BTreeMap<ProcessId, Ranges>,
+    /// Those of each process's warm-up are first.
     pub blames: Blames,
+    pub warm_up_blames: usize,
     pub gpus: Vec<Gpu>,
     pub occupancies: BTreeMap<AgentId, Occupancy>,
     pub members: Vec<Member>,
@@ -39,7 +41,13 @@ impl Study {
             (timeline.process, ranks::steady_time(it, timeline, &profile).start)
         }));
         let steady_since = |process| steady_since.get(&process).copied().unwrap_or(u64::MAX);
-        let mut blames = profile.idle_causes.until(steady_since, &profile.view);
+        let warm_since = |process| {
+            let warm_up = timeline_of(process).map(|timeline| timeline.warm_up(MAIN_LOOP));
+            warm_up.map_or(0, |warm_up| warm_up.end).min(steady_since(process))
+        };
+        let mut blames = profile.idle_causes.until(warm_since, &profile.view);
+        let warm_up_blames = blames.len();
+        blames.extend(profile.idle_causes.until(steady_since, &profile.view));
         let steady_blames = std::mem::take(&mut profile.idle_causes).of_recording(&profile.view);
         let (gpus, occupancies) = gpus::all(&timelines, &profile);
         let member = |(timeline, participant): (&Timeline, _)| {
@@ -57,7 +65,7 @@ impl Study {
         };
         let members = participants.into_par_iter().map(member).collect();
         blames.extend(steady_blames);
-        Self { profile, timelines, ranges, blames, gpus, occupancies, members }
+        Self { profile, timelines, ranges, blames, warm_up_blames, gpus, occupancies, members }
     }
 }
 

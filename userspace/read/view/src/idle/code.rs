@@ -47,6 +47,8 @@ const SYSTEM_LIBRARIES: [&str; 9] = [
     "unknown",
 ];
 
+const STANDARD_NAMESPACES: [&str; 3] = ["std::", "void std::", "__gnu_cxx::"];
+
 pub fn compiles(function: &str) -> bool {
     COMPILING_FUNCTIONS.iter().any(|start| function.starts_with(start))
 }
@@ -77,7 +79,13 @@ pub fn cause_in(stack: &Stack) -> Option<Cause> {
 /// The higher, the likelier it is that the user can change this line.
 fn rank(frame: &Frame) -> u8 {
     let file = &frame.file;
-    if file.ends_with(".py") {
+    // A template of C++'s own library is compiled into whichever file uses it.
+    let is_standard = STANDARD_NAMESPACES.iter().any(|start| frame.function.starts_with(start))
+        || file.contains("/include/c++/")
+        || file.contains("/libstdc++-v3/");
+    if is_standard {
+        0
+    } else if file.ends_with(".py") {
         match (file.contains("-packages/"), file.contains("/lib/python3")) {
             (true, _) => 5,
             (false, true) => 3,
@@ -86,15 +94,20 @@ fn rank(frame: &Frame) -> u8 {
     } else if frame.line.is_some() && file.starts_with('/') && !file.starts_with("/usr/") {
         4
     } else if frame.line.is_none() && !file.is_empty() {
-        if is_in(frame, &SYSTEM_LIBRARIES) || is_in(frame, &ROCM_LIBRARIES) { 1 } else { 2 }
+        match () {
+            () if is_in(frame, &SYSTEM_LIBRARIES) => 0,
+            () if is_in(frame, &ROCM_LIBRARIES) => 1,
+            () => 2,
+        }
     } else {
         0
     }
 }
 
-/// The innermost frame of the job's own, or else of a package or library that it uses.
+/// The innermost frame of the job's own, or else of a package or library that it uses. A stack with
+/// only the system's frames, as that of a new thread, has none.
 pub fn own_frame(stack: &Stack) -> Option<&Frame> {
-    stack.frames.iter().rev().max_by_key(|frame| rank(frame))
+    stack.frames.iter().rev().filter(|frame| rank(frame) > 0).max_by_key(|frame| rank(frame))
 }
 
 #[cfg(test)]
@@ -121,7 +134,20 @@ mod tests {
             ("<module>", "/home/train.py"),
         ];
         let place = |count| own_frame(&stack(&frames[..count])).unwrap().function.clone();
-        assert_eq!([6, 4, 3, 2, 1].map(place), ["train", "__next__", "get", "decode", "read"]);
+        assert_eq!([6, 4, 3, 2].map(place), ["train", "__next__", "get", "decode"]);
+    }
+
+    #[test]
+    fn the_standard_libraries_are_never_blamed() {
+        let frames = [
+            ("futex", "libc.so.6"),
+            ("std::condition_variable::wait", "libplugin.so"),
+            ("_M_run", "/opt/gcc/include/c++/13/bits/std_thread.h"),
+            ("execute_native_thread_routine", "libstdc++.so.6"),
+            ("Pool::work", "libplugin.so"),
+        ];
+        assert_eq!(own_frame(&stack(&frames[..4])), None);
+        assert_eq!(own_frame(&stack(&frames)).unwrap().function, "Pool::work");
     }
 
     #[test]

@@ -31,9 +31,14 @@ impl Sort {
     }
 }
 
-/// PyTorch puts these ranges around parts of a step. The name is a message without its numbers.
+/// With `ROCBLAS_LAYER=1`, each call of rocBLAS is a range whose message begins so.
+pub const ROCBLAS_LOG: &str = "rocblas_";
+
+/// Libraries put these ranges around parts of a step. The name is a message without its numbers.
 pub fn is_part_of_step(name: &str) -> bool {
-    ["# Call CompiledFxGraph", "nccl:", "gloo:"].iter().any(|prefix| name.starts_with(prefix))
+    ["# Call CompiledFxGraph", "nccl:", "gloo:", ROCBLAS_LOG]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 /// One process's ranges that may mark its steps.

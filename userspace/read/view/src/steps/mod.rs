@@ -9,7 +9,7 @@ mod pattern;
 mod running;
 mod threads;
 
-pub use marked::{StepMarkers, is_part_of_step};
+pub use marked::{ROCBLAS_LOG, StepMarkers, is_part_of_step};
 pub use running::{NewSteps, RunningSteps};
 pub use threads::{Loop, Threads, Waited, loops};
 
