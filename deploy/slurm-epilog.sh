@@ -16,7 +16,9 @@ as_the_user='
 
 scratch=$(mktemp -d) || exit 0
 # The node stays closed to the next job meanwhile, so nothing here may wait for long.
-timeout 60 rocprof-bpf dump --job "$SLURM_JOB_ID" --from "$SLURM_JOB_START_TIME" -f rpb -d "$scratch" -o job &&
+# `--job` leaves the other jobs out, and `--process` fails if that leaves nothing.
+timeout 60 rocprof-bpf dump --job "$SLURM_JOB_ID" --process "$SLURM_JOB_ID" \
+    --from "$SLURM_JOB_START_TIME" -f rpb -d "$scratch" -o job &&
     timeout 60 setpriv --reuid "$SLURM_JOB_UID" --regid "$SLURM_JOB_GID" --init-groups \
         env -i PATH="$PATH" sh -c "$as_the_user" "$folder" < "$scratch/job_results.rpb"
 rm -rf "$scratch"

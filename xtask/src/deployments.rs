@@ -64,7 +64,8 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     slurm(sh)?;
     kubernetes(sh)?;
     smallest_debian(sh)?;
-    setup::conda(sh, &paths::tools().join("apptainer"), &["apptainer=1.4"])?;
+    // With conda-forge's libfuse 3.18, even `stat` never returns from a file in an image.
+    setup::conda(sh, &paths::tools().join("apptainer"), &["apptainer=1.4", "libfuse=3.10"])?;
     setup::debian(sh, &["curl", "libpython3.11-dev", "openmpi-bin"])?;
     test::make_ready(sh)?;
     test::of_target(sh, "deployments", names)

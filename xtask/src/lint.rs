@@ -1,4 +1,4 @@
-//! Formatters, linters and type checkers for the Rust, C, C++, JavaScript and Python in the project.
+//! Formatters, linters and type checkers for the Rust, C, C++, JavaScript, Python and shell in the project.
 
 use anyhow::{Context, Result};
 use testbed::{Rocm, applications, device, paths, programs, pytorch};
@@ -11,7 +11,7 @@ const DENY: [&str; 3] = ["--", "-D", "warnings"];
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     setup::rocm(sh, Rocm::V5_2)?;
-    setup::debian(sh, &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript"])?;
+    setup::debian(sh, &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript", "shellcheck"])?;
     setup::python(sh, "test.txt")?;
     setup::openmp_and_kokkos(sh)?;
     pytorchs::set_up(sh)?;
@@ -26,7 +26,7 @@ fn rust(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --quiet --locked --workspace --all-targets {DENY...}").run()?;
     cmd!(
         sh,
-        "cargo clippy --quiet --locked --workspace --test surroundings --test samples {DENY...}"
+        "cargo clippy --quiet --locked --workspace --test deployments --test surroundings --test samples {DENY...}"
     )
     .run()?;
     rust_without_std(sh)
@@ -35,6 +35,7 @@ fn rust(sh: &Shell) -> Result<()> {
 fn other_languages(sh: &Shell) -> Result<()> {
     c_and_cpp(sh)?;
     javascript(sh)?;
+    shell(sh)?;
     python(sh)
 }
 
@@ -96,10 +97,18 @@ fn javascript(sh: &Shell) -> Result<()> {
     .run()?)
 }
 
+fn shell(sh: &Shell) -> Result<()> {
+    let mut scripts = vec![paths::root().join(".ci/run")];
+    for folder in ["deploy", "tests/end-to-end/tests/deployments"] {
+        scripts.extend(paths::files_in(&paths::root().join(folder), &["sh"])?);
+    }
+    Ok(cmd!(sh, "shellcheck {scripts...}").run()?)
+}
+
 fn python(sh: &Shell) -> Result<()> {
     let (python, folders) = (
         paths::python(),
-        ["xtask/python", "tests/applications", "tests/pytorch", "tests/readers", "tests/workloads"],
+        ["xtask/python", "tests/applications", "tests/pytorch", "tests/readers", "tests/stand-ins", "tests/workloads"],
     );
     cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
     cmd!(sh, "{python} -m ruff check {folders...}").run()?;

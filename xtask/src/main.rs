@@ -69,8 +69,6 @@ enum Chore {
         /// Only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run pods under containerd, with the agent as its NRI plugin, in a QEMU guest
-    TestKubernetes,
     /// Run the main stories on the older ROCms, and 1,800 seeded programs
     TestRocms,
     /// Run the main stories of PyTorch on each of its releases that CI does not
@@ -162,7 +160,6 @@ fn main() -> Result<()> {
         Chore::TestKernels { linux, names } => kernels::run(&sh, linux.as_deref(), &names),
         Chore::TestSurroundings { names } => surroundings::run(&sh, &names),
         Chore::TestDeployments { names } => deployments::run(&sh, &names),
-        Chore::TestKubernetes => surroundings::kubernetes(&sh),
         Chore::TestRocms => rocms::run(&sh),
         Chore::TestPytorchs { releases } => pytorchs::run(&sh, &releases),
         Chore::TestPackages => installed::run(&sh),

@@ -4,12 +4,8 @@ use anyhow::Result;
 use testbed::paths;
 use xshell::{Shell, cmd};
 
-use crate::{
-    debian_suites::{self, Packages},
-    guest, setup, test,
-};
+use crate::{setup, test};
 
-const KUBERNETES: &str = "kubernetes::";
 /// The commit of release 0.1.0.
 const FIRST_RELEASE: &str = "7499005";
 
@@ -49,19 +45,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     setup::python_packages(sh, &paths::tools().join("cupy"), &["cupy-rocm-7-0==14.2.0"])?;
     build_first_release(sh)?;
     let words =
-        [names, &["--skip", KUBERNETES, "--skip", "pytorch::too_old"].map(String::from)].concat();
+        [names, &["--skip", "pytorch::too_old"].map(String::from)].concat();
     test::of_target(sh, "surroundings", &words)
-}
-
-/// In a guest, since a node has privileged pods and owns its machine's cgroups.
-pub fn kubernetes(sh: &Shell) -> Result<()> {
-    test::make_ready(sh)?;
-    setup::debian(sh, &["curl"])?;
-    let containerd = Packages {
-        suites: debian_suites::DEBIAN_14,
-        alone: &["containerd"],
-        ..Packages::default()
-    };
-    debian_suites::unpack(sh, &paths::tools().join("containerd"), &containerd)?;
-    guest::run(sh, "6.12", &format!("{} {KUBERNETES}", guest::test_command(sh, "surroundings")?))
 }

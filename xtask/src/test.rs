@@ -12,12 +12,21 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{beside::beside, lint, probes, pytorchs, setup};
 
 /// Stories whose names hold one of these would take CI past half an hour. `test-rocms` runs them.
-pub const LEFT_TO_SLOW_CHECKS: [&str; 5] = [
+pub const LEFT_TO_SLOW_CHECKS: [&str; 14] = [
     "rocm_5_2",
     "rocm_6_3",
     "exits_cleanly_50_times",
     "named_by_clickhouse_18",
     "that_hang_hold_nothing_else_up",
+    "each_planted_fault_is_named",
+    "a_launch_matches_every_kind_of_collective",
+    "a_hostile_neighbour_costs_little_memory",
+    "merge_corrects_a_clock_by_collectives",
+    "the_ring_stays_within_its_size",
+    "it_is_stopped_for_ten_seconds",
+    "a_spin_loses_its_probe_for_a_while",
+    "a_clock_that_falls_is_a_finding",
+    "the_straggler_is_named_by_the_current_engine",
 ];
 
 /// All but compiling the workspace. Most of it waits for the network, or uses one core.

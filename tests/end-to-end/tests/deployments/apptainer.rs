@@ -14,21 +14,13 @@ const MPIRUN: &str = "mpirun --mca plm isolated --oversubscribe -n 3";
 fn machine() -> Machine {
     let machine = Machine::boot(None);
     machine.add_user("alice");
-    let variables = machine.stage.device_variables().into_iter();
-    let exports = variables
-        .filter(|(name, _)| *name != "SIM_DEVICE_LOG")
-        .map(|(name, value)| format!("export {name}=\"${{{name}:+${name} }}{value}\"\n"));
-    let exports: String = exports.filter(|line| line.contains("LD_PRELOAD")).collect();
-    let plain = machine
-        .stage
-        .device_variables()
-        .into_iter()
-        .filter(|(name, _)| name.starts_with("SIM") && *name != "SIM_DEVICE_LOG");
-    let exports = exports
-        + &plain.map(|(name, value)| format!("export {name}={value}\n")).collect::<String>();
+    let variables =
+        machine.stage.device_variables().into_iter().filter(|it| it.0 != "SIM_DEVICE_LOG");
+    let exports: String =
+        variables.map(|(name, value)| format!("export {name}={value}\n")).collect();
     std::fs::write(machine.stage.path("device.sh"), exports).unwrap();
     machine.shell(&format!(
-        "printf '#!/bin/sh\\nPATH={0}/bin:$PATH APPTAINER_BIND={1}:{1}:ro exec apptainer \"$@\"' > /usr/bin/apptainer
+        "printf '#!/bin/sh\\nPATH={0}/bin:$PATH APPTAINER_BINDPATH={1}:{1}:ro exec apptainer \"$@\"' > /usr/bin/apptainer
         chmod +x /usr/bin/apptainer
         mkdir -p root/.singularity.d/env root{1}
         tar -C root -xf {2}

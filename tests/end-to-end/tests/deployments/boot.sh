@@ -37,14 +37,14 @@ for folder in /dev/shm /opt /run /var/lib /var/log /var/spool; do
     mount -t tmpfs -o mode=755 tmpfs $folder
 done
 chmod 1777 /dev/shm
+mknod -m 666 /run/fuse c 10 229
+mount --bind /run/fuse /dev/fuse
 
-# The kernel's settings are the real machine's, but for those of the network.
-mount --bind /proc/sys /proc/sys
-mount --bind /proc/sys/net /proc/sys/net
-mount -o remount,bind,ro /proc/sys
 hostname node
 ip link set lo up
-ip address add 10.200.0.1/32 dev lo
+ip link add eth0 up type veth peer name nowhere
+ip link set nowhere up
+ip address add 10.200.0.1/24 dev eth0
 printf '127.0.0.1 localhost\n10.200.0.1 node\n' > /etc/hosts
 mount --make-rshared /
 

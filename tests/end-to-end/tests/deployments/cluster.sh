@@ -45,6 +45,10 @@ END
 echo token,admin,admin,system:masters > tokens.csv
 openssl genrsa -out accounts.key 2048
 
+# The kernel's settings are the real machine's, but for those of the network.
+mount --bind /proc/sys /proc/sys
+mount --bind /proc/sys/net /proc/sys/net
+mount -o remount,bind,ro /proc/sys
 # A kubelet sets these for the whole kernel, unless it finds them so. It is shown files instead.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

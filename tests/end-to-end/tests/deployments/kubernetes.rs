@@ -114,7 +114,7 @@ fn an_unchanged_pod_is_traced_and_outlives_an_upgrade_and_an_uninstall() {
 
     // It checks all its results, for as long as its input lasts.
     let job =
-        format!("until [ -e /tmp/end ]; do sleep 1; done | {}", machine.stage.program("steady"));
+        format!("until [ -e /tmp/end ]; do sleep 1; done | WORKLOAD_PAUSE=1 {}", machine.stage.program("steady"));
     start_pod(machine, "llm-0", &job, |_| {});
     let gemms = r#"named_kernels_total{.*workload="ml/llm".*gemm"#;
     wait_for_metric(machine, gemms);

@@ -17,13 +17,12 @@ ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SelectTypeParameters=CR_CPU
 MpiDefault=none
 MailProg=/bin/true
 NodeName=node CPUs=8
 PartitionName=gpu Nodes=node Default=YES
 ";
-/// It goes on until it is stopped, and has begun once it says so.
-const ENDLESS: &str = "sleep 1000 | WORKLOAD_PAUSE=1 @steady";
 
 /// It has the users alice and bob.
 fn cluster(more_config: &str) -> Machine {
@@ -122,13 +121,13 @@ fn the_agent_names_job_step_user_and_rank_also_in_an_array() {
 #[test]
 fn scancel_and_a_time_limit_leave_whole_recordings() {
     let machine = cluster("");
-    let ways = [("cancelled", "srun"), ("timed-out", "srun"), ("batch", "")];
+    let ways = [("cancelled", "srun"), ("timed-out", "srun"), ("batch", "exec")];
     let [cancelled, timed_out, batch] = ways.map(|(name, srun)| {
-        let script = format!("{srun} rocprof-bpf -f rpb pftrace -o {name} -- sh -c ' {ENDLESS} '");
-        let job = submit(&machine, "alice", &format!("--time 10 --output {name}.out"), &script);
-        machine.wait_until(&format!("grep running alice/{name}.out"));
-        job
+        // Each of its hundred kernels takes three seconds.
+        let script = format!("{srun} rocprof-bpf -f rpb pftrace -o {name} -- @paced 3000000");
+        submit(&machine, "alice", &format!("--time 10 --output {name}.out"), &script)
     });
+    machine.wait_until("test $(grep -l gemm device/* | wc -l) = 3");
     machine.as_user("alice", &format!("scancel {cancelled} {batch}"));
     machine.shell(&format!("scontrol update job {timed_out} EndTime=now+1"));
     wait_for_all_jobs(&machine);

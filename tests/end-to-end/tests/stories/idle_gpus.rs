@@ -112,6 +112,11 @@ fn five_stalls_at_once_are_shown_in_every_form() {
     let idle = account["idle_ns"].as_object().unwrap().values().map(|it| it.as_u64().unwrap());
     let idle: u64 = idle.sum();
     assert_eq!(account["length_ns"], idle + account["uses_ns"]["running"].as_u64().unwrap());
+    let sum_of = |sql| stage.rows("five_results.rpb", sql)[0][0].clone();
+    assert_eq!(sum_of("SELECT sum(duration) FROM idle_time"), idle);
+    let in_loader = "SELECT function FROM idle_time WHERE cause = 'loader' GROUP BY 1 ORDER BY sum(duration) DESC";
+    assert_eq!(sum_of(in_loader), "decode_sample");
+    assert!(sum_of("SELECT count(*) FROM cpu_samples WHERE function = 'augment'").as_u64() > Some(0));
     // The worker is in no table of traced processes.
     assert_eq!((&found["processes"], readers::json(&stage, "five").len()), (&json!(1), 1));
 

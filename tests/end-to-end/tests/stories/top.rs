@@ -94,6 +94,21 @@ fn gives_a_script_each_gpus_and_processs_numbers() {
 }
 
 #[test]
+fn a_launchers_pid_shows_its_workers() {
+    let stage = Stage::new(Rocm::main());
+    let mut launcher = stage.workload_with_shim("sh -c");
+    launcher.arg(format!("{}; exit", stage.program("streams")));
+    let launcher = Running::paused_at(&mut launcher, "ready");
+    let snapshot = stage.answer(&format!("top --once --pid {}", launcher.pid()));
+    assert_eq!(snapshot["processes"][0]["name"], "streams", "{snapshot:#}");
+    launcher.finish().succeeded();
+
+    let stranger = Running::start(stage.command("cat").arg("-"));
+    let said = stage.run(&format!("top --once --pid {}", stranger.pid())).succeeded().stderr;
+    assert!(said.contains("neither it nor a child of it has loaded ROCm yet"), "{said}");
+}
+
+#[test]
 fn ends_when_its_terminal_goes_away() {
     let stage = Stage::new(Rocm::main());
     let (tmux, line) = (Tmux(&stage), format!("exec {} top", paths::product().display()));

@@ -2,10 +2,8 @@
 
 mod blas;
 mod cluster;
-mod cri;
 mod engines;
 mod gate;
-mod kubernetes;
 mod launchers;
 mod openmp;
 mod pytorch;

@@ -12,7 +12,7 @@ use rocprof_bpf_analysis::{
     Recent,
     live::{Live, Snapshot},
 };
-use rocprof_bpf_collector::{Collector, Config, Sink, kernel::Capabilities};
+use rocprof_bpf_collector::{Collector, Config, Scope, Sink, host::libraries, kernel::Capabilities};
 use rocprof_bpf_model::{Event, Status, recording::Writer};
 use rocprof_bpf_render::top::{self, Command, Screen};
 use tokio::sync::oneshot;
@@ -188,6 +188,11 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     config.tracer =
         request::tracer::for_running(None, &config, Capabilities::detect().is_privileged)?;
     config.scope.check()?;
+    if let Scope::Processes(pids) = &config.scope
+        && !pids.iter().any(|pid| libraries::has_rocr(*pid))
+    {
+        log::warn!("neither it nor a child of it has loaded ROCm yet: leave --pid out to see later children");
+    }
 
     let (sender, snapshots) = mpsc::channel();
     let (goes_on, quit) = oneshot::channel();

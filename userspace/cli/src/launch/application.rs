@@ -15,7 +15,7 @@ use rustix::{
     process::{Pid, getgid, getuid},
 };
 
-use super::{orphans, relay::Relay, signals::Inbox, witness::Witness};
+use super::{apptainer::Container, orphans, relay::Relay, signals::Inbox, witness::Witness};
 use crate::{
     inheritance::Inheritance,
     invoker::{Environment, Invoker},
@@ -54,6 +54,10 @@ impl Application {
         let words =
             Vec::from_iter(self.words.iter().map(|word| word.to_string_lossy().into_owned()));
         if command_lines::are_wanted_whole() { words } else { command_lines::masked(&words) }
+    }
+
+    pub fn container(&self) -> Option<Container> {
+        Container::started_by(&self.words)
     }
 
     pub fn title(&self) -> String {

@@ -5,12 +5,14 @@ use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
 };
 
+use anyhow::Result;
 use rocprof_bpf_collector::Tracer;
 use rocprof_bpf_records::{
     heritage::{self, Heirloom, Joining},
     in_process::{COLLECTOR_VARIABLE, HOOK_FILE_NAME, PROBER_VARIABLE},
 };
 
+use super::apptainer::Container;
 use crate::{
     embedded::{self, Libraries},
     flags::Key,
@@ -35,7 +37,8 @@ pub fn for_application(
     libraries: &Libraries,
     (tracer, socket_name): (Tracer, &str),
     job: &Job,
-) -> Environment {
+    container: Option<Container>,
+) -> Result<Environment> {
     let socket_variable = match tracer {
         Tracer::InProcess => COLLECTOR_VARIABLE,
         Tracer::Uprobes => PROBER_VARIABLE,
@@ -58,8 +61,10 @@ pub fn for_application(
     let replaced = plain.iter().cloned().chain([with_shim, (PRELOAD, preloads(invoker, job))]);
     environment.extend(replaced.map(|(name, value)| (name.into(), value)));
     let mut list = Vec::new();
+    let mut all = Vec::new();
     for (joining, name, value) in heirlooms {
         let heirloom = Heirloom { joining, name: name.as_bytes(), value: value.as_bytes() };
+        all.push(heirloom);
         let given = environment.get(OsStr::new(name)).map(|given| given.as_bytes());
         if let Some(whole) = heirloom.added_to(given).map(|parts| parts.concat()) {
             environment.insert(name.into(), OsString::from_vec(whole));
@@ -67,7 +72,11 @@ pub fn for_application(
         log::info!("{name}={}", environment[OsStr::new(name)].display());
         list.push([&[joining as u8], heirloom.name, b"=", heirloom.value].concat());
     }
-    environment
-        .insert(heritage::VARIABLE.into(), OsString::from_vec(list.join(&heritage::SEPARATOR)));
-    environment
+    let list = list.join(&heritage::SEPARATOR);
+    environment.insert(heritage::VARIABLE.into(), OsString::from_vec(list.clone()));
+    if let Some((container, folder)) = container.zip(libraries.hook.parent()) {
+        all.push(Heirloom::of_itself(&list));
+        container.prepare(&all, folder, &mut environment)?;
+    }
+    Ok(environment)
 }

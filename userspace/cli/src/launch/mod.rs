@@ -4,10 +4,12 @@
 //! a [`helper`] process that is handed an open recording, and touches no path of the user's.
 //!
 //! - `application` and its `environment`: what is started. `orphans`: what outlives it.
+//! - `apptainer`: what a container that it starts is given.
 //! - `relay`, [`witness`] and `signals`: giving it each signal once.
 //! - `peers`: the other ranks' copies of this program.
 
 mod application;
+mod apptainer;
 mod environment;
 pub mod helper;
 mod orphans;
@@ -97,7 +99,13 @@ fn run_job(
     let started = helper.begin(&job.collect, &place.file).and_then(|session| {
         say!("tracing {}", application.title());
         let collector = (job.collect.config.tracer, session.hook_name.as_str());
-        let environment = environment::for_application(invoker, &libraries, collector, &job);
+        let environment = environment::for_application(
+            invoker,
+            &libraries,
+            collector,
+            &job,
+            application.container(),
+        )?;
         Ok((application.run_traced(&environment, job.collect.duration)?, session))
     });
     let (mut child, session) = started.inspect_err(|_| place.discard())?;

@@ -95,6 +95,24 @@ fn a_harmless_result_is_no_ignored_error() {
 }
 
 #[test]
+fn a_test_for_a_feature_is_no_error_and_no_error_is_counted_again_as_the_last() {
+    let evidence = |function, result| {
+        let report = report_of(|stream, job, start| {
+            for (name, begins) in [(function, start), ("hipGetLastError", start + 2 * US)] {
+                stream.call(job, name, begins..begins + US).ending = Ending::Returned(result);
+            }
+        });
+        report.findings.get(1).map(|finding| finding.evidence.clone())
+    };
+    let tests = [("hipPointerGetAttributes", 1), ("hipModuleLoad", 301), ("hipStreamQuery", 801)];
+    assert_eq!(tests.map(|(function, result)| evidence(function, result)), [None, None, None]);
+    let once = "hipStreamQuery returned hipErrorOutOfMemory, 49 times.";
+    assert_eq!(evidence("hipStreamQuery", 2).unwrap(), once);
+    // A kernel's fault may show nowhere else.
+    assert!(evidence("hipGetLastError", 700).is_some());
+}
+
+#[test]
 fn short_kernels_with_waits_between_them_are_bound_by_launching() {
     let mut stream = Stream::on("node");
     let gpu = stream.gpu();
