@@ -11,7 +11,10 @@ const DENY: [&str; 3] = ["--", "-D", "warnings"];
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     setup::rocm(sh, Rocm::V5_2)?;
-    setup::debian(sh, &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript", "shellcheck"])?;
+    setup::debian(
+        sh,
+        &["clang-format-15", "clang-tidy-15", "eslint", "node-typescript", "shellcheck"],
+    )?;
     setup::python(sh, "test.txt")?;
     setup::openmp_and_kokkos(sh)?;
     pytorchs::set_up(sh)?;
@@ -108,7 +111,14 @@ fn shell(sh: &Shell) -> Result<()> {
 fn python(sh: &Shell) -> Result<()> {
     let (python, folders) = (
         paths::python(),
-        ["xtask/python", "tests/applications", "tests/pytorch", "tests/readers", "tests/stand-ins", "tests/workloads"],
+        [
+            "xtask/python",
+            "tests/applications",
+            "tests/pytorch",
+            "tests/readers",
+            "tests/stand-ins",
+            "tests/workloads",
+        ],
     );
     cmd!(sh, "{python} -m ruff format --check {folders...}").run()?;
     cmd!(sh, "{python} -m ruff check {folders...}").run()?;

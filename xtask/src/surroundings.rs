@@ -44,7 +44,6 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
     setup::rocm_libraries(sh)?;
     setup::python_packages(sh, &paths::tools().join("cupy"), &["cupy-rocm-7-0==14.2.0"])?;
     build_first_release(sh)?;
-    let words =
-        [names, &["--skip", "pytorch::too_old"].map(String::from)].concat();
+    let words = [names, &["--skip", "pytorch::too_old"].map(String::from)].concat();
     test::of_target(sh, "surroundings", &words)
 }

@@ -10,7 +10,7 @@ use std::{
 
 use end_to_end::{Agent, Bursts, Stage, loads::Load};
 
-use crate::{resources, sample_loads, samples::interleave, table::Table};
+use crate::{resources, sample_loads, samples::{Samples, interleave}, table::Table};
 
 /// Each round of a contender lasts about so long.
 const ROUND_NS: u64 = 100_000_000;
@@ -50,13 +50,16 @@ impl Job {
         self.workload.measure("steps", self.steps_in_round)
     }
 
-    /// The mean, so that windows count.
+    /// The mean, so that windows count. A round in which the machine itself stalled counts as a
+    /// tenth slower than the median, with or without a tracer.
     fn run_for(&mut self, length: Duration) -> Times {
         let began = Instant::now();
         let rounds =
             Vec::from_iter(std::iter::from_fn(|| (began.elapsed() < length).then(|| self.round())));
-        let mean = |of: fn(&Times) -> f64| rounds.iter().map(of).sum::<f64>() / rounds.len() as f64;
-        (mean(|times| times.0), mean(|times| times.1))
+        let longest = 1.1 * Samples(rounds.iter().map(|times| times.0).collect()).quartiles()[1];
+        let step: f64 = rounds.iter().map(|times| times.0.min(longest)).sum();
+        let in_calls: f64 = rounds.iter().map(|times| times.1).sum();
+        (step / rounds.len() as f64, in_calls / rounds.len() as f64)
     }
 }
 

@@ -49,6 +49,7 @@ pub fn build_and_import(machine: &Machine) {
         "mkdir -p {built}
         {BUILDAH} build --isolation chroot --pull-never {volumes} --volume {built}:/built \\
             -f {root}/deploy/Containerfile -t {product} {root}
+        chown -R --reference {root} {built}
         for image in {DEBIAN} {product}; do
             {BUILDAH} push --quiet $image docker-archive:image.tar:$image
             ctr --namespace k8s.io images import --local image.tar

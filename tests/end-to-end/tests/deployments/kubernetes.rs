@@ -113,8 +113,10 @@ fn an_unchanged_pod_is_traced_and_outlives_an_upgrade_and_an_uninstall() {
     wait_for_metric(machine, "nri_up 1");
 
     // It checks all its results, for as long as its input lasts.
-    let job =
-        format!("until [ -e /tmp/end ]; do sleep 1; done | WORKLOAD_PAUSE=1 {}", machine.stage.program("steady"));
+    let job = format!(
+        "until [ -e /tmp/end ]; do sleep 1; done | WORKLOAD_PAUSE=1 {}",
+        machine.stage.program("steady")
+    );
     start_pod(machine, "llm-0", &job, |_| {});
     let gemms = r#"named_kernels_total{.*workload="ml/llm".*gemm"#;
     wait_for_metric(machine, gemms);

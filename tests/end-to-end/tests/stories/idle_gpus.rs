@@ -116,7 +116,9 @@ fn five_stalls_at_once_are_shown_in_every_form() {
     assert_eq!(sum_of("SELECT sum(duration) FROM idle_time"), idle);
     let in_loader = "SELECT function FROM idle_time WHERE cause = 'loader' GROUP BY 1 ORDER BY sum(duration) DESC";
     assert_eq!(sum_of(in_loader), "decode_sample");
-    assert!(sum_of("SELECT count(*) FROM cpu_samples WHERE function = 'augment'").as_u64() > Some(0));
+    assert!(
+        sum_of("SELECT count(*) FROM cpu_samples WHERE function = 'augment'").as_u64() > Some(0)
+    );
     // The worker is in no table of traced processes.
     assert_eq!((&found["processes"], readers::json(&stage, "five").len()), (&json!(1), 1));
 

@@ -12,7 +12,9 @@ use rocprof_bpf_analysis::{
     Recent,
     live::{Live, Snapshot},
 };
-use rocprof_bpf_collector::{Collector, Config, Scope, Sink, host::libraries, kernel::Capabilities};
+use rocprof_bpf_collector::{
+    Collector, Config, Scope, Sink, host::libraries, kernel::Capabilities,
+};
 use rocprof_bpf_model::{Event, Status, recording::Writer};
 use rocprof_bpf_render::top::{self, Command, Screen};
 use tokio::sync::oneshot;
@@ -191,7 +193,9 @@ pub fn run(arguments: &Arguments, invoker: &Invoker) -> Result<ExitCode> {
     if let Scope::Processes(pids) = &config.scope
         && !pids.iter().any(|pid| libraries::has_rocr(*pid))
     {
-        log::warn!("neither it nor a child of it has loaded ROCm yet: leave --pid out to see later children");
+        log::warn!(
+            "neither it nor a child of it has loaded ROCm yet: leave --pid out to see later children"
+        );
     }
 
     let (sender, snapshots) = mpsc::channel();

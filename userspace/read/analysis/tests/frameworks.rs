@@ -54,7 +54,9 @@ fn steps_that_pass_for_layers_are_told_by_openmms_kernel_or_by_the_user() {
 
 #[test]
 fn a_step_start_that_is_missing_or_ambiguous_is_refused() {
-    let error = |given| profile(LAYER, Some(given), |_, _, _| {}).check_step_start().unwrap_err().to_string();
+    let error = |given| {
+        profile(LAYER, Some(given), |_, _, _| {}).check_step_start().unwrap_err().to_string()
+    };
     assert!(error("gemm").ends_with("the recording has advance, force_a, force_b"));
     assert!(error("force").contains("several kernels, such as force_a and force_b"));
 }
@@ -67,7 +69,8 @@ fn a_host_function_is_a_wait_if_nothing_is_launched_until_the_gpu_has_run_dry() 
         let job = stream.process("job", 1, &[]);
         for step in 0..STEPS {
             let start = step * kernel_ns.max(MS);
-            stream.kernel(job, gpu, "gemm", start..start + kernel_ns).origin.submitted = time(step * MS);
+            stream.kernel(job, gpu, "gemm", start..start + kernel_ns).origin.submitted =
+                time(step * MS);
             stream.call(job, "hipLaunchHostFunc", step * MS + US..step * MS + 2 * US);
         }
         let mut profile = Profile::default();
@@ -102,10 +105,17 @@ fn loading_is_in_the_loop_only_if_it_recurs() {
 #[test]
 fn rocblas_log_keeps_its_sizes_loses_its_addresses_and_gives_no_steps() {
     let log = |stream: &mut Stream, job, start: u64| {
-        stream.range(job, &format!("rocblas_sgemm,N,T,512,0x7f{start:x},64"), start - US..start + US);
+        stream.range(
+            job,
+            &format!("rocblas_sgemm,N,T,512,0x7f{start:x},64"),
+            start - US..start + US,
+        );
     };
     let report = Report::of(profile(LAYER, None, log));
-    assert_eq!((&report.markers[0].name[..], report.markers[0].count), ("rocblas_sgemm,N,T,512,#,64", STEPS));
+    assert_eq!(
+        (&report.markers[0].name[..], report.markers[0].count),
+        ("rocblas_sgemm,N,T,512,#,64", STEPS)
+    );
     assert!(report.steps.is_empty());
 }
 

@@ -36,8 +36,9 @@ use crate::{
 };
 use waiting::{any_readable, watch};
 
-/// What the real programs cost, in empty ones, and with a stack, in those without.
-const OVER_EMPTY_PROBES: f64 = 1.25;
+/// What the real programs cost in a job, whose caches are cold, over the best time of empty ones.
+const OVER_EMPTY_PROBES: f64 = 1.9;
+/// What they cost with a stack, over that.
 const WITH_STACK: f64 = 2.5;
 /// Where there are no windows.
 const BUDGET_PERIOD_NS: u64 = 1_000_000_000;
