@@ -15,7 +15,8 @@
 
 namespace {
 
-// PyTorch has no kernel for this key, so every operator goes on to the kernel that it would have had.
+// PyTorch has no kernel for this key, so every operator goes on to the kernel that it would have
+// had.
 constexpr auto KEY = c10::DispatchKey::TESTING_ONLY_GenericMode;
 constexpr size_t SEGMENT_BYTES = 20 << 20;
 
@@ -34,7 +35,8 @@ bool computes(const c10::OperatorHandle &op) {
     const c10::AliasInfo *alias = results.empty() ? nullptr : results[0].alias_info();
     const bool is_view = alias != nullptr && !alias->isWrite();
     const std::string &name = op.schema().name();
-    const bool has_kernel = op.hasKernelForDispatchKey(c10::DispatchKey::CPU) || name == "aten::copy_";
+    const bool has_kernel =
+        op.hasKernelForDispatchKey(c10::DispatchKey::CPU) || name == "aten::copy_";
     return has_kernel && !is_view && !has_any(name, {"empty", "resize_", "set_", "_choice"});
 }
 
@@ -59,15 +61,20 @@ void launch(const std::string &name, c10::ArrayRef<c10::IValue> inputs) {
     if (name == "aten::_local_scalar_dense") {
         return gpu_read_scalar();
     }
-    Kernel kernel = has_any(name, {"sum", "mean", "max", "loss"}) ? Kernel::reduction : Kernel::elementwise;
+    Kernel kernel =
+        has_any(name, {"sum", "mean", "max", "loss"}) ? Kernel::reduction : Kernel::elementwise;
     kernel = has_any(name, {"attention"}) ? Kernel::attention : kernel;
-    const bool has_tensor = !inputs.empty() && inputs[0].isTensor() && inputs[0].toTensor().defined();
+    const bool has_tensor =
+        !inputs.empty() && inputs[0].isTensor() && inputs[0].toTensor().defined();
     gpu_launch(kernel, has_tensor ? inputs[0].toTensor().numel() : 1, tag_of(name));
 }
 
-void on_operator(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
-    const c10::DispatchKeySet rest = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, KEY);
-    const bool is_on_cpu = rest.highestBackendKey() == c10::BackendComponent::CPUBit && !rest.has(c10::DispatchKey::Python);
+void on_operator(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                 torch::jit::Stack *stack) {
+    const c10::DispatchKeySet rest =
+        keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, KEY);
+    const bool is_on_cpu = rest.highestBackendKey() == c10::BackendComponent::CPUBit &&
+                           !rest.has(c10::DispatchKey::Python);
     if (is_forked || is_in_kernel || !is_on_cpu || !computes(op)) {
         return op.redispatchBoxed(rest, stack);
     }
@@ -77,7 +84,8 @@ void on_operator(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch:
     op.redispatchBoxed(rest, stack);
 }
 
-// Like PyTorch's caching allocator, it takes segments from HIP, keeps them, and reports each tensor.
+// Like PyTorch's caching allocator, it takes segments from HIP, keeps them, and reports each
+// tensor.
 class Allocator final : public c10::Allocator {
     static inline std::mutex mutex;
     static inline auto &sizes = *new std::unordered_map<void *, size_t>;
@@ -100,7 +108,8 @@ class Allocator final : public c10::Allocator {
             const std::lock_guard lock(mutex);
             const size_t bytes = sizes.extract(data).mapped();
             in_use -= bytes;
-            c10::reportMemoryUsageToProfiler(data, -static_cast<int64_t>(bytes), in_use, reserved, gpu());
+            c10::reportMemoryUsageToProfiler(data, -static_cast<int64_t>(bytes), in_use, reserved,
+                                             gpu());
         }
         c10::free_cpu(data);
     }
@@ -118,7 +127,8 @@ class Allocator final : public c10::Allocator {
         void *data = c10::alloc_cpu(bytes);
         sizes[data] = bytes;
         in_use += bytes;
-        c10::reportMemoryUsageToProfiler(data, static_cast<int64_t>(bytes), in_use, reserved, gpu());
+        c10::reportMemoryUsageToProfiler(data, static_cast<int64_t>(bytes), in_use, reserved,
+                                         gpu());
         return {data, data, release, c10::DeviceType::CPU};
     }
 

@@ -1,9 +1,9 @@
-// replay FILE: repeats the step that the file describes, with a line `WHAT NANOSECONDS` for each call.
-// `work` computes on the host. `launch`, `launch_by_name` and `beside` launch a kernel of that length, the
-// last on a second stream. `node` adds one to the graph, which `graph` launches.
+// replay FILE: repeats the step that the file describes, with a line `WHAT NANOSECONDS` for each
+// call. `work` computes on the host. `launch`, `launch_by_name` and `beside` launch a kernel of
+// that length, the last on a second stream. `node` adds one to the graph, which `graph` launches.
 //
-// For each line `steps COUNT` on standard input, it prints the nanoseconds that a step took, and those
-// that it spent in calls other than waits. `hang` and `fault` launch a kernel that does so.
+// For each line `steps COUNT` on standard input, it prints the nanoseconds that a step took, and
+// those that it spent in calls other than waits. `hang` and `fault` launch a kernel that does so.
 #include "kernels.h"
 
 #include <chrono>

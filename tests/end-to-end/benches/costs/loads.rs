@@ -10,7 +10,11 @@ use std::{
 
 use end_to_end::{Agent, Bursts, Stage, loads::Load};
 
-use crate::{resources, sample_loads, samples::{Samples, interleave}, table::Table};
+use crate::{
+    resources, sample_loads,
+    samples::{Samples, interleave},
+    table::Table,
+};
 
 /// Each round of a contender lasts about so long.
 const ROUND_NS: u64 = 100_000_000;

@@ -203,7 +203,7 @@ impl Object {
                 let [info, _, section @ ..] = symbol.kind;
                 let is_old =
                     versions.is_some_and(|all| *all.add(index as usize) & IS_OLD_VERSION != 0);
-                let is_it = kinds.iter().any(|kind| *kind == info & 0xf)
+                let is_it = kinds.contains(&(info & 0xf))
                     && section != [0, 0]
                     && !is_old
                     && system::c_string(self.string(symbol.name.into())?) == name;

@@ -45,7 +45,7 @@ fn steps_that_pass_for_layers_are_told_by_openmms_kernel_or_by_the_user() {
     assert_eq!(kernels_in_a_step(profile(of_openmm, None, |_, _, _| {})), 3);
     assert_eq!(kernels_in_a_step(profile(LAYER, Some("adv"), |_, _, _| {})), 3);
     let every_other = |stream: &mut Stream, job, start: u64| {
-        if start % (2 * MS) == 0 {
+        if start.is_multiple_of(2 * MS) {
             stream.range(job, &format!("frame {start}"), start - 2 * US..start - US);
         }
     };

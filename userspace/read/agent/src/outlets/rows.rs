@@ -159,9 +159,11 @@ impl Rows {
                 ..Row::default()
             })?;
         }
-        batch.each(|entry, view| match entry {
-            Entry::Activity(_) if !self.sends_events => Ok(()),
-            _ => row_of(entry, view).map_or(Ok(()), &mut add),
+        batch.each(|entry, view| {
+            if matches!(entry, Entry::Activity(_)) && !self.sends_events {
+                return Ok(());
+            }
+            row_of(entry, view).map_or(Ok(()), &mut add)
         })?;
         self.store.insert("events", key, insert)
     }

@@ -38,10 +38,12 @@ impl Sums {
     }
 
     fn add(&mut self, activity: &Activity<'_>, work: &Work) {
-        let (kind, total) = match activity.detail {
-            Detail::Copy(_) => ("copy", &mut self.summary.copies),
-            _ if work.role == Role::Collective => (COLLECTIVE, &mut self.summary.collectives),
-            _ => ("kernel", &mut self.summary.kernels),
+        let (kind, total) = if matches!(activity.detail, Detail::Copy(_)) {
+            ("copy", &mut self.summary.copies)
+        } else if work.role == Role::Collective {
+            (COLLECTIVE, &mut self.summary.collectives)
+        } else {
+            ("kernel", &mut self.summary.kernels)
         };
         count(total, work.ran.length());
         let name = activity.name();

@@ -90,6 +90,7 @@ impl Collectives {
         };
         let group =
             described.and_then(|it| it.group.as_ref()).map(|group| FxBuildHasher.hash_one(group));
+        #[expect(clippy::wildcard_enum_match_arm, reason = "only these two have a direction")]
         let sort = match part.operation {
             Operation::Send => Sort::Send(-1),
             Operation::Receive => Sort::Receive(-1),

@@ -180,12 +180,12 @@ impl Comparison<'_> {
             !matches!(it.cause, Cause::Peer | Cause::Evicted | Cause::Unknown | Cause::Launched)
         };
         let causes = Vec::from_iter(own.on_host.iter().filter(is_a_reason).map(|own| {
-            let moved = match own.cause {
-                Cause::Core => {
-                    -RUNNING.map(|it| self.waits_for_core_behind(it)).iter().sum::<f64>()
-                }
-                cause if RUNNING.contains(&cause) => self.waits_for_core_behind(cause),
-                _ => 0.0,
+            let moved = if own.cause == Cause::Core {
+                -RUNNING.map(|it| self.waits_for_core_behind(it)).iter().sum::<f64>()
+            } else if RUNNING.contains(&own.cause) {
+                self.waits_for_core_behind(own.cause)
+            } else {
+                0.0
             };
             (own.cause, self.growth_of(own.cause) + moved, self.on_host_in_words(own))
         }));
