@@ -183,14 +183,21 @@ impl<'a> Bursts<'a> {
 }
 
 /// Each step's first kernel, by its place among the job's own kernels.
-pub fn first_kernels(work: &Sorted<Work>, waits: &Sorted<u64>) -> Vec<usize> {
+///
+/// `may_lack_steps` says that the work may be less than five steps of a job that waits in each. The
+/// longest repeat would then be a layer, so only bursts are believed.
+pub fn first_kernels(work: &Sorted<Work>, waits: &Sorted<u64>, may_lack_steps: bool) -> Vec<usize> {
     let bursts = Bursts::of(work, Some(waits));
-    if bursts.kernels >= MIN_KERNELS_PER_BURST * bursts.count
+    let are_telling = bursts.kernels >= MIN_KERNELS_PER_BURST * bursts.count;
+    if are_telling
         && let Some(found) = bursts
             .first_kernels(SAME, usize::max)
             .or_else(|| bursts.first_kernels(OF_A_SIZE, usize::max))
     {
         return found;
+    }
+    if are_telling && may_lack_steps {
+        return Vec::new();
     }
     Bursts::of(work, None).first_kernels(SAME, usize::min).unwrap_or_default()
 }
@@ -212,7 +219,8 @@ mod tests {
                 _ => work.push(Work { submitted: time, kernel, ..Work::default() }),
             }
         }
-        let firsts = first_kernels(&work.iter().copied().collect(), &waits.into_iter().collect());
+        let waits = waits.into_iter().collect();
+        let firsts = first_kernels(&work.iter().copied().collect(), &waits, false);
         let starts: Vec<_> = firsts.iter().map(|first| work[*first].submitted as usize).collect();
         starts.windows(2).map(|pair| job[pair[0]..pair[1]].into()).collect()
     }

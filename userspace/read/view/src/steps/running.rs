@@ -3,24 +3,30 @@
 use rocprof_bpf_model::{ProcessId, Purpose, Status, UntimedWork};
 use rustc_hash::FxHashMap;
 
-use super::{Ending, MIN_PAUSE_NS, MIN_PAUSE_STEPS, Step, find};
+use super::{Ending, MIN_PAUSE_NS, MIN_PAUSE_STEPS, MIN_STEPS, Step, cut_at, pattern};
 use crate::{Activity, Detail, Work};
 
 /// Of each process, so much is kept between statuses. Five steps must fit into it.
 const MAX_KEPT: usize = 1 << 15;
 const STEPS_KEPT: usize = 64;
+/// A job that has launched kernels for this long, with no wait or copy over the bus, makes none in its steps.
+const NEVER_WAITS_NS: u64 = 30_000_000_000;
 
 #[derive(Default)]
 struct Latest {
     work: Vec<Work>,
     waits: Vec<u64>,
     has_news: bool,
+    /// When the first kernel after the last wait or copy over the bus was submitted.
+    unbroken_since: Option<u64>,
     /// The steps that were submitted before this have been given out.
     given_until: u64,
     /// The times at which windows closed, whose work is still kept. No step reaches past one.
     closings: Vec<u64>,
     /// The mean of the steps that were last given out.
     usual: Option<Usual>,
+    /// When the last window closed.
+    last_closing: u64,
     /// Until when there was untimed work.
     untimed_until: u64,
 }
@@ -41,13 +47,24 @@ pub struct NewSteps {
 }
 
 impl Latest {
+    fn may_lack_steps(&self, known: &[Work]) -> bool {
+        let unbroken = self.unbroken_since.zip(known.last());
+        let never_waits = unbroken
+            .is_some_and(|(since, last)| last.submitted.saturating_sub(since) >= NEVER_WAITS_NS);
+        let needed = self.usual.map_or(0.0, |usual| (MIN_STEPS + 1) as f64 * usual.kernels);
+        !never_waits || (known.len() as f64) < needed
+    }
+
     /// All that was submitted before `settled` is known.
     fn new_steps(&mut self, settled: u64) -> Vec<Step> {
         self.work.sort_by_key(|work| work.submitted);
         let known = self.work.partition_point(|work| work.submitted < settled);
         self.has_news = known < self.work.len();
         let work = self.work[..known].iter().copied().collect();
-        let mut steps = find(&work, &self.waits.iter().copied().collect());
+        let waits = self.waits.iter().copied().collect();
+        let firsts =
+            pattern::first_kernels(&work, &waits, self.may_lack_steps(&self.work[..known]));
+        let mut steps = cut_at(firsts, &work);
 
         let oldest_step = steps.iter().rev().nth(STEPS_KEPT).map(|step| step.submitted.start);
         let oldest_work = self.work[..known].iter().rev().nth(MAX_KEPT).map(|work| work.submitted);
@@ -81,6 +98,10 @@ impl Latest {
             let steps = self.new_steps(closed);
             self.note_usual(&steps);
             new.timed.extend(steps);
+            // A window that showed no step is no ground for an estimate.
+            if self.given_until <= std::mem::replace(&mut self.last_closing, closed) {
+                self.usual = None;
+            }
             self.work.retain(|work| work.submitted >= closed);
             self.waits.retain(|wait| *wait >= closed);
             // The window's two ends have each cut a step, on average in half.
@@ -119,6 +140,15 @@ impl Latest {
             self.waits.drain(..MAX_KEPT);
         }
         self.waits.push(time);
+        self.unbroken_since = None;
+    }
+
+    #[inline]
+    fn add_work(&mut self, work: Work) {
+        self.unbroken_since =
+            self.unbroken_since.or(Some(work.submitted)).filter(|_| !work.crosses_bus);
+        self.work.push(work);
+        self.has_news = true;
     }
 }
 
@@ -133,9 +163,7 @@ impl RunningSteps {
                 self.0.entry(activity.process.id).or_default().add_wait(call.span.start.0);
             }
         } else if let Some(work) = Work::of(activity) {
-            let latest = self.0.entry(activity.process.id).or_default();
-            latest.work.push(work);
-            latest.has_news = true;
+            self.0.entry(activity.process.id).or_default().add_work(work);
         }
     }
 
@@ -158,5 +186,46 @@ impl RunningSteps {
             goes_on
         });
         all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocprof_bpf_model::KernelId;
+
+    use super::*;
+    use crate::Interval;
+
+    /// Each letter is a kernel, and each `|` a wait. There is a status after each ten. Gives the
+    /// number of kernels in each step.
+    fn steps_of(job: &str, letter_ns: u64) -> Vec<u64> {
+        let mut latest = Latest::default();
+        let mut steps = Vec::new();
+        for (place, letter) in (1..).zip(job.chars()) {
+            let submitted = place * letter_ns;
+            let ran = Interval::new(submitted, submitted + letter_ns);
+            let kernel = Some(KernelId(letter.into()));
+            match letter {
+                '|' => latest.add_wait(submitted),
+                _ => latest.add_work(Work { submitted, ran, kernel, ..Work::default() }),
+            }
+            if place % 10 == 0 {
+                steps.extend(latest.steps_of_windows(submitted + 1).timed);
+            }
+        }
+        steps.iter().map(|step| step.kernels).collect()
+    }
+
+    #[test]
+    fn the_layers_of_a_step_that_outlasts_many_statuses_are_no_steps() {
+        let step = format!("e{}h|", "ab".repeat(20));
+        assert_eq!(steps_of(&step.repeat(10), 100_000_000), [42; 9]);
+    }
+
+    #[test]
+    fn a_job_that_never_waits_has_its_steps_once_that_is_clear() {
+        let job = "eabababah".repeat(20);
+        assert_eq!(steps_of(&job, 100_000_000), [0; 0]);
+        assert_eq!(steps_of(&job.repeat(3), 100_000_000), [9; 59]);
     }
 }
