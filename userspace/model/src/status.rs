@@ -55,6 +55,8 @@ pub struct OperatorWork {
     pub unexplained_ns: u64,
     /// How many calls of each operator launched any of them, itself or through others.
     pub calls: FxHashMap<OperatorId, u64>,
+    /// The most of them that came in a row from a backward pass, or from the optimizer.
+    pub longest_pass: usize,
 }
 
 impl Status {

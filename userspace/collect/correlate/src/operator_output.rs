@@ -3,15 +3,22 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use rocprof_bpf_model::{
-    AgentId, Event, Operator, OperatorId, OperatorWork, ProcessId, Stack, StackId, Status,
+    AgentId, Event, Operator, OperatorId, OperatorWork, Phase, ProcessId, Stack, StackId, Status,
 };
 use rustc_hash::FxHashMap;
 
 use crate::process::Called;
 
+/// The phase of the latest kernels, and how many in a row had it.
+#[derive(Default)]
+struct Pass {
+    phase: Phase,
+    kernels: usize,
+}
+
 #[derive(Default)]
 struct Live {
-    work: FxHashMap<(ProcessId, AgentId), OperatorWork>,
+    work: FxHashMap<(ProcessId, AgentId), (OperatorWork, Pass)>,
     retired: Rc<RefCell<Vec<OperatorId>>>,
 }
 
@@ -48,11 +55,14 @@ impl OperatorOutput {
         operator: Option<&Called>,
     ) {
         let Some(live) = &mut self.live else { return };
-        let work = live.work.entry((process, gpu)).or_insert_with(|| OperatorWork {
-            process,
-            gpu,
-            ..OperatorWork::default()
+        let (work, pass) = live.work.entry((process, gpu)).or_insert_with(|| {
+            (OperatorWork { process, gpu, ..OperatorWork::default() }, Pass::default())
         });
+        let phase = operator.map(|called| called.operator.phase).unwrap_or_default();
+        *pass = Pass { phase, kernels: if phase == pass.phase { pass.kernels + 1 } else { 1 } };
+        if matches!(phase, Phase::Backward | Phase::Optimizer) {
+            work.longest_pass = work.longest_pass.max(pass.kernels);
+        }
         work.kernel_ns = work.kernel_ns.saturating_add(nanoseconds);
         if operator.is_none() {
             work.unexplained_ns = work.unexplained_ns.saturating_add(nanoseconds);
@@ -68,7 +78,7 @@ impl OperatorOutput {
 
     pub fn add_to_status(&mut self, status: &mut Status) {
         if let Some(live) = &mut self.live {
-            status.operator_work.extend(live.work.drain().map(|(_, work)| work));
+            status.operator_work.extend(live.work.drain().map(|(_, (work, _))| work));
             status.retired_operators.append(&mut live.retired.borrow_mut());
         }
     }

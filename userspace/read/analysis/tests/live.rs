@@ -98,6 +98,7 @@ fn a_window_of_operators_gives_the_flops_of_later_kernels_too() {
         events.iter().for_each(|event| live.observe(event));
         let calls = [(OperatorId(0), 100)].into_iter().collect();
         status.operator_work.push(OperatorWork {
+            longest_pass: 0,
             process: job.process,
             gpu,
             kernel_ns: MS,

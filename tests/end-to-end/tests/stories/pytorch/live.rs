@@ -38,6 +38,10 @@ fn top_and_the_agent_estimate_the_flops_that_a_full_trace_counts() {
         "model-metrics",
         agent.series().into_iter().filter(|it| it.contains("_model_")),
     );
+    // The optimizer waits for each parameter, whose few kernels must not pass for a step.
+    agent.wait_for("steps_total", |steps| steps > 20.0);
+    let kernels_in_step = agent.metric("kernels_total") / agent.metric("steps_total");
+    assert!(kernels_in_step > 200.0, "{kernels_in_step}");
     agent.stop();
 
     let tracer = stage.start_tracing(&format!("--pid {pid} -f rpb -o whole"));

@@ -104,7 +104,7 @@ fn longest_quiet(step: &Step, work: &Sorted<Work>) -> u64 {
 /// `work` is one process's. `waits` are when its synchronizations began. The answer is empty if
 /// nothing repeats.
 pub fn find(work: &Sorted<Work>, waits: &Sorted<u64>) -> Vec<Step> {
-    cut_at(pattern::first_kernels(work, waits, false), work)
+    cut_at(pattern::first_kernels(work, waits, pattern::Caution::default()), work)
 }
 
 /// The steps that begin with any of these kernels.

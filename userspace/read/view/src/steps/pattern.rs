@@ -121,7 +121,7 @@ fn each_kernel(
 }
 
 impl<'a> Bursts<'a> {
-    fn of(work: &'a Sorted<Work>, waits: Option<&'a Sorted<u64>>) -> Self {
+    fn of(work: &'a Sorted<Work>, waits: Option<&'a Sorted<u64>>, least_kernels: usize) -> Self {
         let mut count = 0;
         let mut anchors = FxHashMap::<_, Anchor>::default();
         let mut so_far = Contents::default();
@@ -135,6 +135,7 @@ impl<'a> Bursts<'a> {
             so_far.kernels += 1;
             so_far.signature = so_far.signature.wrapping_add(kernel.signature());
         });
+        anchors.retain(|_, anchor| so_far.kernels / anchor.holders >= least_kernels);
         Self { work, waits, count, kernels: so_far.kernels, anchors }
     }
 
@@ -182,12 +183,18 @@ impl<'a> Bursts<'a> {
     }
 }
 
+/// What to beware of in a short part of a run, whose repeats may all lie within one step.
+#[derive(Clone, Copy, Default)]
+pub struct Caution {
+    /// It may be less than five steps of a job that waits in each, so only bursts are believed.
+    pub needs_bursts: bool,
+    /// A step is known to have at least so many kernels.
+    pub least_kernels: usize,
+}
+
 /// Each step's first kernel, by its place among the job's own kernels.
-///
-/// `may_lack_steps` says that the work may be less than five steps of a job that waits in each. The
-/// longest repeat would then be a layer, so only bursts are believed.
-pub fn first_kernels(work: &Sorted<Work>, waits: &Sorted<u64>, may_lack_steps: bool) -> Vec<usize> {
-    let bursts = Bursts::of(work, Some(waits));
+pub fn first_kernels(work: &Sorted<Work>, waits: &Sorted<u64>, caution: Caution) -> Vec<usize> {
+    let bursts = Bursts::of(work, Some(waits), caution.least_kernels);
     let are_telling = bursts.kernels >= MIN_KERNELS_PER_BURST * bursts.count;
     if are_telling
         && let Some(found) = bursts
@@ -196,10 +203,11 @@ pub fn first_kernels(work: &Sorted<Work>, waits: &Sorted<u64>, may_lack_steps: b
     {
         return found;
     }
-    if are_telling && may_lack_steps {
+    if are_telling && caution.needs_bursts {
         return Vec::new();
     }
-    Bursts::of(work, None).first_kernels(SAME, usize::min).unwrap_or_default()
+    let kernels = Bursts::of(work, None, caution.least_kernels);
+    kernels.first_kernels(SAME, usize::min).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -220,7 +228,7 @@ mod tests {
             }
         }
         let waits = waits.into_iter().collect();
-        let firsts = first_kernels(&work.iter().copied().collect(), &waits, false);
+        let firsts = first_kernels(&work.iter().copied().collect(), &waits, Caution::default());
         let starts: Vec<_> = firsts.iter().map(|first| work[*first].submitted as usize).collect();
         starts.windows(2).map(|pair| job[pair[0]..pair[1]].into()).collect()
     }

@@ -3,7 +3,10 @@
 use rocprof_bpf_model::{ProcessId, Purpose, Status, UntimedWork};
 use rustc_hash::FxHashMap;
 
-use super::{Ending, MIN_PAUSE_NS, MIN_PAUSE_STEPS, MIN_STEPS, Step, cut_at, pattern};
+use super::{
+    Ending, MIN_PAUSE_NS, MIN_PAUSE_STEPS, MIN_STEPS, Step, cut_at,
+    pattern::{self, Caution},
+};
 use crate::{Activity, Detail, Work};
 
 /// Of each process, so much is kept between statuses. Five steps must fit into it.
@@ -19,6 +22,8 @@ struct Latest {
     has_news: bool,
     /// When the first kernel after the last wait or copy over the bus was submitted.
     unbroken_since: Option<u64>,
+    /// Operators are recorded too briefly to mark steps, but a step is longer than a pass that they show.
+    longest_pass: usize,
     /// The steps that were submitted before this have been given out.
     given_until: u64,
     /// The times at which windows closed, whose work is still kept. No step reaches past one.
@@ -47,12 +52,13 @@ pub struct NewSteps {
 }
 
 impl Latest {
-    fn may_lack_steps(&self, known: &[Work]) -> bool {
+    fn caution(&self, known: &[Work]) -> Caution {
         let unbroken = self.unbroken_since.zip(known.last());
         let never_waits = unbroken
             .is_some_and(|(since, last)| last.submitted.saturating_sub(since) >= NEVER_WAITS_NS);
         let needed = self.usual.map_or(0.0, |usual| (MIN_STEPS + 1) as f64 * usual.kernels);
-        !never_waits || (known.len() as f64) < needed
+        let needs_bursts = !never_waits || (known.len() as f64) < needed;
+        Caution { needs_bursts, least_kernels: self.longest_pass }
     }
 
     /// All that was submitted before `settled` is known.
@@ -62,8 +68,7 @@ impl Latest {
         self.has_news = known < self.work.len();
         let work = self.work[..known].iter().copied().collect();
         let waits = self.waits.iter().copied().collect();
-        let firsts =
-            pattern::first_kernels(&work, &waits, self.may_lack_steps(&self.work[..known]));
+        let firsts = pattern::first_kernels(&work, &waits, self.caution(&self.work[..known]));
         let mut steps = cut_at(firsts, &work);
 
         let oldest_step = steps.iter().rev().nth(STEPS_KEPT).map(|step| step.submitted.start);
@@ -147,7 +152,8 @@ impl Latest {
     fn add_work(&mut self, work: Work) {
         self.unbroken_since =
             self.unbroken_since.or(Some(work.submitted)).filter(|_| !work.crosses_bus);
-        self.work.push(work);
+        // Modules are known only in windows of operators, and a step is the same outside those.
+        self.work.push(Work { module: 0, ..work });
         self.has_news = true;
     }
 }
@@ -169,6 +175,10 @@ impl RunningSteps {
 
     /// The steps that have ended since the last status, but for those that hold a pause.
     pub fn since_last(&mut self, status: &Status) -> Vec<(ProcessId, NewSteps)> {
+        for work in &status.operator_work {
+            let latest = self.0.entry(work.process).or_default();
+            latest.longest_pass = latest.longest_pass.max(work.longest_pass);
+        }
         let mut all = Vec::new();
         self.0.retain(|process, latest| {
             let goes_on = status.processes.contains(process);
@@ -198,8 +208,8 @@ mod tests {
 
     /// Each letter is a kernel, and each `|` a wait. There is a status after each ten. Gives the
     /// number of kernels in each step.
-    fn steps_of(job: &str, letter_ns: u64) -> Vec<u64> {
-        let mut latest = Latest::default();
+    fn steps_of(job: &str, letter_ns: u64, longest_pass: usize) -> Vec<u64> {
+        let mut latest = Latest { longest_pass, ..Latest::default() };
         let mut steps = Vec::new();
         for (place, letter) in (1..).zip(job.chars()) {
             let submitted = place * letter_ns;
@@ -219,13 +229,20 @@ mod tests {
     #[test]
     fn the_layers_of_a_step_that_outlasts_many_statuses_are_no_steps() {
         let step = format!("e{}h|", "ab".repeat(20));
-        assert_eq!(steps_of(&step.repeat(10), 100_000_000), [42; 9]);
+        assert_eq!(steps_of(&step.repeat(10), 100_000_000, 0), [42; 9]);
+    }
+
+    #[test]
+    fn an_optimizer_that_waits_for_each_parameter_makes_no_steps() {
+        let step = format!("eabcdh{}", "uv|".repeat(8));
+        let steps = steps_of(&step.repeat(10), 1_000_000, 16);
+        assert_eq!(steps, [22; 9]);
     }
 
     #[test]
     fn a_job_that_never_waits_has_its_steps_once_that_is_clear() {
         let job = "eabababah".repeat(20);
-        assert_eq!(steps_of(&job, 100_000_000), [0; 0]);
-        assert_eq!(steps_of(&job.repeat(3), 100_000_000), [9; 59]);
+        assert_eq!(steps_of(&job, 100_000_000, 0), [0; 0]);
+        assert_eq!(steps_of(&job.repeat(3), 100_000_000, 0), [9; 59]);
     }
 }
