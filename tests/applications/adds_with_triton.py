@@ -1,4 +1,6 @@
-"""Runs two kernels that Triton compiles. A stand-in gives it the few things that it asks of torch."""
+"""Runs two kernels that Triton compiles. A stand-in gives it the few things that it asks
+of torch.
+"""
 
 import ctypes
 import sys

@@ -24,7 +24,7 @@ def generate(model: nn.Module, count: int) -> None:
 
 
 def beside_profiler(model: nn.Module, steps: int) -> None:
-    """Trains, generates and replays a graph, all under torch.profiler, which writes profile.json."""
+    """Trains, generates and replays a graph under torch.profiler, which writes profile.json."""
     optimizer = torch.optim.AdamW(model.parameters())
     gpu.pause_at("ready")
     with profile(record_shapes=True) as profiler, record_function("compared"):

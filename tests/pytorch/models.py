@@ -1,6 +1,6 @@
 """Small language models, and their training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import nn
@@ -45,7 +45,9 @@ def named(name: str) -> nn.Module:
 def batches(count: int, workers: int = 0) -> Iterator[torch.Tensor]:
     texts = torch.randint(VOCABULARY, (count * BATCH, TOKENS))
     context = "fork" if workers else None
-    return iter(DataLoader(texts, BATCH, num_workers=workers, multiprocessing_context=context))
+    loader: Iterable[torch.Tensor]
+    loader = DataLoader(texts, BATCH, num_workers=workers, multiprocessing_context=context)
+    return iter(loader)
 
 
 def loss_of(model: nn.Module, tokens: torch.Tensor) -> torch.Tensor:

@@ -126,7 +126,7 @@ int main(int /*argc*/, char **argv) {
             auto *wild = reinterpret_cast<uint64_t *>(0x123456789000);
             model::gemm<double, 8><<<1, 1, 0, streams[0]>>>(job_of(1000, 1, wild));
         }
-        if (what == "steps") {
+        if (what == "steps" && count > 0) {
             printf("%lu %lu\n", taken / count, (taken - outside_calls_ns) / count);
         } else {
             printf("%d 0\n", getpid());
