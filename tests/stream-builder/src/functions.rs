@@ -27,7 +27,14 @@ pub fn described(id: FunctionId, name: &str) -> Function {
         "hipFree" => (Purpose::Allocate, &["ptr"]),
         "ncclAllReduce" => (Purpose::Collective, &["comm", "bytes"]),
         "ncclCommInitRank" => (Purpose::Other, &["*comm", "nranks", "rank", "root_address"]),
-        "hipSetDevice" | "hipStreamQuery" | "hipEventQuery" => (Purpose::Other, &[]),
+        "hipSetDevice"
+        | "hipStreamQuery"
+        | "hipEventQuery"
+        | "hipGetLastError"
+        | "hipLaunchHostFunc"
+        | "hipModuleLoad"
+        | "hipPointerGetAttributes"
+        | "hiprtcCompileProgram" => (Purpose::Other, &[]),
         _ => panic!("add {name} to the builder's functions"),
     };
     let parameters = parameters.iter().zip(0..).map(|(name, word)| Parameter {

@@ -253,7 +253,7 @@ fn tinygrads_first_steps_are_put_down_to_compiling() {
     let mut command =
         stage.launcher("--cpu -f rpb -o first", &applications::tinygrad().unwrap(), "2");
     Running::start(&mut command).finish().succeeded();
-    found(&report(&stage, "first"), "compiling");
+    found(&report(&stage, "first"), "compiling_once");
 }
 
 #[test]

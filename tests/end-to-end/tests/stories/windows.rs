@@ -61,6 +61,7 @@ fn metrics_are_scaled_up_from_windows_and_a_dump_says_which_times_are_whole() {
     let first = times.split([',', '\n']).next().unwrap();
     let report = stage.answer(&format!("report dump_results.rpb --time {first}"));
     assert!(!report["caveats"].to_string().contains("windows"), "{}", report["caveats"]);
+    assert!(!report["caveats"].to_string().contains("far back"), "{}", report["caveats"]);
     assert!(report["found_steps"][0]["count"].as_u64() > Some(0), "{report}");
 }
 

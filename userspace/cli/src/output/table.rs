@@ -58,22 +58,33 @@ pub fn processes(survey: &Survey) -> String {
     text
 }
 
-/// The latest times in which no process was between windows, as `--time` takes them.
+/// In hundredths of a second, as `--time` takes it. It is rounded inwards, so that it touches no gap.
+fn within(first_ns: u64, last_ns: u64) -> Option<String> {
+    const HUNDREDTH_NS: u64 = 10_000_000;
+    let first = first_ns / HUNDREDTH_NS + 1;
+    let last = last_ns.saturating_sub(1) / HUNDREDTH_NS;
+    (first < last).then(|| format!("{:.2}s..{:.2}s", first as f64 / 100.0, last as f64 / 100.0))
+}
+
+/// The latest times that were kept, and in which no process was between windows.
 fn whole_times(survey: &Survey) -> Option<String> {
-    let gaps =
-        Spans::of(survey.traced().flat_map(|(_, tally)| tally.between_windows.clone()).collect());
+    let between =
+        Vec::from_iter(survey.traced().flat_map(|(_, tally)| tally.between_windows.clone()));
+    if between.is_empty() {
+        return None;
+    }
+    let gaps = Spans::of([&between[..], &survey.host.not_kept].concat());
     let start = survey.view.definitions().start.time.0;
     let all_time = Interval::new(0, u64::MAX);
     let mut from = start;
     let mut whole = Vec::new();
     for gap in gaps.within(all_time).chain([Interval::new(survey.end.0, survey.end.0)]) {
-        let [first, last] = [from, gap.start].map(|time| time.saturating_sub(start) as f64 / 1e9);
-        whole.extend((last - first >= 0.01).then(|| format!("{first:.2}s..{last:.2}s")));
+        whole.extend(within(from.saturating_sub(start), gap.start.saturating_sub(start)));
         from = gap.end;
     }
     let earlier = if whole.len() > MAX_TIMES { "…, " } else { "" };
     let latest = whole[whole.len().saturating_sub(MAX_TIMES)..].join(", ");
-    gaps.within(all_time).next().map(|_| match whole.is_empty() {
+    Some(match whole.is_empty() {
         true => "GPU work is whole at no time of this recording: dump a longer one".into(),
         false => format!("GPU work is whole at these times, which --time takes: {earlier}{latest}"),
     })

@@ -37,6 +37,8 @@ pub struct Tally {
     pub warnings: Vec<String>,
     /// When an agent's budget kept it from timing the GPU's work.
     pub between_windows: Vec<Interval>,
+    /// When an agent was not running, or has since dropped what it recorded.
+    pub not_kept: Vec<Interval>,
     pub ended: Option<Time>,
     pub last_correlation: u64,
 }
@@ -84,9 +86,13 @@ impl Tally {
             Subject::Loss(loss) => self.lost = self.lost.saturating_add(loss.total()),
             Subject::Gap(reason) if reason.is_intended() => {}
             Subject::Gap(reason) => {
-                self.between_windows.extend(
-                    (*reason == GapReason::BetweenWindows).then(|| Interval::from(remark.span)),
-                );
+                match reason {
+                    GapReason::BetweenWindows => self.between_windows.push(remark.span.into()),
+                    GapReason::NotKept { .. } | GapReason::OlderThanKept => {
+                        self.not_kept.push(remark.span.into())
+                    }
+                    _ => {}
+                }
                 let text = reason.to_string();
                 if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
                     self.warnings.push(text);
