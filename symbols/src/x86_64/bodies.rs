@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
@@ -93,8 +93,10 @@ impl<'a> Bodies<'a> {
         self.index.binary_search_by_key(address, |(start, _)| *start).is_ok()
     }
 
-    /// The function at `address`, or those of a table that lies there or is pointed to from there.
-    fn functions_at(&self, address: u64) -> Vec<u64> {
+    /// The function whose address `instruction` takes, or those of a table that lies there or is
+    /// pointed to from there.
+    fn functions_of(&self, instruction: &Instruction) -> Vec<u64> {
+        let address = instruction.ip_rel_memory_address();
         let table = |start: u64| {
             let words = (0..MAX_TABLE_ENTRIES).map(move |index| start.wrapping_add(8 * index));
             // A table may begin with its size.
@@ -104,7 +106,10 @@ impl<'a> Bodies<'a> {
         let mut found = vec![address];
         match self.pointers.get(&address) {
             Some(&pointee) if !self.is_function(&pointee) => found.extend(table(pointee)),
-            _ => found.extend(table(address)),
+            _ if instruction.mnemonic() == Mnemonic::Lea => found.extend(table(address)),
+            // A load may be from the global offset table, whose next words are no part of it. A
+            // probe in one of those, such as `operator delete`, would slow every call down.
+            _ => found.extend(table(address).take(instruction.memory_size().size() / 8)),
         }
         found.retain(|address| self.is_function(address));
         found
@@ -133,7 +138,7 @@ impl<'a> Bodies<'a> {
                 } else if instruction.flow_control() == FlowControl::Next
                     && instruction.is_ip_rel_memory_operand()
                 {
-                    mentioned.extend(self.functions_at(instruction.ip_rel_memory_address()));
+                    mentioned.extend(self.functions_of(instruction));
                 }
             }
         }

@@ -28,7 +28,7 @@ fn nearly_every_hip_function_has_a_fast_site() {
 
 #[test]
 fn every_hip_function_has_exits_and_those_of_the_busiest_are_fast() {
-    for rocm in Rocm::ALL {
+    for rocm in Rocm::ALL.into_iter().chain([Rocm::V6_4]) {
         let elf = Elf::new(File::open(rocm.libraries().join("libamdhip64.so")).unwrap()).unwrap();
         let exports = Exports::of(&elf).unwrap();
         let sites = exports.sites(|name| name.trim_start_matches('_').starts_with("hip")).unwrap();
@@ -39,6 +39,8 @@ fn every_hip_function_has_exits_and_those_of_the_busiest_are_fast() {
             let exits = returns.of(site);
             let is_never_filled_in = name.contains("ExternalSemaphores");
             assert!(!exits.is_empty() || is_never_filled_in, "{name} on {rocm}");
+            // More would be those of functions that are in no table, and that other calls pass through.
+            assert!(exits.iter().filter(|exit| !exit.is_own).count() < 20, "{name} on {rocm}");
             if busiest.iter().any(|ending| name.ends_with(ending)) {
                 let is_fast = |exit: &ExitSite| exit.is_own && !exit.is_stepped;
                 assert!(exits.iter().all(is_fast), "{name} on {rocm}: {exits:x?}");
