@@ -43,6 +43,7 @@ pub struct Steps {
     pub contents: Contents,
     /// The share of that one in which a kernel ran.
     pub busy: f64,
+    /// It exceeds the upper quartile by three times the interquartile range, and by a quarter of the median.
     pub outlier_over_ns: u64,
     pub outlier_count: usize,
     /// The longest first.
