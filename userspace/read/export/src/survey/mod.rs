@@ -86,12 +86,11 @@ impl Tally {
             Subject::Loss(loss) => self.lost = self.lost.saturating_add(loss.total()),
             Subject::Gap(reason) if reason.is_intended() => {}
             Subject::Gap(reason) => {
-                match reason {
-                    GapReason::BetweenWindows => self.between_windows.push(remark.span.into()),
-                    GapReason::NotKept { .. } | GapReason::OlderThanKept => {
-                        self.not_kept.push(remark.span.into())
-                    }
-                    _ => {}
+                if *reason == GapReason::BetweenWindows {
+                    self.between_windows.push(remark.span.into());
+                }
+                if matches!(reason, GapReason::NotKept { .. } | GapReason::OlderThanKept) {
+                    self.not_kept.push(remark.span.into());
                 }
                 let text = reason.to_string();
                 if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
