@@ -56,7 +56,17 @@ fn parse() -> CommandLine {
     })
 }
 
+/// The C library reserves 64 MiB of addresses for each thread's own heap. Under `ulimit -v` that
+/// succeeds now and then, and leaves too little for anything else.
+fn share_one_heap_under_a_limit() {
+    if rocprof_bpf_limits::is_memory_limited() {
+        // SAFETY: it only sets a number of the allocator's, and no other thread exists yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
 fn main() -> ExitCode {
+    share_one_heap_under_a_limit();
     logging::start();
     parse().run().unwrap_or_else(|error| {
         let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();

@@ -179,5 +179,8 @@ fn recordings_are_read_with_little_address_space() {
     stage.run("-f rpb -o run -- @faults steps").succeeded();
     let stage = stage.through("prlimit --as=150000000");
     stage.run("report run_results.rpb --html page.html").succeeded();
-    stage.run("convert run_results.rpb -f csv json pftrace rocpd").succeeded();
+    // Whether a thread's heap finds room depends on where things happen to be mapped.
+    for _ in 0..10 {
+        stage.run("convert run_results.rpb -f csv json pftrace rocpd").succeeded();
+    }
 }
